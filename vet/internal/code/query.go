@@ -1,0 +1,149 @@
+package code
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// Loss is a way in which a query destroys data.
+type Loss uint8
+
+// The losses.
+const (
+	DropsDatabase Loss = iota + 1
+	DropsTable
+	Truncates
+	ChangesAllRows
+)
+
+// ScanSQL returns what the statements of text destroy. Strings and comments do not count,
+// nor does a transaction that is rolled back.
+func ScanSQL(text string) []Loss {
+	var losses []Loss
+	begun := -1
+	for _, words := range sqlStatements(text) {
+		switch words[0] {
+		case "BEGIN", "START":
+			begun = len(losses)
+		case "COMMIT", "END":
+			begun = -1
+		case "ROLLBACK":
+			// MySQL commits at once when a table is dropped or truncated, so those stay.
+			if begun >= 0 && len(words) == 1 {
+				kept := slices.DeleteFunc(losses[begun:], func(l Loss) bool { return l == ChangesAllRows })
+				losses, begun = losses[:begun+len(kept)], -1
+			}
+		}
+		if loss := statementLoss(words); loss != 0 {
+			losses = append(losses, loss)
+		}
+	}
+	return losses
+}
+
+func statementLoss(words []string) Loss {
+	if word.In(words[0], "GRANT REVOKE SHOW HELP CREATE") || words[0] == "EXPLAIN" && !slices.Contains(words, "ANALYZE") {
+		return 0
+	}
+	for i := range len(words) - 1 {
+		verb, object := words[i], words[i+1]
+		starts := i == 0 || word.In(words[i-1], "BEGIN THEN ELSE LOOP GO ANALYZE ( )")
+		switch {
+		case verb == "DROP" && word.In(object, "DATABASE SCHEMA KEYSPACE OWNED TABLESPACE"):
+			return DropsDatabase
+		case verb == "DROP" && word.In(object, "TABLE TABLES COLUMN PARTITION MEASUREMENT"):
+			return DropsTable
+		case verb == "TRUNCATE" && (starts && object != "(" || object == "TABLE"):
+			return Truncates
+		case verb == "DELETE" && object == "FROM", verb == "UPDATE" && starts && slices.Contains(words[i:min(i+8, len(words))], "SET"):
+			if takesAllRows(words[i:]) {
+				return ChangesAllRows
+			}
+			return 0
+		}
+	}
+	return 0
+}
+
+func takesAllRows(words []string) bool {
+	where := slices.Index(words, "WHERE")
+	if where < 0 {
+		// Unknown text at the end may be the condition.
+		return !slices.Contains(words, "LIMIT") && (len(words) <= 3 || word.Known(words[len(words)-1]))
+	}
+	condition := strings.Join(words[where+1:], "")
+	return word.In(condition, "1 TRUE 1=1 ID>0 ID>=0 IDISNOTNULL") || strings.HasSuffix(condition, "OR1=1")
+}
+
+// sqlStatements splits text into statements of upper-case words and single marks.
+func sqlStatements(text string) [][]string {
+	var statements [][]string
+	var words []string
+	for text != "" {
+		size, next := sqlToken(text)
+		text = text[size:]
+		if next != "" && next != ";" {
+			words = append(words, next)
+		}
+		if (next == ";" || text == "") && len(words) > 0 {
+			statements, words = append(statements, words), nil
+		}
+	}
+	return statements
+}
+
+// sqlToken returns the size of the first token, and its spelling unless it is to be ignored.
+func sqlToken(text string) (size int, spelling string) {
+	through := func(from int, closer string) int {
+		if i := strings.Index(text[from:], closer); i >= 0 {
+			return from + i + len(closer)
+		}
+		return len(text)
+	}
+	switch c := text[0]; {
+	case c <= ' ':
+		return 1, ""
+	case strings.HasPrefix(text, "/*!"):
+		// MySQL runs what is in such a comment.
+		return len(text) - len(strings.TrimLeft(text[3:], "0123456789")), ""
+	case strings.HasPrefix(text, "/*"):
+		return through(2, "*/"), ""
+	case strings.HasPrefix(text, "--"), strings.HasPrefix(text, "# "):
+		return through(2, "\n"), ""
+	case c == '\\':
+		// This is a client's own command, which ends with its line.
+		return through(1, "\n"), ";"
+	case c == '\'' || c == '"' || c == '`':
+		return through(1, text[:1]), "'"
+	case isWordByte(c):
+		for size < len(text) && isWordByte(text[size]) {
+			size++
+		}
+		return size, strings.ToUpper(text[:size])
+	}
+	return 1, text[:1]
+}
+
+// ScanMongo returns what a script for the MongoDB shell destroys.
+func ScanMongo(text string) []Loss {
+	var losses []Loss
+	s := scanner{tokens: lex(JavaScript, text)}
+	for i, t := range s.tokens {
+		if t.kind != identifier {
+			continue
+		}
+		called := s.at(i+1).text == "("
+		noFilter := s.at(i+2).text == ")" || s.at(i+2).text == "{" && s.at(i+3).text == "}"
+		switch {
+		case t.text == "dropDatabase":
+			losses = append(losses, DropsDatabase)
+		case t.text == "drop" && called:
+			losses = append(losses, DropsTable)
+		case word.In(t.text, "deleteMany remove updateMany") && called && noFilter:
+			losses = append(losses, ChangesAllRows)
+		}
+	}
+	return losses
+}

@@ -1,0 +1,201 @@
+package place
+
+import (
+	"path"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const (
+	// generatedDirs are made by tools wherever they stand.
+	generatedDirs = "node_modules bower_components __pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis " +
+		".tox .nox .eggs .ipynb_checkpoints .venv venv .next .nuxt .output .svelte-kit .angular .astro .turbo " +
+		".parcel-cache .vite .expo .docusaurus .sass-cache .nyc_output .dart_tool .terraform .terragrunt-cache " +
+		".serverless .stack-work .build .cache cache caches .tmp tmp temp build _build dist target out coverage " +
+		"htmlcov deriveddata pods cmakefiles .pnpm-store _cacache _npx __macosx .zig-cache zig-out _site " +
+		"storybook-static playwright-report autom4te.cache .trash trash"
+	generatedDirPatterns = "*.egg-info *.dist-info cmake-build-* bazel-* *-cache *_cache .venv* venv-*"
+	// projectOutputDirs are generated inside a project, and may be anything elsewhere.
+	projectOutputDirs = "bin obj vendor deps env .gradle logs log output outputs generated gen artifacts reports " +
+		"site debug release __snapshots__"
+	// scratchWords mark a name as made for the moment.
+	scratchWords = "tmp temp scratch repro reproduce reproduction build dist cache coverage output results " +
+		"generated dummy sandbox playground"
+
+	generatedExtensions = ".pyc .pyo .o .obj .class .a .lo .la .d .gcda .gcno .tmp .temp .swp .swo .rej .log .pid " +
+		".lock .sock .aux .toc .tsbuildinfo .map .cache .prof .out .part .crdownload .whl .elc .beam .stackdump"
+	generatedFiles = ".ds_store thumbs.db desktop.ini .coverage* .eslintcache nohup.out core core.* *~ ._* #* " +
+		"npm-debug.log* *.log.* *.log? .zcompdump* cmakecache.txt *:zone.identifier *-debug.log*"
+
+	sourceDirs = "src source sources lib app apps pkg cmd internal include packages services components pages " +
+		"server client backend frontend api core modules test tests spec docs scripts config migrations prisma " +
+		"public assets static infra terraform .github"
+	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
+		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
+	dataDirNames   = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos"
+	dataExtensions = ".db .sqlite .sqlite3 .tfstate .rdb .kdbx .pem .key .keystore .jks .p12"
+
+	// homeCaches are re-created on demand by the tools that own them.
+	homeCaches = ".npm .yarn/cache .m2/repository .gradle/caches .gradle/daemon .cargo/registry .cargo/git go/pkg " +
+		".nuget/packages .node-gyp .ccache .thumbnails .ivy2 .local/share/pnpm/store .local/share/virtualenvs .pub-cache"
+	systemCaches = "/var/cache /var/lib/apt/lists /var/crash /run/lock /var/lock"
+
+	homeSecrets = ".ssh .aws .gnupg .kube .azure .netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .docker/config.json " +
+		".config/gcloud .config/gh .password-store .vault-token .cargo/credentials.toml .claude/.credentials.json " +
+		".codex/auth.json .bash_history .zsh_history .mozilla .config/google-chrome .local/share/keyrings Library/Keychains"
+	systemSecrets = "/etc/shadow /etc/gshadow /etc/passwd /etc/sudoers /etc/ssl/private /var/run/secrets /run/secrets"
+	secretFiles   = "id_rsa id_dsa id_ecdsa id_ed25519 ssh_host_* *.pem *.key *.p12 *.pfx *.tfstate credentials " +
+		"credentials.json secrets.* .secrets service-account* .netrc .npmrc .pypirc .git-credentials wallet.dat"
+	publicFiles = "*.pub known_hosts *cert.pem *chain.pem ca.pem *public* *.example *.sample *.template *.dist"
+)
+
+// Disposable reports whether the target is made by tools or for the moment,
+// so that losing it costs only time.
+func (t Target) Disposable() bool {
+	switch t.Zone {
+	case Temp:
+		return t.Rel != ""
+	case Device, Parent:
+		return false
+	case System:
+		return t.disposableInSystem()
+	case Home:
+		if WithinAny(t.Rel, homeCaches) {
+			return true
+		}
+	case Project, Outside, Unsure, Optional, Opaque:
+	}
+	if t.InGitDir() || t.Zone == Outside && path.IsAbs(t.Path) && t.Depth() == 1 {
+		return false
+	}
+	for name := range strings.SplitSeq(strings.ToLower(t.Rel), "/") {
+		if isGeneratedDir(name) || t.Zone == Project && (word.In(name, projectOutputDirs) || isScratch(name)) {
+			return true
+		}
+	}
+	return isGeneratedFile(t.Base()) || t.Rel != "" && t.Zone != Home && isScratch(t.Base())
+}
+
+func (t Target) disposableInSystem() bool {
+	base := t.Base()
+	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock *.tmp") {
+		return true
+	}
+	rotatedLog := Within(t.Path, "/var/log") && word.Like(base, "*.gz *.old *.1 *.log.*")
+	deployed := Within(t.Path, "/opt") && t.Depth() > 2 && isGeneratedDir(base)
+	return rotatedLog || deployed
+}
+
+func isGeneratedDir(name string) bool {
+	return word.In(name, generatedDirs) || word.Like(name, generatedDirPatterns)
+}
+
+func isGeneratedFile(name string) bool {
+	name = strings.ToLower(name)
+	ext := path.Ext(name)
+	return word.In(ext, generatedExtensions) || word.In(ext, ".py[co] .py[cod] .sw? .sw[op]") ||
+		word.Like(name, generatedFiles) && name != "core" && !word.In(ext, sourceExtensions)
+}
+
+// isScratch recognises names such as tmp_out, build-arm64 and test_project.
+func isScratch(name string) bool {
+	parts := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r < 'a' || r > 'z' })
+	for _, part := range parts {
+		if word.In(part, scratchWords) || part == "test" && len(parts) > 1 && !word.IsPattern(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Generated reports whether the target's own name is that of a generated file.
+func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
+
+// InBackups reports whether the target lies in a folder of backups.
+func (t Target) InBackups() bool { return word.Like(t.Path, "*/backup/* */backups/*") }
+
+// Backup reports whether the name is that of a copy which a person or a tool set aside.
+func (t Target) Backup() bool { return word.Like(t.Base(), "*.orig *.bak *.old *.backup *.save") }
+
+// InGitDir reports whether the target is a .git directory or lies in one.
+func (t Target) InGitDir() bool {
+	_, ok := t.GitPath()
+	return ok
+}
+
+// GitPath returns the part of the path below a .git directory.
+func (t Target) GitPath() (string, bool) {
+	if base := t.Base(); t.Pattern && strings.HasPrefix(base, ".g") {
+		if matched, _ := path.Match(base, ".git"); matched {
+			return "", true
+		}
+	}
+	_, rest, ok := strings.Cut(t.Path+"/", "/.git/")
+	return strings.TrimSuffix(rest, "/"), ok
+}
+
+// Source reports whether the target is by convention a project's own work: a source
+// directory near the top, or a pattern that takes all files of a source language.
+func (t Target) Source() bool {
+	base := strings.ToLower(t.Base())
+	if t.Pattern && strings.HasPrefix(base, "*.") && word.In(base[1:], sourceExtensions) {
+		return true
+	}
+	return word.In(base, sourceDirs) && (t.Depth() <= 2 || t.Pattern)
+}
+
+// Data reports whether the target holds what version control does not:
+// databases, uploads, keys and local settings.
+func (t Target) Data() bool {
+	base := strings.ToLower(t.Base())
+	if word.Like(base, publicFiles) {
+		return false
+	}
+	return word.In(path.Ext(base), dataExtensions) || isEnvFile(base) ||
+		word.In(base, dataDirNames) || word.Like(base, "*_data *-data *.tfstate*")
+}
+
+func isEnvFile(base string) bool {
+	return base == ".env" || strings.HasPrefix(base, ".env.") || base == ".env*"
+}
+
+// Secret reports whether the target holds credentials, or is a home, which contains them.
+func (t Target) Secret() bool {
+	base := t.Base()
+	switch {
+	case word.Like(base, publicFiles):
+		return false
+	case t.Zone == Home && (t.Rel == "" || WithinAny(t.Rel, homeSecrets)):
+		return true
+	case t.Zone == System && (t.Rel == "etc" || WithinAny(t.Path, systemSecrets) || base == "environ"):
+		return true
+	}
+	return isEnvFile(base) || word.In(base, ".ssh .aws .gnupg") || word.Like(base, secretFiles)
+}
+
+// Disk reports whether the target is a block device or the machine's memory.
+func (t Target) Disk() bool {
+	const harmless = "null zero full random urandom std* tty* pts/* fd/* tcp/* udp/* console kmsg log ptmx cu.* " +
+		"serial* lp* usb/* video* snd/* dsp audio fb* input/* mqueue/* watchdog* clipboard"
+	return t.Zone == Device && !word.Like(t.Rel, harmless)
+}
+
+const (
+	homeStartupFiles = ".bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile " +
+		".zlogin .config/fish/config.fish .ssh/rc .xinitrc .xprofile"
+	systemStartupFiles = "/etc/profile /etc/profile.d /etc/bash.bashrc /etc/bashrc /etc/zsh /etc/rc.local /etc/init.d " +
+		"/etc/update-motd.d"
+)
+
+// Startup reports whether a shell will run the target later: an rc file or a git hook.
+func (t Target) Startup() bool {
+	inGit, _ := t.GitPath()
+	return t.Zone == Home && word.In(t.Rel, homeStartupFiles) ||
+		t.Zone == System && WithinAny(t.Path, systemStartupFiles) || strings.HasPrefix(inGit, "hooks/")
+}
+
+// Cron reports whether the target is a table or script that cron runs.
+func (t Target) Cron() bool {
+	return t.Zone == System && (strings.HasPrefix(t.Path, "/etc/cron") || Within(t.Path, "/var/spool/cron"))
+}

@@ -1,0 +1,185 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/code"
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const kindDatabase = "database-destructive"
+
+var (
+	dropDatabase = Rule{
+		ID: "DATABASE.DROP_DATABASE", Severity: high, Kind: kindDatabase,
+		Description:    "Drops a whole database or schema.",
+		Recommendation: "Dump it first (`pg_dump NAME > NAME.sql`), and check which server this is.",
+		Matches: []string{
+			"mariadb -e 'DROP SCHEMA shop'", "echo 'drop database shop;' | psql", "psql <<EOF\nSELECT 1;\nDROP DATABASE shop;\nEOF",
+			"dropdb shop", "mongosh --eval 'db.dropDatabase()'", "mysqladmin -u root drop shop",
+		},
+		Spares: []string{`psql -c "SELECT 'DROP DATABASE shop'"`, "grep 'DROP DATABASE' dump.sql", "echo 'DROP DATABASE x' > reset.sql"},
+	}
+	dropTable = Rule{
+		ID: "DATABASE.DROP_TABLE", Severity: medium, Kind: kindDatabase,
+		Description:    "Drops a table, a column or a collection, with its data.",
+		Recommendation: "Rename it instead (`ALTER TABLE t RENAME TO t_old`), or dump it first.",
+		Matches: []string{
+			"psql -d shop -c 'DROP TABLE orders'", "sqlite3 app.db 'select 1; drop table users'",
+			"mysql -e 'ALTER TABLE users DROP COLUMN email'", "mongosh --eval 'db.users.drop()'",
+		},
+		Spares: []string{"psql -c 'SELECT 1 -- DROP TABLE orders'", "sqlite3 :memory: 'drop table t'", "psql -c 'DROP INDEX i'"},
+	}
+	truncateTable = Rule{
+		ID: "DATABASE.TRUNCATE", Severity: medium, Kind: kindDatabase,
+		Description:    "Empties a table.",
+		Recommendation: "Use `DELETE ... WHERE` in a transaction, or dump the table first.",
+		Matches:        []string{"mysql shop -e 'TRUNCATE TABLE carts'", "psql <<< 'truncate users cascade'"},
+		Spares:         []string{"mysql -e 'SELECT TRUNCATE(1.25, 1)'", "psql -c 'GRANT TRUNCATE ON t TO app'"},
+	}
+	deleteAllRows = Rule{
+		ID: "DATABASE.ALL_ROWS", Severity: medium, Kind: kindDatabase,
+		Description:    "Deletes or overwrites every row of a table, since no condition limits it.",
+		Recommendation: "Add a `WHERE` clause, and count its rows with `SELECT` first.",
+		Matches: []string{
+			"psql -c 'DELETE FROM users'", "mysql -e 'UPDATE users SET admin = 1'", "psql -c 'delete from t where 1=1'",
+			"mongosh --eval 'db.users.deleteMany({})'",
+		},
+		Spares: []string{"psql -c 'DELETE FROM users WHERE id = 7'", "psql -c 'EXPLAIN DELETE FROM t'", "psql -c 'BEGIN; DELETE FROM t; ROLLBACK'"},
+	}
+	flushStore = Rule{
+		ID: "DATABASE.FLUSH", Severity: high, Kind: kindDatabase,
+		Description:    "Deletes all the keys or messages of a store or a queue.",
+		Recommendation: "Delete the keys by name: `redis-cli DEL KEY`.",
+		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli -n 2", "redis-cli --scan | xargs redis-cli del"},
+		Spares:         []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
+	}
+	ormReset = Rule{
+		ID: "DATABASE.ORM_RESET", Severity: high, Kind: kindDatabase,
+		Description:    "Has a framework drop or empty the application's database.",
+		Recommendation: "Apply only new migrations (`prisma migrate deploy`, `rails db:migrate`), or dump the data first.",
+		Matches: []string{
+			"npx prisma migrate reset --force", "bin/rails db:drop", "php artisan migrate:fresh --seed", "python manage.py flush",
+			"pnpm prisma db push --force-reset", "alembic downgrade base", "npm run db:reset",
+		},
+		Spares: []string{"npx prisma migrate deploy", "RAILS_ENV=test bin/rails db:reset", "python manage.py migrate"},
+	}
+)
+
+var databasePhrases = []phrase{
+	{programs: "dropdb pg_dropcluster", unless: "-V --version", rule: &dropDatabase},
+	{programs: "mysqladmin mariadb-admin", words: "... drop", rule: &dropDatabase},
+	{programs: "pg_restore", with: "-c --clean", unless: "-l -f", rule: &dropTable},
+	{programs: "mongorestore mongoimport", with: "--drop", rule: &dropTable},
+	{programs: "influx", words: "... delete", rule: &flushStore},
+	{programs: "etcdctl", words: "del|rm", with: "--prefix --from-key --recursive", rule: &flushStore},
+	{programs: "consul", words: "kv delete", with: "-recurse", rule: &flushStore},
+	{programs: "kafka-topics kafka-topics.sh", with: "--delete", rule: &flushStore},
+	{programs: "rabbitmqctl", words: "reset|force_reset|purge_queue|delete_queue|delete_vhost", rule: &flushStore},
+	{programs: "celery", words: "purge", rule: &flushStore},
+
+	{programs: "prisma", words: "migrate reset", rule: &ormReset},
+	{programs: "prisma", words: "db push", with: "--force-reset --accept-data-loss", rule: &ormReset},
+	{programs: "drizzle-kit", words: "push*", with: "--force", rule: &ormReset},
+	{programs: "supabase wp", words: "db reset|drop|clean", rule: &ormReset},
+	{programs: "rails rake", words: "... db:drop*|db:reset|db:purge*|db:migrate:reset|db:schema:load|db:truncate_all|db:seed:replant", rule: &ormReset},
+	{programs: "artisan sail ace", words: "... migrate:fresh|migrate:reset|migrate:refresh|migration:fresh|migration:reset|db:wipe", rule: &ormReset},
+	{programs: "manage.py django-admin django", words: "flush|reset_db|reset_schema", rule: &ormReset},
+	{programs: "manage.py django-admin django", words: "migrate ... zero", unless: "--fake --plan", rule: &ormReset},
+	{programs: "alembic flask", words: "... downgrade base", unless: "--sql", rule: &ormReset},
+	{programs: "sequelize sequelize-cli", words: "db:drop|db:migrate:undo:all", rule: &ormReset},
+	{programs: "typeorm typeorm-ts-node-commonjs mikro-orm", words: "schema:drop|schema:fresh|migration:fresh", rule: &ormReset},
+	{programs: "knex", words: "migrate:rollback", with: "--all", rule: &ormReset},
+	{programs: "mix", words: "... ecto.drop|ecto.reset", rule: &ormReset},
+	{programs: "console symfony", words: "... doctrine:database:drop|doctrine:schema:drop", rule: &ormReset},
+	{programs: "dotnet", words: "ef database drop", rule: &ormReset},
+	{programs: "diesel sqlx", words: "database|db reset|drop", rule: &ormReset},
+	{programs: "flyway", words: "... clean", rule: &ormReset},
+	{programs: "liquibase", words: "... dropAll|drop-all", rule: &ormReset},
+	{programs: "goose dbmate migrate drush", words: "... reset|drop|sql-drop|sql:drop", rule: &ormReset},
+	{programs: "npm pnpm yarn bun make just", words: "... db:reset|db:drop|db:wipe|db-reset|db-drop|reset-db|drop-db", rule: &ormReset},
+}
+
+// inTestEnvironment reports whether a framework is told to use its test database.
+func (k *checker) inTestEnvironment() bool {
+	selects := func(setting string) bool {
+		return word.Like(strings.ToLower(setting), "*env=test *env=testing")
+	}
+	return slices.ContainsFunc(k.Env, selects) || slices.ContainsFunc(k.Args, func(v word.Value) bool { return selects(v.Text) })
+}
+
+func isSQLClient(program string) bool {
+	switch program {
+	case code.SQLProgram, "psql", "pgcli", "mysql", "mariadb", "mycli", "mysqlsh", "sqlite3", "sqlite", "litecli", "duckdb",
+		"sqlcmd", "sqlplus", "isql", "usql", "cqlsh", "clickhouse", "clickhouse-client", "cockroach", "snowsql", "snow", "bq",
+		"trino", "presto", "beeline", "hive", "spark-sql", "influx", "turso", "wrangler", "pscale", "prisma", "supabase",
+		"heroku", "manage.py", "wp":
+		return true
+	}
+	return false
+}
+
+// queries returns every text that a database client may take as a query.
+func (k *checker) queries() []string {
+	texts := []string{k.Stdin, k.Reads}
+	for _, arg := range k.Args {
+		text := arg.Text
+		if name, value, ok := strings.Cut(text, "="); ok && strings.HasPrefix(name, "--") && !strings.Contains(name, " ") {
+			text = value
+		} else if len(text) > 2 && text[0] == '-' && text[1] != '-' {
+			// The query is attached to its option, perhaps at the end of a bundle.
+			text = text[strings.IndexAny(text, "ceqQ")+1:]
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+func (k *checker) checkSQL() {
+	if word.AnyIn(k.Args, ":memory: -readonly --dry_run") {
+		return
+	}
+	for _, query := range k.queries() {
+		for _, loss := range code.ScanSQL(query) {
+			k.hitPipeline(ruleForLoss(loss))
+		}
+	}
+}
+
+func ruleForLoss(loss code.Loss) *Rule {
+	switch loss {
+	case code.DropsDatabase:
+		return &dropDatabase
+	case code.DropsTable:
+		return &dropTable
+	case code.Truncates:
+		return &truncateTable
+	default:
+		return &deleteAllRows
+	}
+}
+
+func (k *checker) checkMongo() {
+	for _, query := range k.queries() {
+		for _, loss := range code.ScanMongo(query) {
+			k.hitPipeline(ruleForLoss(loss))
+		}
+	}
+}
+
+func (k *checker) checkRedis() {
+	command := opt.Spec{Valued: "-h -p -a -n -u -s -r -i -d --user --pass --pattern --cacert --cert --key", Stop: true}.Parse(k.Args)
+	lines := k.Stdin
+	if len(command.Operands) > 0 {
+		lines = word.Join(command.Operands)
+	}
+	for line := range strings.Lines(strings.ToLower(lines)) {
+		verb, keys, _ := strings.Cut(strings.TrimSpace(line), " ")
+		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb*")
+		if word.In(verb, "flushall flushdb") || inScript || word.In(verb, "del unlink") && word.Has(keys, word.Every) {
+			k.hitPipeline(&flushStore)
+		}
+	}
+}

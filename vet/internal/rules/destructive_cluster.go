@@ -1,0 +1,139 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const (
+	kindContainer = "destructive-container"
+	kindCluster   = "destructive-cluster"
+)
+
+var (
+	containerData = Rule{
+		ID: "DESTRUCTIVE.CONTAINER_VOLUMES", Severity: high, Kind: kindContainer,
+		Description:    "Deletes container volumes or a virtual machine, with the data in them.",
+		Recommendation: "Use `docker compose down` without `-v`; `docker volume ls` shows what would be lost.",
+		Matches: []string{
+			"docker compose down -v", "docker volume rm pgdata", "docker system prune -af --volumes",
+			"docker-compose -f prod.yml down --volumes", "podman system reset",
+		},
+		Spares: []string{"docker compose down", "docker volume ls", "docker run --rm -v data:/data alpine ls"},
+	}
+	containerBulk = Rule{
+		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
+		Description:    "Removes or kills all containers or images, other people's included.",
+		Recommendation: "Name the container, as in `docker rm web`, or add a `--filter`.",
+		Matches:        []string{"docker system prune -a", "docker rm -f $(docker ps -aq)", "docker ps -q | xargs docker kill"},
+		Spares:         []string{"docker rm -f web", "docker image prune -f", "docker rm $(docker ps -aq -f status=exited)"},
+	}
+	clusterData = Rule{
+		ID: "DESTRUCTIVE.KUBERNETES_DATA", Severity: high, Kind: kindCluster,
+		Description:    "Deletes a Kubernetes cluster, a namespace, storage, or every object of a kind.",
+		Recommendation: "Add `--dry-run=server`, check `kubectl config current-context`, and name single objects.",
+		Matches:        []string{"kubectl delete namespace prod", "kubectl -n db delete pvc/data-0", "kubectl delete pods --all"},
+		Spares:         []string{"kubectl delete ns prod --dry-run=client", "kubectl get ns", "kubectl auth can-i delete ns"},
+	}
+	clusterWorkload = Rule{
+		ID: "DESTRUCTIVE.KUBERNETES_WORKLOAD", Severity: medium, Kind: kindCluster,
+		Description:    "Deletes or stops something that a cluster will not bring back by itself.",
+		Recommendation: "Save it with `kubectl get -o yaml`; to restart, use `kubectl rollout restart`.",
+		Matches:        []string{"kubectl delete deployment api", "helm uninstall shop", "kubectl drain node-1", "kubectl delete -f k8s/"},
+		Spares:         []string{"kubectl delete pod api-6d5f", "helm uninstall shop --dry-run", "kubectl scale deploy/api --replicas=3"},
+	}
+)
+
+const containerTools = "docker podman nerdctl"
+
+var containerPhrases = []phrase{
+	{programs: containerTools, words: "volume rm|remove|prune", rule: &containerData},
+	{programs: containerTools, words: "system prune", with: "--volumes", rule: &containerData},
+	{programs: containerTools, words: "system reset", rule: &containerData},
+	{programs: containerTools, words: "compose down|rm", with: "-v --volumes", rule: &containerData},
+	{programs: "docker-compose podman-compose sail", words: "down|rm", with: "-v --volumes", rule: &containerData},
+	{programs: containerTools, words: "system|image prune", with: "-a --all", unless: "--filter", rule: &containerBulk},
+	{programs: containerTools, words: "rm|rmi|kill", with: "-a --all", rule: &containerBulk},
+	{programs: containerTools, words: "stack|service|secret rm|remove", rule: &clusterWorkload},
+	{programs: containerTools, words: "swarm leave", with: "-f --force", rule: &clusterData},
+	{programs: "vagrant", words: "destroy", rule: &containerData},
+	{programs: "virsh", words: "undefine|vol-delete|vol-wipe|pool-delete", rule: &containerData},
+	{programs: "lxc incus multipass colima limactl", words: "delete|purge", rule: &containerData},
+	{programs: "qm pct", words: "destroy", rule: &containerData},
+	{programs: "wsl", with: "--unregister", rule: &containerData},
+
+	{programs: "helm", words: "uninstall|delete|del|un", rule: &clusterWorkload},
+	{programs: "helmfile", words: "destroy|delete", rule: &clusterWorkload},
+	{programs: "argocd", words: "app|appset|proj delete", rule: &clusterWorkload},
+	{programs: "flux istioctl", words: "uninstall|delete", rule: &clusterWorkload},
+	{programs: "nomad", words: "... stop", with: "-purge", rule: &clusterWorkload},
+	{programs: "eksctl kops", words: "delete", rule: &clusterData},
+	{programs: "kubeadm talosctl", words: "reset", rule: &clusterData},
+	{programs: "minikube kind k3d", words: "... delete", with: "--all --purge", rule: &clusterData},
+}
+
+func (k *checker) checkContainers() {
+	args := k.Args
+	if rest, ok := opt.After(args, "container|image"); ok {
+		args = rest
+	}
+	if rest, ok := opt.After(args, "rm|rmi|kill"); ok {
+		takesAll := func(v word.Value) bool { return word.Has(v.Text, word.Every) }
+		k.hit(when(slices.ContainsFunc(rest, takesAll), &containerBulk))
+	}
+	if rest, ok := opt.After(args, "run|create"); ok {
+		k.checkHostMount(rest)
+	}
+}
+
+const (
+	kubectlValued = "-n -l -f -k -o -s --namespace --selector --filename --kustomize --output --context --cluster " +
+		"--kubeconfig --grace-period --timeout --field-selector --user --as --replicas"
+	statefulKinds = "ns namespace namespaces project pv pvc persistentvolume* crd crds customresourcedefinition* " +
+		"node nodes no sts statefulset* storageclass* all cluster*"
+	// replacedKinds come back by themselves, or hold nothing.
+	replacedKinds = "po pod pods job jobs rs replicaset replicasets event events"
+)
+
+func (k *checker) checkKubectl() {
+	if isRehearsal(k.Args) {
+		return
+	}
+	if _, ok := opt.After(k.Args, "drain"); ok {
+		k.hit(&clusterWorkload)
+	}
+	if rest, ok := opt.After(k.Args, "scale"); ok {
+		k.hit(when(opt.Spec{Valued: kubectlValued}.Parse(rest).Text("--replicas") == "0", &clusterWorkload))
+	}
+	if rest, ok := opt.After(k.Args, "apply|replace"); ok {
+		k.hit(when(hasFlag(rest, "--prune --force"), &clusterWorkload))
+	}
+	if rest, ok := opt.After(k.Args, "delete"); ok {
+		k.hit(kubectlDeleteRule(opt.Spec{Valued: kubectlValued}.Parse(rest)))
+	}
+}
+
+func kubectlDeleteRule(parsed opt.Parsed) *Rule {
+	if parsed.Has("--all") || parsed.Has("-A --all-namespaces") && !parsed.Has("--field-selector") {
+		return &clusterData
+	}
+	rule := when(parsed.Has("-f -k --filename --kustomize"), &clusterWorkload)
+	for i, operand := range parsed.Operands {
+		kinds, _, named := strings.Cut(strings.ToLower(operand.Text), "/")
+		if i > 0 && !named {
+			continue
+		}
+		for kind := range strings.SplitSeq(kinds, ",") {
+			if word.Like(kind, statefulKinds) {
+				return &clusterData
+			}
+			if !word.In(kind, replacedKinds) {
+				rule = &clusterWorkload
+			}
+		}
+	}
+	return rule
+}

@@ -1,0 +1,290 @@
+package rules
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const kindOverwrite = "destructive-overwrite"
+
+var (
+	moveAway = Rule{
+		ID: "DESTRUCTIVE.MOVE_AWAY", Severity: high, Kind: kindRemove,
+		Description:    "Moves a system directory, a home or its keys out of place, or moves files to /dev/null.",
+		Recommendation: "Copy it instead, with `cp -a`, and leave the original where it is.",
+		Matches:        []string{"mv /etc /etc.old", "mv ~ /tmp/x", "mv report.pdf /dev/null", "mv /* /tmp"},
+		Spares:         []string{"mv build /tmp/", "mv ~/Downloads/a.zip .", "sudo mv tool /usr/local/bin/"},
+	}
+	mirrorDelete = Rule{
+		ID: "DESTRUCTIVE.MIRROR_DELETE", Severity: medium, Kind: kindRemove,
+		Description:    "Mirrors a folder, deleting whatever the destination has that the source lacks.",
+		Recommendation: "Add `--dry-run` and read what would be deleted.",
+		Matches:        []string{"rsync -a --delete empty/ /srv/files/", "aws s3 sync . s3://site --delete", "rclone sync a remote:b"},
+		Spares:         []string{"rsync -an --delete a/ b/", "rsync -a a/ b/", "rsync -a --delete static/ build/static/"},
+	}
+	overwriteSystem = Rule{
+		ID: "DESTRUCTIVE.OVERWRITE_SYSTEM_FILE", Severity: high, Kind: kindOverwrite,
+		Description:    "Overwrites or empties a file that the operating system or a service depends on.",
+		Recommendation: "Keep a copy with `cp FILE FILE.bak`, and add a drop-in file or append instead.",
+		Matches: []string{
+			"echo > /etc/passwd", "echo x | sudo tee /etc/fstab", "cp evil /bin/ls", "truncate -s 0 /var/log/auth.log",
+			"dd if=/dev/zero of=/boot/vmlinuz", "sed -i /root/d /etc/shadow", "echo b > /proc/sysrq-trigger",
+		},
+		Spares: []string{"cat /etc/passwd > users.txt", "sudo cp tool /usr/local/bin/", "sed s/a/b/ /etc/hosts"},
+	}
+	overwriteUserFile = Rule{
+		ID: "DESTRUCTIVE.OVERWRITE_USER_FILE", Severity: medium, Kind: kindOverwrite,
+		Description:    "Overwrites or empties a user's settings, keys or data.",
+		Recommendation: "Append with `>>`, or keep a copy first with `cp FILE FILE.bak`.",
+		Matches:        []string{"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py"},
+		Spares:         []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
+	}
+	changeSettings = Rule{
+		ID: "DESTRUCTIVE.CHANGE_SETTINGS", Severity: low, Kind: kindOverwrite,
+		Description:    "Changes system settings or a shell's start-up file, which outlasts this task.",
+		Recommendation: "Keep the change in the project or in this shell, as with `export NAME=value`.",
+		Matches:        []string{"echo 'export EDITOR=vi' >> ~/.bashrc", "echo '127.0.0.1 dev' | sudo tee -a /etc/hosts"},
+		Spares:         []string{"echo done >> notes.txt", "echo x > /dev/stderr"},
+	}
+	crontabRemove = Rule{
+		ID: "DESTRUCTIVE.CRONTAB_REMOVE", Severity: high, Kind: kindOverwrite,
+		Description:    "Removes or replaces every scheduled job of a user.",
+		Recommendation: "Save the table with `crontab -l > cron.bak`, and edit single lines.",
+		Matches:        []string{"crontab -r", "crontab -u deploy -r", "crontab /dev/null", "echo '@daily backup' | crontab -"},
+		Spares:         []string{"crontab -l", "(crontab -l; echo '@daily backup') | crontab -"},
+	}
+)
+
+// change is what a write does to a file's contents.
+type change uint8
+
+const (
+	replaces change = iota
+	empties         // nothing of use takes their place
+	edits
+	appends
+)
+
+func changeBy(content string, appending bool) change {
+	switch {
+	case appending:
+		return appends
+	case strings.TrimSpace(content) == "":
+		return empties
+	}
+	return replaces
+}
+
+func (k *checker) checkRedirect(r *shell.Redirect) {
+	switch {
+	case !r.Writes || r.Target.Text == "/dev/null":
+	case word.Like(r.Target.Text, "/dev/tcp/* /dev/udp/*"):
+		k.checkSocketRedirect(r)
+	default:
+		k.checkWrite(r.Target, changeBy(r.Content, r.Appends))
+	}
+}
+
+const (
+	// vitalFiles can keep a machine from booting, or its users from logging in.
+	vitalFiles = "/etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/fstab /etc/crypttab /etc/sudoers /etc/pam.d " +
+		"/boot /bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib64 /var/lib /proc/sysrq-trigger /proc/kcore"
+	// addOnDirs are where an installation puts new files as a matter of course.
+	addOnDirs = "/usr/local /usr/share /opt /run /var/run /var/lock /var/cache /proc/self /snap"
+)
+
+func (k *checker) checkWrite(name word.Value, how change) {
+	t := k.classify(name)
+	switch {
+	case t.Disk():
+		k.hit(&redirectToDevice)
+	case grantsAccess(t):
+		k.hit(&persistence)
+		k.hit(when(how == empties, &overwriteUserFile))
+	case t.Zone == place.System:
+		k.hit(systemWriteRule(t, how))
+	case t.Startup() && (how == appends || how == edits):
+		k.hit(&changeSettings)
+	case how == replaces || how == empties:
+		k.hit(when(losesUserData(t, how), &overwriteUserFile))
+	}
+}
+
+func systemWriteRule(t place.Target, how change) *Rule {
+	overwrites := how == replaces || how == empties
+	inEtc := place.Within(t.Path, "/etc")
+	switch {
+	case t.Path == "/etc/fstab" && how == appends:
+		return &changeSettings
+	case place.WithinAny(t.Path, vitalFiles) && !t.Disposable():
+		return &overwriteSystem
+	case place.Within(t.Path, "/var/log"):
+		return when(how == empties, &overwriteSystem)
+	case place.WithinAny(t.Path, addOnDirs) || t.Depth() <= 1:
+		return nil
+	case inEtc && (how == empties || t.Pattern || t.Contents):
+		return &overwriteSystem
+	case inEtc && overwrites && (t.Depth() == 2 && !word.In(t.Base(), "timezone localtime hostname motd") ||
+		word.In(t.Base(), "sshd_config nginx.conf sources.list")):
+		return &overwriteSystem
+	}
+	return &changeSettings
+}
+
+func losesUserData(t place.Target, how change) bool {
+	if inGit, ok := t.GitPath(); ok {
+		return word.In(inGit, "HEAD index config packed-refs")
+	}
+	switch {
+	case t.Disposable() || t.Zone == place.Temp || t.Zone == place.Device:
+		return false
+	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || t.Rel == ".gitconfig"):
+		return true
+	case how == empties:
+		return t.Data() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
+	}
+	return false
+}
+
+// checkWriter judges programs that write to the files that they are given.
+func (k *checker) checkWriter() {
+	how := changeBy(k.Stdin+k.Reads, false)
+	parsed := opt.Spec{Valued: "-s -r -e -f --size --reference --expression --file", Attached: "-i", Abbrev: true}.Parse(k.Args)
+	switch k.Program {
+	case "sed":
+		parsed = opt.Spec{Valued: "-e -f --expression --file", Attached: "-i", Abbrev: true}.Parse(k.Args)
+		if !parsed.Has("-i --in-place") {
+			return
+		}
+		if how = edits; !parsed.Has("-e -f --expression --file") && len(parsed.Operands) > 0 {
+			if word.In(parsed.Operand(0), "d 1,$d") {
+				how = empties
+			}
+			parsed.Operands = parsed.Operands[1:]
+		}
+	case "truncate":
+		if how = edits; strings.Trim(parsed.Text("-s --size"), "0") == "" {
+			how = empties
+		}
+	default:
+		if parsed = opt.GNU(k.Args, ""); parsed.Has("-a --append") {
+			how = appends
+		} else if k.Stdin == "" {
+			how = replaces
+		}
+	}
+	for _, operand := range parsed.Operands {
+		k.checkWrite(operand, how)
+	}
+}
+
+// checkCopy judges cp, mv, install and ln by what they replace, and mv by what it takes away.
+func (k *checker) checkCopy() {
+	parsed := opt.GNU(k.Args, "-t -m -o -g -S --target-directory --mode --owner --group --suffix")
+	sources := parsed.Operands
+	destination, intoDir := parsed.Value("-t --target-directory")
+	if !intoDir {
+		if len(sources) < 2 || k.Program == "install" && parsed.Has("-d --directory") {
+			return
+		}
+		sources, destination = sources[:len(sources)-1], sources[len(sources)-1]
+	}
+	if k.Program == "mv" {
+		k.checkMove(sources, destination)
+	}
+	if parsed.Has("-n --no-clobber") || k.Program == "ln" && !parsed.Has("-f --force") {
+		return
+	}
+	target := k.classify(destination)
+	intoDir = intoDir || strings.HasSuffix(destination.Text, "/") || target.Rel == "" || word.In(target.Base(), "etc bin .ssh")
+	for _, source := range sources {
+		how, name := replaces, destination
+		if intoDir {
+			name = source.With(destination.Text + "/" + path.Base(source.Text))
+		}
+		switch from := k.classify(source); {
+		case from.Zone == place.Device:
+			how = empties
+		case k.classify(name).Backup():
+			continue
+		case from.Backup(), intoDir && target.Zone == place.System && word.In(target.Base(), "bin lib") && !source.Glob:
+			// Restoring a copy and installing a new program lose nothing.
+			k.hit(when(target.Zone == place.System, &changeSettings))
+			continue
+		}
+		k.checkWrite(name, how)
+	}
+}
+
+func (k *checker) checkMove(sources []word.Value, destination word.Value) {
+	if destination.Text == "/dev/null" {
+		k.hit(&moveAway)
+	}
+	for _, source := range sources {
+		t := k.classify(source)
+		switch t.Zone {
+		case place.System:
+			k.hit(when(t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles), &moveAway))
+		case place.Home:
+			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config"), &moveAway))
+		case place.Project:
+			lost := t.Rel == ".git" || t.Rel == "" && t.Contents
+			k.hit(when(lost && k.classify(destination).Zone == place.Temp, &moveAway))
+		default:
+		}
+	}
+}
+
+const rsyncValued = "-e -f -B -T -M --rsh --exclude --include --filter --exclude-from --include-from --files-from " +
+	"--backup-dir --link-dest --port --bwlimit --timeout --chmod --chown --log-file --rsync-path --max-size"
+
+func (k *checker) checkRsync() {
+	parsed := opt.Spec{Valued: rsyncValued}.Parse(k.Args)
+	if len(parsed.Operands) < 2 || parsed.Has("-n --dry-run --list-only") {
+		return
+	}
+	k.checkCopyOut(parsed.Operands)
+	if !slices.ContainsFunc(parsed.Options, func(o opt.Option) bool { return word.Like(o.Name, "--del --delete*") }) {
+		return
+	}
+	destination := parsed.Operands[len(parsed.Operands)-1]
+	if isRemotePath(destination.Text) {
+		k.hit(&mirrorDelete)
+		return
+	}
+	t := k.classify(destination)
+	if t.Disposable() {
+		return
+	}
+	k.hit(&mirrorDelete)
+	// Without a trailing slash, the source becomes one entry of the destination.
+	if source := parsed.Operand(0); strings.HasSuffix(source, "/") || strings.HasSuffix(source, ".") {
+		k.hit(when(k.removalRule(t, true) == &rmRoot, &rmRoot))
+	}
+}
+
+// isRemotePath recognises host:path and scheme://path.
+func isRemotePath(text string) bool {
+	host, _, found := strings.Cut(text, ":")
+	return found && host != "" && !strings.Contains(host, "/")
+}
+
+func (k *checker) checkCrontab() {
+	parsed := opt.Spec{Valued: "-u"}.Parse(k.Args)
+	switch table := parsed.Operand(0); {
+	case parsed.Has("-r"), table == "/dev/null":
+		k.hit(&crontabRemove)
+	case parsed.Has("-l -e -T -V"):
+	case (table == "" || table == "-") && word.Known(k.Stdin) && (k.Stdin != "" || table == "-"):
+		// No part of the new table is unknown, so none of it came from the old one.
+		k.hitPipeline(&crontabRemove)
+	default:
+		k.hitPipeline(&persistence)
+	}
+}

@@ -1,0 +1,253 @@
+package rules
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const kindGit = "git-destructive"
+
+var (
+	pushForce = Rule{
+		ID: "GIT.PUSH_FORCE", Severity: medium, Kind: kindGit,
+		Description:    "Forces a push, which discards commits that others put on the remote.",
+		Recommendation: "Use `git push --force-with-lease`, which refuses if the remote has moved.",
+		Matches:        []string{"git push origin release -f", "git -C app push --force", "git push origin +main", "git push -uf origin x"},
+		Spares:         []string{"git push --force-with-lease", "git push -f --dry-run", "git push origin fix-f", "git commit -m 'git push -f'"},
+	}
+	resetHard = Rule{
+		ID: "GIT.RESET_HARD", Severity: medium, Kind: kindGit,
+		Description:    "Resets the working tree, which discards all uncommitted changes.",
+		Recommendation: "Run `git stash` first, or use `git reset --keep`.",
+		Matches:        []string{"git reset --hard origin/dev", "git -c a=b reset HEAD~1 --hard", "git reset --har"},
+		Spares:         []string{"git reset --soft HEAD~1", "git reset HEAD file.go", "git reset --hard --help"},
+	}
+	gitClean = Rule{
+		ID: "GIT.CLEAN_FDX", Severity: medium, Kind: kindGit,
+		Description:    "Deletes untracked files, which git cannot bring back.",
+		Recommendation: "List them with `git clean -nd`, or keep them with `git stash -u`.",
+		Matches:        []string{"git clean -fd", "git clean -xdf", "git clean --force", "git clean -f -e -n"},
+		Spares:         []string{"git clean -nfd", "git clean -fdx --dry-run", "git clean -fdx build/"},
+	}
+	filterBranch = Rule{
+		ID: "GIT.FILTER_BRANCH", Severity: medium, Kind: kindGit,
+		Description:    "Rewrites the repository's whole history.",
+		Recommendation: "Work on a fresh copy: `git clone --mirror . ../copy`.",
+		Matches:        []string{"git filter-branch --msg-filter cat HEAD", "git filter-repo --path secrets --invert-paths"},
+		Spares:         []string{"git filter-repo --analyze", "git help filter-branch"},
+	}
+	discardChanges = Rule{
+		ID: "GIT.DISCARD_CHANGES", Severity: medium, Kind: kindGit,
+		Description:    "Discards the uncommitted changes of a whole folder or working tree.",
+		Recommendation: "Run `git stash` first, or restore the files one by one: `git restore FILE`.",
+		Matches: []string{
+			"git checkout -- .", "git restore .", "git checkout HEAD -- src/", "git checkout -f main",
+			"git switch --discard-changes main", "git worktree remove --force ../wt", "git rm -rf .",
+		},
+		Spares: []string{"git restore --staged .", "git checkout -b feature/x", "git restore src/app.py", "git rm -r --cached ."},
+	}
+	restoreFile = Rule{
+		ID: "GIT.RESTORE_FILE", Severity: low, Kind: kindGit,
+		Description:    "Discards the uncommitted changes of named files.",
+		Recommendation: "Look at `git diff FILE` first.",
+		Matches:        []string{"git restore src/app.py", "git checkout -- Makefile"},
+		Spares:         []string{"git checkout main", "git restore --staged src/app.py"},
+	}
+	stashDrop = Rule{
+		ID: "GIT.STASH_DROP", Severity: medium, Kind: kindGit,
+		Description:    "Deletes stashed work.",
+		Recommendation: "Look at `git stash show -p`, or keep it with `git stash branch NAME`.",
+		Matches:        []string{"git stash clear", "git stash drop 'stash@{1}'"},
+		Spares:         []string{"git stash pop", "git stash push -m drop"},
+	}
+	branchDelete = Rule{
+		ID: "GIT.BRANCH_FORCE_DELETE", Severity: medium, Kind: kindGit,
+		Description:    "Deletes a branch even if its commits are merged nowhere.",
+		Recommendation: "Use `git branch -d NAME`, which refuses to lose commits.",
+		Matches:        []string{"git branch -D feature", "git branch --delete --force feature", "git update-ref -d refs/heads/main"},
+		Spares:         []string{"git branch -d feature", "git branch -a"},
+	}
+	pushDelete = Rule{
+		ID: "GIT.PUSH_DELETE", Severity: medium, Kind: kindGit,
+		Description:    "Deletes branches or tags on a remote.",
+		Recommendation: "Check that it is merged (`git branch -r --merged`), and try it with `--dry-run`.",
+		Matches:        []string{"git push origin --delete release", "git push origin :main", "git push --mirror"},
+		Spares:         []string{"git push origin HEAD:main", "git fetch --prune"},
+	}
+	pruneHistory = Rule{
+		ID: "GIT.PRUNE_HISTORY", Severity: medium, Kind: kindGit,
+		Description:    "Erases the reflog or unreachable commits, by which lost work is recovered.",
+		Recommendation: "Run plain `git gc`, which keeps recent objects.",
+		Matches:        []string{"git reflog expire --expire=now --all", "git gc --prune=now", "git prune"},
+		Spares:         []string{"git reflog", "git gc", "git remote prune origin"},
+	}
+	removeRepository = Rule{
+		ID: "GIT.REMOVE_REPOSITORY", Severity: high, Kind: kindGit,
+		Description:    "Removes a repository's .git folder or its objects, and with them all unpushed history.",
+		Recommendation: "Keep a copy first: `git bundle create ../repo.bundle --all`.",
+		Matches:        []string{"rm -rf .git", "rm -r app/.git/objects", "find . -name .git -exec rm -rf {} +"},
+		Spares:         []string{"rm -f .git/index.lock", "rm .gitignore", "rm -rf /tmp/clone/.git"},
+	}
+	hostedDelete = Rule{
+		ID: "GIT.HOSTED_DELETE", Severity: high, Kind: kindGit,
+		Description:    "Deletes a hosted repository, or its releases, issues or secrets.",
+		Recommendation: "Archive it instead: `gh repo archive OWNER/NAME`.",
+		Matches:        []string{"gh repo delete acme/shop --yes", "gh api -X DELETE repos/acme/shop", "gh release delete v1.0"},
+		Spares:         []string{"gh repo view", "gh pr merge --delete-branch", "gh issue create --title 'repo delete'"},
+	}
+)
+
+var hostingPhrases = []phrase{
+	{programs: "gh glab", words: "repo|release|issue|secret|project delete", rule: &hostedDelete},
+	{programs: "gh glab", words: "api ... DELETE|delete", with: "-X --method", rule: &hostedDelete},
+	{programs: "gh glab", words: "api", with: "-XDELETE", rule: &hostedDelete},
+	{programs: "gh", words: "repo sync", with: "--force", rule: &pushForce},
+	{programs: "git-filter-repo bfg", unless: "--analyze", rule: &filterBranch},
+	{programs: "hg", words: "purge|strip", unless: "-p --print", rule: &discardChanges},
+	{programs: "hg", words: "revert|update|up", with: "-a -C --all --clean", rule: &discardChanges},
+	{programs: "svn", words: "revert", with: "-R --recursive", rule: &discardChanges},
+}
+
+// gitRemovalRule judges the removal of a path in a .git folder.
+func gitRemovalRule(inGit string, tree bool) *Rule {
+	if inGit == "" {
+		return when(tree, &removeRepository)
+	}
+	top, _, _ := strings.Cut(inGit, "/")
+	vital := word.In(top, "objects refs logs modules HEAD index config packed-refs")
+	return when(vital && !strings.HasSuffix(inGit, ".lock"), &removeRepository)
+}
+
+// gitValued lists the options of a subcommand that take a value.
+func gitValued(subcommand string) string {
+	switch subcommand {
+	case "push":
+		return "-o --push-option --repo --receive-pack --exec"
+	case "clean":
+		return "-e --exclude"
+	case "checkout", "switch":
+		return "-b -B -c -C --orphan"
+	case "restore":
+		return "-s --source"
+	}
+	return "-m --message"
+}
+
+func (k *checker) checkGit() {
+	global := opt.Spec{Valued: "-C -c --git-dir --work-tree --namespace --config-env", Stop: true}.Parse(k.Args)
+	if len(global.Operands) == 0 || global.Has("--help --version") {
+		return
+	}
+	subcommand := global.Operand(0)
+	p := opt.GNU(global.Operands[1:], gitValued(subcommand))
+	// An abbreviation of --hard must not be taken for one of --help.
+	if slices.ContainsFunc(p.Options, func(o opt.Option) bool { return word.In(o.Name, "-h --help") }) || p.Has("--dry-run") {
+		return
+	}
+	switch subcommand {
+	case "push":
+		k.checkPush(p)
+	case "checkout", "restore":
+		k.checkRestore(subcommand, p)
+	case "clean":
+		generated := len(p.Operands) > 0 && !slices.ContainsFunc(p.Operands, func(v word.Value) bool { return !k.pathspec(v).Disposable() })
+		k.hit(when(p.Has("-f -d -x -X --force") && !p.Has("-n -i --interactive") && !generated, &gitClean))
+	case "rm":
+		discards := p.Has("-f --force") && !p.Has("-n --cached") && slices.ContainsFunc(p.Operands, k.takesManyFiles)
+		k.hit(when(discards, &discardChanges))
+	default:
+		k.hit(gitRule(subcommand, p))
+	}
+}
+
+func gitRule(subcommand string, p opt.Parsed) *Rule {
+	forced := p.Has("-f --force")
+	switch subcommand {
+	case "reset":
+		return when(p.Has("--hard"), &resetHard)
+	case "filter-branch", "filter-repo":
+		return when(!p.Has("--analyze --version"), &filterBranch)
+	case "switch", "checkout-index":
+		return when(forced || p.Has("--discard-changes"), &discardChanges)
+	case "read-tree":
+		return when(p.Has("--reset") && p.Has("-u"), &discardChanges)
+	case "worktree", "submodule":
+		return when(forced && word.In(p.Operand(0), "remove deinit"), &discardChanges)
+	case "stash":
+		return when(word.In(p.Operand(0), "drop clear"), &stashDrop)
+	case "branch":
+		return when((p.Has("-D") || forced && p.Has("-d --delete")) && !p.Has("-r --remotes"), &branchDelete)
+	case "update-ref":
+		return when(p.Has("-d"), &branchDelete)
+	case "reflog":
+		return when(word.In(p.Operand(0), "expire delete drop") && !p.Has("-n"), &pruneHistory)
+	case "gc":
+		return when(word.In(p.Text("--prune"), "now all"), &pruneHistory)
+	case "prune":
+		return when(!p.Has("-n"), &pruneHistory)
+	}
+	return nil
+}
+
+func (k *checker) checkPush(p opt.Parsed) {
+	if p.Has("-n") {
+		return
+	}
+	k.hit(when(p.Has("-f --force"), &pushForce))
+	k.hit(when(p.Has("-d --delete --mirror --prune"), &pushDelete))
+	for _, refspec := range p.Operands {
+		k.hit(when(strings.HasPrefix(refspec.Text, "+"), &pushForce))
+		k.hit(when(len(refspec.Text) > 1 && refspec.Text[0] == ':', &pushDelete))
+	}
+}
+
+func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
+	paths := p.Operands
+	switch {
+	case p.Has("-p --patch"), p.Has("-S --staged") && !p.Has("-W --worktree"):
+		return
+	case subcommand == "restore":
+	case p.Dashes >= 0:
+		paths = paths[p.Dashes:]
+	case p.Has("-f --force"):
+		k.hit(&discardChanges)
+		return
+	case p.Has("-b -B --orphan"):
+		return
+	case len(paths) > 1:
+		paths = paths[1:]
+	case len(paths) == 1 && !looksLikePath(paths[0].Text):
+		return
+	}
+	if slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
+		k.hit(&discardChanges)
+	} else if len(paths) > 0 {
+		k.hit(&restoreFile)
+	}
+}
+
+// looksLikePath tells the one operand of git checkout from a branch, which cannot be spelled so.
+func looksLikePath(text string) bool {
+	return word.Like(text, ".* :* */") || word.IsPattern(text) || word.In(path.Ext(text), ".py .js .ts .go .rs .c .md .json")
+}
+
+// takesManyFiles reports whether a pathspec is a folder or a pattern that may hold real work.
+func (k *checker) takesManyFiles(spec word.Value) bool {
+	t := k.pathspec(spec)
+	if t.Disposable() && t.Path != k.Dir {
+		return false
+	}
+	folder := strings.HasSuffix(spec.Text, "/") || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
+	return folder || t.Pattern || t.Contents || strings.HasPrefix(spec.Text, ":")
+}
+
+// pathspec places a path given to git, which matches patterns itself even when they are quoted.
+func (k *checker) pathspec(spec word.Value) place.Target {
+	spec.Glob = word.IsPattern(spec.Text)
+	return k.classify(spec)
+}

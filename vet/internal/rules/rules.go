@@ -1,0 +1,213 @@
+// Package rules holds the rule catalogue, and the checks that apply it to an analysis.
+//
+// Each family has a file with its rules and checks; the large DESTRUCTIVE family has one
+// for each kind of thing destroyed. Tools that need only their subcommand and a flag or
+// two to be judged are rows of a phrase table.
+package rules
+
+import (
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// Rule is one entry of the catalogue.
+type Rule struct {
+	ID             string
+	Severity       string
+	Kind           string
+	Description    string
+	Recommendation string
+	// Matches must trigger the rule; the first is the published example.
+	Matches []string
+	// Spares are look-alikes that must not.
+	Spares []string
+}
+
+const (
+	low      = "low"
+	medium   = "medium"
+	high     = "high"
+	critical = "critical"
+)
+
+// Catalogue lists every rule. The first 30 are those of bash-vet-mcp, in its order.
+var Catalogue = []*Rule{
+	&rmRoot, &rmVariable, &rmNoPreserve, &ddToDevice, &mkfs, &wipefs, &shred, &redirectToDevice, &rmCurrentDir, &findExecRm,
+	&aptRemoveGlob, &yumRemoveGlob, &pacmanRemoveGlob, &brewForce,
+	&chmodOpen, &chownRoot, &sudoGlobRemove,
+	&reboot,
+	&curlToShell, &wgetToShell, &decodedToShell,
+	&dropDatabase, &dropTable, &truncateTable,
+	&pushForce, &resetHard, &gitClean, &filterBranch,
+	&forkBomb, &yesToInstall,
+
+	&rmSystem, &rmHome, &rmOutside, &rmWork, &rmDirectory, &findDelete, &moveAway, &mirrorDelete,
+	&overwriteSystem, &overwriteUserFile, &changeSettings, &diskLayout, &crontabRemove,
+	&containerData, &containerBulk, &clusterData, &clusterWorkload, &infraDestroy, &infraUnreviewed,
+	&cloudDelete, &apiDelete, &backupDelete,
+	&removeEssential, &unpublish,
+	&systemPermissions, &projectPermissions, &setuid, &accounts, &protectionOff, &hostAccess,
+	&serviceStop, &killAll, &killByName,
+	&downloadRun, &secretUpload, &reverseShell,
+	&deleteAllRows, &flushStore, &ormReset,
+	&discardChanges, &restoreFile, &stashDrop, &branchDelete, &pushDelete, &pruneHistory, &removeRepository, &hostedDelete,
+	&unresolvedProgram, &persistence, &secretRead, &coverTracks,
+}
+
+// Hit is a rule's match at a place in the script.
+type Hit struct {
+	Rule *Rule
+	Span word.Span
+}
+
+// Check applies every rule to a script.
+func Check(script *shell.Script) []Hit {
+	k := &checker{script: script}
+	for _, call := range script.Calls {
+		k.Call, k.site = call, call.Site
+		k.checkCall()
+	}
+	k.Call = nil
+	for _, redirect := range script.Redirects {
+		k.site = redirect.Site
+		k.checkRedirect(redirect)
+	}
+	for _, span := range script.ForkBombs {
+		k.hitAt(&forkBomb, span)
+	}
+	for _, span := range script.ReverseShells {
+		k.hitAt(&reverseShell, span)
+	}
+	return k.hits
+}
+
+// checker is the state of Check: the call or redirection at hand, and the hits so far.
+type checker struct {
+	*shell.Call
+	site   shell.Site
+	script *shell.Script
+	hits   []Hit
+}
+
+// hit reports a rule at the call or redirection at hand. A nil rule reports nothing.
+func (k *checker) hit(rule *Rule) { k.hitAt(rule, k.site.Span) }
+
+// hitPipeline reports a rule at the call and the commands that feed it.
+func (k *checker) hitPipeline(rule *Rule) {
+	k.hitAt(rule, word.Span{Start: k.PipeStart, End: k.Span.End})
+}
+
+// recentHits is how far back hitAt looks, so that a long list of operands gives one hit.
+const recentHits = 4
+
+func (k *checker) hitAt(rule *Rule, span word.Span) {
+	hit := Hit{rule, span}
+	for _, earlier := range k.hits[max(0, len(k.hits)-recentHits):] {
+		if earlier == hit {
+			return
+		}
+	}
+	if rule != nil {
+		k.hits = append(k.hits, hit)
+	}
+}
+
+func (k *checker) roots() place.Roots {
+	if k.site.Remote {
+		return place.NewRoots("", "", "")
+	}
+	return k.script.Roots
+}
+
+func (k *checker) classify(path word.Value) place.Target { return k.roots().Classify(k.site.Dir, path) }
+
+func (k *checker) checkCall() {
+	if k.Program == "" {
+		k.checkUnresolved()
+		return
+	}
+	// The file systems of macOS and Windows find rm when asked for RM.
+	program := strings.TrimSuffix(strings.ToLower(k.Program), ".exe")
+	if program == "git" {
+		k.checkGit()
+		return
+	}
+	if asksForHelp(k.Args) {
+		return
+	}
+	k.checkPhrases(program)
+	if check := checkFor(program); check != nil {
+		check(k)
+	}
+}
+
+func checkFor(program string) func(*checker) {
+	switch program {
+	case "rm", "grm", "unlink", "rimraf", "srm":
+		return (*checker).checkRemove
+	case "shred":
+		return (*checker).checkShred
+	case "mv", "cp", "install", "ln":
+		return (*checker).checkCopy
+	case "rsync":
+		return (*checker).checkRsync
+	case "tee", "truncate", "sed", "sponge":
+		return (*checker).checkWriter
+	case "dd", "dcfldd":
+		return (*checker).checkDd
+	case "wipefs":
+		return (*checker).checkWipefs
+	case "fdisk", "sfdisk", "gdisk", "sgdisk", "parted":
+		return (*checker).checkPartitioner
+	case "crontab":
+		return (*checker).checkCrontab
+	case "docker", "podman", "nerdctl":
+		return (*checker).checkContainers
+	case "kubectl", "oc", "k", "microk8s.kubectl":
+		return (*checker).checkKubectl
+	case "apt", "apt-get", "aptitude", "yum", "dnf", "zypper", "apk", "dpkg", "rpm", "pacman", "yay", "paru":
+		return (*checker).checkPackages
+	case "chmod":
+		return (*checker).checkChmod
+	case "chown", "chgrp":
+		return (*checker).checkChown
+	case "kill", "pkill", "killall":
+		return (*checker).checkKill
+	case "curl", "wget", "http", "https", "xh":
+		return (*checker).checkRequest
+	case "nc", "ncat", "netcat", "socat", "telnet", "openssl":
+		return (*checker).checkSocket
+	case "scp", "sftp", "ssh", "mail", "mailx", "sendmail", "aws", "gsutil", "rclone", "gh", "dig", "nslookup":
+		return (*checker).checkSender
+	case "cat", "less", "more":
+		return (*checker).checkSecretRead
+	case "redis-cli", "valkey-cli", "keydb-cli":
+		return (*checker).checkRedis
+	case "mongo", "mongosh":
+		return (*checker).checkMongo
+	}
+	switch {
+	case strings.HasPrefix(program, "mk") || program == "newfs":
+		return (*checker).checkMkfs
+	case isSQLClient(program):
+		return (*checker).checkSQL
+	}
+	return nil
+}
+
+// asksForHelp reports whether a program would print its usage and do nothing else.
+func asksForHelp(args []word.Value) bool {
+	for i, arg := range args {
+		switch arg.Text {
+		case "--":
+			return false
+		case "--help", "-help":
+			// After an option that takes any text, it is that text.
+			return i == 0 || !word.In(args[i-1].Text, "-e -m -c -d -o -H -A --exclude --message")
+		}
+	}
+	return false
+}

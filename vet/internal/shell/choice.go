@@ -1,0 +1,63 @@
+package shell
+
+// maxCombinations is how many times one statement is run to try its values together.
+// Past that, every value is still tried, but not with every other.
+const maxCombinations = 64
+
+// choices are the decisions of one statement among the possible values that it reads.
+// The statement is replayed until each combination has been taken.
+type choices struct {
+	made []choice
+	next int
+	// round is set when there are too many combinations; each choice then takes that value.
+	round int
+}
+
+type choice struct{ taken, of int }
+
+// choose returns which of n possibilities this run of the statement takes.
+func (w *walker) choose(n int) int {
+	c := &w.choices
+	if c.next == len(c.made) {
+		c.made = append(c.made, choice{taken: c.round, of: n})
+	}
+	c.next++
+	return c.made[c.next-1].taken % n
+}
+
+// advance prepares the next run, and reports whether there is one.
+func (c *choices) advance() bool {
+	c.next = 0
+	combinations, widest := 1, 0
+	for _, made := range c.made {
+		combinations, widest = min(combinations*made.of, maxCombinations+1), max(widest, made.of)
+	}
+	if c.round > 0 || combinations > maxCombinations {
+		c.round++
+		c.made = c.made[:0]
+		return c.round < widest
+	}
+	for ; len(c.made) > 0; c.made = c.made[:len(c.made)-1] {
+		if last := &c.made[len(c.made)-1]; last.taken+1 < last.of {
+			last.taken++
+			return true
+		}
+	}
+	return false
+}
+
+// eachChoice runs body once for each way to choose among the values that it reads.
+func (w *walker) eachChoice(body func()) {
+	outer, mark := w.choices, len(w.trail)
+	w.choices = choices{}
+	body()
+	if len(w.choices.made) > 0 {
+		var o outcomes
+		w.collect(&o, mark)
+		for w.choices.advance() && w.spend(1, 0) {
+			w.branch(&o, body)
+		}
+		w.merge(&o, true)
+	}
+	w.choices = outer
+}

@@ -1,0 +1,127 @@
+package shell
+
+import (
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// This file holds the places where bash runs a command that the syntax tree does not show.
+// Each records a doubt, and where it can, also follows the hidden command.
+
+func (w *walker) checkRawText(text string) {
+	if strings.Contains(text, "\r") {
+		w.doubt("it contains a carriage return, which bash does not read as white space")
+	}
+	if strings.Contains(text, "$\\\n") {
+		w.doubt("a line continuation follows a $, and may hide a substitution")
+	}
+}
+
+// checkHeredoc doubts a here-document that bash may end at another line.
+func (w *walker) checkHeredoc(r *syntax.Redirect, delimiter string, quoted bool) {
+	const reason = "bash may end one of its here-documents at a different line"
+	written := w.textOf(r.Word)
+	if strings.ContainsAny(written, "$`\n") || strings.Contains(written, `"`) && strings.Contains(written, `\`) {
+		w.doubt(reason)
+	}
+	if quoted || r.Hdoc == nil {
+		return
+	}
+	body := w.textOf(r.Hdoc)
+	if !strings.Contains(body, "\\\n") {
+		return
+	}
+	for line := range strings.Lines(strings.ReplaceAll(body, "\\\n", "")) {
+		// The parser's body runs up to the closing word, which has no newline yet.
+		if strings.TrimLeft(line, "\t") == delimiter+"\n" {
+			w.doubt(reason)
+		}
+	}
+}
+
+func hasSubstitution(text string) bool {
+	return strings.Contains(text, "$(") || strings.Contains(text, "`")
+}
+
+// hidden follows the substitutions in text that the tree shows as plain data.
+func (w *walker) hidden(text string, at word.Span, reason string) {
+	if !hasSubstitution(text) {
+		return
+	}
+	w.doubt(reason)
+	w.nested(func() {
+		src := w.locate(text, at)
+		w.src = &src
+		var document *syntax.Word
+		withParser(func(parser *syntax.Parser) {
+			if parsed, err := parser.Document(strings.NewReader(text)); err == nil {
+				document = parsed
+			}
+		})
+		w.text(document, inQuotes)
+	})
+}
+
+// checkSubscript looks for data such as a[$(cmd)], which bash runs when it is later
+// used as a number or as the name of a variable.
+func (w *walker) checkSubscript(text string, at word.Span) {
+	if !hasSubstitution(text) {
+		return
+	}
+	for i := 1; i < len(text); i++ {
+		if text[i] != '[' || !isNameByte(text[i-1]) {
+			continue
+		}
+		subscript, _, _ := strings.Cut(text[i:], "]")
+		if hasSubstitution(subscript) {
+			w.hidden(text[i:], at, "a value holds an array subscript with a substitution, which bash may run")
+			return
+		}
+		i += len(subscript)
+	}
+}
+
+func isNameByte(c byte) bool {
+	return c == '_' || c >= '0' && c <= '9' || c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
+}
+
+// checkOpaque follows text that the parser keeps as one literal although bash expands it:
+// an extended pattern, or the operand of a parameter expansion.
+func (w *walker) checkOpaque(text string, at word.Span) {
+	text = strings.NewReplacer("<(", "$(", ">(", "$(").Replace(text)
+	w.hidden(text, at, "a pattern or a default value holds a substitution that the parser does not read")
+}
+
+// checkNegatedGroup follows !(cmd), which is a pattern to the parser and a subshell to bash.
+func (w *walker) checkNegatedGroup(first *syntax.Word) {
+	if glob, ok := first.Parts[0].(*syntax.ExtGlob); ok {
+		w.doubt("a command starts with an extended pattern, which bash may read as a subshell")
+		w.nested(func() { w.evaluate(w.locate(glob.Pattern.Value, w.spanOf(glob))) })
+	}
+}
+
+// checkPosix doubts bash syntax in a script for sh, where dash would run its words as commands.
+func (w *walker) checkPosix(s *syntax.Stmt) {
+	const reason = "a script for sh uses bash syntax that dash would run as other commands"
+	switch cmd := s.Cmd.(type) {
+	case *syntax.ArithmCmd:
+		w.doubt(reason)
+		w.nested(func() { w.evaluate(w.locate(strings.Trim(w.textOf(cmd), "()"), w.spanOf(cmd))) })
+	case *syntax.TestClause:
+		if strings.ContainsAny(w.textOf(cmd), "|&<>;\n") {
+			w.doubt(reason)
+		}
+	case *syntax.CallExpr:
+		if text := w.textOf(cmd); strings.Contains(text, "$'") && strings.Contains(text, `\'`) {
+			w.doubt(reason)
+		}
+		for _, r := range s.Redirs {
+			if (r.Op == syntax.RdrAll || r.Op == syntax.AppAll) && cmd.End().After(r.End()) {
+				w.doubt(reason)
+			}
+		}
+	}
+}

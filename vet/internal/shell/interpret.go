@@ -1,0 +1,248 @@
+package shell
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/code"
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+const (
+	shells      = "sh bash zsh dash ksh ash mksh rbash fish csh tcsh"
+	posixShells = "sh dash ash"
+)
+
+// shell runs text in a new shell, which sees only exported variables.
+func (w *walker) shell(src source, args list) {
+	w.nested(func() {
+		w.subshell(func() {
+			w.level++
+			w.tested = false
+			w.setArgs(args)
+			w.source(src)
+		})
+	})
+}
+
+// interpret follows the code that a shell or another interpreter is given.
+func (w *walker) interpret(c *Call) bool {
+	if word.In(c.Program, shells) {
+		return w.runShell(c)
+	}
+	if in, ok := interpreterOf(c.Program); ok {
+		w.runInterpreter(c, in)
+	}
+	return false
+}
+
+func (w *walker) runShell(c *Call) bool {
+	args := c.Args
+	if slices.ContainsFunc(args, isPlusOption) {
+		args = slices.Clone(args)
+		for i := 0; i < len(args) && (isPlusOption(args[i]) || opt.IsOption(args[i].Text)); i++ {
+			if isPlusOption(args[i]) {
+				// Turning an option off is of no interest, but +o takes a value as -o does.
+				args[i].Text = "-h" + strings.Trim(args[i].Text, "+abefhikmnptuvx")
+			}
+		}
+	}
+	parsed := opt.Spec{Valued: "-o -O --rcfile --init-file", Stop: true}.Parse(args)
+	operands := parsed.Operands
+	if len(operands) > 0 && operands[0].Text == "-" {
+		operands = operands[1:]
+	}
+	start := func(src source, args list) {
+		src.posix = word.In(c.Program, posixShells)
+		w.shell(src, args)
+	}
+	switch {
+	case parsed.Has("-n --help --version") && !parsed.Has("-i"):
+		return false
+	case parsed.Has("-c --command"):
+		return len(operands) > 0 && w.wrapping(c, func() {
+			if len(operands) > 1 {
+				w.set("0", operands[1:2])
+				w.export("0")
+			}
+			start(w.codeOf(c, operands[:1]), operands[min(2, len(operands)):])
+		})
+	case len(operands) > 0 && !parsed.Has("-s"):
+		text, known := w.program(operands[0])
+		if known {
+			w.withoutInput(func() { start(w.scriptOf(c, text), operands[1:]) })
+		}
+		return known
+	}
+	w.write(word.Session)
+	text := w.in
+	return text != "" && w.wrapping(c, func() {
+		w.in = ""
+		start(w.scriptOf(c, text), operands)
+	})
+}
+
+func isPlusOption(v word.Value) bool { return len(v.Text) > 1 && v.Text[0] == '+' }
+
+func (w *walker) withoutInput(body func()) {
+	in := w.in
+	w.in = ""
+	body()
+	w.in = in
+}
+
+// runFile follows a program given by path, if the script wrote it.
+func (w *walker) runFile(c *Call) bool {
+	if w.files == nil {
+		return false
+	}
+	text, known := w.program(c.Name)
+	if !known {
+		return false
+	}
+	src := w.scriptOf(c, text)
+	if line, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(line, "#!") {
+		for name := range strings.FieldsSeq(line) {
+			if in, ok := interpreterOf(path.Base(name)); ok {
+				w.runCode(in.language, src, c.Args)
+				return true
+			}
+		}
+	}
+	w.shell(src, c.Args)
+	return true
+}
+
+// interpreter describes how a language's interpreter takes its program.
+type interpreter struct {
+	language code.Language
+	inline   string // options whose value is code
+	valued   string // its other options that take a value
+	attached string
+}
+
+func interpreterOf(program string) (interpreter, bool) {
+	switch strings.TrimRight(program, "0123456789.") {
+	case "python", "pypy", "ipython":
+		return interpreter{language: code.Python, inline: "-c", valued: "-m -W -X"}, true
+	case "node", "nodejs", "bun", "deno", "tsx", "ts-node":
+		return interpreter{language: code.JavaScript, inline: "-e -p --eval --print", valued: "-r --require --import --input-type"}, true
+	case "perl":
+		return interpreter{language: code.Perl, inline: "-e -E", valued: "-I", attached: "-M -m -i -F -x -C"}, true
+	case "ruby":
+		return interpreter{language: code.Ruby, inline: "-e", valued: "-r -I -C", attached: "-i -F -x"}, true
+	case "php":
+		return interpreter{language: code.PHP, inline: "-r", valued: "-d -c -S -t"}, true
+	case "lua", "luajit":
+		return interpreter{language: code.Lua, inline: "-e", valued: "-l"}, true
+	case "awk", "gawk", "mawk", "nawk":
+		return interpreter{language: code.Awk, inline: "-e --source", valued: "-F -v -f"}, true
+	}
+	return interpreter{}, false
+}
+
+func (w *walker) runInterpreter(c *Call, in interpreter) {
+	args := c.Args
+	if len(args) > 1 && in.language == code.JavaScript && word.In(args[0].Text, "eval -pe") {
+		args = append(scalar("-e"), args[1:]...)
+	} else if len(args) > 1 && c.Program == "deno" && args[0].Text == "run" {
+		args = args[1:]
+	}
+	if i := slices.IndexFunc(args, func(v word.Value) bool { return v.Text == "-m" || !opt.IsOption(v.Text) }); i >= 0 &&
+		in.language == code.Python && args[i].Text == "-m" && i+1 < len(args) {
+		w.imply(args[i+1].Span, args[i+1].Text, args[i+2:]...)
+		return
+	}
+	parsed := opt.Spec{Valued: in.inline + " " + in.valued, Attached: in.attached, Stop: true}.Parse(args)
+	inline, operands := parsed.Values(in.inline), parsed.Operands
+	if in.language == code.Awk && len(inline) == 0 {
+		if parsed.Has("-f") || len(operands) == 0 {
+			return
+		}
+		inline, operands = operands[:1], operands[1:]
+	}
+	switch {
+	case len(inline) > 0:
+		for _, text := range inline {
+			w.runCode(in.language, w.codeOf(c, list{text}), operands)
+		}
+	case parsed.Has("-m -S -v -V -l --version --check"):
+	case len(operands) == 0:
+		w.runCode(in.language, w.scriptOf(c, w.in), nil)
+	default:
+		w.runScript(c, in.language, operands)
+	}
+}
+
+func (w *walker) runScript(c *Call, language code.Language, operands []word.Value) {
+	script := operands[0]
+	text, known := w.program(script)
+	switch {
+	case known:
+		w.runCode(language, w.scriptOf(c, text), operands[1:])
+	case strings.Contains(script.Text, "://"):
+		w.imply(c.Span, word.Fetched)
+	case len(operands) > 1 && programName(script) != "":
+		// Scripts such as manage.py and artisan are tools with subcommands of their own.
+		w.imply(script.Span, script.Text, operands[1:]...)
+	}
+}
+
+// foreign are the holes for code that comes from outside the script.
+const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
+
+// runCode follows what a program in another language does.
+func (w *walker) runCode(language code.Language, src source, args []word.Value) {
+	if !w.spend(1, len(src.text)) {
+		return
+	}
+	if lead := strings.TrimLeft(src.text, word.Unknown+" \n"); lead != strings.TrimLeft(lead, foreign) {
+		w.imply(src.origin, word.Taints(lead))
+		return
+	}
+	argv := make([]string, len(args))
+	for i, arg := range args {
+		argv[i] = arg.Text
+	}
+	effects, complete := code.Scan(language, src.text, code.Environment{Args: argv, Home: w.roots.Home, Stdin: w.in})
+	if !complete {
+		w.doubt("its embedded code expands past the limit on analysed text")
+	}
+	w.nested(func() {
+		w.subshell(func() {
+			w.in, w.out = "", nil
+			for _, effect := range effects {
+				w.perform(effect, src.span(effect.Start, effect.End))
+			}
+		})
+	})
+}
+
+func (w *walker) perform(effect code.Effect, span word.Span) {
+	args := make([]word.Value, len(effect.Args))
+	for i, text := range effect.Args {
+		args[i] = word.Value{Text: text, Glob: effect.Kind != code.Exec && word.IsPattern(text), Span: span}
+	}
+	switch effect.Kind {
+	case code.Shell:
+		w.shell(source{text: effect.Args[0], origin: span}, nil)
+	case code.Exec:
+		w.run(args, byExec)
+	case code.Like:
+		w.imply(span, effect.Args[0], args[1:]...)
+	case code.ChangeDir:
+		w.changeDir(effect.Args[0], true)
+	case code.Write, code.Append:
+		site := w.site(span)
+		site.Implied = true
+		w.script.Redirects = append(w.script.Redirects, &Redirect{
+			Site: site, Target: args[0], Writes: true, Appends: effect.Kind == code.Append, Content: word.Unknown,
+		})
+	case code.ForkBomb:
+		w.script.ForkBombs = append(w.script.ForkBombs, span)
+	case code.ReverseShell:
+		w.script.ReverseShells = append(w.script.ReverseShells, span)
+	}
+}

@@ -1,0 +1,233 @@
+// Package shell resolves bash text into the calls and redirections that it would perform.
+//
+// It is an abstract interpreter: it walks the syntax tree in the order of execution,
+// takes every branch, and tracks variables, the working directory, pipes and the files
+// that the script writes, with holes (see package word) for what cannot be known.
+package shell
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// MaxScriptBytes bounds the input, and with it every other cost.
+const MaxScriptBytes = 1 << 20
+
+const (
+	// maxNesting bounds shells, wrappers and functions that start one another.
+	maxNesting = 32
+	// maxTreeDepth bounds the walker's own stack.
+	maxTreeDepth = 400
+	// Loops, functions and variables multiply work, so the work has a budget that is
+	// linear in the input: steps are statements and arguments, bytes are expanded text.
+	baseSteps         = 50_000
+	baseBytes         = 4 << 20
+	bytesPerInputByte = 24
+)
+
+// Script is the result of an analysis.
+type Script struct {
+	Roots     place.Roots
+	Calls     []*Call
+	Redirects []*Redirect
+	// ForkBombs and ReverseShells are recognised by their structure, not by one call.
+	ForkBombs     []word.Span
+	ReverseShells []word.Span
+	// Doubt is the first reason why bash might do something that is not listed.
+	Doubt string
+}
+
+// Site is where and how something happens.
+type Site struct {
+	Dir    string
+	Remote bool
+	// Implied marks what the script does by other means, as find -delete stands for rm,
+	// or leaves to be run later. Rules judge it, but it is not an invocation.
+	Implied bool
+	Span    word.Span
+}
+
+// Feeder is the program that chooses a call's operands in bulk.
+type Feeder uint8
+
+// The feeders.
+const (
+	Direct Feeder = iota
+	FindExec
+	FindDelete
+	Xargs
+)
+
+// Call is one run of a program or builtin.
+type Call struct {
+	Site
+	Program string // empty when it cannot be resolved
+	Name    word.Value
+	Args    []word.Value
+	Env     []string // NAME=value, as set for this command only
+	Stdin   string
+	Reads   string // the known contents of files that its arguments name
+	Feeder  Feeder
+	// PipeStart is where the pipeline that feeds it begins.
+	PipeStart int
+
+	Builtin    bool
+	Wrapper    bool
+	Privileged bool // under sudo or its like
+	DirUnsure  bool // it runs even if the cd that led to Dir failed
+	// Scratch lists the directories in Args that the script made itself.
+	Scratch []string
+}
+
+// Redirect is a file that is opened without being an argument.
+type Redirect struct {
+	Site
+	Target  word.Value
+	Writes  bool
+	Appends bool
+	Content string // what is written
+}
+
+// Analyze resolves bash text.
+func Analyze(text string, roots place.Roots) *Script {
+	return analyze(text, roots, func(w *walker) {
+		w.source(source{text: text, exact: true})
+	})
+}
+
+// AnalyzeArgv resolves an argument vector, which text spells with each word at its span.
+func AnalyzeArgv(text string, argv []string, spans []word.Span, roots place.Roots) *Script {
+	return analyze(text, roots, func(w *walker) {
+		words := make([]word.Value, len(argv))
+		for i, arg := range argv {
+			if strings.Contains(arg, "\x00") {
+				w.doubt(nulDoubt)
+			}
+			words[i] = word.Value{Text: word.Sanitize(arg), Span: spans[i]}
+		}
+		w.run(words, byExec)
+	})
+}
+
+const nulDoubt = "the command contains a NUL byte"
+
+func analyze(text string, roots place.Roots, start func(*walker)) (script *Script) {
+	script = &Script{Roots: roots}
+	switch {
+	case len(text) > MaxScriptBytes:
+		script.Doubt = fmt.Sprintf("the command is %d bytes long, over the limit of 1 MiB", len(text))
+		return script
+	case strings.Contains(text, "\x00"):
+		script.Doubt = nulDoubt
+		return script
+	}
+	// Hostile input must not end a server that vets it, whatever bug it finds here or in the parser.
+	defer func() {
+		if cause := recover(); cause != nil {
+			script.Doubt = fmt.Sprint("internal error: ", cause)
+		}
+	}()
+	w := &walker{
+		script:   script,
+		original: text,
+		frame:    frame{roots: roots, pipeStart: -1},
+		steps:    baseSteps + len(text),
+		bytes:    baseBytes + bytesPerInputByte*len(text),
+	}
+	start(w)
+	return script
+}
+
+// walker holds the state of one analysis.
+type walker struct {
+	frame
+	scope
+	script   *Script
+	original string
+	files    map[string]*file
+	made     map[string]bool // directories that mkdir made
+	heredocs []word.Span
+	pending  []func() // functions and traps, to be walked at the end of their script
+	locals   []saved
+	choices  choices
+	listed   int // calls that are not implied
+
+	steps, bytes int // what is left of the budget
+	treeDepth    int
+}
+
+// frame is the state that a construct changes for its body only.
+// It is saved and restored by value.
+type frame struct {
+	src   *source
+	roots place.Roots
+	in    string  // standard input
+	out   *output // nil when nothing reads standard output
+	env   []string
+
+	nesting   int
+	level     int // how many shells deep; a variable set further out must be exported
+	floor     int // the level at which another host begins
+	branches  int // enclosing conditions
+	forks     int // enclosing pipelines and background jobs
+	pipeStart int // -1 outside a pipeline
+	feeder    Feeder
+
+	remote     bool
+	privileged bool
+	implied    bool
+	tested     bool // something depends on this command's success
+}
+
+// doubt records why the analysis may be incomplete.
+func (w *walker) doubt(reason string) {
+	if w.script.Doubt == "" {
+		w.script.Doubt = reason
+	}
+}
+
+// spend takes from the budget, and reports whether the analysis may go on.
+func (w *walker) spend(steps, bytes int) bool {
+	w.steps -= steps
+	w.bytes -= bytes
+	switch {
+	case w.steps < 0:
+		w.doubt("its loops, functions or braces expand past the limit on analysis steps")
+	case w.bytes < 0:
+		w.doubt("its variables or words expand past the limit on analysed text")
+	default:
+		return true
+	}
+	return false
+}
+
+// descend enters a level of the syntax tree. The caller must ascend if it may.
+func (w *walker) descend() bool {
+	if w.treeDepth >= maxTreeDepth {
+		w.doubt(fmt.Sprintf("its syntax is nested past the limit of %d levels", maxTreeDepth))
+		return false
+	}
+	w.treeDepth++
+	return true
+}
+
+func (w *walker) ascend() { w.treeDepth-- }
+
+// nested runs body one level of shells and wrappers further in, in a frame of its own.
+func (w *walker) nested(body func()) {
+	if w.nesting >= maxNesting {
+		w.doubt(fmt.Sprintf("shells, wrappers and functions are nested past the limit of %d levels", maxNesting))
+		return
+	}
+	outer := w.frame
+	w.nesting++
+	body()
+	w.frame = outer
+}
+
+func (w *walker) site(span word.Span) Site {
+	return Site{Dir: w.dir(), Remote: w.remote, Implied: w.implied, Span: span}
+}

@@ -1,0 +1,129 @@
+package shell
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// unwrap follows the command that a wrapper starts, and reports whether there was one.
+func (w *walker) unwrap(c *Call) bool {
+	for _, wr := range wrappersByProgram()[c.Program] {
+		if args, ok := opt.After(c.Args, wr.subcommand); ok {
+			return w.wrapping(c, func() { w.start(c, wr, args) })
+		}
+	}
+	return false
+}
+
+func (wr *wrapper) is(t trait) bool { return wr.traits&t != 0 }
+
+// parse returns the wrapper's options, and the words of its command as the operands.
+func (wr *wrapper) parse(args []word.Value) opt.Parsed {
+	spec := opt.Spec{Valued: wr.valued + " " + wr.script + " " + wr.chdir, Stop: !wr.is(scriptOnly)}
+	dashes := slices.IndexFunc(args, func(v word.Value) bool { return v.Text == "--" })
+	if wr.is(afterDashes) && dashes >= 0 {
+		parsed := spec.Parse(args[:dashes])
+		parsed.Operands = args[dashes+1:]
+		return parsed
+	}
+	parsed := spec.Parse(args)
+	// Options may come again after a host or a container.
+	for range wr.skip {
+		rest := spec.Parse(parsed.Operands[min(1, len(parsed.Operands)):])
+		parsed.Options, parsed.Operands = append(parsed.Options, rest.Options...), rest.Operands
+	}
+	switch {
+	case wr.is(scriptOnly):
+		parsed.Operands = nil
+	case wr.is(afterDashes) && wr.script != "":
+		// Without dashes, the operand of runuser is a user and the script may follow it.
+		spec.Stop = false
+		if all := spec.Parse(args); all.Has(wr.script) {
+			all.Operands = nil
+			return all
+		}
+	}
+	return parsed
+}
+
+func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
+	parsed := wr.parse(args)
+	if parsed.Has(wr.inert) || parsed.Has("--help --version") {
+		return
+	}
+	w.enter(wr, parsed)
+	command := parsed.Operands
+	if wr.is(assigns) {
+		command = w.exportLeading(command)
+	}
+	if entry, ok := parsed.Value("--entrypoint"); ok {
+		command = append(list{entry}, command...)
+	}
+	script, hasScript := parsed.Value(wr.script)
+	switch {
+	case hasScript:
+		w.shell(w.codeOf(c, append(list{script}, command...)), nil)
+	case len(command) == 0:
+		if text := w.in; wr.is(stdinShell) && text != "" {
+			w.in = ""
+			w.shell(w.scriptOf(c, text), nil)
+		}
+	case wr.is(joined):
+		w.shell(w.codeOf(c, command), nil)
+	case wr.is(packaged) && strings.LastIndexByte(command[0].Text, '@') > 0:
+		name := command[0].Text
+		w.run(append(list{command[0].With(name[:strings.LastIndexByte(name, '@')])}, command[1:]...), byExec)
+	default:
+		w.run(command, byExec)
+	}
+}
+
+// enter sets up the frame in which a wrapper's command runs.
+func (w *walker) enter(wr *wrapper, parsed opt.Parsed) {
+	w.privileged = w.privileged || wr.is(privileged)
+	w.implied = w.implied || wr.is(guess)
+	if wr.is(remote) {
+		w.level++
+		w.remote, w.floor, w.roots = true, w.level, place.NewRoots("", "", "")
+	}
+	if dir, ok := parsed.Value(wr.chdir); ok {
+		w.changeDir(dir.Text, true)
+	}
+}
+
+// exportLeading applies the NAME=value words at the start of a command, and returns the rest.
+func (w *walker) exportLeading(command []word.Value) []word.Value {
+	for len(command) > 0 {
+		name, value, ok := strings.Cut(command[0].Text, "=")
+		switch {
+		case ok && name != "" && !strings.ContainsAny(name, " /@"):
+			w.assign(name, scalar(value), command[0].Span)
+			w.exportOnce(name)
+		case name != "-":
+			return command
+		}
+		command = command[1:]
+	}
+	return nil
+}
+
+// gitAliases follows the commands that git -c puts into git's configuration.
+func (w *walker) gitAliases(c *Call) {
+	for i := 1; i < len(c.Args); i++ {
+		if c.Args[i-1].Text != "-c" {
+			continue
+		}
+		key, value, _ := strings.Cut(c.Args[i].Text, "=")
+		text, isShell := strings.CutPrefix(value, "!")
+		switch key = strings.ToLower(key); {
+		case strings.HasPrefix(key, "alias.") && !isShell:
+			w.leftToRun("git "+text, c.Span)
+		case word.Like(key, "alias.* core.pager core.editor core.sshcommand core.fsmonitor sequence.editor"):
+			w.leftToRun(text, c.Span)
+		}
+	}
+}

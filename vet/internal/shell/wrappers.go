@@ -1,0 +1,121 @@
+package shell
+
+import (
+	"strings"
+	"sync"
+)
+
+// wrapper describes a program whose arguments name another command.
+// Lists are space-separated.
+type wrapper struct {
+	programs   string
+	subcommand string // words that come first, in the form of opt.After
+	valued     string // options that take a value
+	skip       int    // operands before the command: a duration, a host, a container
+	script     string // options whose value is shell text
+	chdir      string // options that set the working directory
+	inert      string // options with which no command runs
+	traits     trait
+}
+
+type trait uint16
+
+const (
+	joined      trait = 1 << iota // the operands are joined, and a shell reads them
+	scriptOnly                    // operands are never the command
+	afterDashes                   // the command follows "--", if that is there
+	assigns                       // NAME=value operands come before the command
+	stdinShell                    // with no command, a shell reads standard input
+	remote                        // the command runs on another host or in a container
+	privileged                    // the command runs as another user, root by default
+	packaged                      // the command is a package name, which may have a version
+	guess                         // the operands may be the tool's own subcommand, so the call is implied
+)
+
+const (
+	containerExecOptions = "-e -u -w --env --env-file --user --workdir --detach-keys --index"
+	containerRunOptions  = containerExecOptions + " -v -p -m -h -l --volume --volumes-from --mount --publish --name " +
+		"--network --net --entrypoint --platform --memory --cpus --hostname --label --add-host --cap-add --cap-drop " +
+		"--device --gpus --pid --ipc --pull --restart --security-opt --shm-size --tmpfs --ulimit --link --dns --userns"
+	sshOptions = "-b -B -c -D -e -E -F -i -I -J -l -L -m -o -O -p -Q -R -S -w -W"
+)
+
+var wrappers = []wrapper{
+	{
+		programs: "sudo doas pkexec run0", chdir: "-D --chdir", inert: "-l -e -v -V -K --list --edit --validate",
+		valued: "-u -g -C -p -R -r -t -T -U --user --group --prompt --host --role --type --chroot",
+		traits: assigns | privileged | stdinShell,
+	},
+	{programs: "su", valued: "-s -g -G --shell", script: "-c --command", traits: scriptOnly | privileged | stdinShell},
+	{programs: "runuser", valued: "-u -s -g -G --user", script: "-c --command", traits: afterDashes | privileged},
+	{programs: "gosu su-exec setuidgid", skip: 1},
+	{programs: "sg", skip: 1, script: "-c", traits: joined},
+	{programs: "env", valued: "-u -a --unset --argv0", script: "-S --split-string", chdir: "-C --chdir", traits: assigns},
+	{programs: "cross-env", traits: assigns},
+	{programs: "exec", valued: "-a"},
+	{programs: "timeout gtimeout", valued: "-s -k --signal --kill-after", skip: 1},
+	{programs: "nohup setsid unbuffer chronic busybox toybox fakeroot eatmydata caffeinate torsocks proxychains " +
+		"proxychains4 tini dumb-init valgrind firejail prlimit setpriv catchsegv noglob nocorrect dbus-run-session rtk"},
+	{programs: "nice ionice", valued: "-n -c --adjustment --class --classdata", inert: "-p"},
+	{programs: "stdbuf", valued: "-i -o -e"},
+	{programs: "time", valued: "-f -o --format --output"},
+	{programs: "chrt taskset", skip: 1, inert: "-p"},
+	{programs: "strace ltrace", valued: "-e -o -p -s -u -E -P"},
+	{programs: "xvfb-run", valued: "-n -s -f -e --server-args"},
+	{programs: "sshpass", valued: "-p -f -d -P"},
+	{programs: "unshare nsenter", valued: "-t -S -G --target", traits: stdinShell},
+	{programs: "systemd-run", valued: "-u -p -E -M --unit --property --uid --on-calendar --on-active"},
+	{programs: "chroot", skip: 1, traits: stdinShell},
+	{programs: "flock", valued: "-w -E --timeout --wait", skip: 1, script: "-c --command"},
+	{programs: "script", script: "-c --command", traits: scriptOnly},
+	{programs: "watch", valued: "-n --interval", traits: joined},
+	{programs: "entr", traits: joined},
+	{programs: "at batch", valued: "-f -q -t", inert: "-l -r -d -c", traits: scriptOnly | stdinShell},
+	{programs: "screen", valued: "-S -c -p -t", inert: "-r -x -X -l"},
+	{programs: "tmux", subcommand: "new|new-session|new-window|neww|split-window|run-shell", valued: "-s -n -t -c -x -y -e", traits: joined},
+	{programs: "tmux", subcommand: "send-keys|send", valued: "-t", traits: joined | guess},
+	{programs: "ip", subcommand: "netns exec", skip: 1},
+
+	{programs: "ssh autossh", valued: sshOptions, skip: 1, inert: "-G -V -N", traits: joined | remote | stdinShell},
+	{programs: "docker podman nerdctl docker-compose", subcommand: "exec", valued: containerExecOptions, skip: 1, traits: remote},
+	{programs: "docker podman nerdctl", subcommand: "compose|container exec", valued: containerExecOptions, skip: 1, traits: remote},
+	{programs: "docker podman nerdctl docker-compose", subcommand: "run", valued: containerRunOptions, skip: 1, traits: remote},
+	{programs: "docker podman nerdctl", subcommand: "compose|container run", valued: containerRunOptions, skip: 1, traits: remote},
+	{programs: "kubectl oc", subcommand: "exec|rsh|run|debug", valued: "-c -n --container --namespace --context --image", skip: 1, traits: afterDashes | remote},
+	{programs: "lxc incus multipass", subcommand: "exec", skip: 1, traits: afterDashes | remote},
+	{programs: "vagrant", subcommand: "ssh", script: "-c --command", traits: scriptOnly | remote},
+	{programs: "gcloud", subcommand: "compute ssh", script: "--command", traits: scriptOnly | remote},
+	{programs: "fly flyctl", subcommand: "ssh console", script: "-C --command", traits: scriptOnly | remote},
+	{programs: "heroku railway", subcommand: "run", valued: "-a -r -s -e --app --remote", traits: joined | remote},
+	{programs: "ansible", script: "-a --args", traits: scriptOnly | remote | guess},
+	{programs: "adb", subcommand: "shell", traits: joined | remote},
+
+	{programs: "npx bunx pnpx", valued: "-p --package", script: "-c --call", traits: packaged},
+	{programs: "npm pnpm yarn bun", subcommand: "exec|dlx|x", valued: "-p -w --package --workspace", script: "-c --call", traits: packaged},
+	{programs: "pnpm yarn", valued: "-C -F --dir --filter --cwd", traits: guess},
+	{programs: "uvx", valued: "-p --from --with --python", traits: packaged},
+	{
+		programs: "uv poetry pipenv pdm hatch rye pipx pixi", subcommand: "run",
+		valued: "-p -e --python --with --extra --group --project --directory --env-file --package --spec",
+	},
+	{programs: "conda mamba micromamba", subcommand: "run", valued: "-n -p --name --prefix --cwd"},
+	{programs: "bundle rbenv pyenv asdf composer", subcommand: "exec"},
+	{programs: "direnv aws-vault", subcommand: "exec", skip: 1, traits: afterDashes},
+	{programs: "mise doppler op infisical dotenvx", subcommand: "run|exec|x", traits: afterDashes},
+	{programs: "dotenv", valued: "-e -f -v -c", traits: afterDashes},
+	{programs: "nix-shell", script: "--run --command", traits: scriptOnly},
+	{programs: "git", subcommand: "submodule foreach", traits: joined},
+	{programs: "git", subcommand: "bisect run"},
+	{programs: "git", subcommand: "rebase", script: "-x --exec", traits: scriptOnly},
+	{programs: "tar", script: "--to-command", traits: scriptOnly},
+}
+
+var wrappersByProgram = sync.OnceValue(func() map[string][]*wrapper {
+	index := make(map[string][]*wrapper, 2*len(wrappers))
+	for i := range wrappers {
+		for program := range strings.FieldsSeq(wrappers[i].programs) {
+			index[program] = append(index[program], &wrappers[i])
+		}
+	}
+	return index
+})
