@@ -1,0 +1,64 @@
+// Package profiles holds the data that is built into cordon: the policy
+// profiles, the system call lists and the AppArmor profile.
+package profiles
+
+import (
+	"embed"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+//go:embed policy/*.yaml
+var policies embed.FS
+
+//go:embed seccomp.json
+var seccomp string
+
+//go:embed apparmor/cordon
+var appArmor string
+
+// Default is the profile in force when none is named.
+const Default = "workspace"
+
+// packagedBinary is the path that the AppArmor profile attaches to as shipped.
+const packagedBinary = "/usr/bin/cordon"
+
+// Names lists the policy profiles.
+func Names() []string {
+	return []string{Default, "readonly", "strict", "ci"}
+}
+
+// Policy returns the named profile as configuration files, lowest layer first.
+func Policy(name string) ([][]byte, error) {
+	if !slices.Contains(Names(), name) {
+		return nil, fmt.Errorf("unknown profile %q: choose one of %s", name, strings.Join(Names(), ", "))
+	}
+	var layers [][]byte
+	for _, file := range []string{"base", name} {
+		data, err := policies.ReadFile("policy/" + file + ".yaml")
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, data)
+	}
+	return layers, nil
+}
+
+// Seccomp returns the system call lists as JSON.
+func Seccomp() []byte { return []byte(seccomp) }
+
+// AppArmor returns a profile that lets the program at the absolute path binary,
+// and no other, create user namespaces where Ubuntu restricts them.
+func AppArmor(binary string) string {
+	var literal strings.Builder
+	for _, b := range []byte(binary) {
+		// An attachment is a pattern, and must not come to match more than the one file.
+		if b < ' ' || strings.IndexByte(`"\*?[]{}^@,`, b) >= 0 {
+			fmt.Fprintf(&literal, `\x%02x`, b)
+		} else {
+			literal.WriteByte(b)
+		}
+	}
+	return strings.Replace(appArmor, packagedBinary, literal.String(), 1)
+}

@@ -1,0 +1,30 @@
+package sandbox
+
+import (
+	"os"
+	"sync/atomic"
+
+	"github.com/opencontainers/runc/libcontainer"
+	_ "github.com/opencontainers/runc/libcontainer/nsenter" // enters the namespaces before Go starts
+
+	"github.com/cordon/cordon/sandbox/internal/resident"
+)
+
+var initCalled atomic.Bool
+
+// Init must be the first call in main, and in TestMain. A sandbox is built by
+// running this program again; in those runs Init takes over and does not return.
+func Init() {
+	initCalled.Store(true)
+	if len(os.Args) != 2 {
+		return
+	}
+	switch {
+	case os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "":
+		// libcontainer would otherwise wait for ever for an owner that was killed.
+		resident.ExitWithOwner()
+		libcontainer.Init()
+	case os.Args[1] == resident.Argument:
+		resident.Main()
+	}
+}

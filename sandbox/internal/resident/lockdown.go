@@ -1,0 +1,110 @@
+package resident
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+
+	"github.com/landlock-lsm/go-landlock/landlock"
+	landlocksys "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/filter"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/wire"
+)
+
+// lockDown checks what libcontainer built and adds the layers that it lacks.
+// It returns the Landlock rules for jobs. The init stays outside those: jobs
+// that shared its domain could signal it.
+func lockDown(setup wire.Setup) (ruleset, error) {
+	if err := identityError(); err != nil {
+		return ruleset{}, err
+	}
+	if err := checkUnprivileged(); err != nil {
+		return ruleset{}, err
+	}
+	// Jobs have our uid. This keeps them from our memory and descriptors.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return ruleset{}, os.NewSyscallError("prctl(PR_SET_DUMPABLE)", err)
+	}
+	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return ruleset{}, os.NewSyscallError("close_range", err)
+	}
+	if err := shieldFromSignals(); err != nil {
+		return ruleset{}, err
+	}
+	for _, mount := range setup.Mounts {
+		if err := checkMount(mount); err != nil {
+			return ruleset{}, err
+		}
+	}
+	rules, err := newRuleset(setup)
+	if err != nil {
+		return ruleset{}, err
+	}
+	// Last, because the steps above use calls that the filter refuses.
+	return rules, filter.Load(setup.Filters)
+}
+
+func checkUnprivileged() error {
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
+		return os.NewSyscallError("capget", err)
+	}
+	if sets != [2]unix.CapUserData{} {
+		return errors.New("the init still holds capabilities")
+	}
+	if set, err := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); err != nil || set != 1 {
+		return errors.New("no_new_privs is not set")
+	}
+	return nil
+}
+
+// checkMount closes the gap that libcontainer leaves by mounting by name: a
+// source or target swapped meanwhile shows here as another file.
+func checkMount(want wire.Identity) error {
+	stat, err := safefile.Stat(want.Path)
+	if err != nil {
+		return fmt.Errorf("%s changed while the sandbox was starting: %w", want.Path, err)
+	}
+	if stat.Dev != want.Dev || stat.Ino != want.Ino {
+		return fmt.Errorf("%s changed while the sandbox was starting: another file was mounted there", want.Path)
+	}
+	return nil
+}
+
+type ruleset struct {
+	fd  int // noFD where the kernel has no usable Landlock
+	abi int
+}
+
+func newRuleset(setup wire.Setup) (ruleset, error) {
+	// Ports and abstract sockets are left open: the network namespace already
+	// keeps them to the session, whose jobs may talk to each other.
+	config := landlock.Config{HandledAccessFS: landlock.V9.HandledAccessFS, Scoped: landlocksys.ScopeSignal}
+	rules := []landlock.Rule{
+		landlock.RODirs("/"),
+		landlock.RWFiles("/dev", "/proc").WithIoctlDev(),
+	}
+	for _, path := range setup.Writable {
+		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+			rules = append(rules, landlock.RWFiles(path))
+		} else {
+			rules = append(rules, landlock.RWDirs(path).WithRefer())
+		}
+	}
+	// A job can always reach a socket that it made. One that the host made is the host's authority.
+	rules = append(rules, landlock.RODirs(setup.Sockets...).WithResolveUnix())
+
+	fd, _, err := config.BestEffort().NewRulesetFD(rules...)
+	if err != nil {
+		return ruleset{}, fmt.Errorf("building the Landlock rules: %w", err)
+	}
+	if fd < 0 {
+		return ruleset{fd: noFD}, nil
+	}
+	abi, err := landlocksys.LandlockGetABIVersion()
+	return ruleset{fd, abi}, err
+}

@@ -1,0 +1,176 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"syscall"
+
+	"github.com/cordon/cordon/sandbox/internal/cgroup"
+	"github.com/cordon/cordon/sandbox/internal/wire"
+)
+
+// The operations that Sandbox.Start names in an *fs.PathError when the command, and not the sandbox, is at fault.
+const (
+	OpChdir = "chdir"
+	OpExec  = "exec"
+)
+
+// A Job is one command with all the processes that it starts.
+type Job struct {
+	sandbox *Sandbox
+	id      uint64
+	// group is nil on a host without cgroups. The job then has a keeper in the sandbox.
+	group   cgroup.Job
+	streams streams
+
+	// One for each thing that the init may report, which it reports once.
+	started, exited, emptied chan wire.Event
+	// fullAtStart is Event.Full as the job began.
+	fullAtStart uint32
+
+	// done is closed once exit and err are set.
+	done chan struct{}
+	exit Exit
+	err  error
+}
+
+// Start runs a command. When ctx ends, every process of the job gets SIGTERM and
+// then SIGKILL, and Wait returns within a second. So do processes that outlive the first.
+func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
+	if c.Path == "" || len(c.Args) == 0 || c.Stdout == nil {
+		return nil, errors.New("a command needs a Path, Args and a Stdout")
+	}
+	body, err := wire.Program{Dir: c.Dir, Path: c.Path, Args: c.Args, Env: c.Env}.Encode()
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > wire.MaxBody {
+		return nil, &fs.PathError{Op: OpExec, Path: c.Path, Err: syscall.E2BIG}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	j, err := s.newJob()
+	if err != nil {
+		return nil, err
+	}
+	if err := j.spawn(ctx, c, body); err != nil {
+		j.streams.close()
+		go j.release()
+		return nil, err
+	}
+	j.streams.relay(c)
+	go j.supervise(ctx)
+	return j, nil
+}
+
+func (s *Sandbox) newJob() (*Job, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing {
+		return nil, ErrGone
+	}
+	s.lastJob++
+	j := &Job{
+		sandbox: s, id: s.lastJob, done: make(chan struct{}),
+		started: make(chan wire.Event, 1), exited: make(chan wire.Event, 1), emptied: make(chan wire.Event, 1),
+	}
+	s.jobs[j.id] = j
+	s.busy.Add(1)
+	return j, nil
+}
+
+func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
+	s := j.sandbox
+	files, err := j.streams.open(c, s.host.outside)
+	if err == nil && s.host.cgroups != nil {
+		var entries []*os.File
+		entries, err = j.makeGroup(c.Limits)
+		files = append(files, entries...)
+	}
+	if err == nil {
+		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, NoInput: c.Stdin == nil}
+		for _, f := range files {
+			request.FDs = append(request.FDs, int(f.Fd()))
+		}
+		err = s.send(request)
+	}
+	closeAll(files)
+	if err != nil {
+		j.receive(wire.Event{Kind: wire.Gone})
+		return err
+	}
+
+	select {
+	case event := <-j.started:
+		if event.Kind == wire.Failed {
+			j.receive(wire.Event{Kind: wire.Gone})
+			return startError(event, c)
+		}
+		j.fullAtStart = event.Full
+		return nil
+	case <-s.gone:
+		return s.goneError()
+	case <-ctx.Done():
+		// It may be running all the same, so it is ended like any other job.
+		return nil
+	}
+}
+
+func (j *Job) makeGroup(limits Limits) (_ []*os.File, err error) {
+	tree := j.sandbox.host.cgroups
+	if !tree.CanLimitCPU() {
+		limits.CPUs = 0
+	}
+	if j.group, err = tree.AddJob(j.sandbox.name, "job-"+strconv.FormatUint(j.id, 10), cgroup.Limits(limits)); err != nil {
+		return nil, fmt.Errorf("making the job's cgroup: %w", err)
+	}
+	return j.group.Entries()
+}
+
+func startError(event wire.Event, c Command) error {
+	errno := syscall.Errno(event.Code)
+	switch event.Step {
+	case wire.StepChdir:
+		return &fs.PathError{Op: OpChdir, Path: c.Dir, Err: errno}
+	case wire.StepExec:
+		return &fs.PathError{Op: OpExec, Path: c.Path, Err: errno}
+	case wire.StepCgroup:
+		return fmt.Errorf("joining the job's cgroup: %w", errno)
+	case wire.StepLandlock:
+		return fmt.Errorf("applying the Landlock rules: %w", errno)
+	}
+	return fmt.Errorf("starting a process: %w", errno)
+}
+
+func (j *Job) receive(event wire.Event) {
+	var slot chan wire.Event
+	switch event.Kind {
+	case wire.Started, wire.Failed:
+		slot = j.started
+	case wire.Exited:
+		slot = j.exited
+	case wire.Gone:
+		slot = j.emptied
+	}
+	select {
+	case slot <- event:
+	default:
+	}
+}
+
+// Signal sends sig to the process group of the job's first process, as a terminal would.
+func (j *Job) Signal(sig syscall.Signal) error {
+	return j.sandbox.send(wire.Request{Op: wire.OpSignalGroup, Job: j.id, Arg: int32(sig)})
+}
+
+// Wait returns when the job has ended and its output has been written. The error
+// is not nil if the sandbox or the caller's writers failed; the Exit then holds what is known.
+func (j *Job) Wait() (Exit, error) {
+	<-j.done
+	return j.exit, j.err
+}

@@ -1,0 +1,161 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/cordon/cordon/sandbox/internal/cgroup"
+	"github.com/cordon/cordon/sandbox/internal/wire"
+)
+
+// After a job's context ends, termGrace, killWait and flushWait pass at most, which is under a second.
+const (
+	// lingerTime lets a process substitution or a last child finish writing.
+	lingerTime = 100 * time.Millisecond
+	termGrace  = 400 * time.Millisecond
+	killWait   = 350 * time.Millisecond
+	// flushWait is how long a stalled reader of the output may hold up an interrupted job.
+	flushWait = 100 * time.Millisecond
+	// killPatience is how long processes may take to die before the whole sandbox is
+	// killed. Freeing gigabytes takes seconds, and a keeper may have been tampered with.
+	killPatience = 10 * time.Second
+)
+
+// supervise sees a started job to its end. The clock is ours: nothing here waits on the init for long.
+func (j *Job) supervise(ctx context.Context) {
+	defer j.release()
+	defer close(j.done)
+	j.exit.Code = -1
+
+	var last *wire.Event
+	select {
+	case event := <-j.exited:
+		last = &event
+		j.exit.Leftovers = !j.awaitEmpty(lingerTime, nil)
+	case <-ctx.Done():
+		j.exit.Interrupted = true
+	case <-j.sandbox.gone:
+		j.err = j.sandbox.goneError()
+	}
+	if j.exit.Interrupted || j.exit.Leftovers {
+		j.signalAll(syscall.SIGTERM)
+		// A stopped process would not see the SIGTERM.
+		j.signalAll(syscall.SIGCONT)
+		if !j.awaitEmpty(termGrace, nil) {
+			j.awaitEmpty(killWait, j.killAll)
+		}
+	}
+
+	flushed, err := j.streams.finish(ctx, j.sandbox.gone)
+	j.err = errors.Join(j.err, err)
+	j.exit.Interrupted = j.exit.Interrupted || !flushed
+	if last == nil {
+		select {
+		case event := <-j.exited:
+			last = &event
+		case <-j.sandbox.gone:
+		case <-time.After(flushWait / 2):
+		}
+	}
+	j.account(last)
+}
+
+// account fills in the status and the usage. last is nil if the init never reported the exit.
+func (j *Job) account(last *wire.Event) {
+	var filled bool
+	if last != nil {
+		status := syscall.WaitStatus(last.Code)
+		j.exit.Code = status.ExitStatus()
+		if status.Signaled() {
+			j.exit.Signal = status.Signal()
+			j.exit.Code = 128 + int(status.Signal())
+		}
+		j.exit.CPU, j.exit.PeakMemory = time.Duration(last.CPUMicros)*time.Microsecond, last.MaxRSS
+		filled = last.Full&^j.fullAtStart != 0
+	}
+
+	var usage cgroup.Usage
+	if j.group != nil {
+		var err error
+		if usage, err = j.group.Usage(); err != nil {
+			j.err = errors.Join(j.err, err)
+		}
+		j.exit.CPU = usage.CPU
+		if usage.PeakMemory > 0 {
+			j.exit.PeakMemory = usage.PeakMemory
+		}
+	}
+	for _, limit := range []struct {
+		name Limit
+		hit  bool
+	}{{LimitMemory, usage.OOMKilled}, {LimitPids, usage.PidsRefused}, {LimitTmp, filled}, {LimitCPU, usage.Throttled}} {
+		if limit.hit {
+			j.exit.LimitsHit = append(j.exit.LimitsHit, limit.name)
+		}
+	}
+}
+
+func (j *Job) signalAll(sig syscall.Signal) {
+	// A failure shows as a job that does not empty, and release deals with that.
+	if j.group != nil {
+		_ = cgroup.Signal(j.group, sig)
+	} else {
+		// The send could block on an init that has stopped reading.
+		go j.sandbox.send(wire.Request{Op: wire.OpSignalAll, Job: j.id, Arg: int32(sig)}) //nolint:errcheck // see above
+	}
+}
+
+func (j *Job) killAll() {
+	if j.group != nil {
+		_ = j.group.Kill() // as in signalAll
+	} else {
+		j.signalAll(syscall.SIGKILL)
+	}
+}
+
+func (j *Job) isEmpty() bool {
+	select {
+	case <-j.sandbox.gone:
+		return true
+	default:
+	}
+	if j.group == nil {
+		return len(j.emptied) > 0
+	}
+	pids, err := j.group.Pids()
+	return err == nil && len(pids) == 0
+}
+
+// awaitEmpty waits until the job has no process, calling each before every look after the first.
+func (j *Job) awaitEmpty(limit time.Duration, each func()) bool {
+	const firstPause, longestPause = 100 * time.Microsecond, 20 * time.Millisecond
+	deadline := time.Now().Add(limit)
+	for pause := firstPause; !j.isEmpty(); pause = min(2*pause, longestPause) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		if each != nil {
+			each()
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// release makes sure that nothing of the job is left. It runs after Wait has returned.
+func (j *Job) release() {
+	s := j.sandbox
+	defer s.busy.Done()
+	if !j.awaitEmpty(killPatience, j.killAll) {
+		s.kill()
+		<-s.gone
+	}
+	if j.group != nil {
+		_ = j.group.Remove() // closing the sandbox tries again, and reports it
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.jobs, j.id)
+}

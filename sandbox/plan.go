@@ -1,0 +1,184 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+)
+
+type entryKind int
+
+const (
+	hostEntry   entryKind = iota // the host's own file
+	homeEntry                    // the private home
+	tmpEntry                     // a private, sized tmpfs
+	hiddenEntry                  // an empty, unreadable stand-in
+)
+
+// An entry is one mount of a plan.
+type entry struct {
+	Mount
+	kind entryKind
+	// stat describes the host's file at Path, for host and hidden entries.
+	stat unix.Stat_t
+}
+
+func (e entry) isDir() bool { return e.stat.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// A plan lists a sandbox's mounts so that each comes after those that contain it.
+type plan []entry
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, dir+"/")
+}
+
+// innermost returns the entry through which path is seen, or nil.
+func (p plan) innermost(path string) *entry {
+	for i := len(p) - 1; i >= 0; i-- {
+		if within(path, p[i].Path) {
+			return &p[i]
+		}
+	}
+	return nil
+}
+
+// put adds e in order, in place of any entry at the same path.
+func (p *plan) put(e entry) {
+	i, found := slices.BinarySearchFunc(*p, e.Path, func(have entry, path string) int { return strings.Compare(have.Path, path) })
+	if found {
+		(*p)[i] = e
+	} else {
+		*p = slices.Insert(*p, i, e)
+	}
+}
+
+// makePlan turns a spec into mounts. binary is kept from being changed.
+func makePlan(spec Spec, binary string) (plan, error) {
+	var p plan
+	for _, m := range spec.Mounts {
+		if err := p.putHost(m); err != nil {
+			return nil, err
+		}
+	}
+	if err := checkPath(spec.Home); err != nil {
+		return nil, fmt.Errorf("the home: %w", err)
+	}
+	for _, private := range []entry{
+		{Mount: Mount{Path: spec.Home, Writable: true}, kind: homeEntry},
+		{Mount: Mount{Path: "/tmp", Writable: true}, kind: tmpEntry},
+		{Mount: Mount{Path: "/dev/shm", Writable: true}, kind: tmpEntry},
+	} {
+		if cover := p.innermost(private.Path); cover == nil || !cover.AsOwner {
+			p.put(private)
+		}
+	}
+
+	if cover := p.innermost(binary); cover != nil && cover.kind == hostEntry && cover.Writable {
+		// A binary that was deleted while it ran has nothing left to protect.
+		if err := p.putHost(Mount{Path: binary, AsOwner: cover.AsOwner}); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	for _, path := range slices.Sorted(slices.Values(spec.Hidden)) {
+		if err := p.hide(path); err != nil {
+			return nil, err
+		}
+	}
+	p.dropRedundant()
+	return p, p.pinParents()
+}
+
+func checkPath(path string) error {
+	switch {
+	case !filepath.IsAbs(path) || filepath.Clean(path) != path:
+		return fmt.Errorf("%q is not a clean, absolute path", path)
+	case !utf8.ValidString(path):
+		return fmt.Errorf("%q is not valid UTF-8, which libcontainer needs", path)
+	case path == "/" || path == "/dev" || within(path, "/proc"):
+		return fmt.Errorf("%s cannot be mounted in a sandbox", path)
+	}
+	return nil
+}
+
+func (p *plan) putHost(m Mount) error {
+	if err := checkPath(m.Path); err != nil {
+		return err
+	}
+	stat, err := safefile.Stat(m.Path)
+	if err == nil {
+		p.put(entry{Mount: m, stat: stat})
+	}
+	return err
+}
+
+func (p *plan) hide(path string) error {
+	for _, e := range *p {
+		if e.kind == hostEntry && within(e.Path, path) {
+			return fmt.Errorf("%s cannot be mounted: %s is hidden from commands", e.Path, path)
+		}
+	}
+	cover := p.innermost(path)
+	if cover == nil || cover.kind != hostEntry {
+		return nil
+	}
+	stat, err := safefile.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) && !cover.Writable {
+		return nil
+	}
+	if err == nil {
+		p.put(entry{Mount: Mount{Path: path}, kind: hiddenEntry, stat: stat})
+	}
+	return err
+}
+
+// dropRedundant removes mounts that would change nothing, except that rename
+// and link fail across their edge.
+func (p *plan) dropRedundant() {
+	var kept plan
+	for _, e := range *p {
+		cover := kept.innermost(e.Path)
+		same := cover != nil && cover.kind == hostEntry && e.kind == hostEntry &&
+			cover.Writable == e.Writable && cover.AsOwner == e.AsOwner &&
+			(!e.AsOwner || cover.stat.Uid == e.stat.Uid)
+		if !same {
+			kept = append(kept, e)
+		}
+	}
+	*p = kept
+}
+
+// pinParents mounts on itself each writable folder above a guarded entry. A
+// mount point cannot be renamed, so the guarded path cannot be moved aside and
+// replaced with one that the host would then trust.
+func (p *plan) pinParents() error {
+	for _, guarded := range slices.Clone(*p) {
+		dir := filepath.Dir(guarded.Path)
+		found := p.innermost(dir)
+		if guarded.Writable || found == nil || found.kind != hostEntry || !found.Writable {
+			continue
+		}
+		for cover := *found; dir != cover.Path; dir = filepath.Dir(dir) {
+			stat, err := safefile.Stat(dir)
+			if err != nil {
+				return err
+			}
+			// A pin must not change who may do what, so it keeps the cover's owner.
+			stat.Uid, stat.Gid = cover.stat.Uid, cover.stat.Gid
+			p.put(entry{Mount: Mount{Path: dir, Writable: true, AsOwner: cover.AsOwner}, stat: stat})
+		}
+	}
+	return nil
+}
+
+// holdsHostFiles reports whether a host entry lies beneath dir.
+func (p plan) holdsHostFiles(dir string) bool {
+	return slices.ContainsFunc(p, func(e entry) bool { return e.kind == hostEntry && within(e.Path, dir) })
+}

@@ -1,0 +1,188 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/wire"
+)
+
+const hostname = "cordon"
+
+// A layout is a plan together with the host folders that back it.
+type layout struct {
+	plan
+	spec Spec
+	// dir is the sandbox's part of the scratch folder.
+	dir   string
+	owner safefile.Owner
+}
+
+func (l layout) root() string { return filepath.Join(l.dir, "root") }
+
+// source returns the host file that is bound at e.Path, or "" for a tmpfs.
+func (l layout) source(e entry) string {
+	switch {
+	case e.kind == hostEntry:
+		return e.Path
+	case e.kind == homeEntry:
+		return l.spec.HomeStore
+	case e.kind == hiddenEntry && e.isDir():
+		return filepath.Join(l.dir, "hidden-dir")
+	case e.kind == hiddenEntry:
+		return filepath.Join(l.dir, "hidden-file")
+	}
+	return ""
+}
+
+// prepare makes what the mounts need on the host, and returns what the init is to check and apply.
+func (l layout) prepare() (wire.Setup, error) {
+	var setup wire.Setup
+	// The mode is set apart from the umask: the sandbox's uid has to pass through.
+	if err := errors.Join(os.Mkdir(l.dir, 0o700), os.Chmod(l.dir, 0o711), l.mkdir(l.root())); err != nil {
+		return setup, err
+	}
+	if err := l.writeEtc(); err != nil {
+		return setup, err
+	}
+	for i, e := range l.plan {
+		if err := l.prepareEntry(e, l.plan[:i].innermost(e.Path)); err != nil {
+			return setup, err
+		}
+		if e.Writable {
+			setup.Writable = append(setup.Writable, e.Path)
+		}
+		if e.kind == tmpEntry {
+			setup.Sized = append(setup.Sized, e.Path)
+			// Landlock's rights reach down through mounts.
+			if !l.holdsHostFiles(e.Path) {
+				setup.Sockets = append(setup.Sockets, e.Path)
+			}
+			continue
+		}
+		stat := e.stat
+		if e.kind != hostEntry {
+			var err error
+			if stat, err = safefile.Stat(l.source(e)); err != nil {
+				return setup, err
+			}
+		}
+		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: stat.Dev, Ino: stat.Ino})
+	}
+	var err error
+	setup.Links, err = l.makeLinks()
+	return setup, err
+}
+
+func (l layout) prepareEntry(e entry, cover *entry) error {
+	if cover != nil && cover.kind == homeEntry {
+		// An earlier command may have left a link here, which libcontainer would follow.
+		rel := strings.TrimPrefix(e.Path, cover.Path+"/")
+		if err := safefile.MakeMountPoint(l.spec.HomeStore, rel, e.kind != hostEntry || e.isDir(), l.owner); err != nil {
+			return err
+		}
+	}
+	source := l.source(e)
+	var err error
+	switch {
+	case e.kind == homeEntry:
+		// An earlier command may also have locked itself out.
+		err = errors.Join(os.MkdirAll(source, 0o700), os.Chmod(source, 0o700), os.Lchown(source, l.owner.UID, l.owner.GID))
+	case e.kind == hiddenEntry && e.isDir():
+		err = os.Mkdir(source, 0)
+	case e.kind == hiddenEntry:
+		var f *os.File
+		if f, err = os.OpenFile(source, os.O_CREATE|os.O_EXCL, 0); err == nil {
+			err = f.Close()
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil // hidden entries share their stand-ins
+	}
+	return err
+}
+
+// mkdir makes a folder, and its parents, in which libcontainer can create mount points.
+func (l layout) mkdir(path string) error {
+	if _, err := os.Lstat(path); err == nil {
+		return nil
+	}
+	if err := l.mkdir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(path, 0o755), os.Lchown(path, l.owner.UID, l.owner.GID))
+}
+
+func (l layout) writeEtc() error {
+	user, uid, gid := l.spec.User, os.Geteuid(), os.Getegid()
+	if strings.Contains(user+l.spec.Home, "\n") {
+		return fmt.Errorf("the user %q with the home %q cannot be written to passwd", user, l.spec.Home)
+	}
+	if isRoot() {
+		gid = 0
+	}
+	files := map[string]string{
+		// Files of anyone else appear to belong to nobody.
+		"passwd":        fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n", user, uid, gid, l.spec.Home),
+		"group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", user, gid),
+		"hostname":      hostname + "\n",
+		"hosts":         "127.0.0.1 localhost " + hostname + "\n::1 localhost ip6-localhost\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+	}
+	maps.Copy(files, l.spec.Etc)
+
+	etc := filepath.Join(l.root(), "etc")
+	if err := l.mkdir(etc); err != nil {
+		return err
+	}
+	for name, text := range files {
+		if name != filepath.Base(name) {
+			return fmt.Errorf("%q is not the name of a file in /etc", name)
+		}
+		path := filepath.Join(etc, name)
+		if err := errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Lchown(path, l.owner.UID, l.owner.GID)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeLinks makes the links that lie on the root, and returns those that lie in private folders.
+func (l layout) makeLinks() ([]wire.Link, error) {
+	var private []wire.Link
+	var made plan
+	usual := []Link{{"/var/tmp", "/tmp"}, {"/etc/mtab", "/proc/self/mounts"}}
+	for _, link := range append(usual, l.spec.Links...) {
+		if err := checkPath(link.Path); err != nil {
+			return nil, err
+		}
+		// Nothing may be made through a link, which would lead out of the root.
+		if l.holdsHostFiles(link.Path) || within(l.spec.Home, link.Path) || made.innermost(link.Path) != nil {
+			continue
+		}
+		if cover := l.innermost(link.Path); cover != nil {
+			if cover.kind == homeEntry || cover.kind == tmpEntry {
+				private = append(private, wire.Link(link))
+			}
+			continue
+		}
+		path := filepath.Join(l.root(), link.Path)
+		if err := l.mkdir(filepath.Dir(path)); err != nil {
+			return nil, err
+		}
+		if err := os.Symlink(link.Target, path); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		made.put(entry{Mount: Mount{Path: link.Path}})
+	}
+	return private, nil
+}
+
+// remove deletes the sandbox's part of the scratch folder.
+func (l layout) remove() error { return os.RemoveAll(l.dir) }
