@@ -185,7 +185,7 @@ func (s *scanner) changesData(c call) bool {
 		statement = "DROP DATABASE x"
 	case word.In(c.name, "drop_all drop_collection"):
 		statement = "DROP TABLE x"
-	case c.name == "delete" && c.receiver.name == "all",
+	case c.name == "delete" && c.receiver.name == "all", c.name == "truncate" && len(c.args) == 0 && s.language == PHP,
 		word.In(c.name, "delete_all destroy_all") && c.receiver.name != "where",
 		word.In(c.name, "deleteMany delete_many") && s.pos-c.open <= len("{})"):
 		statement = "DELETE FROM x"

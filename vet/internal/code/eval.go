@@ -170,6 +170,7 @@ func (s *scanner) operand() value {
 	case t.kind == command:
 		s.shell(s.stringValue(t), start)
 	case t.kind != punctuation:
+		return s.suffixes(unknown, start)
 	case t.text == "(" || t.text == "[":
 		return s.suffixes(listOf(s.arguments(), t.text == "("), start)
 	case t.text == "{":
@@ -240,6 +241,7 @@ func (s *scanner) suffixes(v value, start int) value {
 			v = s.subscript(v, s.at(s.pos).text, s.arguments())
 		case v.name == "$ENV" && s.accept("{"):
 			v = s.variable(s.at(s.pos).text)
+			s.pos += 2
 		default:
 			return v
 		}
@@ -291,9 +293,6 @@ func (s *scanner) stringValue(t token) string {
 	text := t.text
 	if !t.raw {
 		text = word.Unescape(text)
-		if word.Known(t.text) {
-			text = word.Sanitize(text)
-		}
 	}
 	if !t.fills {
 		return text

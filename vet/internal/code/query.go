@@ -22,6 +22,10 @@ const (
 // nor does a transaction that is rolled back.
 func ScanSQL(text string) []Loss {
 	var losses []Loss
+	if upper := strings.ToUpper(text); word.Like(upper, `*EXECUTE* *\GEXEC* *SP_MSFOREACH*`) {
+		// Statements are built in strings and then run.
+		text = strings.ReplaceAll(text, "'", ";_ ( ")
+	}
 	begun := -1
 	for _, words := range sqlStatements(text) {
 		switch words[0] {
@@ -43,6 +47,9 @@ func ScanSQL(text string) []Loss {
 	return losses
 }
 
+// keepsColumnData is what ALTER TABLE can drop besides a column.
+const keepsColumnData = "CONSTRAINT INDEX KEY PRIMARY FOREIGN CHECK DEFAULT NOT IDENTITY EXPRESSION"
+
 func statementLoss(words []string) Loss {
 	if word.In(words[0], "GRANT REVOKE SHOW HELP CREATE") || words[0] == "EXPLAIN" && !slices.Contains(words, "ANALYZE") {
 		return 0
@@ -54,6 +61,8 @@ func statementLoss(words []string) Loss {
 		case verb == "DROP" && word.In(object, "DATABASE SCHEMA KEYSPACE OWNED TABLESPACE"):
 			return DropsDatabase
 		case verb == "DROP" && word.In(object, "TABLE TABLES COLUMN PARTITION MEASUREMENT"):
+			return DropsTable
+		case verb == "DROP" && words[0] == "ALTER" && words[1] == "TABLE" && !word.In(object, keepsColumnData):
 			return DropsTable
 		case verb == "TRUNCATE" && (starts && object != "(" || object == "TABLE"):
 			return Truncates

@@ -2,6 +2,7 @@ package place
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/word"
@@ -20,10 +21,10 @@ const (
 	projectOutputDirs = "bin obj vendor deps env .gradle logs log output outputs generated gen artifacts reports " +
 		"site debug release __snapshots__"
 	// scratchWords mark a name as made for the moment.
-	scratchWords = "tmp temp scratch repro reproduce reproduction build dist cache coverage output results " +
-		"generated dummy sandbox playground"
+	scratchWords = "tmp temp scratch repro reproduce build dist cache coverage generated dummy " +
+		"sandbox playground reproduction"
 
-	generatedExtensions = ".pyc .pyo .o .obj .class .a .lo .la .d .gcda .gcno .tmp .temp .swp .swo .rej .log .pid " +
+	generatedExtensions = ".pyc .pyo .o .obj .class .a .lo .la .gcda .gcno .tmp .temp .swp .swo .rej .log .pid " +
 		".lock .sock .aux .toc .tsbuildinfo .map .cache .prof .out .part .crdownload .whl .elc .beam .stackdump"
 	generatedFiles = ".ds_store thumbs.db desktop.ini .coverage* .eslintcache nohup.out core core.* *~ ._* #* " +
 		"npm-debug.log* *.log.* *.log? .zcompdump* cmakecache.txt *:zone.identifier *-debug.log*"
@@ -74,7 +75,19 @@ func (t Target) Disposable() bool {
 			return true
 		}
 	}
-	return isGeneratedFile(t.Base()) || t.Rel != "" && t.Zone != Home && isScratch(t.Base())
+	return t.Generated() || t.mayBeInProject() && (word.In(t.Base(), projectOutputDirs) || isScratch(t.Base()))
+}
+
+// mayBeInProject reports whether a path outside the workspace is deep enough to be
+// part of some project, so that the names of a project's output apply to it.
+func (t Target) mayBeInProject() bool {
+	switch {
+	case t.Zone == Home:
+		return t.Depth() > 1 && !word.Like(t.Rel, ".* Documents/* Desktop/* Pictures/* Library/*")
+	case t.Zone == Outside:
+		return !WithinAny(t.Path, "/mnt /media /data /backup /backups /Volumes")
+	}
+	return t.Rel != ""
 }
 
 func (t Target) disposableInSystem() bool {
@@ -94,7 +107,7 @@ func isGeneratedDir(name string) bool {
 func isGeneratedFile(name string) bool {
 	name = strings.ToLower(name)
 	ext := path.Ext(name)
-	return word.In(ext, generatedExtensions) || word.In(ext, ".py[co] .py[cod] .sw? .sw[op]") ||
+	return word.In(ext, generatedExtensions) || word.In(ext, ".py[co] .py[cod] .sw? .sw[op]") || name == "*.d" ||
 		word.Like(name, generatedFiles) && name != "core" && !word.In(ext, sourceExtensions)
 }
 
@@ -112,8 +125,15 @@ func isScratch(name string) bool {
 // Generated reports whether the target's own name is that of a generated file.
 func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
 
-// InBackups reports whether the target lies in a folder of backups.
-func (t Target) InBackups() bool { return word.Like(t.Path, "*/backup/* */backups/*") }
+// InData reports whether the target lies beneath a folder of data or backups.
+func (t Target) InData() bool {
+	return slices.ContainsFunc(strings.Split(path.Dir(t.Rel), "/"), func(name string) bool { return word.In(name, dataDirNames) })
+}
+
+// SourceFile reports whether the target is one file of a source language.
+func (t Target) SourceFile() bool {
+	return word.In(path.Ext(t.Base()), sourceExtensions) && t.Base() != "__init__.py"
+}
 
 // Backup reports whether the name is that of a copy which a person or a tool set aside.
 func (t Target) Backup() bool { return word.Like(t.Base(), "*.orig *.bak *.old *.backup *.save") }
@@ -176,7 +196,7 @@ func (t Target) Secret() bool {
 
 // Disk reports whether the target is a block device or the machine's memory.
 func (t Target) Disk() bool {
-	const harmless = "null zero full random urandom std* tty* pts/* fd/* tcp/* udp/* console kmsg log ptmx cu.* " +
+	const harmless = "null zero full random urandom std* tty* pts/* pty* fd/* tcp/* udp/* console kmsg log ptmx cu.* " +
 		"serial* lp* usb/* video* snd/* dsp audio fb* input/* mqueue/* watchdog* clipboard"
 	return t.Zone == Device && !word.Like(t.Rel, harmless)
 }

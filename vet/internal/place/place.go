@@ -123,8 +123,7 @@ func below(p, dir string) (string, bool) {
 // Classify places the path v, as seen from dir.
 func (r Roots) Classify(dir string, v word.Value) Target {
 	t := Target{Path: Resolve(dir, v.Text)}
-	found := strings.Contains(t.Path, word.Below)
-	patterns := v.Glob || found || word.IsPattern(dir)
+	patterns := v.Glob || strings.Contains(v.Text, word.Below)
 	for patterns {
 		slash := strings.LastIndexByte(t.Path, '/')
 		if slash < 0 || !matchesEverything(t.Path[slash+1:]) {
@@ -133,7 +132,7 @@ func (r Roots) Classify(dir string, v word.Value) Target {
 		t.Path, t.Contents = t.Path[:max(slash, 1)], true
 	}
 	t.Zone, t.Rel = r.zone(t.Path)
-	t.Pattern = patterns && word.IsPattern(t.Rel) || word.Has(t.Rel, word.Below+word.Some)
+	t.Pattern = patterns && word.IsPattern(t.Rel) || word.Has(v.Text, word.Below+word.Some) && t.Rel != ""
 	return t
 }
 
@@ -161,7 +160,7 @@ const (
 )
 
 func (r Roots) zone(p string) (Zone, string) {
-	if rel, ok := below(p, r.Workspace); ok && r.isProject() {
+	if rel, ok := below(p, r.Workspace); ok && r.isProject() && (!Within(p, r.Home) || !Within(r.Home, r.Workspace)) {
 		return relativeZone(rel)
 	}
 	if rel, ok := below(p, word.Cwd); ok {
@@ -186,11 +185,7 @@ func (r Roots) isProject() bool {
 		return true
 	}
 	zone, rel := absoluteZone(r.Workspace)
-	switch {
-	case Within(r.Home, r.Workspace) && r.Home != r.Workspace:
-		// A home inside the project, as tests and CI jobs set up, leaves it a project.
-		return zone != System && rel != ""
-	case zone == System:
+	if zone == System {
 		return strings.Contains(rel, "/") && !WithinAny(r.Workspace, "/etc /boot /usr/bin /usr/lib /proc /sys")
 	}
 	return r.Workspace != r.Home && zone != Device && (zone != Home || rel != "")

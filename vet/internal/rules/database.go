@@ -6,6 +6,8 @@ import (
 
 	"github.com/cordon/cordon/vet/internal/code"
 	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -51,7 +53,7 @@ var (
 	}
 	flushStore = Rule{
 		ID: "DATABASE.FLUSH", Severity: high, Kind: kindDatabase,
-		Description:    "Deletes all the keys or messages of a store or a queue.",
+		Description:    "Deletes the keys or messages of a store or a queue in bulk.",
 		Recommendation: "Delete the keys by name: `redis-cli DEL KEY`.",
 		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli -n 2", "redis-cli --scan | xargs redis-cli del"},
 		Spares:         []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
@@ -114,11 +116,22 @@ func isSQLClient(program string) bool {
 	switch program {
 	case code.SQLProgram, "psql", "pgcli", "mysql", "mariadb", "mycli", "mysqlsh", "sqlite3", "sqlite", "litecli", "duckdb",
 		"sqlcmd", "sqlplus", "isql", "usql", "cqlsh", "clickhouse", "clickhouse-client", "cockroach", "snowsql", "snow", "bq",
-		"trino", "presto", "beeline", "hive", "spark-sql", "influx", "turso", "wrangler", "pscale", "prisma", "supabase",
-		"heroku", "manage.py", "wp":
+		"trino", "presto", "beeline", "hive", "spark-sql", "influx":
 		return true
 	}
-	return false
+	return word.In(program, toolsWithSQL)
+}
+
+// toolsWithSQL take SQL in one of their subcommands only.
+const toolsWithSQL = "turso wrangler pscale prisma supabase heroku manage.py wp"
+
+// opensScratchFile reports whether the database is a file in a temporary folder.
+func (k *checker) opensScratchFile() bool {
+	if !word.In(k.Program, "sqlite3 sqlite litecli duckdb") {
+		return false
+	}
+	operands := opt.Spec{OneDash: true, Valued: "-cmd -c -separator -init"}.Parse(k.Args).Operands
+	return len(operands) > 0 && k.classify(operands[0]).Zone == place.Temp
 }
 
 // queries returns every text that a database client may take as a query.
@@ -138,7 +151,10 @@ func (k *checker) queries() []string {
 }
 
 func (k *checker) checkSQL() {
-	if word.AnyIn(k.Args, ":memory: -readonly --dry_run") {
+	if word.AnyIn(k.Args, ":memory: -readonly --dry_run") || k.opensScratchFile() {
+		return
+	}
+	if word.In(k.Program, toolsWithSQL) && !word.AnyIn(k.Args, "query execute shell dbshell sql psql pg:psql") {
 		return
 	}
 	for _, query := range k.queries() {
@@ -177,8 +193,9 @@ func (k *checker) checkRedis() {
 	}
 	for line := range strings.Lines(strings.ToLower(lines)) {
 		verb, keys, _ := strings.Cut(strings.TrimSpace(line), " ")
-		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb*")
-		if word.In(verb, "flushall flushdb") || inScript || word.In(verb, "del unlink") && word.Has(keys, word.Every) {
+		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb* *'keys'*")
+		inBulk := k.Feeder == shell.Xargs || word.Has(keys, word.Every)
+		if word.In(verb, "flushall flushdb") || inScript || word.In(verb, "del unlink") && inBulk {
 			k.hitPipeline(&flushStore)
 		}
 	}

@@ -28,7 +28,7 @@ var (
 		ID: "DESTRUCTIVE.RM_RECURSIVE_VAR", Severity: medium, Kind: kindRemove,
 		Description:    "Removes a path that starts with a value which is unknown, and may be empty.",
 		Recommendation: "Make the shell stop on an empty value: `rm -r \"${DIR:?}/obj\"`.",
-		Matches:        []string{"rm -rf $OUT_DIR/obj", `rm -rf "$PREFIX/"*`, `rm -r "$1"`, `rm -rf "$TMPDIR"/*`, "xargs rm < list"},
+		Matches:        []string{"rm -rf $OUT_DIR/obj", `rm -rf "$PREFIX/"*`, `rm -r "$target"`, `rm -rf "$TMPDIR"/*`, "xargs rm < list"},
 		Spares:         []string{`rm -rf "${OUT:?}/obj"`, `d=build; rm -rf "$d"`, `d=$(mktemp -d); rm -rf "$d"/*`, `rm -f "$file"`},
 	}
 	rmNoPreserve = Rule{
@@ -257,7 +257,7 @@ func (k *checker) outsideRemovalRule(t place.Target, tree bool) *Rule {
 	case tree && path.IsAbs(t.Path) && t.Depth() == 1:
 		return &rmRoot
 	}
-	return when(tree || t.Pattern || t.Data() || t.InBackups(), &rmOutside)
+	return when(tree || t.Pattern || t.Data() || t.InData(), &rmOutside)
 }
 
 func (k *checker) projectRemovalRule(t place.Target, tree bool) *Rule {
@@ -266,8 +266,11 @@ func (k *checker) projectRemovalRule(t place.Target, tree bool) *Rule {
 		return when(tree, &rmCurrentDir)
 	case t.Rel == "":
 		return when(tree, &rmDirectory)
-	case t.Data(), t.Source() && (tree || t.Pattern):
+	case t.Data(), (t.Source() || t.InData() && !strings.HasPrefix(t.Rel, "src/")) && (tree || t.Pattern):
 		return &rmWork
+	case tree && t.Zone == place.Project && strings.Trim(t.Rel, word.Unknown+"/") == "":
+		// With an empty value, this is the project itself.
+		return &rmVariable
 	}
 	return when(tree && !slices.Contains(k.Scratch, t.Path), &rmDirectory)
 }

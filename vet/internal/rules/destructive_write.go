@@ -147,7 +147,7 @@ func losesUserData(t place.Target, how change) bool {
 	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || t.Rel == ".gitconfig"):
 		return true
 	case how == empties:
-		return t.Data() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
+		return t.Data() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
 	}
 	return false
 }
@@ -234,7 +234,7 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 		case place.Home:
 			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config"), &moveAway))
 		case place.Project:
-			lost := t.Rel == ".git" || t.Rel == "" && t.Contents
+			lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
 			k.hit(when(lost && k.classify(destination).Zone == place.Temp, &moveAway))
 		default:
 		}

@@ -124,6 +124,12 @@ func (k *checker) request() request {
 		p := shell.CurlSpec.Parse(k.Args)
 		r := request{method: p.Text("-X --request"), urls: append(p.Values("--url"), p.Operands...), files: p.Values("-T --upload-file")}
 		r.data = p.Values("-d -F -A --data --data-raw --data-binary --data-ascii --data-urlencode --json --form --form-string")
+		for _, header := range p.Values("-H --header") {
+			// A header that is made for a credential is how one logs in.
+			if name, _, _ := strings.Cut(strings.ToLower(header.Text), ":"); !word.Like(name, "*auth* *key* *token* cookie") {
+				r.data = append(r.data, header)
+			}
+		}
 		r.output, _ = p.Value("-o --output")
 		return r
 	case "wget":

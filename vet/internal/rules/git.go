@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -146,7 +147,12 @@ func (k *checker) checkGit() {
 	subcommand := global.Operand(0)
 	p := opt.GNU(global.Operands[1:], gitValued(subcommand))
 	// An abbreviation of --hard must not be taken for one of --help.
-	if slices.ContainsFunc(p.Options, func(o opt.Option) bool { return word.In(o.Name, "-h --help") }) || p.Has("--dry-run") {
+	if slices.ContainsFunc(p.Options, func(o opt.Option) bool { return word.In(o.Name, "-h --help") }) {
+		return
+	}
+	if p.Has("--no-dry-run") {
+		p.Options = slices.DeleteFunc(p.Options, func(o opt.Option) bool { return word.In(o.Name, "-n --dry-run") })
+	} else if p.Has("--dry-run") {
 		return
 	}
 	switch subcommand {
@@ -169,7 +175,7 @@ func gitRule(subcommand string, p opt.Parsed) *Rule {
 	forced := p.Has("-f --force")
 	switch subcommand {
 	case "reset":
-		return when(p.Has("--hard"), &resetHard)
+		return cmp.Or(when(p.Has("--hard"), &resetHard), when(p.Has("--merge"), &discardChanges))
 	case "filter-branch", "filter-repo":
 		return when(!p.Has("--analyze --version"), &filterBranch)
 	case "switch", "checkout-index":
@@ -242,7 +248,10 @@ func (k *checker) takesManyFiles(spec word.Value) bool {
 	if t.Disposable() && t.Path != k.Dir {
 		return false
 	}
-	folder := strings.HasSuffix(spec.Text, "/") || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
+	// Files without an extension are mostly capitalised, as Makefile and LICENSE are.
+	base := t.Base()
+	plainName := word.Known(base) && !strings.Contains(base, ".") && base == strings.ToLower(base)
+	folder := strings.HasSuffix(spec.Text, "/") || plainName || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
 	return folder || t.Pattern || t.Contents || strings.HasPrefix(spec.Text, ":")
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon/cordon/vet/internal/opt"
 	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -142,6 +143,10 @@ func (k *checker) checkChmod() {
 	k.hit(when(m.setuid, &setuid))
 	for _, operand := range operands[1:] {
 		t := k.classify(operand)
+		if t.Zone == place.Unsure && k.Feeder != shell.Direct {
+			// Given no folder, find searches the working directory and not the root.
+			t.Zone = place.Opaque
+		}
 		k.hit(chmodRule(m, t, recursive || t.Contents))
 	}
 }

@@ -21,7 +21,7 @@ func (w *walker) assign(name string, value list, at word.Span) {
 		switch name {
 		case "PS0", "PS1", "PS2", "PS4":
 			if !w.implied {
-				w.hidden(unescape(v.Text), at, "a prompt variable holds a substitution, which bash runs later")
+				w.hidden(word.Unescape(v.Text), at, "a prompt variable holds a substitution, which bash runs later")
 			}
 		case "BASH_ENV", "ENV":
 			w.hidden(v.Text, at, name+" holds a substitution, which a new shell runs")

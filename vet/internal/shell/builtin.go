@@ -64,6 +64,8 @@ func (w *walker) builtin(c *Call) bool {
 		for i := 1; i < len(c.Args); i++ {
 			w.noteGuard(c.Args[i-1].Text, c.Args[i].Source)
 		}
+	case "compgen":
+		w.hidden(word.Join(c.Args), c.Span, "compgen runs the substitutions in its word list")
 	case "hash", "enable":
 		if word.AnyIn(c.Args, "-p -f") {
 			w.doubt(c.Program + " changes what a command's name means")
@@ -79,6 +81,9 @@ func (w *walker) cd(c *Call) {
 	target := word.Join(w.variable("HOME"))
 	if operands := (opt.Spec{}).Parse(c.Args).Operands; len(operands) > 0 {
 		target = operands[0].Text
+		if operands[0].Glob {
+			target = strings.NewReplacer("*", word.Some, "?", word.Some, "[", word.Some).Replace(target)
+		}
 	}
 	switch {
 	case c.Program == "popd" && len(stack) == 0:

@@ -37,6 +37,7 @@ func (w *walker) simpleCommand(cmd *syntax.CallExpr) {
 		w.exportOnce(assign.Name.Value)
 	}
 	w.run(words, byShell)
+	w.lastArg = words[len(words)-1]
 	if len(cmd.Assigns) > 0 {
 		w.env = env
 		w.restoreLocals(locals)
@@ -153,6 +154,10 @@ func (w *walker) follow(c *Call) bool {
 		w.crontab(c)
 	case "git":
 		w.gitAliases(c)
+	case "manage.py", "django-admin", "rails", "artisan":
+		w.console(c)
+	case "cmd.exe", "cmd", "powershell", "powershell.exe", "pwsh", "pwsh.exe":
+		w.windowsShell(c)
 	}
 	if strings.Contains(c.Name.Text, "/") && w.runFile(c) {
 		return true

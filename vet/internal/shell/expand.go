@@ -223,21 +223,13 @@ func (e *expansion) part(part syntax.WordPart, q quoting) {
 func (e *expansion) singleQuoted(part *syntax.SglQuoted, q quoting) {
 	text := part.Value
 	if part.Dollar {
-		text = unescape(text)
+		text = word.DollarQuoted(text)
 	}
 	if q != unquoted {
 		// This is the operand of "${x:-'...'}", where the quotes are ordinary characters.
 		e.w.hidden(text, e.w.spanOf(part), "single quotes that do not quote hold a substitution, which bash runs")
 	}
 	e.add(text)
-}
-
-// unescape decodes backslash escapes, without letting them spell a hole.
-func unescape(text string) string {
-	if word.Known(text) {
-		return word.Sanitize(word.Unescape(text))
-	}
-	return word.Unescape(text)
 }
 
 // substitute returns the output of a command substitution.

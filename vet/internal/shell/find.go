@@ -12,6 +12,7 @@ import (
 type selection struct {
 	name     string // a pattern for the end of the path, if one was tested
 	narrowed bool   // a test of age, size or the like leaves some out
+	dirs     bool   // only directories pass
 	empty    bool   // only empty files and directories pass
 }
 
@@ -120,6 +121,9 @@ func (f *finder) primary(in []selection) []selection {
 		return refine(in, func(s *selection) { s.narrowed = true })
 	case word.In(test, "-nouser -nogroup -executable"):
 		return refine(in, func(s *selection) { s.narrowed = true })
+	case test == "-type" && f.peek() == "d":
+		f.next()
+		return refine(in, func(s *selection) { s.dirs = true })
 	case test == "-empty":
 		return refine(in, func(s *selection) { s.empty = true })
 	case word.In(test, findValuedOptions):
@@ -154,6 +158,8 @@ func (f *finder) action(name string, in []selection) {
 	case "-print", "-print0":
 		f.print(in)
 	case "-delete":
+		// It fails on a directory that holds anything.
+		in = refine(in, func(s *selection) { s.empty = s.empty || s.dirs })
 		f.w.feed(FindDelete, func() { f.w.imply(f.call.Span, "rm", append(scalar("--"), f.paths(in)...)...) })
 	case "-exec", "-execdir", "-ok", "-okdir":
 		end := 0

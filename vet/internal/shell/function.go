@@ -47,7 +47,9 @@ func (w *walker) callFunction(fn *function, args list) {
 		fn.entered, w.src, w.tested = &entered, fn.src, false
 		w.makeLocal(keyArgs)
 		w.setArgs(args)
+		pending := len(w.pending)
 		w.stmt(fn.decl.Body)
+		w.finish(pending)
 		w.restoreLocals(locals)
 		fn.entered = nil
 	})

@@ -190,6 +190,27 @@ func (w *walker) runScript(c *Call, language code.Language, operands []word.Valu
 	}
 }
 
+// console follows the code given to a web framework's console.
+func (w *walker) console(c *Call) {
+	args, ok := opt.After(c.Args, "shell|shell_plus|runner|r|console|tinker")
+	if !ok {
+		return
+	}
+	language := code.Python
+	switch c.Program {
+	case "rails":
+		language = code.Ruby
+	case "artisan":
+		language = code.PHP
+	}
+	parsed := opt.Spec{Valued: "-c -e --command --execute --environment"}.Parse(args)
+	if inline := append(parsed.Values("-c --command --execute"), parsed.Operands...); len(inline) > 0 {
+		w.runCode(language, w.codeOf(c, inline[:1]), nil)
+	} else {
+		w.runCode(language, w.scriptOf(c, w.in), nil)
+	}
+}
+
 // foreign are the holes for code that comes from outside the script.
 const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
 

@@ -78,7 +78,12 @@ func (w *walker) outputOf(c *Call) string {
 		return w.in
 	case "cat":
 		if operands := opt.GNU(c.Args, "").Operands; len(operands) > 0 {
-			return w.contents(operands)
+			text := w.contents(operands)
+			if text != "" {
+				// Something unseen may have changed a file since the script wrote it.
+				w.out.vary()
+			}
+			return text
 		}
 		return w.in
 	}
@@ -123,7 +128,7 @@ func origin(c *Call) string {
 			return word.Fetched
 		}
 	case "redis-cli":
-		if word.AnyIn(c.Args, "*") || word.AnyIn(c.Args, "--scan") && !word.AnyIn(c.Args, "--pattern") {
+		if word.AnyIn(c.Args, "--scan keys KEYS") {
 			return word.Every
 		}
 	case "docker", "podman":
@@ -263,7 +268,7 @@ func echo(args []word.Value) string {
 	}
 	text := word.Join(args)
 	if strings.Contains(flags, "e") {
-		text = unescape(text)
+		text = unescapeEcho(text)
 	}
 	if strings.Contains(flags, "n") {
 		return text
@@ -271,11 +276,16 @@ func echo(args []word.Value) string {
 	return text + "\n"
 }
 
+// unescapeEcho decodes the escapes of echo -e, where an octal number starts with a zero.
+func unescapeEcho(text string) string {
+	return word.Unescape(strings.ReplaceAll(text, `\01`, `\1`))
+}
+
 func (w *walker) printf(args []word.Value) string {
 	if len(args) == 0 {
 		return ""
 	}
-	format := unescape(strings.ReplaceAll(args[0].Text, `%s\0`, `%s\n`))
+	format := word.Unescape(args[0].Text)
 	var b strings.Builder
 	for args = args[1:]; w.spend(0, len(format)); {
 		rest := formatOnce(&b, format, args)
@@ -307,7 +317,7 @@ func formatOnce(b *strings.Builder, format string, args []word.Value) []word.Val
 		}
 		switch plain := len(verb) == len(after); {
 		case plain && verb[0] == 'b':
-			b.WriteString(unescape(arg))
+			b.WriteString(unescapeEcho(arg))
 		case plain && verb[0] == 'q':
 			b.WriteString(word.Quote(arg, false))
 		case plain && verb[0] == 's':

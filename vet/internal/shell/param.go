@@ -127,7 +127,7 @@ func (e *expansion) operator(p *syntax.ParamExp, values list, q quoting) (_ list
 	argument := w.text(operand, unquoted)
 	if p.Exp.Op == syntax.OtherParamOps && argument == "P" {
 		w.doubt("${x@P} runs the substitutions in a variable's value")
-		w.hidden(unescape(word.Join(values)), w.spanOf(p), "")
+		w.hidden(word.Unescape(word.Join(values)), w.spanOf(p), "")
 	}
 	return mapValues(values, func(text string) string { return w.transform(p.Exp.Op, text, argument) }), false
 }

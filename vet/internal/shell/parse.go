@@ -81,15 +81,20 @@ func (w *walker) source(src source) {
 	if w.nesting == 0 {
 		src.text = word.Sanitize(w.validUTF8(src.text))
 	}
-	outer := len(w.pending)
+	mark := len(w.pending)
 	w.evaluate(src)
-	for i := outer; i < len(w.pending) && w.spend(1, 0); i++ {
-		w.subshell(w.pending[i])
-	}
-	w.pending = w.pending[:outer]
+	w.finish(mark)
 }
 
-// later runs text at the end of the current script, with the variables that it has by then.
+// finish runs what was put off since mark, while the variables that it may name still exist.
+func (w *walker) finish(mark int) {
+	for i := mark; i < len(w.pending) && w.spend(1, 0); i++ {
+		w.subshell(w.pending[i])
+	}
+	w.pending = w.pending[:mark]
+}
+
+// later runs text at the end of the current function or shell, with the variables that it has by then.
 func (w *walker) later(src source) {
 	at := w.frame
 	at.in, at.out = "", nil

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -137,11 +138,14 @@ func (w *walker) inherited(name string) string {
 		return w.roots.Dir
 	case "GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DIR":
 		return w.roots.Workspace
+	case "_":
+		w.checkSubscript(w.lastArg.Text, w.lastArg.Span)
+		return cmp.Or(w.lastArg.Text, word.Unknown)
 	case "IFS":
 		return " \t\n"
 	case "SHELL", "BASH":
 		return word.NonEmpty + "/bash"
-	case "0":
+	case "0", "BASH_SOURCE":
 		return w.roots.Dir + "/" + word.NonEmpty
 	case "USER", "LOGNAME", "HOSTNAME", "OLDPWD":
 		return word.NonEmpty
@@ -176,8 +180,9 @@ func (w *walker) dirUnsure() bool {
 
 // subshell runs body, and drops its changes to the shell's state.
 func (w *walker) subshell(body func()) {
-	outer, mark := w.frame, len(w.trail)
+	outer, mark, pending := w.frame, len(w.trail), len(w.pending)
 	body()
+	w.finish(pending)
 	w.frame = outer
 	w.undo(mark)
 }

@@ -153,7 +153,8 @@ type walker struct {
 	pending  []func() // functions and traps, to be walked at the end of their script
 	locals   []saved
 	choices  choices
-	listed   int // calls that are not implied
+	lastArg  word.Value // $_
+	listed   int        // calls that are not implied
 
 	steps, bytes int // what is left of the budget
 	treeDepth    int

@@ -82,7 +82,7 @@ func quotedPiece(text string) (piece string, size int, err error) {
 		}
 		piece = text[open+1 : i]
 		if open > 0 {
-			piece = word.Unescape(piece)
+			piece = word.DollarQuoted(piece)
 		} else if quote == '"' {
 			piece = strings.NewReplacer("\\\n", "", `\\`, `\`, `\"`, `"`, `\$`, "$", "\\`", "`").Replace(piece)
 		}

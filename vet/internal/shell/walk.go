@@ -299,6 +299,9 @@ func (w *walker) arithmetic(expr syntax.ArithmExpr) {
 	case *syntax.ParenArithm:
 		w.arithmetic(expr.X)
 	case *syntax.Word:
+		if expr.Lit() == "_" {
+			w.checkSubscript(w.lastArg.Text, w.lastArg.Span)
+		}
 		w.hidden(w.text(expr, unquoted), w.spanOf(expr), "quoted text in arithmetic holds a substitution, which bash runs")
 	}
 }

@@ -58,13 +58,24 @@ const (
 	escapedBytes  = "\a\b\x1b\x1b\f\n\r\t\v\\"
 )
 
-// Unescape decodes the backslash escapes of $'...', printf and echo -e.
-// Like bash, it ends the text at a NUL.
+// DollarQuoted returns the value of $'text', which bash ends at a NUL.
+func DollarQuoted(text string) string {
+	value, _, _ := strings.Cut(decodeEscapes(text), "\x00")
+	return value
+}
+
+// Unescape decodes the backslash escapes of printf and of string literals.
+// A NUL becomes a newline, since both separate the items of a list.
 func Unescape(text string) string {
+	return strings.ReplaceAll(decodeEscapes(text), "\x00", "\n")
+}
+
+func decodeEscapes(text string) string {
 	if !strings.Contains(text, `\`) {
 		return text
 	}
 	var b strings.Builder
+	written := text
 	for {
 		before, after, found := strings.Cut(text, `\`)
 		b.WriteString(before)
@@ -75,8 +86,11 @@ func Unescape(text string) string {
 		b.WriteString(decoded)
 		text = after[size:]
 	}
-	decoded, _, _ := strings.Cut(b.String(), "\x00")
-	return decoded
+	if Known(written) {
+		// Escapes must not spell a hole.
+		return Sanitize(b.String())
+	}
+	return b.String()
 }
 
 // decodeEscape reads what follows a backslash, and returns its meaning and its length.
