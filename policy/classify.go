@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet"
+)
+
+// A Class is a kind of command.
+type Class string
+
+// The classes, from the mildest to the strictest.
+const (
+	Read     Class = "read"
+	Write    Class = "write"
+	System   Class = "system"
+	Unlisted Class = "unlisted"
+	Blocked  Class = "blocked"
+)
+
+func (c Class) rank() int { return slices.Index([]Class{Read, Write, System, Unlisted, Blocked}, c) }
+
+// A Use is one thing that a command would run or write to.
+type Use struct {
+	Name  string `json:"name"`
+	Class Class  `json:"class"`
+}
+
+// classify lists each different use in the order of the script.
+func (c Commands) classify(a *vet.Analysis) []Use {
+	var uses []Use
+	seen := map[Use]bool{}
+	add := func(use Use) {
+		if !seen[use] {
+			seen[use], uses = true, append(uses, use)
+		}
+	}
+	for _, call := range a.Invocations {
+		if use, counts := c.classifyCall(call); counts {
+			add(use)
+		}
+	}
+	for _, r := range a.Redirections {
+		if target, _ := r.Target.Literal(); r.Writes && !r.Remote && !isSink(target) {
+			add(Use{"> " + r.Target.String(), Write})
+		}
+	}
+	return uses
+}
+
+func (c Commands) classifyCall(call vet.Invocation) (use Use, counts bool) {
+	if call.Program == "" {
+		return Use{call.Name.String(), Unlisted}, true
+	}
+	for _, entry := range c.Blocked {
+		if blocks(entry, call) {
+			return Use{entry, Blocked}, true
+		}
+	}
+	// The longest entry wins, so that "git" can be a write and "git status" a read.
+	longest := 0
+	for _, list := range []struct {
+		class   Class
+		entries []string
+	}{{Read, c.Read}, {Write, c.Write}, {System, c.System}} {
+		for _, entry := range list.entries {
+			if words := strings.Fields(entry); len(words) > longest && allows(words, call) {
+				use, longest = Use{entry, list.class}, len(words)
+			}
+		}
+	}
+	switch {
+	case longest > 0:
+		return use, true
+	case call.Builtin && isInert(call.Program), call.Wrapper && isStock(call) && isTransparent(call.Program):
+		return Use{}, false
+	}
+	return Use{c.unlistedName(call), Unlisted}, true
+}
+
+// unlistedName includes the subcommand where the lists tell subcommands apart.
+func (c Commands) unlistedName(call vet.Invocation) string {
+	name := call.Name.String()
+	hasSubcommands := slices.ContainsFunc(slices.Concat(c.Read, c.Write, c.System), func(entry string) bool {
+		return strings.HasPrefix(entry, name+" ")
+	})
+	if hasSubcommands && len(call.Args) > 0 {
+		return name + " " + call.Args[0].String()
+	}
+	return name
+}
+
+// allows is narrow: the program must be the stock one, and the subcommand must come first.
+func allows(words []string, call vet.Invocation) bool {
+	name, _ := call.Name.Literal()
+	if words[0] != name && (words[0] != call.Program || !isStock(call)) || len(call.Args) < len(words)-1 {
+		return false
+	}
+	for i, word := range words[1:] {
+		if arg, known := call.Args[i].Literal(); !known || arg != word {
+			return false
+		}
+	}
+	return true
+}
+
+// blocks is wide: any path to the program, and the subcommand's words in order among its arguments.
+func blocks(entry string, call vet.Invocation) bool {
+	words := strings.Fields(entry)
+	if len(words) == 0 || words[0] != call.Program && path.Base(words[0]) != call.Program {
+		return false
+	}
+	words = words[1:]
+	for _, value := range call.Args {
+		if arg, known := value.Literal(); len(words) > 0 && known && arg == words[0] {
+			words = words[1:]
+		}
+	}
+	return len(words) == 0
+}
+
+// isStock is false for ./ls, which is whatever the workspace says it is.
+func isStock(call vet.Invocation) bool {
+	name, known := call.Name.Literal()
+	dir, _ := path.Split(name)
+	return known && slices.Contains([]string{"", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/"}, dir)
+}
+
+// isInert lists the builtins that neither start a program nor change a file by themselves.
+func isInert(builtin string) bool {
+	switch builtin {
+	case ":", "[", "break", "cd", "continue", "declare", "dirs", "echo", "exit", "export", "false", "getopts", "let",
+		"local", "mapfile", "popd", "printf", "pushd", "pwd", "read", "readarray", "readonly", "return", "set", "shift",
+		"shopt", "test", "trap", "true", "type", "typeset", "ulimit", "umask", "unset", "wait":
+		return true
+	}
+	return false
+}
+
+// isTransparent lists the wrappers that give no power of their own to what they start.
+func isTransparent(wrapper string) bool {
+	switch wrapper {
+	case "builtin", "command", "env", "exec", "nice", "nohup", "stdbuf", "time", "timeout":
+		return true
+	}
+	return false
+}
+
+func isSink(target string) bool {
+	return slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target) || strings.HasPrefix(path.Clean(target), "/dev/fd/")
+}

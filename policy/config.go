@@ -1,0 +1,146 @@
+// Package policy loads cordon's configuration and decides what may run.
+//
+// [Load] reads the configuration's layers and looks at the host once. The
+// [Policy] that it returns is a plain value, and [Policy.Decide] does no I/O.
+package policy
+
+import "github.com/cordon/cordon/vet"
+
+// configVersion is the newest format that this release reads. A file with no version has this one.
+const configVersion = 1
+
+// Config is the merged configuration. The json tag of a field is its key.
+//
+// The tag "oneof" lists a key's values. A list tagged merge:"add" accumulates
+// over the layers; any other list in a file replaces the one below.
+type Config struct {
+	Version  int64  `json:"version"`
+	Profile  string `json:"profile" oneof:"workspace readonly strict ci"`
+	StateDir string `json:"state_dir"`
+
+	Security    Security    `json:"security"`
+	Commands    Commands    `json:"commands"`
+	Filesystem  Filesystem  `json:"filesystem"`
+	Environment Environment `json:"environment"`
+	Limits      Limits      `json:"limits"`
+	Output      Output      `json:"output"`
+	Vet         Vet         `json:"vet"`
+
+	// origins holds, for each key that was set, the layers that its value came from.
+	origins map[string][]origin
+	// files lists the configuration files that were read.
+	files   []string
+	environ environ
+	flags   Options
+}
+
+// Security holds the directory whitelist.
+type Security struct {
+	WhitelistedDirectories []string `json:"whitelisted_directories"`
+	DirectoryMode          string   `json:"directory_mode" oneof:"strict approval auto"`
+}
+
+// Commands sorts programs into classes. An entry is a program, or a program and its subcommand.
+type Commands struct {
+	Read     []string `json:"read"`
+	Write    []string `json:"write"`
+	System   []string `json:"system"`
+	Blocked  []string `json:"blocked" merge:"add"`
+	Unlisted Action   `json:"unlisted" oneof:"allow ask deny"`
+	// Approve lists the classes that a person must approve.
+	Approve []Class `json:"approve" oneof:"write system" merge:"add"`
+}
+
+// Filesystem lists what is mounted besides the whitelist.
+type Filesystem struct {
+	Workspace string `json:"workspace" oneof:"writable read_only"`
+	// System and Toolchains are the profile's own read-only entries.
+	System     []string `json:"system"`
+	Toolchains []string `json:"toolchains"`
+	ReadOnly   []string `json:"read_only"`
+}
+
+// Environment lists the variables that commands get. A name may end in "*".
+type Environment struct {
+	// Inherit is the profile's own list.
+	Inherit []string          `json:"inherit"`
+	Allow   []string          `json:"allow"`
+	Set     map[string]string `json:"set"`
+}
+
+// Limits bound each command. Zero means no limit, except for TmpSize.
+type Limits struct {
+	Enforce string  `json:"enforce" oneof:"best_effort required"`
+	Memory  Size    `json:"memory"`
+	Pids    int64   `json:"pids"`
+	CPUs    float64 `json:"cpus"`
+	TmpSize Size    `json:"tmp_size"`
+	// Timeout applies to a request that names none. Failing that, an MCP call gets CallTimeout.
+	Timeout     Duration `json:"timeout"`
+	CallTimeout Duration `json:"call_timeout"`
+	// MaxTimeout is the most that a request may ask for.
+	MaxTimeout   Duration `json:"max_timeout"`
+	CgroupParent string   `json:"cgroup_parent"`
+}
+
+// Output bounds what a result carries.
+type Output struct {
+	MaxSize Size `json:"max_size"`
+}
+
+// Vet adjusts the vetter, and says what its verdicts lead to.
+type Vet struct {
+	// Review is the answer to the verdicts review and unverified.
+	Review   Action                  `json:"review" oneof:"allow ask deny"`
+	Disable  []string                `json:"disable"`
+	Severity map[string]vet.Severity `json:"severity" oneof:"info low medium high critical"`
+	Rules    []Rule                  `json:"rules" merge:"add"`
+	Allow    []Exemption             `json:"allow"`
+}
+
+// A Rule is a vet.CustomRule as the configuration spells it.
+type Rule struct {
+	ID             string       `json:"id"`
+	Program        string       `json:"program"`
+	Args           []string     `json:"args"`
+	Severity       vet.Severity `json:"severity" oneof:"info low medium high critical"`
+	Description    string       `json:"description"`
+	Recommendation string       `json:"recommendation"`
+}
+
+// An Exemption turns one rule off for one exact command.
+type Exemption struct {
+	Rule    string `json:"rule"`
+	Command string `json:"command"`
+}
+
+// Vetter returns a vetter with the configured rules.
+func (c *Config) Vetter() (*vet.Vetter, error) {
+	opts := vet.Options{Disable: c.Vet.Disable, Severity: c.Vet.Severity}
+	for _, rule := range c.Vet.Rules {
+		opts.Custom = append(opts.Custom, vet.CustomRule(rule))
+	}
+	return vet.New(opts)
+}
+
+// Exempt returns the ids of the rules that vet.allow turns off for command.
+func (c *Config) Exempt(command string) []string {
+	var ids []string
+	for _, e := range c.Vet.Allow {
+		if e.Command == command {
+			ids = append(ids, e.Rule)
+		}
+	}
+	return ids
+}
+
+// ActionFor returns what a verdict leads to.
+func (v Vet) ActionFor(verdict vet.Verdict) Action {
+	switch verdict {
+	case vet.Clean, vet.Caution:
+		return Allow
+	case vet.Review, vet.Unverified:
+		return v.Review
+	}
+	return Deny
+}

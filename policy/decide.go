@@ -1,0 +1,230 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet"
+)
+
+// An Action is the answer to a request.
+type Action string
+
+// The actions, from the mildest to the strictest.
+const (
+	Allow Action = "allow"
+	Ask   Action = "ask"
+	Deny  Action = "deny"
+)
+
+// A Subject is the part of a request that an answer concerns.
+type Subject string
+
+// The subjects.
+const (
+	AboutDirectory Subject = "directory"
+	AboutClass     Subject = "class"
+	AboutCommand   Subject = "command"
+)
+
+// A Need is something that a person must approve.
+type Need struct {
+	About Subject `json:"about"`
+	// Name is the directory, the class or the command.
+	Name string `json:"name"`
+}
+
+// Grants are what has been approved for a session.
+type Grants struct {
+	Directories []string
+	Classes     []Class
+}
+
+// A Request is a command to decide on.
+type Request struct {
+	// Argv is a program with its arguments. When it is nil, Script is bash text.
+	Argv   []string
+	Script string
+	// Dir comes from Policy.Locate.
+	Dir     Directory
+	Granted Grants
+}
+
+// Command returns the request as bash text.
+func (r Request) Command() string {
+	if r.Argv != nil {
+		return vet.Quote(r.Argv)
+	}
+	return r.Script
+}
+
+// A Decision is the answer to a request, with the reasons for it.
+type Decision struct {
+	Action Action
+	// About and Reason give the first cause of an Ask or a Deny. Hints say what would be allowed.
+	About  Subject
+	Reason string
+	Hints  []string
+	// Needs lists all that must be approved to turn an Ask into an Allow.
+	Needs []Need
+
+	Report vet.Report
+	// Exempt lists the rules that vet.allow turned off.
+	Exempt []string
+	// Class is the strictest among Uses.
+	Class Class
+	Uses  []Use
+
+	// Writable says whether the command gets writable mounts, if it runs.
+	Writable bool
+	// Directories must be mounted for it, besides those already granted.
+	Directories []string
+}
+
+func (d *Decision) deny(about Subject, reason string, hints ...string) {
+	if d.Action != Deny {
+		d.Action, d.About, d.Reason, d.Hints, d.Needs = Deny, about, reason, hints, nil
+	}
+}
+
+func (d *Decision) ask(need Need, reason string, hints ...string) {
+	switch d.Action {
+	case Deny:
+		return
+	case Allow:
+		d.Action, d.About, d.Reason = Ask, need.About, reason
+	case Ask:
+		d.Reason += "; and " + reason
+	}
+	d.Hints = append(d.Hints, hints...)
+	if !slices.Contains(d.Needs, need) {
+		d.Needs = append(d.Needs, need)
+	}
+}
+
+// act applies a configured answer to a doubt about the command.
+func (d *Decision) act(action Action, command, reason string, hints ...string) {
+	switch action {
+	case Allow:
+	case Ask:
+		d.ask(Need{AboutCommand, command}, reason, hints...)
+	default:
+		d.deny(AboutCommand, reason, hints...)
+	}
+}
+
+// Decide vets a request and applies the policy to it. The strictest answer wins.
+func (p *Policy) Decide(r Request) Decision {
+	d := Decision{Action: Allow, Class: Read}
+	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace}
+	var analysis *vet.Analysis
+	if r.Argv != nil {
+		analysis = vet.AnalyzeArgv(r.Argv, where)
+	} else {
+		analysis = vet.Analyze(r.Script, where)
+	}
+	command := r.Command()
+	d.Exempt = p.Config.Exempt(command)
+	d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
+	d.Uses = p.Config.Commands.classify(analysis)
+
+	if problem := malformed(r); problem != "" {
+		d.deny(AboutCommand, problem)
+	}
+	p.decideVerdict(&d, command)
+	p.decideClasses(&d, command, r.Granted)
+	p.decideDirectory(&d, r.Dir, r.Granted)
+	return d
+}
+
+// malformed says why no approval could make the request runnable.
+func malformed(r Request) string {
+	parts := r.Argv
+	if parts == nil {
+		parts = []string{r.Script}
+	}
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+		if strings.ContainsRune(part, 0) {
+			return "the command contains a NUL byte, which no program can be given"
+		}
+	}
+	switch {
+	case len(parts) == 0 || strings.TrimSpace(parts[0]) == "":
+		return "the command is empty"
+	case size > vet.MaxScriptBytes:
+		return "the command is longer than the limit of 1 MiB"
+	}
+	return ""
+}
+
+func (p *Policy) decideVerdict(d *Decision, command string) {
+	report, action := d.Report, p.Config.Vet.ActionFor(d.Report.Verdict)
+	switch report.Verdict {
+	case vet.Clean, vet.Caution:
+	case vet.Unverified:
+		reason := "the command could not be vetted"
+		if report.ParseError != nil {
+			reason += " (" + *report.ParseError + ")"
+		}
+		// What could not be read may hide any program.
+		d.Uses = append(d.Uses, Use{"what could not be read", Unlisted})
+		d.act(action, command, reason)
+	case vet.Review:
+		worst := report.Findings[0]
+		d.act(action, command, fmt.Sprintf("rule %s calls for review: %s", worst.RuleID, sentence(worst)), worst.Recommendation)
+	case vet.Block:
+		worst := report.Findings[0]
+		d.act(action, command, fmt.Sprintf("blocked by rule %s: %s", worst.RuleID, sentence(worst)), worst.Recommendation,
+			"The operator can exempt this exact command from the rule with vet.allow.")
+	}
+}
+
+func sentence(f vet.Finding) string {
+	return fmt.Sprintf("%s (at %q)", strings.TrimSuffix(f.Description, "."), f.Snippet)
+}
+
+func (p *Policy) decideClasses(d *Decision, command string, granted Grants) {
+	commands := p.Config.Commands
+	names := map[Class][]string{}
+	for _, use := range d.Uses {
+		names[use.Class] = append(names[use.Class], use.Name)
+		if use.Class.rank() > d.Class.rank() {
+			d.Class = use.Class
+		}
+	}
+	if blocked := names[Blocked]; blocked != nil {
+		d.deny(AboutCommand, "commands.blocked forbids "+quoteAll(blocked), "A blocked command cannot be approved.")
+	}
+	if unlisted := names[Unlisted]; unlisted != nil && commands.Unlisted != Allow {
+		listed := slices.Concat(commands.Read, commands.Write, commands.System)
+		hints := []string{"The operator can add a program to commands.read, commands.write or commands.system."}
+		if len(listed) > 0 {
+			hints = append(hints, "Listed now: "+strings.Join(listed, ", ")+".")
+		}
+		d.act(commands.Unlisted, command, "no command list has "+quoteAll(unlisted), hints...)
+	}
+	for _, class := range []Class{Write, System} {
+		if names[class] != nil && slices.Contains(commands.Approve, class) && !slices.Contains(granted.Classes, class) {
+			d.ask(Need{AboutClass, string(class)}, fmt.Sprintf("%s commands need approval (%s)", class, quoteAll(names[class])))
+		}
+	}
+
+	// Until writing is approved the kernel refuses it, whatever the command turns out to do.
+	mayWrite := !slices.Contains(commands.Approve, Write) || slices.Contains(granted.Classes, Write) || names[Write] != nil
+	d.Writable = mayWrite && (p.Config.workspaceIsWritable() || slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable }))
+}
+
+func quoteAll(names []string) string {
+	const most = 8
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, fmt.Sprintf("%.80q", name))
+	}
+	if len(names) > most {
+		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
+	}
+	return strings.Join(quoted, ", ")
+}

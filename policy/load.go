@@ -1,0 +1,302 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cordon/cordon/profiles"
+	"github.com/cordon/cordon/vet"
+)
+
+const (
+	maxConfigBytes  = 1 << 20
+	systemConfigDir = "/etc/cordon"
+	configFileName  = "config.yaml"
+)
+
+// Options are the top layer of the configuration: what the operator gives as
+// flags. The zero value changes nothing. Paths may be relative.
+type Options struct {
+	// Workspace is the folder that commands work in. By default it is the current directory.
+	Workspace string
+	// ConfigFile takes the place of $CORDON_CONFIG.
+	ConfigFile string
+	Profile    string
+	// ReadOnly and Writable are more paths to mount. They must exist.
+	ReadOnly, Writable []string
+	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
+	Env []string
+
+	Timeout Duration
+	// Naming one of these makes a cgroup a requirement.
+	Memory Size
+	Pids   int64
+	CPUs   float64
+
+	// Environ takes the place of os.Environ, unless it is nil.
+	Environ []string
+}
+
+// LoadConfig merges, from lowest to highest: the profile, /etc/cordon/config.yaml,
+// the user's config.yaml, the named file, the environment and opts. It reads
+// nothing from the workspace.
+func LoadConfig(opts Options) (*Config, error) {
+	if opts.Environ == nil {
+		opts.Environ = os.Environ()
+	}
+	fresh := func() *Config {
+		return &Config{origins: map[string][]origin{}, environ: newEnviron(opts.Environ), flags: opts}
+	}
+	// The upper layers name the profile, which lies beneath them.
+	probe := fresh()
+	files, err := probe.readFiles()
+	if err != nil {
+		return nil, err
+	}
+	if err := probe.merge(files); err != nil {
+		return nil, err
+	}
+	profile := cmp.Or(probe.Profile, profiles.Default)
+	layers, err := profileFiles(profile)
+	if err != nil {
+		return nil, err
+	}
+
+	c := fresh()
+	c.Profile, c.files = profile, probe.files
+	if err := c.merge(append(layers, files...)); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	return c, c.locateState()
+}
+
+func profileFiles(profile string) ([]file, error) {
+	texts, err := profiles.Policy(profile)
+	if err != nil {
+		return nil, err
+	}
+	files := make([]file, len(texts))
+	for i, text := range texts {
+		files[i] = file{name: "profile " + profile, isProfile: true}
+		if files[i].root, err = parse(files[i].name, text); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func (c *Config) configDirs() []string {
+	return []string{systemConfigDir, c.xdgDir("XDG_CONFIG_HOME", ".config")}
+}
+
+// xdgDir ignores a relative value, as the specification asks: it would lead into the workspace.
+func (c *Config) xdgDir(variable, underHome string) string {
+	if dir := c.environ[variable]; filepath.IsAbs(dir) {
+		return filepath.Join(dir, "cordon")
+	}
+	return filepath.Join(c.home(), underHome, "cordon")
+}
+
+// home makes one up for a caller that has none, as in some containers.
+func (c *Config) home() string {
+	usable := func(dir string) bool { return filepath.IsAbs(dir) && filepath.Clean(dir) != "/" }
+	if home := c.environ["HOME"]; usable(home) {
+		return filepath.Clean(home)
+	}
+	if account, err := user.Current(); err == nil && usable(account.HomeDir) {
+		return filepath.Clean(account.HomeDir)
+	}
+	return "/home/" + userName()
+}
+
+func userName() string {
+	if account, err := user.Current(); err == nil && account.Username != "" {
+		return account.Username
+	}
+	return "user" + strconv.Itoa(os.Geteuid())
+}
+
+func (c *Config) readFiles() ([]file, error) {
+	var files []file
+	read := func(path string) error {
+		data, err := readLimited(path)
+		if err != nil {
+			return err
+		}
+		root, err := parse(path, data)
+		files, c.files = append(files, file{name: path, root: root}), append(c.files, path)
+		return err
+	}
+	for _, dir := range c.configDirs() {
+		if err := read(filepath.Join(dir, configFileName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	if named := cmp.Or(c.flags.ConfigFile, c.environ["CORDON_CONFIG"]); named != "" {
+		if err := read(named); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxConfigBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	if len(data) > maxConfigBytes {
+		return nil, fmt.Errorf("%s is larger than 1 MiB, the limit for a configuration", path)
+	}
+	return data, nil
+}
+
+func (c *Config) merge(files []file) error {
+	for _, f := range files {
+		if err := c.mergeFile(f); err != nil {
+			return err
+		}
+	}
+	if err := c.mergeEnviron(); err != nil {
+		return err
+	}
+	return c.mergeFlags()
+}
+
+func (c *Config) mergeFlags() (err error) {
+	opts := c.flags
+	for _, flag := range []struct {
+		name, key, text string
+		given           bool
+	}{
+		{"--profile", "profile", opts.Profile, opts.Profile != ""},
+		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},
+		{"--memory", "limits.memory", opts.Memory.String(), opts.Memory != 0},
+		{"--pids", "limits.pids", strconv.FormatInt(opts.Pids, 10), opts.Pids != 0},
+		{"--cpus", "limits.cpus", strconv.FormatFloat(opts.CPUs, 'f', -1, 64), opts.CPUs != 0},
+	} {
+		if flag.given {
+			err = errors.Join(err, c.mergeText(c.field(flag.key), flag.text, "", flag.name))
+		}
+	}
+	for _, variable := range opts.Env {
+		name, value, hasValue := strings.Cut(variable, "=")
+		if !hasValue {
+			err = errors.Join(err, c.mergeText(c.field("environment.allow"), name, "", "--env"))
+			continue
+		}
+		if c.Environment.Set == nil {
+			c.Environment.Set = map[string]string{}
+		}
+		c.Environment.Set[name] = value
+		c.record("environment.set", origin{place: "--env"}, true)
+	}
+	return err
+}
+
+// field returns a key that is known to exist.
+func (c *Config) field(key string) field {
+	keys := c.root().keys()
+	return keys[slices.IndexFunc(keys, func(f field) bool { return f.key == key })]
+}
+
+// invalid returns an error about key that says where it was set.
+func (c *Config) invalid(key, format string, args ...any) error {
+	return fmt.Errorf("%s: %s: %s", c.origin(key), key, fmt.Sprintf(format, args...))
+}
+
+func (c *Config) origin(key string) string {
+	var places []string
+	for _, from := range c.origins[key] {
+		places = append(places, from.place)
+	}
+	return cmp.Or(strings.Join(slices.Compact(places), ", "), "default")
+}
+
+// setByOperator reports whether a layer above the profile set key.
+func (c *Config) setByOperator(key string) bool {
+	return slices.ContainsFunc(c.origins[key], func(from origin) bool { return !from.isProfile })
+}
+
+// check looks for what no single value shows.
+func (c *Config) check() error {
+	const (
+		// Below this a job is killed before its program has been loaded.
+		minMemory = 1 << 20
+		// These are the kernel's own bounds.
+		maxPids, minCPUs, maxCPUs = 1 << 22, 0.01, 1 << 16
+		// Results are held in memory and sent as one message.
+		maxOutput = 64 << 20
+	)
+	switch limits := c.Limits; {
+	case limits.Memory != 0 && limits.Memory < minMemory:
+		return c.invalid("limits.memory", "%d bytes is too little for any program; give a unit, as in 256M", limits.Memory)
+	case limits.Pids > maxPids:
+		return c.invalid("limits.pids", "the most is %d", maxPids)
+	case limits.CPUs != 0 && (limits.CPUs < minCPUs || limits.CPUs > maxCPUs):
+		return c.invalid("limits.cpus", "it must lie between %v and %d", minCPUs, maxCPUs)
+	case limits.TmpSize == 0:
+		return c.invalid("limits.tmp_size", "it must be more than 0")
+	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
+		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
+	}
+	for name, value := range c.Environment.Set {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return c.invalid("environment.set", "%q is not a variable that can be set", name)
+		}
+	}
+	return c.checkVet()
+}
+
+func (c *Config) checkVet() error {
+	vetter, err := c.Vetter()
+	if err != nil {
+		var places []string
+		for _, key := range []string{"vet.disable", "vet.severity", "vet.rules"} {
+			if c.setByOperator(key) {
+				places = append(places, c.origin(key))
+			}
+		}
+		return fmt.Errorf("%s: %w", strings.Join(places, ", "), err)
+	}
+	for _, exemption := range c.Vet.Allow {
+		known := slices.Contains(c.Vet.Disable, exemption.Rule) ||
+			slices.ContainsFunc(vetter.Rules(), func(r vet.Rule) bool { return r.ID == exemption.Rule })
+		if !known || exemption.Command == "" {
+			return c.invalid("vet.allow", "each entry needs a command and a rule that `cordon rules` lists; this one has the rule %q", exemption.Rule)
+		}
+	}
+	return nil
+}
+
+func (c *Config) defaultStateDir() string { return c.xdgDir("XDG_STATE_HOME", ".local/state") }
+
+func (c *Config) locateState() error {
+	if c.StateDir == "" {
+		c.StateDir = c.defaultStateDir()
+		return nil
+	}
+	dir, ok := c.expand(c.StateDir)
+	if !ok || !filepath.IsAbs(dir) {
+		return c.invalid("state_dir", "%q is not an absolute path", c.StateDir)
+	}
+	c.StateDir = filepath.Clean(dir)
+	return nil
+}

@@ -1,0 +1,208 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/cordon/cordon/vet"
+)
+
+// rootScratchDir lies outside the state folder, because root's sandboxes run
+// under a uid that cannot enter that.
+const rootScratchDir = "/run/cordon"
+
+// A Policy is a configuration resolved against this host. Its paths go through
+// no link. Treat it as read-only.
+type Policy struct {
+	Config *Config
+
+	// Workspace is where a command runs unless it names a directory.
+	Workspace  string
+	User, Home string
+	// Mounts lists every host path that commands can reach.
+	Mounts []Mount
+	Links  []Link
+	// Hidden lists cordon's own files and folders, which commands never reach.
+	Hidden []string
+	// StateDir holds the audit log and the private homes; ScratchDir, what ends with the process.
+	StateDir, ScratchDir string
+	// Env is the environment of commands.
+	Env []string `json:"-"`
+	// RequireCgroup says that a command must not run without its limits.
+	RequireCgroup bool
+	// Warnings describe entries that were left out.
+	Warnings []string `json:"-"`
+
+	vetter *vet.Vetter
+	hash   string
+}
+
+// A Mount is a host path that commands can reach.
+type Mount struct {
+	Path string
+	// Writable holds for commands that are allowed to write at all.
+	Writable bool
+	// AsOwner gives root's commands the access of the path's owner. System folders lack it.
+	AsOwner bool
+}
+
+// Load reads the configuration and resolves it.
+func Load(opts Options) (*Policy, error) {
+	c, err := LoadConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	p := &Policy{Config: c, User: userName(), RequireCgroup: c.requiresCgroup()}
+	if p.vetter, err = c.Vetter(); err != nil {
+		return nil, err
+	}
+	r := &resolver{Policy: p}
+	for _, step := range []func() error{r.findHome, r.findOwnFiles, r.findMounts, r.refuseWritableLinks} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	p.Env = c.commandEnv(p.User, p.Home)
+
+	text, err := json.Marshal(p)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(text)
+	p.hash = hex.EncodeToString(sum[:])
+	return p, nil
+}
+
+// Hash identifies the policy: the configuration, and the paths that it led to.
+func (p *Policy) Hash() string { return p.hash }
+
+// Vetter has the configured rules.
+func (p *Policy) Vetter() *vet.Vetter { return p.vetter }
+
+// requiresCgroup holds a limit that somebody chose to be meant, unless they also chose best_effort.
+func (c *Config) requiresCgroup() bool {
+	limits := c.Limits
+	configured := c.setByOperator("limits.memory") && limits.Memory > 0 ||
+		c.setByOperator("limits.pids") && limits.Pids > 0 || limits.CPUs > 0
+	flagged := c.flags.Memory > 0 || c.flags.Pids > 0 || c.flags.CPUs > 0
+	return limits.Enforce == "required" || flagged || configured && !c.setByOperator("limits.enforce")
+}
+
+// resolver fills in a Policy's paths.
+type resolver struct {
+	*Policy
+	// trusted lists the paths whose meaning a replaced link would change.
+	trusted []place
+}
+
+func (r *resolver) findHome() error {
+	home, err := locate(r.Config.home())
+	r.Home, r.Links = home.path, append(r.Links, home.links...)
+	return err
+}
+
+func (r *resolver) findOwnFiles() error {
+	c := r.Config
+	own := func(path string) (string, error) {
+		path, err := filepath.Abs(path)
+		if err != nil {
+			return "", err
+		}
+		found, err := locate(path)
+		// A configuration may also come from a pipe, which is nothing to hide.
+		if err == nil && !isKernelDir(found.path) && !slices.Contains(r.Hidden, found.path) {
+			r.Hidden = append(r.Hidden, found.path)
+		}
+		r.trusted = append(r.trusted, found)
+		return found.path, err
+	}
+	var err error
+	if r.StateDir, err = own(c.StateDir); err != nil {
+		return err
+	}
+	if isKernelDir(r.StateDir) {
+		return c.invalid("state_dir", "%s cannot hold cordon's state", r.StateDir)
+	}
+	r.ScratchDir = filepath.Join(r.StateDir, "run")
+	if os.Geteuid() == 0 {
+		if r.ScratchDir, err = own(rootScratchDir); err != nil {
+			return err
+		}
+	}
+	// The default places count even when this run does not use them: the next one may.
+	for _, path := range slices.Concat([]string{c.defaultStateDir()}, c.configDirs(), c.files) {
+		if _, err := own(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refuseWritableLinks keeps a command from choosing, for a later run, what is
+// mounted or which configuration is read.
+func (r *resolver) refuseWritableLinks() error {
+	for _, found := range r.trusted {
+		if err := r.checkLinks(found); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Policy) checkLinks(found place) error {
+	for _, link := range found.links {
+		inWorkspace := within(link.Path, p.Workspace) && link.Path != p.Workspace
+		if (inWorkspace || p.CanWrite(link.Path)) && !withinAny(link.Path, p.Hidden...) {
+			return fmt.Errorf("%s is a symbolic link in a folder that commands can write to, so cordon does not follow it; "+
+				"if %s is what you mean, name that", link.Path, found.path)
+		}
+	}
+	return nil
+}
+
+// mountOf returns the innermost mount that contains path.
+func (p *Policy) mountOf(path string) (innermost Mount, ok bool) {
+	for _, m := range p.Mounts {
+		if within(path, m.Path) && len(m.Path) > len(innermost.Path) {
+			innermost, ok = m, true
+		}
+	}
+	return innermost, ok
+}
+
+// CanWrite reports whether path lies in a writable mount.
+func (p *Policy) CanWrite(path string) bool {
+	m, _ := p.mountOf(path)
+	return m.Writable
+}
+
+// CurrentDir returns the directory in which a command typed at a shell is to
+// run: the current one, unless Options.Workspace points away from it.
+func (p *Policy) CurrentDir() (string, error) {
+	dir, err := syscall.Getwd()
+	if p.Config.flags.Workspace != "" && (err != nil || !within(dir, p.Workspace)) {
+		return p.Workspace, nil
+	}
+	if err != nil {
+		return "", errors.New("the current directory no longer exists")
+	}
+	if m, ok := p.mountOf(dir); ok && m.AsOwner || dir == p.Workspace {
+		return dir, nil
+	}
+	return dir, p.checkAdoptable(dir)
+}
+
+func (p *Policy) checkAdoptable(dir string) error {
+	if within(p.Home, dir) || isSystemDir(dir) {
+		return fmt.Errorf("the current directory, %s, is too much to give a command unasked: "+
+			"change to a project's folder, or name one with --workspace", dir)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+// Package audit writes, reads and verifies cordon's log.
+//
+// The log is JSON Lines. Each record ends with an HMAC-SHA-256 of the bytes
+// before it, and those include the HMAC of the record before. Without the key,
+// no record can be changed, inserted, moved or removed from the middle unnoticed.
+package audit
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Version is the format of the records that this release writes.
+const Version = 1
+
+// An Event is what a record is about.
+type Event string
+
+// A command that runs has a Start and a Finish with one id. A refused one has only a Finish.
+const (
+	Start  Event = "start"
+	Finish Event = "finish"
+	// Check and Vet are questions about a command, which run nothing.
+	Check Event = "check"
+	Vet   Event = "vet"
+)
+
+// A Record is one line of the log.
+type Record struct {
+	// Log.Append sets Version, Seq, Timestamp, Torn, Prev and MAC.
+	Version   int       `json:"version"`
+	Seq       uint64    `json:"seq"`
+	Timestamp time.Time `json:"timestamp"`
+	Event     Event     `json:"event"`
+
+	ID        string `json:"id,omitempty"`
+	User      string `json:"user"`
+	Session   string `json:"session,omitempty"`
+	Command   string `json:"command"`
+	Directory string `json:"directory"`
+	Status    string `json:"status"`
+
+	Verdict string `json:"verdict,omitempty"`
+	// Rules lists those that matched, and Exempt those that vet.allow turned off.
+	Rules    []string `json:"rules,omitempty"`
+	Exempt   []string `json:"exempt,omitempty"`
+	Decision string   `json:"decision,omitempty"`
+	// ApprovedBy says who turned an "ask" into a run.
+	ApprovedBy string `json:"approved_by,omitempty"`
+	PolicyHash string `json:"policy_hash,omitempty"`
+
+	ExitCode   *int   `json:"exit_code,omitempty"`
+	DurationMS int64  `json:"duration_ms,omitempty"`
+	LimitHit   string `json:"limit_hit,omitempty"`
+	Usage      *Usage `json:"usage,omitempty"`
+	Error      string `json:"error,omitempty"`
+	// Output is a bounded sample of standard output, then of standard error.
+	Output []string `json:"output,omitzero"`
+
+	// Torn is the SHA-256 of the bytes that a crash left between this record and the one before.
+	Torn string `json:"torn,omitempty"`
+	Prev string `json:"prev"`
+	MAC  string `json:"mac,omitempty"`
+}
+
+// Usage is what a command consumed.
+type Usage struct {
+	CPUMS           int64 `json:"cpu_ms"`
+	PeakMemoryBytes int64 `json:"peak_memory_bytes"`
+}
+
+const (
+	macOpen, macClose = `,"mac":"`, `"}`
+	macSize           = len(macOpen) + 2*sha256.Size + len(macClose)
+)
+
+// seal returns the record's line, without the newline, and its MAC.
+func seal(r Record, key []byte) (line []byte, mac string, err error) {
+	r.MAC = ""
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(r); err != nil {
+		return nil, "", err
+	}
+	signed := escapeInvisible(bytes.TrimSuffix(text.Bytes(), []byte("}\n")))
+	mac = sign(signed, key)
+	return append(signed, macOpen+mac+macClose...), mac, nil
+}
+
+// escapeInvisible escapes what JSON allows and a terminal would act on, such as
+// C1 controls and changes of writing direction. Those occur only inside strings.
+func escapeInvisible(text []byte) []byte {
+	out := make([]byte, 0, len(text)+macSize+1)
+	for _, r := range string(text) {
+		if !unicode.IsControl(r) && (r < utf8.RuneSelf || !unicode.Is(unicode.Cf, r)) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
+
+func sign(signed, key []byte) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write(signed)
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+var errNotARecord = errors.New("not a record")
+
+// parse reads a whole line, without its newline. It does not check the MAC.
+func parse(line []byte) (Record, error) {
+	var r Record
+	if len(line) < macSize || json.Unmarshal(line, &r) != nil || r.Version == 0 ||
+		string(line[len(line)-macSize:]) != macOpen+r.MAC+macClose {
+		return r, errNotARecord
+	}
+	return r, nil
+}
+
+// authentic reports whether a line that parsed as r was written with key.
+func authentic(line []byte, r Record, key []byte) bool {
+	return hmac.Equal([]byte(sign(line[:len(line)-macSize], key)), []byte(r.MAC))
+}
