@@ -1,0 +1,92 @@
+// Package cli is cordon's command line.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+// An exitStatus ends the program with no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Main runs the command line and returns the exit status. A mistake in the flags
+// or the configuration is 104, which no verdict and few commands use.
+func Main(args []string) int {
+	// libcontainer warns of things that we handle, on a stream that belongs to the command.
+	logrus.SetOutput(io.Discard)
+
+	root := &cobra.Command{
+		Use:           "cordon",
+		Short:         "Vet shell commands, run them confined, and keep a record",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+	})
+	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(),
+		serveCommand(), auditCommand(), doctorCommand(), versionCommand())
+	root.SetArgs(args)
+
+	err := root.Execute()
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	for line := range strings.Lines(err.Error()) {
+		if line = strings.TrimSpace(line); line != "" {
+			say(line)
+		}
+	}
+	if coded, ok := errors.AsType[*supervisor.Error](err); ok {
+		return coded.Code
+	}
+	return supervisor.CodeConfig
+}
+
+// say writes one line of cordon's own to standard error.
+func say(message string) { fmt.Fprintln(os.Stderr, "cordon: "+display.Line(message)) }
+
+func printJSON[T any](value T) error {
+	text, err := display.JSON(value, true)
+	if err == nil {
+		_, err = os.Stdout.Write(append(text, '\n'))
+	}
+	return err
+}
+
+// group returns a command that only holds others, and refuses an unknown one.
+func group(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(members...)
+	return cmd
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print cordon's version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { fmt.Println("cordon", version()) },
+	}
+}

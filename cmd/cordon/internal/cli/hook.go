@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/hook"
+	"github.com/cordon/cordon/policy"
+)
+
+// block reports a failure with the one exit status on which every agent stops. With 104 it would run the command.
+func block(err error) error {
+	say(err.Error())
+	return exitStatus(2)
+}
+
+func hookCommand() *cobra.Command {
+	var opts policy.Options
+	cmd := &cobra.Command{
+		Use:   "hook claude|codex|gemini",
+		Short: "Vet a command as an agent's pre-execution hook",
+		Long: `Vet a command as the pre-execution hook of Claude Code, Codex or Gemini CLI.
+
+A hook only vets. What it lets pass runs unconfined and is not logged.`,
+		ValidArgs: []string{"claude", "codex", "gemini"},
+		RunE: func(_ *cobra.Command, args []string) error {
+			for _, agent := range hook.Agents() {
+				if len(args) != 1 || args[0] != agent.Name {
+					continue
+				}
+				if err := agent.Answer(os.Stdin, os.Stdout, opts, os.Getenv("HOME")); err != nil {
+					return block(err)
+				}
+				return nil
+			}
+			return block(errors.New("name the agent: cordon hook claude|codex|gemini"))
+		},
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return block(err) })
+	addConfigFlag(cmd, &opts)
+	return cmd
+}

@@ -1,0 +1,92 @@
+package supervisor
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"sync"
+	"unicode/utf8"
+)
+
+// A capture keeps the head and the tail of a stream of any length.
+type capture struct {
+	headSize, tailSize int
+
+	// mu is needed because the relay of an interrupted job may outlive it.
+	mu   sync.Mutex
+	head []byte
+	// tail grows to twice tailSize, and is then cut back; that keeps the copying linear.
+	tail  []byte
+	total int64
+}
+
+func newCapture(size int) *capture { return &capture{headSize: size - size/2, tailSize: size / 2} }
+
+// before returns a writer that feeds the capture, and then w if there is one.
+func (c *capture) before(w io.Writer) io.Writer {
+	if w == nil {
+		return c
+	}
+	return io.MultiWriter(c, w)
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.total += int64(len(p))
+	n := min(len(p), c.headSize-len(c.head))
+	c.head = append(c.head, p[:n]...)
+
+	rest := lastBytes(p[n:], c.tailSize)
+	if len(c.tail)+len(rest) > 2*c.tailSize {
+		c.tail = append(c.tail[:0], lastBytes(c.tail, c.tailSize-len(rest))...)
+	}
+	c.tail = append(c.tail, rest...)
+	return len(p), nil
+}
+
+func lastBytes(b []byte, n int) []byte { return b[max(len(b)-n, 0):] }
+
+// text returns the stream, with a note in place of its middle if it was cut.
+func (c *capture) text() (text string, total int64, cut bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	head, tail := c.head, lastBytes(c.tail, c.tailSize)
+	if c.total == int64(len(head)+len(tail)) {
+		return string(head) + string(tail), c.total, false
+	}
+	// Half a character at either edge would make a text look binary.
+	for i := len(head) - 1; i >= max(len(head)-utf8.UTFMax, 0); i-- {
+		if utf8.RuneStart(head[i]) {
+			if !utf8.FullRune(head[i:]) {
+				head = head[:i]
+			}
+			break
+		}
+	}
+	for i := 1; i < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); i++ {
+		tail = tail[1:]
+	}
+	return fmt.Sprintf("%s\n[cordon: %d bytes left out]\n%s", head, c.total-int64(len(head)+len(tail)), tail), c.total, true
+}
+
+// collectOutput puts into the result the streams that had no writer.
+func (r *run) collectOutput() {
+	result := &r.result
+	collect := func(c *capture, streamed bool) (text, encoded string, total int64) {
+		text, total, cut := c.text()
+		if streamed {
+			return "", "", total
+		}
+		result.Truncated = result.Truncated || cut
+		if !utf8.ValidString(text) {
+			encoded = base64.StdEncoding.EncodeToString([]byte(text))
+		}
+		return text, encoded, total
+	}
+	result.Stdout, result.StdoutBase64, result.StdoutBytes = collect(r.stdout, r.request.Stdout != nil)
+	result.Stderr, result.StderrBase64, result.StderrBytes = collect(r.stderr, r.request.Stderr != nil)
+	if !result.Truncated {
+		result.StdoutBytes, result.StderrBytes = 0, 0
+	}
+}

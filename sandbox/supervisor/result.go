@@ -1,0 +1,111 @@
+package supervisor
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/vet"
+)
+
+// A Request is a command to run.
+type Request struct {
+	// Argv is a program with its arguments, which no shell reads. When it is nil, Script is run by bash.
+	Argv   []string
+	Script string
+	// Dir is the working directory, absolute or relative to the workspace.
+	Dir string
+	// Session names the session. Commands of one session share a sandbox, and so
+	// its /tmp and loopback interface. The empty name is a session like any other.
+	Session string
+	// Timeout may be at most limits.max_timeout. Zero means limits.timeout.
+	Timeout time.Duration
+
+	// With a nil Stdin, the command reads /dev/null.
+	Stdin io.Reader
+	// Stdout and Stderr get the output whole, as it comes. What goes to a nil one
+	// is returned in the Result instead, up to output.max_size.
+	Stdout, Stderr io.Writer
+	// MergeOutput sends standard error to standard output, in the order written.
+	MergeOutput bool
+	// Signals are passed on to the command's process group.
+	Signals <-chan os.Signal
+
+	// Approved is the operator's yes to whatever the policy would ask. It changes
+	// no denial. Never set it on the word of the program that chose the command.
+	Approved bool
+}
+
+// A Status says how a request ended.
+type Status string
+
+// The statuses.
+const (
+	StatusSuccess Status = "success"
+	// StatusError is a non-zero exit, or else Result.Error says what went wrong.
+	StatusError            Status = "error"
+	StatusTimeout          Status = "timeout"
+	StatusDenied           Status = "denied"
+	StatusApprovalRequired Status = "approval_required"
+	StatusRunning          Status = "running"
+)
+
+// The codes of an Error. The cordon command exits with them.
+const (
+	CodeDirectory    = 102 // the directory is denied, missing or awaiting approval
+	CodeExecution    = 103 // the sandbox or the audit log failed
+	CodeConfig       = 104
+	CodeUnauthorized = 105 // the command is refused or awaiting approval
+	CodeCannotRun    = 126 // the program is there and cannot be executed
+	CodeNotFound     = 127
+)
+
+// An Error says why a command did not run, or did not run to its end.
+type Error struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// A Result is the outcome of a request.
+type Result struct {
+	// ID is also that of the request's audit records.
+	ID      string `json:"id"`
+	Status  Status `json:"status"`
+	Command string `json:"command"`
+	Cwd     string `json:"cwd"`
+	// ExitCode is 128+N after signal N, and -1 after a timeout or when nothing ran.
+	ExitCode int  `json:"exit_code"`
+	TimedOut bool `json:"timed_out"`
+	// Stdout and Stderr hold the bytes as written. A stream that was too long has
+	// its head, a line that says how much is missing, and its tail.
+	Stdout     string `json:"stdout"`
+	Stderr     string `json:"stderr"`
+	DurationMS int64  `json:"duration_ms"`
+
+	// StdoutBase64 and StderrBase64 repeat a stream that is not UTF-8, which JSON cannot carry.
+	StdoutBase64 string `json:"stdout_base64,omitempty"`
+	StderrBase64 string `json:"stderr_base64,omitempty"`
+	// Signal is the name of the one that ended the command.
+	Signal string `json:"signal,omitempty"`
+	// Truncated comes with the full sizes of the streams.
+	Truncated   bool  `json:"truncated,omitempty"`
+	StdoutBytes int64 `json:"stdout_bytes,omitempty"`
+	StderrBytes int64 `json:"stderr_bytes,omitempty"`
+	// LimitHit is the first of memory, pids, tmp, timeout, cpu and output that applies.
+	LimitHit string       `json:"limit_hit,omitempty"`
+	Usage    *audit.Usage `json:"usage,omitempty"`
+	// Vet is nil when the verdict is clean.
+	Vet   *vet.Report `json:"vet,omitempty"`
+	Error *Error      `json:"error,omitempty"`
+	// Hints explain a refusal or a limit, and say what would be allowed.
+	Hints     []string           `json:"hints,omitempty"`
+	Isolation *sandbox.Isolation `json:"isolation,omitempty"`
+}
+
+func (r *Result) fail(status Status, code int, message string, hints ...string) {
+	r.Status, r.Error, r.Hints = status, &Error{code, message}, append(r.Hints, hints...)
+}

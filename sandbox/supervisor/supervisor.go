@@ -1,0 +1,98 @@
+// Package supervisor is the front door of the cordon library. It takes each
+// command down the one path that the CLI and the MCP server use too:
+//
+//	vet, decide, write the start record, run in a sandbox, write the finish record
+//
+// Call [Init] first in main, then [New], then [Supervisor.Run] as often as you like.
+package supervisor
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/audit"
+)
+
+// Init must be the first call in main, and in TestMain. A sandbox is built by
+// running this program again; in those runs Init takes over and does not return.
+func Init() { sandbox.Init() }
+
+var errClosed = errors.New("cordon is shutting down")
+
+// A Supervisor runs commands under one policy. It is safe for concurrent use.
+type Supervisor struct {
+	policy *policy.Policy
+	log    *audit.Log
+
+	// lifetime ends when Close begins, and every request with it.
+	lifetime context.Context
+	stop     context.CancelFunc
+	requests sync.WaitGroup
+	close    func() error
+
+	mu       sync.Mutex
+	host     *sandbox.Host
+	sessions map[string]*session
+}
+
+// New returns a supervisor for a policy from [policy.Load]. It touches nothing
+// until the first request, so a refused command builds no sandbox.
+func New(p *policy.Policy) *Supervisor {
+	s := &Supervisor{policy: p, log: audit.New(p.StateDir), sessions: map[string]*session{}}
+	s.lifetime, s.stop = context.WithCancel(context.Background())
+	s.close = sync.OnceValue(s.shutDown)
+	return s
+}
+
+// Close ends the running commands, completes their records, and removes the sandboxes.
+func (s *Supervisor) Close() error { return s.close() }
+
+func (s *Supervisor) shutDown() (err error) {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.requests.Wait()
+
+	for _, session := range s.sessions {
+		err = errors.Join(err, session.close())
+	}
+	if s.host != nil {
+		err = errors.Join(err, s.host.Close())
+	}
+	return errors.Join(err, s.log.Close())
+}
+
+// enter admits a request, which must call s.requests.Done.
+func (s *Supervisor) enter() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lifetime.Err() != nil {
+		return errClosed
+	}
+	s.requests.Add(1)
+	return nil
+}
+
+func (s *Supervisor) openHost() (*sandbox.Host, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	if s.host == nil {
+		s.host, err = sandbox.Open(sandbox.HostOptions{
+			ScratchDir: s.policy.ScratchDir, CgroupParent: s.policy.Config.Limits.CgroupParent,
+		})
+	}
+	return s.host, err
+}
+
+func (s *Supervisor) limits() sandbox.Limits {
+	limits := s.policy.Config.Limits
+	return sandbox.Limits{Memory: int64(limits.Memory), Pids: limits.Pids, CPUs: limits.CPUs}
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:12]) }
