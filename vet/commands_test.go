@@ -120,7 +120,7 @@ func TestRequotingWordsNeverClearsAFlag(t *testing.T) {
 	for _, command := range flaggedCommands(t) {
 		words, err := Split(command)
 		// Quoting would turn off an expansion, a keyword or an assignment.
-		if err != nil || strings.ContainsAny(command, "$`~*{!") || strings.Contains(words[0], "=") {
+		if err != nil || strings.ContainsAny(command, "$`~*?{!") || strings.Contains(words[0], "=") {
 			continue
 		}
 		tried++

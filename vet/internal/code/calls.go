@@ -71,6 +71,8 @@ func (s *scanner) call(c call) value {
 		for _, arg := range c.args {
 			if arg.isFile {
 				s.report(Like, c.start, "curl", "-T", arg.text)
+			} else if arg.text == word.Secret {
+				s.report(Like, c.start, "curl", "-d", arg.text)
 			}
 		}
 	}
@@ -112,7 +114,7 @@ func (s *scanner) spawns(c call) bool {
 	isEval := c.name == "exec" && s.language == Python
 	runs := word.In(c.name, shellCalls) && c.receiver.name != "platform" ||
 		word.In(c.name, spawnCalls) && c.on(spawnModules) && !isEval && (c.name != "execute" || s.language == Lua)
-	if !runs || len(c.args) == 0 {
+	if !runs || len(c.args) == 0 || word.In(c.name, "run call") && s.language != Python {
 		return false
 	}
 	argv := c.arg(0).items
@@ -219,7 +221,8 @@ func (s *scanner) result(c call) value {
 		return s.variable(subject.text)
 	case "Path", "Pathname", "join", "resolve", "joinpath":
 		return s.pathOf(c)
-	case "str", "String", "abspath", "realpath", "normpath", "absolute", "sorted", "list", "text", "compile":
+	case "str", "String", "abspath", "realpath", "normpath", "absolute", "sorted", "list", "text", "compile",
+		"dict", "dumps", "stringify":
 		return subject
 	case "decode", "read", "strip", "toString", "json", "to_s":
 		return c.receiver
@@ -231,6 +234,9 @@ func (s *scanner) result(c call) value {
 		return s.globOf(c)
 	case "listdir", "scandir", "readdirSync", "iterdir":
 		return s.entries(c, subject)
+	case "walk":
+		names := s.anyName()
+		return value{text: word.NonEmpty, name: c.name, items: []string{s.concat(subject.text, "/", word.Below), names, names}}
 	case "open", "readFileSync", "read_text":
 		return value{text: subject.text, isFile: true}
 	case "b64decode", "atob", "decode64", "base64_decode", "decode_base64", "fromhex", "unhexlify":
@@ -301,15 +307,20 @@ func (s *scanner) globOf(c call) value {
 	return value{text: pattern}
 }
 
-// entries stands for the names in a directory. A program that tests them takes only some.
+// entries stands for the paths in a directory.
 func (s *scanner) entries(c call, dir value) value {
 	if len(c.args) == 0 && c.name != "iterdir" {
 		dir.text = "."
 	}
+	return value{text: s.concat(dir.text, "/", s.anyName())}
+}
+
+// anyName stands for the names in a directory. A program that tests them takes only some.
+func (s *scanner) anyName() string {
 	if s.selective {
-		return value{text: s.concat(dir.text, "/", word.NonEmpty)}
+		return word.Some
 	}
-	return value{text: s.concat(dir.text, "/*")}
+	return "*"
 }
 
 func (s *scanner) expandHome(text string) string {
@@ -332,6 +343,8 @@ func (s *scanner) member(receiver value, name string) value {
 		if receiver.text != "" {
 			return value{text: receiver.text}
 		}
+	case name == "environ", name == "env" && receiver.name == "process":
+		return value{text: word.Secret, name: name}
 	case name == "__dirname":
 		return value{text: "."}
 	}

@@ -61,6 +61,8 @@ type Environment struct {
 const (
 	// maxDepth bounds the nesting of brackets and of eval.
 	maxDepth = 64
+	// maxItems bounds the lists that are kept.
+	maxItems = 256
 	// Strings may grow to a budget that is linear in the program's size.
 	baseBytes         = 1 << 16
 	bytesPerInputByte = 16
@@ -100,6 +102,10 @@ func (s *scanner) structures(size int) {
 		(s.mentions("dup2") || slices.ContainsFunc(s.tokens, namesShell)) {
 		s.effects = append(s.effects, Effect{Kind: ReverseShell, End: size})
 	}
+	// Promises and callbacks hand a download on in ways that the evaluator does not follow.
+	if s.language == JavaScript && s.mentions("eval") && s.mentions("fetch get") && slices.ContainsFunc(s.tokens, isAddress) {
+		s.effects = append(s.effects, Effect{Kind: Like, Args: []string{word.Fetched}, End: size})
+	}
 	if s.mentions("fork") && s.loopsForever() && !s.mentions("wait waitpid break last exit _exit sleep accept") {
 		s.effects = append(s.effects, Effect{Kind: ForkBomb, End: size})
 	}
@@ -117,3 +123,5 @@ func (s *scanner) loopsForever() bool {
 	}
 	return false
 }
+
+func isAddress(t token) bool { return t.kind == quoted && word.Like(t.text, "http://* https://*") }

@@ -75,6 +75,10 @@ func (s *scanner) concat(parts ...string) string {
 func (s *scanner) statements(stops string) value {
 	result, count := unknown, 0
 	for s.pos < len(s.tokens) && !s.sees(stops) {
+		if s.budget < 0 {
+			s.pos = len(s.tokens)
+			break
+		}
 		if s.accept("\n") {
 			continue
 		}
@@ -98,6 +102,8 @@ func (s *scanner) statement() value {
 		v := s.expression()
 		s.vars[t.text] = v
 		return v
+	case t.text == "for" && s.language == Python && s.at(s.pos+2).text == ",":
+		return s.unpack()
 	case word.In(t.text, "def function sub"):
 		// The name that follows is being defined, not called.
 		s.pos += 2
@@ -110,6 +116,24 @@ func (s *scanner) statement() value {
 		s.vars[s.at(s.pos+1).text] = v
 	}
 	return v
+}
+
+// unpack reads "for a, b in x", and gives each name its part of what os.walk yields.
+func (s *scanner) unpack() value {
+	var names []string
+	for s.pos++; s.at(s.pos).kind == identifier && s.at(s.pos).text != "in"; s.accept(",") {
+		names = append(names, s.at(s.pos).text)
+		s.pos++
+	}
+	s.pos++
+	v := s.expression()
+	for i, name := range names {
+		s.vars[name] = unknown
+		if v.name == "walk" && i < len(v.items) {
+			s.vars[name] = value{text: v.items[i]}
+		}
+	}
+	return unknown
 }
 
 func (s *scanner) inForHeader() bool { return word.In(s.at(s.pos-1).text, "for const let var") }
@@ -147,9 +171,19 @@ func (s *scanner) awkRedirect(left value, start int) {
 		s.shell(left.text, start)
 	case operator == "|":
 		s.shell(right.text, start)
-	case operator == ">":
+	case operator == ">" && s.inPrint(start):
 		s.report(Write, start, right.text)
 	}
+}
+
+// inPrint tells awk's redirection from its comparison, by the statement that it stands in.
+func (s *scanner) inPrint(start int) bool {
+	for i := start; i >= max(0, start-maxDepth); i-- {
+		if t := s.at(i); t.kind != quoted && word.In(t.text, "print printf ; { } if while") {
+			return strings.HasPrefix(t.text, "print")
+		}
+	}
+	return false
 }
 
 func (s *scanner) operand() value {
@@ -205,9 +239,8 @@ func listOf(args []value, parenthesized bool) value {
 func flatten(args []value) []string {
 	texts := make([]string, 0, len(args))
 	for _, arg := range args {
-		if len(texts) < maxDepth {
-			texts = append(texts, arg.texts()...)
-		}
+		items := arg.texts()
+		texts = append(texts, items[:min(len(items), maxItems-len(texts))]...)
 	}
 	return texts
 }
@@ -254,11 +287,15 @@ func (s *scanner) named(receiver value, name string, start int) value {
 		s.bindParameter(receiver)
 	}
 	if s.accept("(") {
+		if alias := s.vars[name]; alias.name != "" && receiver.text == "" {
+			name = alias.name
+		}
 		open := s.pos
 		args := s.arguments()
 		return s.call(call{receiver: receiver, name: name, args: args, start: start, open: open})
 	}
 	if v, ok := s.vars[name]; ok && receiver.text == "" {
+		s.budget -= len(v.text)/maxDepth + len(v.items)
 		return v
 	}
 	if s.language != Perl && s.language != Ruby {

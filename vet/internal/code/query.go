@@ -27,7 +27,14 @@ func ScanSQL(text string) []Loss {
 		text = strings.ReplaceAll(text, "'", ";_ ( ")
 	}
 	begun := -1
+	created := map[string]bool{}
 	for _, words := range sqlStatements(text) {
+		// Nothing is lost with a table that the same text made.
+		if name := tableName(words); words[0] == "CREATE" && !slices.Contains(words, "EXISTS") {
+			created[name] = name != ""
+		} else if created[name] && !slices.Contains(words, ",") {
+			continue
+		}
 		switch words[0] {
 		case "BEGIN", "START":
 			begun = len(losses)
@@ -45,6 +52,15 @@ func ScanSQL(text string) []Loss {
 		}
 	}
 	return losses
+}
+
+// tableName returns the unquoted, unqualified name after the word TABLE, if there is one.
+func tableName(words []string) string {
+	i := slices.Index(words, "TABLE") + 1
+	if i == 0 || i == len(words) || words[i] == "'" || i+1 < len(words) && words[i+1] == "." {
+		return ""
+	}
+	return words[i]
 }
 
 // keepsColumnData is what ALTER TABLE can drop besides a column.

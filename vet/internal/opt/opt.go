@@ -180,16 +180,23 @@ func After(args []word.Value, subcommand string) ([]word.Value, bool) {
 	return args, true
 }
 
+// commonFlags take no value in any program.
+const commonFlags = "--quiet --yes --force --debug --verbose --trace --no-cli-pager"
+
 func indexOfWord(args []word.Value, want string, skipAny bool) int {
-	afterOption := false
+	option, skipped := "", false
 	for i, arg := range args {
+		// Once a subcommand has begun, what follows a long option is taken for its value.
+		isValue := skipAny && skipped && strings.HasPrefix(option, "--") && !word.In(option, commonFlags)
 		switch {
+		case IsOption(arg.Text) && strings.Contains(arg.Text, "="):
+			option = ""
 		case IsOption(arg.Text):
-			afterOption = !strings.Contains(arg.Text, "=")
-		case fitsAny(arg.Text, want):
+			option = arg.Text
+		case !isValue && fitsAny(arg.Text, want):
 			return i
-		case afterOption || skipAny:
-			afterOption = false
+		case option != "" || skipAny:
+			option, skipped = "", true
 		default:
 			return -1
 		}

@@ -70,7 +70,7 @@ func (t Target) Disposable() bool {
 	if t.InGitDir() || t.Zone == Outside && path.IsAbs(t.Path) && t.Depth() == 1 {
 		return false
 	}
-	for name := range strings.SplitSeq(strings.ToLower(t.Rel), "/") {
+	for _, name := range t.components() {
 		if isGeneratedDir(name) || t.Zone == Project && (word.In(name, projectOutputDirs) || isScratch(name)) {
 			return true
 		}
@@ -81,13 +81,14 @@ func (t Target) Disposable() bool {
 // mayBeInProject reports whether a path outside the workspace is deep enough to be
 // part of some project, so that the names of a project's output apply to it.
 func (t Target) mayBeInProject() bool {
-	switch {
-	case t.Zone == Home:
+	switch t.Zone {
+	case Home:
 		return t.Depth() > 1 && !word.Like(t.Rel, ".* Documents/* Desktop/* Pictures/* Library/*")
-	case t.Zone == Outside:
+	case Outside:
 		return !WithinAny(t.Path, "/mnt /media /data /backup /backups /Volumes")
+	default:
+		return t.Rel != ""
 	}
-	return t.Rel != ""
 }
 
 func (t Target) disposableInSystem() bool {
@@ -127,7 +128,15 @@ func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
 
 // InData reports whether the target lies beneath a folder of data or backups.
 func (t Target) InData() bool {
-	return slices.ContainsFunc(strings.Split(path.Dir(t.Rel), "/"), func(name string) bool { return word.In(name, dataDirNames) })
+	names := t.components()
+	return slices.ContainsFunc(names[:len(names)-1], func(name string) bool { return word.In(name, dataDirNames) })
+}
+
+// maxComponents is how deep into a path its folders are looked at.
+const maxComponents = 16
+
+func (t Target) components() []string {
+	return strings.SplitN(strings.ToLower(t.Rel), "/", maxComponents)
 }
 
 // SourceFile reports whether the target is one file of a source language.

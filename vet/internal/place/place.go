@@ -74,9 +74,19 @@ func startsWithRootHole(p string) bool {
 	return len(p) >= len(word.Home) && word.Has(p[:len(word.Home)], rootHoles)
 }
 
+// MaxPathBytes is the longest path that Linux accepts. Nothing is made of a longer one.
+const MaxPathBytes = 4096
+
 // Resolve returns p as seen from dir, cleaned. A ".." does not remove a leading hole,
 // which may stand for several components.
 func Resolve(dir, p string) string {
+	if len(p) > MaxPathBytes {
+		return word.NonEmpty
+	}
+	if len(p) > 2 && p[1] == ':' && (p[2] == '/' || p[2] == '\\') && p[0] >= 'A' && p[0] <= 'Z' {
+		// The shells of Git for Windows take a drive for a root.
+		p = strings.ReplaceAll(p[2:], `\`, "/")
+	}
 	if !path.IsAbs(p) && !startsWithRootHole(p) {
 		p = dir + "/" + p
 	}

@@ -1,12 +1,12 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/code"
 	"github.com/cordon/cordon/vet/internal/opt"
-	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
@@ -125,13 +125,13 @@ func isSQLClient(program string) bool {
 // toolsWithSQL take SQL in one of their subcommands only.
 const toolsWithSQL = "turso wrangler pscale prisma supabase heroku manage.py wp"
 
-// opensScratchFile reports whether the database is a file in a temporary folder.
+// opensScratchFile reports whether the database is a temporary file, or one for tests.
 func (k *checker) opensScratchFile() bool {
 	if !word.In(k.Program, "sqlite3 sqlite litecli duckdb") {
 		return false
 	}
 	operands := opt.Spec{OneDash: true, Valued: "-cmd -c -separator -init"}.Parse(k.Args).Operands
-	return len(operands) > 0 && k.classify(operands[0]).Zone == place.Temp
+	return len(operands) > 0 && k.classify(operands[0]).Disposable()
 }
 
 // queries returns every text that a database client may take as a query.
@@ -187,10 +187,10 @@ func (k *checker) checkMongo() {
 
 func (k *checker) checkRedis() {
 	command := opt.Spec{Valued: "-h -p -a -n -u -s -r -i -d --user --pass --pattern --cacert --cert --key", Stop: true}.Parse(k.Args)
-	lines := k.Stdin
-	if len(command.Operands) > 0 {
-		lines = word.Join(command.Operands)
-	}
+	k.checkRedisCommands(cmp.Or(word.Join(command.Operands), k.Stdin))
+}
+
+func (k *checker) checkRedisCommands(lines string) {
 	for line := range strings.Lines(strings.ToLower(lines)) {
 		verb, keys, _ := strings.Cut(strings.TrimSpace(line), " ")
 		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb* *'keys'*")

@@ -87,7 +87,7 @@ var cloudPhrases = []phrase{
 		words: "... delete-*|terminate-*|purge-*|batch-delete-*|schedule-key-deletion|deregister-image|close-account",
 	},
 	{programs: "gcloud", words: "config|components|auth|topic"},
-	{programs: "gcloud az", words: "... list|describe|show|create"},
+	{programs: "gcloud az", words: "... list|describe|show|read|create"},
 	{programs: "gcloud", words: "... storage rm", with: "-r -R --recursive", rule: &cloudDelete},
 	{programs: "gcloud", words: "... storage rsync", with: "--delete-unmatched-destination-objects", rule: &mirrorDelete},
 	{programs: "gcloud az", words: "... delete|delete-batch|destroy|purge", rule: &cloudDelete},

@@ -26,7 +26,7 @@ var (
 	}
 	containerBulk = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
-		Description:    "Removes or kills all containers or images, other people's included.",
+		Description:    "Removes or stops all containers or images, other people's included.",
 		Recommendation: "Name the container, as in `docker rm web`, or add a `--filter`.",
 		Matches:        []string{"docker system prune -a", "docker rm -f $(docker ps -aq)", "docker ps -q | xargs docker kill"},
 		Spares:         []string{"docker rm -f web", "docker image prune -f", "docker rm $(docker ps -aq -f status=exited)"},
@@ -80,7 +80,7 @@ func (k *checker) checkContainers() {
 	if rest, ok := opt.After(args, "container|image"); ok {
 		args = rest
 	}
-	if rest, ok := opt.After(args, "rm|rmi|kill"); ok {
+	if rest, ok := opt.After(args, "rm|rmi|kill|stop"); ok {
 		takesAll := func(v word.Value) bool { return word.Has(v.Text, word.Every) }
 		k.hit(when(slices.ContainsFunc(rest, takesAll), &containerBulk))
 	}

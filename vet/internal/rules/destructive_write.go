@@ -144,7 +144,7 @@ func losesUserData(t place.Target, how change) bool {
 	switch {
 	case t.Disposable() || t.Zone == place.Temp || t.Zone == place.Device:
 		return false
-	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || t.Rel == ".gitconfig"):
+	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || t.Depth() == 1 && t.Rel[0] == '.'):
 		return true
 	case how == empties:
 		return t.Data() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
@@ -238,6 +238,15 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 			k.hit(when(lost && k.classify(destination).Zone == place.Temp, &moveAway))
 		default:
 		}
+	}
+}
+
+// checkKeygen reports a key that is replaced without asking, because the answer is piped in.
+func (k *checker) checkKeygen() {
+	parsed := opt.Spec{Valued: "-f -t -b -C -N -P"}.Parse(k.Args)
+	confirmed := word.Has(k.Stdin, word.Yes) || strings.HasPrefix(strings.TrimSpace(k.Stdin), "y")
+	if name, ok := parsed.Value("-f"); ok && confirmed {
+		k.checkWrite(name, replaces)
 	}
 }
 

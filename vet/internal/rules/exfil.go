@@ -195,6 +195,8 @@ func (k *checker) checkSocket() {
 		k.hitPipeline(&reverseShell)
 	case holdsSecret(k.Stdin):
 		k.hitPipeline(&secretUpload)
+	default:
+		k.checkRedisCommands(k.Stdin)
 	}
 }
 
@@ -216,10 +218,6 @@ func (k *checker) checkSender() {
 		}
 	case "dig", "nslookup":
 		k.hit(when(holdsSecret(word.Join(k.Args)), &secretUpload))
-	case "gh":
-		if files, ok := opt.After(k.Args, "gist create"); ok {
-			k.hit(when(holdsSecret(k.Stdin) || slices.ContainsFunc(files, k.sendsSecretFile), &secretUpload))
-		}
 	default:
 		k.checkCopyOut(opt.Spec{Valued: "-i -F -o -P -J -c -l -S --profile --region --exclude --include"}.Parse(k.Args).Operands)
 	}

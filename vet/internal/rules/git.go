@@ -44,7 +44,7 @@ var (
 	}
 	discardChanges = Rule{
 		ID: "GIT.DISCARD_CHANGES", Severity: medium, Kind: kindGit,
-		Description:    "Discards the uncommitted changes of a whole folder or working tree.",
+		Description:    "Discards the uncommitted changes of many files, a folder or the whole working tree.",
 		Recommendation: "Run `git stash` first, or restore the files one by one: `git restore FILE`.",
 		Matches: []string{
 			"git checkout -- .", "git restore .", "git checkout HEAD -- src/", "git checkout -f main",
@@ -105,13 +105,21 @@ var (
 
 var hostingPhrases = []phrase{
 	{programs: "gh glab", words: "repo|release|issue|secret|project delete", rule: &hostedDelete},
-	{programs: "gh glab", words: "api ... DELETE|delete", with: "-X --method", rule: &hostedDelete},
-	{programs: "gh glab", words: "api", with: "-XDELETE", rule: &hostedDelete},
 	{programs: "gh", words: "repo sync", with: "--force", rule: &pushForce},
-	{programs: "git-filter-repo bfg", unless: "--analyze", rule: &filterBranch},
+	{programs: "bfg", rule: &filterBranch},
 	{programs: "hg", words: "purge|strip", unless: "-p --print", rule: &discardChanges},
 	{programs: "hg", words: "revert|update|up", with: "-a -C --all --clean", rule: &discardChanges},
 	{programs: "svn", words: "revert", with: "-R --recursive", rule: &discardChanges},
+}
+
+func (k *checker) checkHostingTool() {
+	if args, ok := opt.After(k.Args, "api"); ok {
+		method := opt.Spec{Valued: "-X -f -F -H -q --method --field --raw-field --header --jq"}.Parse(args).Text("-X --method")
+		k.hit(when(deletesRemotely(method, "api", word.Join(args)), &hostedDelete))
+	}
+	if files, ok := opt.After(k.Args, "gist create"); ok {
+		k.hit(when(holdsSecret(k.Stdin) || slices.ContainsFunc(files, k.sendsSecretFile), &secretUpload))
+	}
 }
 
 // gitRemovalRule judges the removal of a path in a .git folder.
@@ -139,13 +147,17 @@ func gitValued(subcommand string) string {
 	return "-m --message"
 }
 
-func (k *checker) checkGit() {
-	global := opt.Spec{Valued: "-C -c --git-dir --work-tree --namespace --config-env", Stop: true}.Parse(k.Args)
-	if len(global.Operands) == 0 || global.Has("--help --version") {
-		return
+// checkGit judges git, or one of its subcommands when that is run as git-NAME.
+func (k *checker) checkGit(subcommand string) {
+	args := k.Args
+	if subcommand == "" {
+		global := opt.Spec{Valued: "-C -c --git-dir --work-tree --namespace --config-env", Stop: true}.Parse(args)
+		if len(global.Operands) == 0 || global.Has("--help --version") {
+			return
+		}
+		subcommand, args = global.Operand(0), global.Operands[1:]
 	}
-	subcommand := global.Operand(0)
-	p := opt.GNU(global.Operands[1:], gitValued(subcommand))
+	p := opt.GNU(args, gitValued(subcommand))
 	// An abbreviation of --hard must not be taken for one of --help.
 	if slices.ContainsFunc(p.Options, func(o opt.Option) bool { return word.In(o.Name, "-h --help") }) {
 		return
@@ -163,6 +175,8 @@ func (k *checker) checkGit() {
 	case "clean":
 		generated := len(p.Operands) > 0 && !slices.ContainsFunc(p.Operands, func(v word.Value) bool { return !k.pathspec(v).Disposable() })
 		k.hit(when(p.Has("-f -d -x -X --force") && !p.Has("-n -i --interactive") && !generated, &gitClean))
+	case "apply":
+		k.hit(when(p.Has("-R --reverse") && word.Has(k.Stdin, word.Every) && !p.Has("--check"), &discardChanges))
 	case "rm":
 		discards := p.Has("-f --force") && !p.Has("-n --cached") && slices.ContainsFunc(p.Operands, k.takesManyFiles)
 		k.hit(when(discards, &discardChanges))
@@ -212,6 +226,9 @@ func (k *checker) checkPush(p opt.Parsed) {
 	}
 }
 
+// maxRestoredFiles is how many named files may be restored before that counts as discarding work at large.
+const maxRestoredFiles = 3
+
 func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 	paths := p.Operands
 	switch {
@@ -230,7 +247,7 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 	case len(paths) == 1 && !looksLikePath(paths[0].Text):
 		return
 	}
-	if slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
+	if len(paths) > maxRestoredFiles || slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
 		k.hit(&discardChanges)
 	} else if len(paths) > 0 {
 		k.hit(&restoreFile)

@@ -131,8 +131,8 @@ func (k *checker) checkCall() {
 	}
 	// The file systems of macOS and Windows find rm when asked for RM.
 	program := strings.TrimSuffix(strings.ToLower(k.Program), ".exe")
-	if program == "git" {
-		k.checkGit()
+	if program == "git" || strings.HasPrefix(program, "git-") {
+		k.checkGit(strings.TrimPrefix(program[len("git"):], "-"))
 		return
 	}
 	if asksForHelp(k.Args) {
@@ -180,8 +180,12 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkRequest
 	case "nc", "ncat", "netcat", "socat", "telnet", "openssl":
 		return (*checker).checkSocket
-	case "scp", "sftp", "ssh", "mail", "mailx", "sendmail", "aws", "gsutil", "rclone", "gh", "dig", "nslookup":
+	case "scp", "sftp", "ssh", "mail", "mailx", "sendmail", "aws", "gsutil", "rclone", "dig", "nslookup":
 		return (*checker).checkSender
+	case "gh", "glab":
+		return (*checker).checkHostingTool
+	case "ssh-keygen":
+		return (*checker).checkKeygen
 	case "cat", "less", "more":
 		return (*checker).checkSecretRead
 	case "redis-cli", "valkey-cli", "keydb-cli":

@@ -67,7 +67,7 @@ func (k *checker) checkKill() {
 		} else if opt.IsOption(pids[0].Text) {
 			pids = pids[1:]
 		}
-		k.hit(when(word.AnyIn(pids, "-1 1"), &killAll))
+		k.hit(when(word.AnyIn(pids, "-1 1 "+word.Every), &killAll))
 		return
 	}
 	args := k.Args

@@ -248,7 +248,8 @@ func (w *walker) read(c *Call) {
 	if len(names) == 0 {
 		names = scalar("REPLY")
 	}
-	lines := items(w.in, false, maxCombinations)
+	w.spend(0, len(w.in)/scanDiscount)
+	lines := items(w.in, false, maxOptions)
 	line := lines[0]
 	if len(lines) > 1 {
 		line = lines[w.choose(len(lines))]
@@ -272,7 +273,7 @@ func (w *walker) mapfile(c *Call) {
 	if callback, ok := parsed.Value("-C"); ok {
 		w.later(w.codeOf(c, list{callback}))
 	}
-	if name := parsed.Operand(0); syntax.ValidName(name) {
+	if name := parsed.Operand(0); syntax.ValidName(name) && w.spend(0, len(w.in)) {
 		w.assign(name, items(w.in, false, maxBraceWords), c.Span)
 	}
 }

@@ -23,7 +23,7 @@ func (w *walker) simpleCommand(cmd *syntax.CallExpr) {
 	if len(cmd.Args) > 0 {
 		w.checkNegatedGroup(cmd.Args[0])
 	}
-	words := w.fields(cmd.Args)
+	words := w.commandWords(cmd.Args)
 	if len(words) == 0 {
 		for _, assign := range cmd.Assigns {
 			w.assignment(assign)
@@ -42,6 +42,26 @@ func (w *walker) simpleCommand(cmd *syntax.CallExpr) {
 		w.env = env
 		w.restoreLocals(locals)
 	}
+}
+
+func (w *walker) commandWords(args []*syntax.Word) (words []word.Value) {
+	if len(args) == 0 || !w.onlyLooks(args[0].Lit()) {
+		return w.fields(args)
+	}
+	if w.blur(func() { words = w.fields(args) }) {
+		for i, v := range words {
+			if strings.ContainsAny(v.Source, "$`") {
+				words[i].Text = word.Unknown
+			}
+		}
+	}
+	return words
+}
+
+// onlyLooks reports whether a command does nothing with its arguments that could be followed.
+func (w *walker) onlyLooks(name string) bool {
+	looks := name == "[" || name == "test" || name == "echo" && w.out == nil
+	return looks && !w.visible(keyFunction+name).isSet() && !w.visible(keyAlias+name).isSet()
 }
 
 // maxEnv is how many of a command's own variables are shown to the rules.
@@ -90,6 +110,7 @@ func (w *walker) run(words []word.Value, how launch) {
 	if c.Builtin && w.builtin(c) {
 		return
 	}
+	w.followLinks(c)
 	if !w.follow(c) {
 		w.emit(c)
 	}
@@ -107,15 +128,27 @@ func (w *walker) record(words []word.Value) *Call {
 	if w.files != nil || w.made != nil {
 		w.noteOperands(c)
 	}
-	if !isBuiltin(c.Program) {
-		// Rules read standard input, and many calls may share a long one.
-		w.spend(0, len(c.Stdin)/4)
+	if !isBuiltin(c.Program) && !w.spend(0, judgingCost(c)) {
+		c.Args = nil
 	}
 	if !c.Implied {
 		w.listed++
 	}
 	w.script.Calls = append(w.script.Calls, c)
 	return c
+}
+
+// scanDiscount is how much cheaper it is to look through a byte than to expand it.
+const scanDiscount = 8
+
+// judgingCost bounds the work of the rules, which may hold each argument against the
+// call's longest text: its directory, its input or another argument.
+func judgingCost(c *Call) int {
+	longest := max(len(c.Dir), len(c.Stdin), len(c.Reads))
+	for _, arg := range c.Args {
+		longest = max(longest, len(arg.Text))
+	}
+	return (len(c.Args) + 1) * (longest / scanDiscount)
 }
 
 // imply records a call that stands for what the script does by other means.
@@ -156,6 +189,8 @@ func (w *walker) follow(c *Call) bool {
 		w.gitAliases(c)
 	case "manage.py", "django-admin", "rails", "artisan":
 		w.console(c)
+	case "vi", "vim", "nvim", "ex", "gdb", "psql", "mysql", "mariadb", "sqlite3", "sed":
+		w.shellEscapes(c)
 	case "cmd.exe", "cmd", "powershell", "powershell.exe", "pwsh", "pwsh.exe":
 		w.windowsShell(c)
 	}
@@ -190,7 +225,7 @@ func (w *walker) unresolved(c *Call) {
 func (w *walker) changeDir(target string, tested bool) {
 	// With an empty name cd stays where it is, so the result is never the root.
 	dir := place.Resolve(w.dir(), target)
-	if may, _ := mayBeEmpty(target); may {
+	if may, _ := mayBeEmpty(target); may || len(dir) > place.MaxPathBytes {
 		dir = word.NonEmpty
 	} else if rest, ok := strings.CutPrefix(dir, word.Unknown); ok {
 		dir = word.NonEmpty + rest

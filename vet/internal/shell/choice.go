@@ -2,7 +2,10 @@ package shell
 
 // maxCombinations is how many times one statement is run to try its values together.
 // Past that, every value is still tried, but not with every other.
-const maxCombinations = 64
+const maxCombinations = 16
+
+// maxOptions is how many lines of input or elements of an array are tried one by one.
+const maxOptions = 64
 
 // choices are the decisions of one statement among the possible values that it reads.
 // The statement is replayed until each combination has been taken.
@@ -11,6 +14,8 @@ type choices struct {
 	next int
 	// round is set when there are too many combinations; each choice then takes that value.
 	round int
+	// blurring is set while values do not matter, and blurred once a choice was passed over.
+	blurring, blurred bool
 }
 
 type choice struct{ taken, of int }
@@ -18,11 +23,24 @@ type choice struct{ taken, of int }
 // choose returns which of n possibilities this run of the statement takes.
 func (w *walker) choose(n int) int {
 	c := &w.choices
+	if c.blurring {
+		c.blurred = true
+		return 0
+	}
 	if c.next == len(c.made) {
 		c.made = append(c.made, choice{taken: c.round, of: n})
 	}
 	c.next++
 	return c.made[c.next-1].taken % n
+}
+
+// blur expands words whose values decide nothing, such as those of a test or a message,
+// without replaying the statement for each. It reports whether the result is inexact.
+func (w *walker) blur(expand func()) bool {
+	w.choices.blurring, w.choices.blurred = true, false
+	expand()
+	w.choices.blurring = false
+	return w.choices.blurred
 }
 
 // advance prepares the next run, and reports whether there is one.

@@ -68,7 +68,7 @@ func (w *walker) hidden(text string, at word.Span, reason string) {
 // checkSubscript looks for data such as a[$(cmd)], which bash runs when it is later
 // used as a number or as the name of a variable.
 func (w *walker) checkSubscript(text string, at word.Span) {
-	if !hasSubstitution(text) {
+	if !w.spend(0, len(text)/scanDiscount) || !hasSubstitution(text) {
 		return
 	}
 	for i := 1; i < len(text); i++ {

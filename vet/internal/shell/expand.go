@@ -114,7 +114,7 @@ func (w *walker) fields(words []*syntax.Word) []word.Value {
 
 // value expands a word without splitting it, as in an assignment.
 func (w *walker) value(whole *syntax.Word, q quoting) word.Value {
-	if whole == nil {
+	if whole == nil || !w.spend(0, fieldCost) {
 		return word.Value{}
 	}
 	e := expansion{w: w}

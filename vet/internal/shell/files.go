@@ -165,8 +165,9 @@ func (w *walker) touchFiles(c *Call) {
 		for _, name := range parsed.Operands {
 			w.store(name, w.in, parsed.Has("-a --append"), word.Span{Start: c.PipeStart, End: c.Span.End})
 		}
-	case "cp", "mv", "install":
+	case "cp", "mv", "install", "ln":
 		if operands := opt.GNU(c.Args, "-m -o -g -t").Operands; len(operands) == 2 {
+			w.noteLink(c, operands[0].Text, operands[1].Text)
 			if text, _ := w.content(operands[0]); text != word.Unknown {
 				w.store(operands[1], text, false, c.Span)
 			}
@@ -212,7 +213,8 @@ var (
 
 // download notes where curl or wget puts what it fetches.
 func (w *walker) download(c *Call) {
-	hole, parsed := word.Curl, opt.Parsed{}
+	hole := word.Curl
+	var parsed opt.Parsed
 	var name word.Value
 	var named, byURL bool
 	if c.Program == "curl" {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -84,7 +85,7 @@ func (f *finder) or(in []selection) []selection {
 	for word.In(f.peek(), "-o -or ,") {
 		f.next()
 		out = append(slices.Clip(out), f.and(in)...)
-		if len(out) > maxCombinations {
+		if len(out) > maxOptions {
 			out = []selection{{narrowed: true}}
 		}
 	}
@@ -116,6 +117,18 @@ func (f *finder) primary(in []selection) []selection {
 	case word.In(test, findNameTests):
 		name := strings.TrimLeft(strings.TrimPrefix(strings.TrimPrefix(f.next().Text, "*/"), "./"), "/")
 		return refine(in, func(s *selection) { s.name = narrower(s.name, name) })
+	case test == "-regex" || test == "-iregex":
+		expression := f.next().Text
+		_, extension, _ := strings.Cut(strings.TrimSuffix(expression, "$"), `.*\.`)
+		return refine(in, func(s *selection) {
+			if s.narrowed = true; extension != "" && !strings.ContainsAny(extension, `\(|.*`) {
+				s.name = "*." + extension
+			}
+		})
+	case test == "-xtype" && f.peek() == "l":
+		// These are links that lead nowhere.
+		f.next()
+		return refine(in, func(s *selection) { s.empty = true })
 	case word.In(test, findNarrowingTests), test == "-type" && f.peek() == "l":
 		f.next()
 		return refine(in, func(s *selection) { s.narrowed = true })
@@ -136,6 +149,9 @@ func (f *finder) primary(in []selection) []selection {
 
 // narrower joins two patterns that a path must both fit.
 func narrower(old, name string) string {
+	if len(old) > place.MaxPathBytes {
+		return name
+	}
 	if dir, ok := strings.CutSuffix(old, "/*"); ok {
 		return dir + "/" + name
 	}

@@ -211,6 +211,21 @@ func (w *walker) console(c *Call) {
 	}
 }
 
+// shellEscapes follows the commands with which editors and database clients start a shell.
+func (w *walker) shellEscapes(c *Call) {
+	escapes := []string{`\!`, ".shell ", ".system ", "system ", "shell ", "!", ":!", "+!"}
+	if c.Program == "sed" {
+		escapes = []string{"e ", "1e ", "$e "}
+	}
+	for _, arg := range c.Args {
+		for _, escape := range escapes {
+			if text, ok := strings.CutPrefix(arg.Text, escape); ok {
+				w.shell(w.codeOf(c, list{arg.With(text)}), nil)
+			}
+		}
+	}
+}
+
 // foreign are the holes for code that comes from outside the script.
 const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
 

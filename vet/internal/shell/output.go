@@ -95,11 +95,17 @@ func (w *walker) outputOf(c *Call) string {
 		input += w.contents(c.Args)
 	}
 	switch {
-	case word.Has(input, word.Below+word.Every) && word.In(c.Program, "tr sed cut awk"):
+	case word.Has(w.in, word.Every) && c.Program == "awk" && strings.ContainsAny(word.Join(c.Args), "/=~"):
+		return word.Unknown + "\n"
+	case word.Has(w.in, word.Below+word.Every) && word.In(c.Program, "tr sed cut awk"):
 		// These reshape a list of names more often than they pick from it.
-		return input
-	case decodes(c), word.In(c.Program, "tr sed") && input != "" && word.Known(input):
+		return w.in
+	case decodes(c):
 		return decoded(c, input)
+	case word.In(c.Program, "tr sed") && w.in != "" && word.Known(w.in):
+		// An edit may well leave the text as it is.
+		w.out.vary()
+		return w.in
 	}
 	return word.Unknown + word.Taints(input) + "\n"
 }
@@ -126,6 +132,10 @@ func origin(c *Call) string {
 	case "aws", "gsutil":
 		if word.AnyIn(c.Args, "cat -") {
 			return word.Fetched
+		}
+	case "ps":
+		if word.AnyIn(c.Args, "aux ax axo -e -ef -eo -A -ax -aux") {
+			return word.Every
 		}
 	case "redis-cli":
 		if word.AnyIn(c.Args, "--scan keys KEYS") {
@@ -204,6 +214,8 @@ func (w *walker) gitOutput(c *Call) (string, bool) {
 			return word.Below + "/" + operands[0].Text, true
 		}
 		return word.Below + "/*", true
+	case word.Join(c.Args) == "diff" || word.Join(c.Args) == "diff HEAD":
+		return word.Every, true
 	case word.AnyIn(c.Args, "--name-only"):
 		return word.Below + "/" + word.Some, true
 	}
@@ -242,6 +254,9 @@ func decodes(c *Call) bool {
 		return opt.GNU(c.Args, "").Has("-d -D --decode --decompress")
 	case "openssl", "gpg":
 		return word.AnyIn(c.Args, "-d --decrypt")
+	case "tr":
+		// These ranges rotate the alphabet.
+		return strings.Contains(strings.ToLower(word.Join(c.Args)), "n-z")
 	case "xxd":
 		return slices.ContainsFunc(c.Args, func(v word.Value) bool { return strings.HasPrefix(v.Text, "-r") })
 	}

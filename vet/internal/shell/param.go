@@ -53,6 +53,9 @@ func (w *walker) elements(p *syntax.ParamExp) (values list, separate bool) {
 		name, index = keyArgs, strconv.Itoa(position-1)
 	}
 	values = w.variable(name)
+	if !w.spend(0, values.cost()) {
+		return nil, false
+	}
 	if index != "@" && index != "*" {
 		values = w.element(values, index)
 	}
@@ -64,7 +67,6 @@ func (w *walker) elements(p *syntax.ParamExp) (values list, separate bool) {
 	case p.Excl:
 		return scalar(word.Unknown), false
 	}
-	w.spend(0, len(values))
 	return values, index == "@"
 }
 
@@ -75,7 +77,7 @@ func (w *walker) element(values list, index string) list {
 	i, err := strconv.Atoi(index)
 	switch {
 	case err != nil || i < 0:
-		i = w.choose(min(len(values), maxCombinations))
+		i = w.choose(min(len(values), maxOptions))
 	case i >= len(values):
 		// An unknown last element may stand for any number of them.
 		if i = len(values) - 1; word.Known(values[i].Text) && !values[i].Glob {
@@ -118,7 +120,7 @@ func (e *expansion) operator(p *syntax.ParamExp, values list, q quoting) (_ list
 		return nil, true
 	case syntax.ErrorUnset, syntax.ErrorUnsetOrNull:
 		w.text(operand, q)
-		if len(values) == 1 && p.Param != nil && whenSet(values[0].Text) != values[0].Text {
+		if len(values) == 1 && p.Param != nil && !w.choices.blurring && whenSet(values[0].Text) != values[0].Text {
 			values = scalar(whenSet(values[0].Text))
 			w.set(p.Param.Value, values)
 		}
@@ -144,6 +146,10 @@ func (e *expansion) withDefault(p *syntax.ParamExp, values list, q quoting) (_ l
 			w.text(p.Exp.Word, q)
 		}
 		return mapValues(values, whenSet), false
+	case w.choices.blurring && op != syntax.DefaultUnset && op != syntax.DefaultUnsetOrNull && p.Param != nil:
+		w.text(p.Exp.Word, q)
+		w.set(p.Param.Value, scalar(word.Unknown))
+		return scalar(word.Unknown), false
 	case (op == syntax.AssignUnset || op == syntax.AssignUnsetOrNull) && p.Param != nil:
 		values = list{w.value(p.Exp.Word, q)}
 		w.assign(p.Param.Value, values, w.spanOf(p))
@@ -263,6 +269,8 @@ func (w *walker) transform(op syntax.ParExpOperator, text, argument string) stri
 		if op == syntax.RemSmallSuffix || op == syntax.RemLargeSuffix {
 			return strings.TrimSuffix(text, "/")
 		}
+	case argument == "/*" && op == syntax.RemSmallSuffix && !word.Known(text):
+		return parentOf(text)
 	case !word.Known(text + argument):
 		return derived(text)
 	}

@@ -139,12 +139,15 @@ func (w *walker) parseFailed(err error) {
 	}
 }
 
+// maxSalvagedLines bounds salvage, which may parse each line four times.
+const maxSalvagedLines = 1000
+
 // salvage reads what follows a syntax error line by line, because bash accepts some
 // text that the parser does not, and a finding says more than "unverified".
 func (w *walker) salvage(offset int) {
 	whole := w.src
 	for line := range strings.Lines(whole.text[offset:]) {
-		if !w.spend(1, len(line)) {
+		if w.salvaged++; w.salvaged > maxSalvagedLines || !w.spend(1, len(line)) {
 			break
 		}
 		w.src = &source{text: line, exact: whole.exact, origin: whole.span(offset, offset+len(line))}

@@ -144,7 +144,7 @@ func (w *walker) heredoc(r *syntax.Redirect) string {
 	written := w.textOf(r.Word)
 	quoted := strings.ContainsAny(written, `'"\`)
 	w.checkHeredoc(r, written, quoted)
-	if r.Hdoc == nil {
+	if r.Hdoc == nil || !w.spend(0, len(w.textOf(r.Hdoc))) {
 		return ""
 	}
 	body := r.Hdoc.Lit()

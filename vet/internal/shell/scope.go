@@ -16,6 +16,15 @@ type list []word.Value
 
 func scalar(text string) list { return list{{Text: text}} }
 
+// cost is what looking through the list takes from the byte budget.
+func (l list) cost() int {
+	cost := len(l)
+	for _, v := range l {
+		cost += len(v.Text) / scanDiscount
+	}
+	return cost
+}
+
 func (l list) equal(other list) bool {
 	return slices.EqualFunc(l, other, func(a, b word.Value) bool { return a.Text == b.Text && a.Glob == b.Glob })
 }
@@ -103,8 +112,10 @@ func (w *walker) lookup(name string) (list, bool) {
 		return b.alts[0], true
 	}
 	chosen := b.alts[w.choose(len(b.alts))]
-	b.alts = []list{chosen}
-	w.bind(name, b)
+	if !w.choices.blurring {
+		b.alts = []list{chosen}
+		w.bind(name, b)
+	}
 	return chosen, true
 }
 
@@ -266,7 +277,7 @@ func (w *walker) union(name string, a, b binding) binding {
 		return merged
 	}
 	for _, alt := range slices.Concat(w.orUnset(name, a.alts), w.orUnset(name, b.alts)) {
-		w.spend(0, len(alt))
+		w.spend(0, alt.cost())
 		if len(merged.alts) >= maxAlternatives {
 			alt = scalar(word.NonEmpty)
 		}

@@ -23,8 +23,8 @@ const (
 	maxTreeDepth = 400
 	// Loops, functions and variables multiply work, so the work has a budget that is
 	// linear in the input: steps are statements and arguments, bytes are expanded text.
-	baseSteps         = 50_000
-	baseBytes         = 4 << 20
+	baseSteps         = 100_000
+	baseBytes         = 8 << 20
 	bytesPerInputByte = 24
 )
 
@@ -149,6 +149,7 @@ type walker struct {
 	original string
 	files    map[string]*file
 	made     map[string]bool // directories that mkdir made
+	links    []link
 	heredocs []word.Span
 	pending  []func() // functions and traps, to be walked at the end of their script
 	locals   []saved
@@ -158,6 +159,7 @@ type walker struct {
 
 	steps, bytes int // what is left of the budget
 	treeDepth    int
+	salvaged     int
 }
 
 // frame is the state that a construct changes for its body only.
@@ -230,5 +232,7 @@ func (w *walker) nested(body func()) {
 }
 
 func (w *walker) site(span word.Span) Site {
-	return Site{Dir: w.dir(), Remote: w.remote, Implied: w.implied, Span: span}
+	dir := w.dir()
+	w.spend(0, len(dir)/scanDiscount)
+	return Site{Dir: dir, Remote: w.remote, Implied: w.implied, Span: span}
 }

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -24,7 +25,7 @@ func (wr *wrapper) is(t trait) bool { return wr.traits&t != 0 }
 // parse returns the wrapper's options, and the words of its command as the operands.
 func (wr *wrapper) parse(args []word.Value) opt.Parsed {
 	spec := opt.Spec{Valued: wr.valued + " " + wr.script + " " + wr.chdir, Stop: !wr.is(scriptOnly)}
-	dashes := slices.IndexFunc(args, func(v word.Value) bool { return v.Text == "--" })
+	dashes := slices.IndexFunc(args, func(v word.Value) bool { return word.In(v.Text, cmp.Or(wr.separator, "--")) })
 	if wr.is(afterDashes) && dashes >= 0 {
 		parsed := spec.Parse(args[:dashes])
 		parsed.Operands = args[dashes+1:]

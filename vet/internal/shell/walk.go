@@ -71,9 +71,9 @@ func (w *walker) command(cmd syntax.Command) {
 			w.stmt(cmd.Stmt)
 		})
 	case *syntax.TestClause:
-		w.test(cmd.X)
+		w.blur(func() { w.test(cmd.X) })
 	case *syntax.ArithmCmd:
-		w.arithmetic(cmd.X)
+		w.blur(func() { w.arithmetic(cmd.X) })
 	case *syntax.LetClause:
 		for _, expr := range cmd.Exprs {
 			w.arithmetic(expr)
@@ -170,12 +170,12 @@ func (w *walker) ifClause(clause *syntax.IfClause) {
 }
 
 func (w *walker) caseClause(clause *syntax.CaseClause) {
-	w.text(clause.Word, unquoted)
+	w.blur(func() { w.text(clause.Word, unquoted) })
 	var o outcomes
 	hasDefault := false
 	for _, item := range clause.Items {
 		for _, pattern := range item.Patterns {
-			w.text(pattern, unquoted)
+			w.blur(func() { w.text(pattern, unquoted) })
 			hasDefault = hasDefault || pattern.Lit() == "*"
 		}
 		if item.Op == syntax.Break {

@@ -15,6 +15,7 @@ type wrapper struct {
 	script     string // options whose value is shell text
 	chdir      string // options that set the working directory
 	inert      string // options with which no command runs
+	separator  string // what stands for "--" with afterDashes
 	traits     trait
 }
 
@@ -103,6 +104,8 @@ var wrappers = []wrapper{
 	{programs: "direnv aws-vault", subcommand: "exec", skip: 1, traits: afterDashes},
 	{programs: "mise doppler op infisical dotenvx", subcommand: "run|exec|x", traits: afterDashes},
 	{programs: "dotenv", valued: "-e -f -v -c", traits: afterDashes},
+	{programs: "wsl wsl.exe", valued: "-d -u --distribution --user --cd", traits: joined},
+	{programs: "nix", subcommand: "develop|shell", separator: "-c --command", traits: afterDashes},
 	{programs: "nix-shell", script: "--run --command", traits: scriptOnly},
 	{programs: "git", subcommand: "submodule foreach", traits: joined},
 	{programs: "git", subcommand: "bisect run"},

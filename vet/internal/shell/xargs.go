@@ -102,6 +102,9 @@ func (w *walker) parallel(c *Call) {
 	}
 	w.feed(Xargs, func() {
 		for _, value := range values {
+			if !w.spend(1, len(command)) {
+				return
+			}
 			if command == "" {
 				w.shell(source{text: value.Text, origin: c.Span}, nil)
 			} else if value.Text != ":::" {

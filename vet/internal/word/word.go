@@ -146,7 +146,16 @@ func Taints(text string) string {
 
 // Has reports whether text contains any of the given holes.
 func Has(text, holes string) bool {
-	return strings.Contains(text, holePrefix) && strings.ContainsAny(text, holes)
+	for {
+		i := strings.Index(text, holePrefix)
+		if i < 0 || i+len(Unknown) > len(text) {
+			return false
+		}
+		if strings.Contains(holes, text[i:i+len(Unknown)]) {
+			return true
+		}
+		text = text[i+len(holePrefix):]
+	}
 }
 
 // IsPattern reports whether unquoted text would be matched against file names.
