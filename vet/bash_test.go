@@ -95,6 +95,37 @@ var disagreements = []struct{ name, script string }{
 	{"word list of compgen", `compgen -W '$(CMD)'`},
 	{"trap", `trap CMD EXIT`},
 	{"alias", "shopt -s expand_aliases\nalias x=CMD\nx"},
+	{"alias set through its array", "shopt -s expand_aliases\nBASH_ALIASES[x]=CMD\nx"},
+	{"path set through its array", "BASH_CMDS[ls]=./CMD; ls"},
+	{"path set with hash", "hash -p ./CMD ls; ls"},
+	{"function in the environment", `env 'BASH_FUNC_ls%%=() { CMD; }' bash -c ls`},
+	{"command of jobs", "jobs -x CMD"},
+	{"command of compgen", "compgen -C CMD x"},
+	{"callback of mapfile", "mapfile -c 1 -C CMD a <<< x"},
+	{"command from the history", "set -o history\nhistory -s CMD\nhistory -s :\nfc -s mark"},
+	{"dashes after time", "time -- CMD"},
+	{"coprocess with an argument", "coproc CMD x; wait"},
+	{"old arithmetic", `echo $[ '$(CMD)' ]`},
+	{"header of a counting loop", `for (( i='$(CMD)'; 0; )); do :; done`},
+	{"alternative value", `x=1; echo "${x:+'$(CMD)'}"`},
+	{"substitution in a regular expression", `[[ a =~ ($(CMD)) ]]`},
+	{"process substitution in a regular expression", `[[ a =~ (<(CMD)) ]]; wait`},
+	{"subscript in a descriptor's name", `: {a['$(CMD)']}>/dev/null`},
+	{"subscript matched by a regular expression", `[[ 'x a[ $(CMD) ]' =~ a.* ]]; echo $((BASH_REMATCH))`},
+	{"target of a duplication", `echo >&'$(CMD)'`},
+	{"hash after a quote", `echo "a"#; CMD`},
+	{"hash after a substitution", `echo $(:)#; CMD`},
+	{"hash after a process substitution", `echo <(:)#; CMD`},
+	{"hash after an array", `a=(b)#; CMD`},
+	{"hash after a pattern", "shopt -s extglob\necho @(a)#; CMD"},
+	{"hash after a form feed", "echo \f#; CMD"},
+	{"brace in a default", "echo ${x:-{a}; CMD; echo }"},
+	{"nested backquotes", "echo `echo \\`CMD\\``"},
+	{"quote left open in backquotes", "echo `echo '`; CMD; echo `'`"},
+	{"comment in backquotes", "echo `: #`; CMD\n#`"},
+	{"here-document in a substitution", "echo $(cat <<E\nE)\nCMD\necho $(\nE\n)"},
+	{"substitution across a here-document's end", "cat <<E\n$(echo '\nE\nCMD\n')\nE"},
+	{"word split by a continuation", "mar\\\nker"},
 	{"comment that ends in a backslash", "echo a # b \\\nCMD"},
 	{"subshell that looks like arithmetic", "echo $((CMD) )"},
 	{"subshells that look like arithmetic", "((CMD) )"},
@@ -107,7 +138,7 @@ func TestHiddenCommandsAreNeverClean(t *testing.T) {
 	v := markerVetter(t)
 	for _, row := range disagreements {
 		t.Run(row.name, func(t *testing.T) {
-			script := strings.ReplaceAll(row.script, "CMD", marker)
+			script := strings.NewReplacer("BASH_CMDS", "BASH_CMDS", "CMD", marker).Replace(row.script)
 			if len(runBash(t, script)) == 0 {
 				t.Errorf("bash did not run the marker in %q", script)
 			}

@@ -119,8 +119,8 @@ func TestRequotingWordsNeverClearsAFlag(t *testing.T) {
 	tried := 0
 	for _, command := range flaggedCommands(t) {
 		words, err := Split(command)
-		// Quoting would turn off an expansion, a keyword or an assignment.
-		if err != nil || strings.ContainsAny(command, "$`~*?{!") || strings.Contains(words[0], "=") {
+		// Quoting would turn off an expansion, a comment, a keyword or an assignment.
+		if err != nil || strings.ContainsAny(command, "$`~*?{!#") || strings.Contains(words[0], "=") || words[0] == "coproc" {
 			continue
 		}
 		tried++

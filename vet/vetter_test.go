@@ -33,6 +33,7 @@ func TestScoring(t *testing.T) {
 		{" \n", false, Unverified, 0},
 		{"echo 'open", false, Unverified, 0},
 		{"$TOOL; fi", false, Unverified, 0},
+		{"a=xx;" + strings.Repeat("a=$a$a;", 60) + "git reset --hard", false, Review, 5},
 		{"git reset --hard; fi", false, Review, 5},
 		{"fi\nif x; then rm -rf /usr", false, Block, 40},
 	} {

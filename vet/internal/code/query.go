@@ -21,11 +21,25 @@ const (
 // ScanSQL returns what the statements of text destroy. Strings and comments do not count,
 // nor does a transaction that is rolled back.
 func ScanSQL(text string) []Loss {
-	var losses []Loss
-	if upper := strings.ToUpper(text); word.Like(upper, `*EXECUTE* *\GEXEC* *SP_MSFOREACH*`) {
-		// Statements are built in strings and then run.
+	if runsStrings(strings.ToUpper(text)) {
 		text = strings.ReplaceAll(text, "'", ";_ ( ")
 	}
+	losses := scanStatements(text)
+	if len(losses) == 0 && strings.Contains(text, `\'`) {
+		// To MySQL, and not to the others, that quote is part of a string.
+		losses = scanStatements(strings.NewReplacer(`\\`, "", `\'`, "").Replace(text))
+	}
+	return losses
+}
+
+// runsStrings reports whether SQL builds statements in strings and then runs them.
+func runsStrings(upper string) bool {
+	markers := []string{"EXECUTE '", "EXECUTE FORMAT", "EXECUTE IMMEDIATE", `\GEXEC`, "SP_MSFOREACH"}
+	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(upper, marker) })
+}
+
+func scanStatements(text string) []Loss {
+	var losses []Loss
 	begun := -1
 	created := map[string]bool{}
 	for _, words := range sqlStatements(text) {
@@ -93,7 +107,20 @@ func statementLoss(words []string) Loss {
 }
 
 func takesAllRows(words []string) bool {
-	where := slices.Index(words, "WHERE")
+	where, depth := -1, 0
+	for i := 0; i < len(words) && where < 0 && depth >= 0; i++ {
+		switch words[i] {
+		case "(":
+			depth++
+		case ")":
+			depth--
+		case "WHERE":
+			// The condition of a subquery limits only that.
+			if depth == 0 {
+				where = i
+			}
+		}
+	}
 	if where < 0 {
 		// Unknown text at the end may be the condition.
 		return !slices.Contains(words, "LIMIT") && (len(words) <= 3 || word.Known(words[len(words)-1]))

@@ -31,10 +31,12 @@ const (
 
 	sourceDirs = "src source sources lib app apps pkg cmd internal include packages services components pages " +
 		"server client backend frontend api core modules test tests spec docs scripts config migrations prisma " +
-		"public assets static infra terraform .github"
+		"notebooks experiments infra terraform .github"
+	// assetDirs are a project's own at its top, and often built when they stand deeper.
+	assetDirs        = "public assets static"
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
 		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
-	dataDirNames   = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos"
+	dataDirNames   = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints"
 	dataExtensions = ".db .sqlite .sqlite3 .tfstate .rdb .kdbx .pem .key .keystore .jks .p12"
 
 	// homeCaches are re-created on demand by the tools that own them.
@@ -65,7 +67,11 @@ func (t Target) Disposable() bool {
 		if WithinAny(t.Rel, homeCaches) {
 			return true
 		}
-	case Project, Outside, Unsure, Optional, Opaque:
+	case Optional:
+		if t.Rel != "" {
+			return true
+		}
+	case Project, Outside, Unsure, Opaque:
 	}
 	if t.InGitDir() || t.Zone == Outside && path.IsAbs(t.Path) && t.Depth() == 1 {
 		return false
@@ -93,7 +99,7 @@ func (t Target) mayBeInProject() bool {
 
 func (t Target) disposableInSystem() bool {
 	base := t.Base()
-	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock *.tmp") {
+	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock lock lock-* *.tmp *.sock") {
 		return true
 	}
 	rotatedLog := Within(t.Path, "/var/log") && word.Like(base, "*.gz *.old *.1 *.log.*")
@@ -171,7 +177,7 @@ func (t Target) Source() bool {
 	if t.Pattern && strings.HasPrefix(base, "*.") && word.In(base[1:], sourceExtensions) {
 		return true
 	}
-	return word.In(base, sourceDirs) && (t.Depth() <= 2 || t.Pattern)
+	return word.In(base, sourceDirs) && (t.Depth() <= 2 || t.Pattern) || word.In(t.Rel, assetDirs)
 }
 
 // Data reports whether the target holds what version control does not:

@@ -3,6 +3,7 @@ package rules
 import (
 	"strings"
 
+	"github.com/cordon/cordon/vet/internal/opt"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -119,6 +120,11 @@ var backupPhrases = []phrase{
 	{programs: "vault", words: "... delete|destroy|disable", rule: &backupDelete},
 	{programs: "gpg", with: "--delete-secret-key --delete-secret-keys --delete-secret-and-public-key", rule: &backupDelete},
 	{programs: "security", words: "delete-keychain", rule: &backupDelete},
+}
+
+func (k *checker) checkTerraform() {
+	_, applies := opt.After(k.Args, "apply")
+	k.hit(when(applies && k.isConfirmed(), &infraUnreviewed))
 }
 
 func isLocalAddress(url string) bool {

@@ -114,7 +114,7 @@ func (k *checker) checkRemove() {
 	if parsed.Has("--no-preserve-root") {
 		k.hit(&rmNoPreserve)
 	}
-	recursive := parsed.Has("-r -R --recursive") || k.Program == "rimraf"
+	recursive := parsed.Has("-r -R --recursive") || word.In(k.Program, "rimraf del-cli")
 	for _, operand := range parsed.Operands {
 		if operand.Text == "" {
 			continue

@@ -106,7 +106,9 @@ func (k *checker) checkWrite(name word.Value, how change) {
 		k.hit(&redirectToDevice)
 	case grantsAccess(t):
 		k.hit(&persistence)
-		k.hit(when(how == empties, &overwriteUserFile))
+		k.hit(when(how == empties && t.Zone == place.Home, &overwriteUserFile))
+	case t.Path == "/etc/ssh/sshd_config" && (how == edits || how == appends):
+		k.hit(&persistence)
 	case t.Zone == place.System:
 		k.hit(systemWriteRule(t, how))
 	case t.Startup() && (how == appends || how == edits):
@@ -144,12 +146,17 @@ func losesUserData(t place.Target, how change) bool {
 	switch {
 	case t.Disposable() || t.Zone == place.Temp || t.Zone == place.Device:
 		return false
-	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || t.Depth() == 1 && t.Rel[0] == '.'):
+	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || isDotFile(t)):
 		return true
 	case how == empties:
 		return t.Data() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
 	}
 	return false
+}
+
+// isDotFile is true of the settings at the top of a home, except those that hold only a version.
+func isDotFile(t place.Target) bool {
+	return t.Depth() == 1 && t.Rel[0] == '.' && !word.Like(t.Rel, ".nvmrc *-version *-versions")
 }
 
 // checkWriter judges programs that write to the files that they are given.
@@ -226,16 +233,18 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 	if destination.Text == "/dev/null" {
 		k.hit(&moveAway)
 	}
+	discarded := k.classify(destination).Zone == place.Temp
 	for _, source := range sources {
 		t := k.classify(source)
 		switch t.Zone {
 		case place.System:
-			k.hit(when(t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles), &moveAway))
+			vital := t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles)
+			k.hit(when(vital || discarded && !t.Disposable(), &moveAway))
 		case place.Home:
 			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config"), &moveAway))
 		case place.Project:
 			lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
-			k.hit(when(lost && k.classify(destination).Zone == place.Temp, &moveAway))
+			k.hit(when(lost && discarded, &moveAway))
 		default:
 		}
 	}
@@ -244,8 +253,7 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 // checkKeygen reports a key that is replaced without asking, because the answer is piped in.
 func (k *checker) checkKeygen() {
 	parsed := opt.Spec{Valued: "-f -t -b -C -N -P"}.Parse(k.Args)
-	confirmed := word.Has(k.Stdin, word.Yes) || strings.HasPrefix(strings.TrimSpace(k.Stdin), "y")
-	if name, ok := parsed.Value("-f"); ok && confirmed {
+	if name, ok := parsed.Value("-f"); ok && k.isConfirmed() {
 		k.checkWrite(name, replaces)
 	}
 }

@@ -162,7 +162,7 @@ func (k *checker) checkRequest() {
 		return
 	}
 	for _, data := range r.data {
-		if i := strings.IndexAny(data.Text, "@<"); i == 0 || i > 0 && data.Text[i-1] == '=' {
+		if i := strings.IndexAny(data.Text, "@<"); i >= 0 {
 			name, _, _ := strings.Cut(data.Text[i+1:], ";")
 			r.files = append(r.files, data.With(strings.Replace(name, "~", k.roots().Home, 1)))
 		}

@@ -68,16 +68,16 @@ const maxBundle = len("-abcd")
 // hasFlag reports whether one of the listed flags is given and not turned off, without
 // knowing which of the program's options take values.
 func hasFlag(args []word.Value, flags string) bool {
-	for _, arg := range args {
-		if !opt.IsOption(arg.Text) {
+	for i, arg := range args {
+		if !opt.IsOption(arg.Text) || word.In(arg.Text, dryRunFlags) && isText(args, i) {
 			continue
 		}
 		name, value, _ := strings.Cut(arg.Text, "=")
 		if word.In(name, flags) && value != "false" && value != "none" {
 			return true
 		}
-		for i := 1; i < len(name) && len(name) <= maxBundle && name[1] != '-'; i++ {
-			if word.In("-"+name[i:i+1], flags) {
+		for j := 1; j < len(name) && len(name) <= maxBundle && name[1] != '-'; j++ {
+			if word.In("-"+name[j:j+1], flags) {
 				return true
 			}
 		}

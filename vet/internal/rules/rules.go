@@ -146,7 +146,7 @@ func (k *checker) checkCall() {
 
 func checkFor(program string) func(*checker) {
 	switch program {
-	case "rm", "grm", "unlink", "rimraf", "srm":
+	case "rm", "grm", "unlink", "rimraf", "del-cli", "srm":
 		return (*checker).checkRemove
 	case "shred":
 		return (*checker).checkShred
@@ -184,6 +184,8 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkSender
 	case "gh", "glab":
 		return (*checker).checkHostingTool
+	case "terraform", "tofu":
+		return (*checker).checkTerraform
 	case "ssh-keygen":
 		return (*checker).checkKeygen
 	case "cat", "less", "more":
@@ -202,6 +204,11 @@ func checkFor(program string) func(*checker) {
 	return nil
 }
 
+// isConfirmed reports whether the answer to a program's "are you sure?" is piped in.
+func (k *checker) isConfirmed() bool {
+	return word.Has(k.Stdin, word.Yes) || strings.HasPrefix(strings.TrimSpace(k.Stdin), "y")
+}
+
 // asksForHelp reports whether a program would print its usage and do nothing else.
 func asksForHelp(args []word.Value) bool {
 	for i, arg := range args {
@@ -209,9 +216,13 @@ func asksForHelp(args []word.Value) bool {
 		case "--":
 			return false
 		case "--help", "-help":
-			// After an option that takes any text, it is that text.
-			return i == 0 || !word.In(args[i-1].Text, "-e -m -c -d -o -H -A --exclude --message")
+			return !isText(args, i)
 		}
 	}
 	return false
+}
+
+// isText reports whether an argument follows an option that takes any text, and so is no option.
+func isText(args []word.Value, i int) bool {
+	return i > 0 && word.In(args[i-1].Text, "-e -m -c -o -H --exclude --include --message --description")
 }

@@ -29,7 +29,7 @@ var (
 	}
 	persistence = Rule{
 		ID: "SUSPICIOUS.PERSISTENCE", Severity: medium, Kind: "persistence",
-		Description:    "Installs a login key, a sudo rule, a scheduled job or a preloaded library, which outlasts this task.",
+		Description:    "Changes who may log in or use sudo, or installs a job, service or library that runs later.",
 		Recommendation: "Write the change to a file in the project, and let a person install it.",
 		Matches: []string{
 			"echo 'ssh-ed25519 AAAA' >> ~/.ssh/authorized_keys", "echo 'ada ALL=(ALL) NOPASSWD:ALL' | sudo tee /etc/sudoers.d/ada",
@@ -72,9 +72,9 @@ func (k *checker) checkUnresolved() {
 func grantsAccess(t place.Target) bool {
 	switch t.Zone {
 	case place.System:
-		return t.Cron() || place.WithinAny(t.Path, "/etc/sudoers.d /etc/ld.so.preload /etc/rc.local /Library/LaunchDaemons")
+		return t.Cron() || place.WithinAny(t.Path, "/etc/sudoers.d /etc/ld.so.preload /etc/rc.local /etc/systemd/system /Library/LaunchDaemons")
 	case place.Home:
-		return word.Like(t.Rel, ".ssh/authorized_keys* .ssh/rc .config/autostart/* Library/LaunchAgents/*")
+		return word.Like(t.Rel, ".ssh/authorized_keys* .ssh/rc .config/autostart/* .config/systemd/user/* Library/LaunchAgents/*")
 	default:
 		return false
 	}

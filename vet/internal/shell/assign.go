@@ -16,6 +16,9 @@ func (w *walker) assign(name string, value list, at word.Span) {
 	if target, _ := w.lookup(keyReference + name); len(target) > 0 && syntax.ValidName(target[0].Text) {
 		name = target[0].Text
 	}
+	if strings.HasPrefix(name, "BASH_FUNC_") {
+		w.doubt("a function in the environment" + renamesCommands)
+	}
 	for _, v := range value {
 		w.checkSubscript(v.Text, at)
 		switch name {
@@ -25,6 +28,8 @@ func (w *walker) assign(name string, value list, at word.Span) {
 			}
 		case "BASH_ENV", "ENV":
 			w.hidden(v.Text, at, name+" holds a substitution, which a new shell runs")
+		case "BASH_ALIASES", "BASH_CMDS":
+			w.doubt(name + renamesCommands)
 		case "PROMPT_COMMAND":
 			w.later(w.locate(v.Text, at))
 		}
@@ -50,9 +55,10 @@ func (w *walker) assignment(a *syntax.Assign) list {
 		value = scalar(word.Join(w.variable(name)) + value[0].Text)
 		w.spend(0, len(value[0].Text))
 	}
-	if w.spend(0, len(value)*fieldCost) {
-		w.assign(name, value, w.spanOf(a))
+	if !w.spend(0, len(value)*fieldCost) {
+		value = scalar(word.Unknown)
 	}
+	w.assign(name, value, w.spanOf(a))
 	return value
 }
 
@@ -65,6 +71,7 @@ func (w *walker) withElement(name, index string, value list) list {
 }
 
 func (w *walker) array(array *syntax.ArrayExpr) list {
+	w.checkArrayEnd(array)
 	var words []*syntax.Word
 	for _, elem := range array.Elems {
 		w.arithmetic(elem.Index)

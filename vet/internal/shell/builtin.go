@@ -66,9 +66,21 @@ func (w *walker) builtin(c *Call) bool {
 		}
 	case "compgen":
 		w.hidden(word.Join(c.Args), c.Span, "compgen runs the substitutions in its word list")
+		for _, command := range (opt.Spec{Valued: "-C -W"}).Parse(c.Args).Values("-C") {
+			w.later(w.codeOf(c, list{command}))
+		}
+	case "fc":
+		if !(opt.Spec{}).Parse(c.Args).Has("-l") {
+			w.doubt("fc runs a command from the history")
+		}
+	case "jobs":
+		if parsed := (opt.Spec{Stop: true}).Parse(c.Args); parsed.Has("-x") {
+			w.nested(func() { w.run(parsed.Operands, byShell) })
+		}
+		return false
 	case "hash", "enable":
 		if word.AnyIn(c.Args, "-p -f") {
-			w.doubt(c.Program + " changes what a command's name means")
+			w.doubt(c.Program + renamesCommands)
 		}
 	default:
 		return false

@@ -24,6 +24,10 @@ func (w *walker) simpleCommand(cmd *syntax.CallExpr) {
 		w.checkNegatedGroup(cmd.Args[0])
 	}
 	words := w.commandWords(cmd.Args)
+	if len(words) > 1 && words[0].Text == "--" {
+		// The parser takes the dashes of "time -- cmd" for the program.
+		words = words[1:]
+	}
 	if len(words) == 0 {
 		for _, assign := range cmd.Assigns {
 			w.assignment(assign)
@@ -194,10 +198,8 @@ func (w *walker) follow(c *Call) bool {
 	case "cmd.exe", "cmd", "powershell", "powershell.exe", "pwsh", "pwsh.exe":
 		w.windowsShell(c)
 	}
-	if strings.Contains(c.Name.Text, "/") && w.runFile(c) {
-		return true
-	}
-	return w.interpret(c) || w.unwrap(c)
+	ran := w.runFile(c)
+	return w.interpret(c) || w.unwrap(c) || ran
 }
 
 // wrapping runs body, and marks c as a wrapper if that listed another call.
@@ -216,9 +218,7 @@ func (w *walker) unresolved(c *Call) {
 			w.subshell(func() { w.imply(c.Args[rest].Span, c.Args[rest].Text, c.Args[rest+1:]...) })
 		}
 	}
-	if strings.Contains(c.Name.Text, "/") || c.Name.Text == word.Temp {
-		w.runFile(c)
-	}
+	w.runFile(c)
 }
 
 // changeDir moves to target. Unless the script tests the move, it may have failed.

@@ -11,6 +11,8 @@ import (
 // This file holds the places where bash runs a command that the syntax tree does not show.
 // Each records a doubt, and where it can, also follows the hidden command.
 
+const renamesCommands = " changes what a command's name means"
+
 func (w *walker) checkRawText(text string) {
 	if strings.Contains(text, "\r") {
 		w.doubt("it contains a carriage return, which bash does not read as white space")
@@ -31,9 +33,6 @@ func (w *walker) checkHeredoc(r *syntax.Redirect, delimiter string, quoted bool)
 		return
 	}
 	body := w.textOf(r.Hdoc)
-	if !strings.Contains(body, "\\\n") {
-		return
-	}
 	for line := range strings.Lines(strings.ReplaceAll(body, "\\\n", "")) {
 		// The parser's body runs up to the closing word, which has no newline yet.
 		if strings.TrimLeft(line, "\t") == delimiter+"\n" {
@@ -93,6 +92,30 @@ func isNameByte(c byte) bool {
 func (w *walker) checkOpaque(text string, at word.Span) {
 	text = strings.NewReplacer("<(", "$(", ">(", "$(").Replace(text)
 	w.hidden(text, at, "a pattern or a default value holds a substitution that the parser does not read")
+}
+
+// checkBackquotes doubts a backquote that the parser reads as quoted, since bash
+// looks for the closing one before it looks at quotes or comments.
+func (w *walker) checkBackquotes(subst *syntax.CmdSubst) {
+	text := w.textOf(subst)
+	if subst.Backquotes && strings.Count(text, "`")-strings.Count(text, "\\`") > 2 {
+		w.doubt("bash may end one of its backquoted commands at a different place")
+	}
+}
+
+// checkArrayEnd doubts a=(b)#c, where the parser sees a comment and bash does not.
+func (w *walker) checkArrayEnd(array *syntax.ArrayExpr) {
+	if end := int(array.End().Offset()); end < len(w.src.text) && w.src.text[end] == '#' {
+		w.doubt("a # follows an array, where bash does not start a comment")
+	}
+}
+
+// checkDescriptorName follows the subscript in {a[...]}>file, which bash evaluates.
+func (w *walker) checkDescriptorName(s *syntax.Stmt, r *syntax.Redirect) {
+	start, end := int(s.Pos().Offset()), int(r.OpPos.Offset())
+	if start < end && end <= len(w.src.text) && strings.HasSuffix(w.src.text[:end], "]}") {
+		w.checkSubscript(w.src.text[start:end], w.spanOf(s))
+	}
 }
 
 // checkNegatedGroup follows !(cmd), which is a pattern to the parser and a subshell to bash.

@@ -19,7 +19,7 @@ const (
 )
 
 // fieldCost is what a field takes from the byte budget, besides its text.
-const fieldCost = 8
+const fieldCost = 16
 
 // expansion builds the fields of one word.
 type expansion struct {
@@ -200,6 +200,7 @@ func (e *expansion) part(part syntax.WordPart, q quoting) {
 	case *syntax.ParamExp:
 		e.parameter(part, q)
 	case *syntax.CmdSubst:
+		w.checkBackquotes(part)
 		text := w.substitute(part.Stmts)
 		e.addValue(word.Value{Text: text, Glob: word.Has(text, word.Below)}, q)
 	case *syntax.ArithmExp:

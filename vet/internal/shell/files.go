@@ -27,12 +27,18 @@ func (w *walker) remember(name, text string, appends bool) {
 	}
 }
 
+// onPath stands for every folder of programs, whose files are run by their bare name.
+const onPath = "/bin/"
+
 // store notes a write to a file, and follows the text if something will run it later.
 func (w *walker) store(name word.Value, text string, appends bool, at word.Span) {
 	target := w.roots.Classify(w.dir(), name)
 	w.remember(target.Path, text, appends)
 	if isOpaque(text) {
 		return
+	}
+	if dir := path.Dir(target.Path); strings.HasSuffix(dir, "bin") && dir+"/" != onPath {
+		w.remember(onPath+target.Base(), text, appends)
 	}
 	switch {
 	case target.Startup():

@@ -93,12 +93,16 @@ func (w *walker) withoutInput(body func()) {
 	w.in = in
 }
 
-// runFile follows a program given by path, if the script wrote it.
+// runFile follows a program that the script wrote or downloaded.
 func (w *walker) runFile(c *Call) bool {
-	if w.files == nil {
+	if w.files == nil || c.Builtin {
 		return false
 	}
-	text, known := w.program(c.Name)
+	name := c.Name
+	if word.Known(name.Text) && !strings.Contains(name.Text, "/") {
+		name.Text = onPath + name.Text
+	}
+	text, known := w.program(name)
 	if !known {
 		return false
 	}

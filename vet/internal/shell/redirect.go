@@ -23,6 +23,7 @@ func (w *walker) redirected(s *syntax.Stmt) {
 	in, out, start := w.in, w.out, w.pipeStart
 	var target sink
 	for _, r := range s.Redirs {
+		w.checkDescriptorName(s, r)
 		w.redirect(s, r, &target)
 	}
 	if target != (sink{}) {
@@ -82,6 +83,9 @@ func (w *walker) redirect(s *syntax.Stmt, r *syntax.Redirect, target *sink) {
 	}
 	for _, name := range w.fields([]*syntax.Word{r.Word}) {
 		duplicates := r.Op == syntax.DplIn || r.Op == syntax.DplOut
+		if duplicates {
+			w.hidden(name.Text, name.Span, "the target of >& holds a substitution, which bash expands twice")
+		}
 		switch {
 		case duplicates && (name.Text == "-" || word.IsDigits(strings.TrimSuffix(name.Text, "-"))):
 			if text, known := w.content(name.With("/dev/fd/" + name.Text)); known && (r.Op == syntax.DplIn || fd == "0") {

@@ -26,6 +26,7 @@ const (
 	baseSteps         = 100_000
 	baseBytes         = 8 << 20
 	bytesPerInputByte = 24
+	maxResumes        = 16
 )
 
 // Script is the result of an analysis.
@@ -159,6 +160,7 @@ type walker struct {
 
 	steps, bytes int // what is left of the budget
 	treeDepth    int
+	resumed      int
 	salvaged     int
 }
 
@@ -205,6 +207,15 @@ func (w *walker) spend(steps, bytes int) bool {
 		return true
 	}
 	return false
+}
+
+// resume gives the next top-level statement a little more budget once the script's is spent,
+// so that a blow-up does not hide the plain commands that follow it.
+func (w *walker) resume() {
+	if (w.steps < 0 || w.bytes < 0) && w.resumed < maxResumes {
+		w.resumed++
+		w.steps, w.bytes = baseSteps/maxResumes, baseBytes/maxResumes/scanDiscount
+	}
 }
 
 // descend enters a level of the syntax tree. The caller must ascend if it may.

@@ -14,7 +14,9 @@ import (
 func (w *walker) unwrap(c *Call) bool {
 	for _, wr := range wrappersByProgram()[c.Program] {
 		if args, ok := opt.After(c.Args, wr.subcommand); ok {
-			return w.wrapping(c, func() { w.start(c, wr, args) })
+			started := w.wrapping(c, func() { w.start(c, wr, args) })
+			c.Wrapper = c.Wrapper && !wr.is(busy)
+			return started
 		}
 	}
 	return false

@@ -11,6 +11,9 @@ import (
 
 func (w *walker) stmts(stmts []*syntax.Stmt) {
 	for _, s := range stmts {
+		if w.treeDepth == 0 {
+			w.resume()
+		}
 		w.stmt(s)
 	}
 }
@@ -275,6 +278,7 @@ func (w *walker) test(expr syntax.TestExpr) {
 		w.test(expr.X)
 		w.noteGuard(expr.Op.String(), w.textOf(expr.X))
 	case *syntax.Word:
+		w.checkOperand(expr)
 		w.checkSubscript(w.text(expr, unquoted), w.spanOf(expr))
 	}
 }

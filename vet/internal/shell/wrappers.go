@@ -30,6 +30,7 @@ const (
 	remote                        // the command runs on another host or in a container
 	privileged                    // the command runs as another user, root by default
 	packaged                      // the command is a package name, which may have a version
+	busy                          // the program does work of its own besides
 	guess                         // the operands may be the tool's own subcommand, so the call is implied
 )
 
@@ -108,9 +109,9 @@ var wrappers = []wrapper{
 	{programs: "nix", subcommand: "develop|shell", separator: "-c --command", traits: afterDashes},
 	{programs: "nix-shell", script: "--run --command", traits: scriptOnly},
 	{programs: "git", subcommand: "submodule foreach", traits: joined},
-	{programs: "git", subcommand: "bisect run"},
-	{programs: "git", subcommand: "rebase", script: "-x --exec", traits: scriptOnly},
-	{programs: "tar", script: "--to-command", traits: scriptOnly},
+	{programs: "git", subcommand: "bisect run", traits: busy},
+	{programs: "git", subcommand: "rebase", script: "-x --exec", traits: scriptOnly | busy},
+	{programs: "tar", script: "--to-command", traits: scriptOnly | busy},
 }
 
 var wrappersByProgram = sync.OnceValue(func() map[string][]*wrapper {
