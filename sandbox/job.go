@@ -29,8 +29,6 @@ type Job struct {
 
 	// One for each thing that the init may report, which it reports once.
 	started, exited, emptied chan wire.Event
-	// fullAtStart is Event.Full as the job began.
-	fullAtStart uint32
 
 	// done is closed once exit and err are set.
 	done chan struct{}
@@ -111,7 +109,6 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 			j.receive(wire.Event{Kind: wire.Gone})
 			return startError(event, c)
 		}
-		j.fullAtStart = event.Full
 		return nil
 	case <-s.gone:
 		return s.goneError()

@@ -73,7 +73,7 @@ func (j *Job) account(last *wire.Event) {
 			j.exit.Code = 128 + int(status.Signal())
 		}
 		j.exit.CPU, j.exit.PeakMemory = time.Duration(last.CPUMicros)*time.Microsecond, last.MaxRSS
-		filled = last.Full&^j.fullAtStart != 0
+		filled = last.Filled
 	}
 
 	var usage cgroup.Usage

@@ -73,7 +73,7 @@ func (l layout) prepare() (wire.Setup, error) {
 				return setup, err
 			}
 		}
-		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: stat.Dev, Ino: stat.Ino})
+		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: stat.Dev, Ino: stat.Ino, ReadOnly: !e.Writable})
 	}
 	var err error
 	setup.Links, err = l.makeLinks()

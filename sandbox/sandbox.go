@@ -66,13 +66,18 @@ func (h *Host) Start(spec Spec) (*Sandbox, error) {
 	spec.Hidden = append(slices.Clip(spec.Hidden), filepath.Dir(h.scratch.Path))
 	p, err := makePlan(spec, binary)
 	if err != nil {
-		return nil, err
+		return nil, withRemedy(err)
 	}
 	for {
-		s, err := h.start(spec, p)
+		s := h.newSandbox(spec, p)
+		setup, err := s.layout.prepare()
+		if err == nil {
+			err = s.boot(setup)
+		}
 		if err == nil {
 			return s, nil
 		}
+		err = errors.Join(err, s.Close())
 		refused := p.refusedIDMap(err)
 		if refused == nil {
 			return nil, withRemedy(err)
@@ -85,7 +90,7 @@ func (h *Host) Start(spec Spec) (*Sandbox, error) {
 	}
 }
 
-func (h *Host) start(spec Spec, p plan) (*Sandbox, error) {
+func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 	s := &Sandbox{
 		host: h, name: "sandbox-" + strconv.FormatInt(h.sandboxes.Add(1), 10),
 		isolation: Isolation{Cgroup: NoCgroup},
@@ -93,24 +98,25 @@ func (h *Host) start(spec Spec, p plan) (*Sandbox, error) {
 	}
 	s.layout = layout{plan: p, spec: spec, dir: filepath.Join(h.scratch.Path, s.name), owner: h.outside}
 	s.close = sync.OnceValue(s.tearDown)
+	return s
+}
 
+func (s *Sandbox) boot(setup wire.Setup) (err error) {
 	group := cgroup.None()
-	setup, err := s.layout.prepare()
-	if err == nil && h.cgroups != nil {
-		s.isolation.Cgroup = h.cgroups.Version()
-		group, err = h.cgroups.AddSandbox(s.name)
+	if tree := s.host.cgroups; tree != nil {
+		s.isolation.Cgroup = tree.Version()
+		if group, err = tree.AddSandbox(s.name); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = s.launch(group)
+	if err := s.launch(group); err != nil {
+		return err
 	}
-	if err == nil {
-		err = s.lockDown(setup)
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
+	if err := s.lockDown(setup); err != nil {
+		return err
 	}
 	go s.dispatch()
-	return s, nil
+	return nil
 }
 
 // launch has libcontainer make the namespaces and mounts, and start the init in them.

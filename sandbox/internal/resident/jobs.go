@@ -34,6 +34,8 @@ type jobs struct {
 	// mu is held across a spawn, so that the reaper knows a child by the time it has its status.
 	mu   sync.Mutex
 	byID map[uint64]*job
+	// knownFull has a bit for each sized filesystem that a job was already told of.
+	knownFull uint32
 }
 
 func newJobs(conn *wire.Conn, ruleset int, sized []string) (*jobs, error) {
@@ -88,7 +90,7 @@ func (t *jobs) start(r wire.Request) error {
 		return errors.New("a job came without its streams")
 	}
 	program.Path = lookPath(program)
-	full := t.full()
+	t.knownFull &= t.full()
 
 	j := &job{id: r.Job}
 	var started start
@@ -108,7 +110,7 @@ func (t *jobs) start(r wire.Request) error {
 	}
 	j.first = int(started.PID)
 	t.byID[j.id] = j
-	t.report(wire.Event{Kind: wire.Started, Job: j.id, Full: full})
+	t.report(wire.Event{Kind: wire.Started, Job: j.id})
 	return nil
 }
 
@@ -167,8 +169,11 @@ func (t *jobs) reap() {
 // exited needs t.mu.
 func (t *jobs) exited(j *job, e exit) {
 	j.first = 0
+	full := t.full()
+	filled := full &^ t.knownFull
+	t.knownFull = full
 	t.report(wire.Event{
-		Kind: wire.Exited, Job: j.id, Code: int32(e.Status), Full: t.full(),
+		Kind: wire.Exited, Job: j.id, Code: int32(e.Status), Filled: filled != 0,
 		CPUMicros: e.CPUMicros, MaxRSS: e.MaxRSSKiB << 10,
 	})
 }

@@ -62,15 +62,28 @@ func checkUnprivileged() error {
 	return nil
 }
 
-// checkMount closes the gap that libcontainer leaves by mounting by name: a
-// source or target swapped meanwhile shows here as another file.
+// checkMount closes the gap that libcontainer leaves by mounting by name. A source
+// swapped meanwhile shows as another file. A target swapped, and swapped back,
+// shows as no mount: that mount went somewhere else.
 func checkMount(want wire.Identity) error {
-	stat, err := safefile.Stat(want.Path)
-	if err != nil {
-		return fmt.Errorf("%s changed while the sandbox was starting: %w", want.Path, err)
+	changed := func(how error) error {
+		return fmt.Errorf("%s changed while the sandbox was starting: %w", want.Path, how)
 	}
-	if stat.Dev != want.Dev || stat.Ino != want.Ino {
-		return fmt.Errorf("%s changed while the sandbox was starting: another file was mounted there", want.Path)
+	fd, err := safefile.Open(want.Path)
+	if err != nil {
+		return changed(err)
+	}
+	defer unix.Close(fd)
+	var file unix.Statx_t
+	var mount unix.Statfs_t
+	if err := errors.Join(unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_INO, &file), unix.Fstatfs(fd, &mount)); err != nil {
+		return changed(err)
+	}
+	switch {
+	case unix.Mkdev(file.Dev_major, file.Dev_minor) != want.Dev || file.Ino != want.Ino:
+		return changed(errors.New("another file was mounted there"))
+	case file.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 || want.ReadOnly && mount.Flags&unix.ST_RDONLY == 0:
+		return changed(errors.New("its mount went elsewhere"))
 	}
 	return nil
 }

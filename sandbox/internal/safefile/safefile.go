@@ -14,9 +14,8 @@ import (
 // ErrLink says that a path has a symbolic link in it.
 var ErrLink = errors.New("the path goes through a symbolic link")
 
-// Stat describes the file at path, which must have no link in any component.
-func Stat(path string) (unix.Stat_t, error) {
-	var stat unix.Stat_t
+// Open returns an O_PATH descriptor for path, which must have no link in any component.
+func Open(path string) (int, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_NO_SYMLINKS,
@@ -24,14 +23,22 @@ func Stat(path string) (unix.Stat_t, error) {
 	if errors.Is(err, unix.ELOOP) {
 		err = ErrLink
 	}
-	if err == nil {
-		err = unix.Fstat(fd, &stat)
-		unix.Close(fd)
-	}
 	if err != nil {
-		return stat, &fs.PathError{Op: "open", Path: path, Err: err}
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return stat, nil
+	return fd, nil
+}
+
+// Stat describes the file that Open finds.
+func Stat(path string) (unix.Stat_t, error) {
+	var stat unix.Stat_t
+	fd, err := Open(path)
+	if err != nil {
+		return stat, err
+	}
+	defer unix.Close(fd)
+	err = os.NewSyscallError("fstat", unix.Fstat(fd, &stat))
+	return stat, err
 }
 
 // Owner is who gets the files that MakeMountPoint creates.

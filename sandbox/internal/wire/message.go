@@ -46,7 +46,7 @@ type Setup struct {
 	Writable []string
 	// Sockets lists where Landlock lets a job connect to another job's socket.
 	Sockets []string
-	// Sized lists the filesystems that Event.Full reports on.
+	// Sized lists the filesystems that Event.Filled reports on.
 	Sized []string
 	// Links are made by the init, because they lie in folders that commands can write to.
 	Links []Link
@@ -55,10 +55,11 @@ type Setup struct {
 // A Link is a symbolic link.
 type Link struct{ Path, Target string }
 
-// Identity names one file, whatever happens to its path.
+// Identity names the file that must be mounted at Path.
 type Identity struct {
 	Path     string
 	Dev, Ino uint64
+	ReadOnly bool
 }
 
 // Kind says what an Event reports.
@@ -96,8 +97,8 @@ type Event struct {
 	Job  uint64
 	Code int32
 	Step Step
-	// Full has bit i set when Setup.Sized[i] has no room.
-	Full uint32
+	// Filled says that this is the first job to end since one of Setup.Sized ran out of room.
+	Filled bool
 	// CPUMicros and MaxRSS cover the first process and the children it waited for.
 	CPUMicros, MaxRSS int64
 }

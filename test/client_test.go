@@ -1,0 +1,107 @@
+package test
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"reflect"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+// A client is an MCP client with a "cordon serve" of its own.
+type client struct {
+	*mcp.ClientSession
+	t      testing.TB
+	server *exec.Cmd
+}
+
+func (f *fixture) serve(flags ...string) *client {
+	f.t.Helper()
+	// Emulation can take longer than the default timeout of a call.
+	cmd := f.command(append([]string{"serve", "--ro", binDir, "--timeout", patience.String()}, flags...)...)
+	cmd.Stderr = os.Stderr
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil).
+		Connect(context.Background(), &mcp.CommandTransport{Command: cmd, TerminateDuration: patience}, nil)
+	check(f.t, err)
+	f.t.Cleanup(func() { session.Close() })
+	return &client{session, f.t, cmd}
+}
+
+// arguments are those of any tool.
+type arguments struct {
+	Command    string   `json:"command"`
+	Args       []string `json:"args,omitempty"`
+	Stdin      string   `json:"stdin,omitempty"`
+	Timeout    float64  `json:"timeout,omitempty"`
+	WorkingDir string   `json:"working_dir,omitempty"`
+	SessionID  string   `json:"session_id,omitempty"`
+}
+
+func text(t testing.TB, result *mcp.CallToolResult) string {
+	t.Helper()
+	if len(result.Content) == 1 {
+		if content, ok := result.Content[0].(*mcp.TextContent); ok {
+			return content.Text
+		}
+	}
+	t.Fatalf("want one text block, got %v", result.Content)
+	return ""
+}
+
+// call returns a tool's value, having checked that both forms of the result carry all of it.
+func call[Out, In any](c *client, tool string, in In) (value Out, isError bool) {
+	c.t.Helper()
+	result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: tool, Arguments: in})
+	check(c.t, err)
+	structured, err := json.Marshal(result.StructuredContent)
+	check(c.t, err)
+	value = decode[Out](c.t, text(c.t, result))
+	if !reflect.DeepEqual(value, decode[Out](c.t, string(structured))) {
+		c.t.Errorf("the text and the structured content differ:\n%s\n%s", text(c.t, result), structured)
+	}
+	return value, result.IsError
+}
+
+func (c *client) run(tool string, in arguments) supervisor.Result {
+	c.t.Helper()
+	result, isError := call[supervisor.Result](c, tool, in)
+	if isError != (result.Error != nil || result.TimedOut) {
+		c.t.Errorf("isError is %v for %+v", isError, result)
+	}
+	return result
+}
+
+func (c *client) bash(script string) supervisor.Result {
+	c.t.Helper()
+	return c.run("run_bash", arguments{Command: script})
+}
+
+// output runs a script that must succeed.
+func (c *client) output(script string) string {
+	c.t.Helper()
+	result := c.bash(script)
+	if result.Status != supervisor.StatusSuccess {
+		c.t.Fatalf("%s: %+v (%v)", script, result, result.Error)
+	}
+	return result.Stdout
+}
+
+// start runs a call in the background. Its result is nil if the call was cancelled or the server ended.
+func (c *client) start(ctx context.Context, in arguments) (wait func() *supervisor.Result) {
+	done := make(chan *mcp.CallToolResult, 1)
+	go func() {
+		result, _ := c.CallTool(ctx, &mcp.CallToolParams{Name: "run_bash", Arguments: in})
+		done <- result
+	}()
+	return func() *supervisor.Result {
+		if result := <-done; result != nil {
+			return new(decode[supervisor.Result](c.t, text(c.t, result)))
+		}
+		return nil
+	}
+}
