@@ -35,7 +35,8 @@ const (
 	fileRemovers = "unlink unlinkSync rm_f rmSync rmdirSync"
 	fileModules  = "os fs promises fs/promises fs-extra File FileUtils Deno"
 	shellCalls   = "system popen execSync shell_exec passthru proc_open getoutput getstatusoutput"
-	spawnCalls   = "run call check_call check_output Popen exec spawn spawnSync execFile execFileSync execute capture2 capture3"
+	spawnCalls   = "run call check_call check_output Popen exec spawn spawnSync execFile execFileSync execute capture2 capture3 " +
+		"execv execvp"
 	spawnModules = "subprocess child_process os pty Kernel Process Open3 shelljs"
 	// bareCalls take arguments without parentheses in Perl and Ruby.
 	bareCalls = treeRemovers + " unlink rm_f rm delete system exec spawn glob eval chdir cd open write expand_path"
@@ -119,6 +120,8 @@ func (s *scanner) spawns(c call) bool {
 	}
 	argv := c.arg(0).items
 	switch {
+	case strings.HasPrefix(c.name, "execv"):
+		argv = c.arg(1).items
 	case c.arg(1).items != nil && argv == nil:
 		argv = flatten(c.args[:2])
 	case len(c.args) > 1 && (s.language == Perl || s.language == Ruby) && !strings.Contains(c.arg(0).text, " "):
@@ -207,6 +210,8 @@ func (s *scanner) result(c call) value {
 	switch c.name {
 	case "require", "__import__", "import", "import_module":
 		return value{text: word.NonEmpty, name: strings.TrimPrefix(subject.text, "node:")}
+	case "getattr":
+		return value{text: word.NonEmpty, name: c.arg(1).text}
 	case "expanduser", "expand_path", "expandvars":
 		return value{text: s.expandHome(subject.text)}
 	case "home", "homedir":
@@ -345,6 +350,8 @@ func (s *scanner) member(receiver value, name string) value {
 		}
 	case name == "environ", name == "env" && receiver.name == "process":
 		return value{text: word.Secret, name: name}
+	case s.language == Awk && word.In(name, "$0 $1") && s.record != "":
+		return value{text: s.concat(s.record)}
 	case name == "__dirname":
 		return value{text: "."}
 	}

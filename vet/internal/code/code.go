@@ -37,6 +37,7 @@ const (
 	ChangeDir                // moves to Args[0]
 	Write                    // overwrites the file Args[0]
 	Append                   // appends to the file Args[0]
+	Print                    // writes the line Args[0] to standard output
 	ForkBomb                 // forks without end
 	ReverseShell             // connects a shell to a socket
 )
@@ -75,6 +76,9 @@ func Scan(language Language, text string, env Environment) ([]Effect, bool) {
 		budget: baseBytes + bytesPerInputByte*len(text),
 		// Nothing is lost with a database that lives in memory.
 		inMemory: strings.Contains(text, ":memory:"),
+	}
+	if line, _, _ := strings.Cut(env.Stdin, "\n"); !strings.Contains(line, " ") && line != word.Unknown {
+		s.record = line
 	}
 	s.tokens = lex(language, text)
 	s.selective = s.mentions("if unless filter select")

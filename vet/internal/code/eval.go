@@ -35,8 +35,9 @@ type scanner struct {
 	depth    int
 	budget   int
 
-	inMemory  bool // its database is not kept
-	selective bool // it has conditions, which may pick among files
+	record    string // awk's first line of input, if that is one word
+	inMemory  bool   // its database is not kept
+	selective bool   // it has conditions, which may pick among files
 }
 
 func (s *scanner) at(i int) token {
@@ -107,6 +108,11 @@ func (s *scanner) statement() value {
 	case word.In(t.text, "def function sub"):
 		// The name that follows is being defined, not called.
 		s.pos += 2
+		return unknown
+	case t.text == "print" && s.language == Awk && next.kind == quoted:
+		start := s.pos
+		s.pos++
+		s.report(Print, start, s.expression().text)
 		return unknown
 	case word.In(t.text, "await new return"):
 		s.pos++
@@ -249,11 +255,15 @@ func flatten(args []value) []string {
 func (s *scanner) arguments() []value {
 	var args []value
 	for s.pos < len(s.tokens) && !s.accept(") ]") {
-		// A keyword argument must not change the variable of that name.
+		keyword := ""
 		if s.at(s.pos).kind == identifier && s.at(s.pos+1).text == "=" && s.language == Python {
+			keyword = s.at(s.pos).text
 			s.pos += 2
 		}
 		args = append(args, s.statements(", ) ]"))
+		if last := len(args) - 1; word.In(keyword, "path file args cmd command") {
+			args[0], args[last] = args[last], args[0]
+		}
 		s.accept(",")
 	}
 	return args
@@ -270,6 +280,10 @@ func (s *scanner) suffixes(v value, start int) value {
 		case s.sees(selectors) && s.at(s.pos+1).kind == identifier:
 			s.pos += 2
 			v = s.named(v, s.at(s.pos-1).text, start)
+		case v.name != "" && s.accept("("):
+			// The function is the result of another, such as getattr.
+			open := s.pos
+			v = s.call(call{name: v.name, args: s.arguments(), start: start, open: open})
 		case s.accept("["):
 			v = s.subscript(v, s.at(s.pos).text, s.arguments())
 		case v.name == "$ENV" && s.accept("{"):

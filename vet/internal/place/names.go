@@ -31,7 +31,7 @@ const (
 
 	sourceDirs = "src source sources lib app apps pkg cmd internal include packages services components pages " +
 		"server client backend frontend api core modules test tests spec docs scripts config migrations prisma " +
-		"notebooks experiments infra terraform .github"
+		"notebooks experiments infra terraform .github .claude"
 	// assetDirs are a project's own at its top, and often built when they stand deeper.
 	assetDirs        = "public assets static"
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +

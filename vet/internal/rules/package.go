@@ -60,14 +60,13 @@ var packagePhrases = []phrase{
 	{programs: "cargo gem", words: "yank", unless: "--undo", rule: &unpublish},
 }
 
+const packageManagers = "apt apt-get aptitude dpkg yum dnf zypper apk pacman yay paru brew snap flatpak pip pip3 conda gem npm"
+
 const essentialPackages = "libc6 glibc musl systemd systemd-sysv init coreutils busybox bash dash sudo apt dpkg dnf yum rpm " +
 	"pacman python3 python3-minimal perl-base openssh-server util-linux login linux linux-image-generic linux-image-amd64 " +
 	"kernel grub-pc grub2 grub-efi-amd64 base base-files network-manager ubuntu-desktop"
 
 func (k *checker) checkPackages() {
-	if word.Has(k.Stdin, word.Yes) {
-		k.hitPipeline(&yesToInstall)
-	}
 	names, byWildcard := k.removedPackages()
 	for _, name := range names {
 		switch {

@@ -138,6 +138,9 @@ func (k *checker) checkCall() {
 	if asksForHelp(k.Args) {
 		return
 	}
+	if word.Has(k.Stdin, word.Yes) && word.In(program, packageManagers) {
+		k.hitPipeline(&yesToInstall)
+	}
 	k.checkPhrases(program)
 	if check := checkFor(program); check != nil {
 		check(k)

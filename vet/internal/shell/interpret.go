@@ -250,6 +250,12 @@ func (w *walker) runCode(language code.Language, src source, args []word.Value) 
 	if !complete {
 		w.doubt("its embedded code expands past the limit on analysed text")
 	}
+	for _, effect := range effects {
+		if effect.Kind == code.Print {
+			w.out.vary()
+			w.write(effect.Args[0] + "\n")
+		}
+	}
 	w.nested(func() {
 		w.subshell(func() {
 			w.in, w.out = "", nil

@@ -94,7 +94,9 @@ func (w *walker) outputOf(c *Call) string {
 	if word.In(c.Program, fileReaders) {
 		input += w.contents(c.Args)
 	}
-	switch {
+	switch prefix, suffix, wraps := sedWrapping(c); {
+	case wraps:
+		return w.wrapLines(prefix, suffix)
 	case word.Has(w.in, word.Every) && c.Program == "awk" && strings.ContainsAny(word.Join(c.Args), "/=~"):
 		return word.Unknown + "\n"
 	case word.Has(w.in, word.Below+word.Every) && word.In(c.Program, "tr sed cut awk"):
@@ -108,6 +110,36 @@ func (w *walker) outputOf(c *Call) string {
 		return w.in
 	}
 	return word.Unknown + word.Taints(input) + "\n"
+}
+
+// sedWrapping recognises s/^/prefix/ and s/.*/prefix&suffix/, which turn names into commands.
+func sedWrapping(c *Call) (prefix, suffix string, ok bool) {
+	if c.Program != "sed" || len(c.Args) == 0 {
+		return "", "", false
+	}
+	script := c.Args[len(c.Args)-1].Text
+	if len(script) < 2 || script[0] != 's' {
+		return "", "", false
+	}
+	parts := strings.SplitN(script, script[1:2], 4)
+	if len(parts) < 4 {
+		return "", "", false
+	}
+	if parts[1] == "^" {
+		return parts[2], "", true
+	}
+	prefix, suffix, ok = strings.Cut(parts[2], "&")
+	return prefix, suffix, ok && parts[1] == ".*"
+}
+
+func (w *walker) wrapLines(prefix, suffix string) string {
+	var b strings.Builder
+	for _, line := range items(w.in, false, maxOptions) {
+		if w.spend(0, len(prefix)+len(suffix)) {
+			b.WriteString(prefix + line.Text + suffix + "\n")
+		}
+	}
+	return b.String()
 }
 
 // origin returns the hole for output whose source matters more than its text.
@@ -132,6 +164,11 @@ func origin(c *Call) string {
 	case "aws", "gsutil":
 		if word.AnyIn(c.Args, "cat -") {
 			return word.Fetched
+		}
+	case "go", "npm", "pnpm", "yarn", "pip", "pip3", "uv", "brew", "composer":
+		// These print the folder of their cache.
+		if slices.ContainsFunc(c.Args, func(v word.Value) bool { return word.Like(v.Text, "cache --cache *CACHE") }) {
+			return word.Optional
 		}
 	case "ps":
 		if word.AnyIn(c.Args, "aux ax axo -e -ef -eo -A -ax -aux") {

@@ -79,6 +79,9 @@ func (w *walker) xargs(c *Call) {
 	}
 	marker, replaces := parsed.Value("-I -J -i --replace")
 	values := items(input, !replaces && !parsed.Has("-0 -d --null --delimiter"), maxBraceWords)
+	for i := range values {
+		values[i].Span = c.Span
+	}
 	w.feed(Xargs, func() {
 		if replaces {
 			w.runEach(c, parsed.Operands, cmp.Or(marker.Text, "{}"), values)
