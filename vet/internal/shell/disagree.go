@@ -103,6 +103,26 @@ func (w *walker) checkBackquotes(subst *syntax.CmdSubst) {
 	}
 }
 
+// checkParentheses doubts ((...)) whose inner parenthesis closes early, as one inside
+// ${...} may. Bash then reads two subshells.
+func (w *walker) checkParentheses(arithmetic syntax.Node) {
+	text := w.textOf(arithmetic)
+	if !strings.HasSuffix(text, "))") || !w.spend(0, len(text)/scanDiscount) {
+		return
+	}
+	depth := 0
+	for i := range len(text) - len("))") {
+		switch text[i] {
+		case '(':
+			depth++
+		case ')':
+			if depth--; depth < len("((") {
+				w.doubt("bash may read its double parentheses as subshells, not as arithmetic")
+			}
+		}
+	}
+}
+
 // checkArrayEnd doubts a=(b)#c, where the parser sees a comment and bash does not.
 func (w *walker) checkArrayEnd(array *syntax.ArrayExpr) {
 	if end := int(array.End().Offset()); end < len(w.src.text) && w.src.text[end] == '#' {

@@ -204,10 +204,14 @@ func (e *expansion) part(part syntax.WordPart, q quoting) {
 		text := w.substitute(part.Stmts)
 		e.addValue(word.Value{Text: text, Glob: word.Has(text, word.Below)}, q)
 	case *syntax.ArithmExp:
+		w.checkParentheses(part)
 		w.arithmetic(part.X)
 		e.add(word.Number)
 	case *syntax.ProcSubst:
-		e.add(w.processFile(part))
+		// Bash expands one without commands to nothing.
+		if len(part.Stmts) > 0 {
+			e.add(w.processFile(part))
+		}
 	case *syntax.ExtGlob:
 		w.checkOpaque(part.Pattern.Value, w.spanOf(part))
 		e.glob = true

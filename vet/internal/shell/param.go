@@ -161,13 +161,16 @@ func (e *expansion) withDefault(p *syntax.ParamExp, values list, q quoting) (_ l
 
 // operand adds the word of ${x:-word}, whose unquoted text is split like a value.
 func (e *expansion) operand(operand *syntax.Word, q quoting) {
-	switch {
-	case operand == nil:
+	if operand == nil {
 		e.addValue(word.Value{}, q)
-	case q == unquoted && strings.ContainsAny(operand.Lit(), " \t"):
-		e.addValue(e.w.value(operand, q), q)
-	default:
-		e.word(operand.Parts, q)
+		return
+	}
+	for i, part := range operand.Parts {
+		if lit, ok := part.(*syntax.Lit); ok && q == unquoted && strings.ContainsAny(lit.Value, " \t\n") {
+			e.addValue(word.Value{Text: word.Unbackslash(lit.Value, "")}, q)
+		} else {
+			e.word(operand.Parts[i:i+1], q)
+		}
 	}
 }
 

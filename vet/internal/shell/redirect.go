@@ -29,8 +29,9 @@ func (w *walker) redirected(s *syntax.Stmt) {
 	if target != (sink{}) {
 		w.out = w.newOutput()
 	}
-	if s.Cmd == nil && target.file == nil {
+	if s.Cmd == nil && len(s.Redirs) == 1 && s.Redirs[0].Op == syntax.RdrIn {
 		// This is $(<file).
+		w.out.vary()
 		w.write(w.in)
 	}
 	w.command(s.Cmd)

@@ -10,7 +10,10 @@ import (
 )
 
 func (w *walker) stmts(stmts []*syntax.Stmt) {
-	for _, s := range stmts {
+	tested := w.tested
+	for i, s := range stmts {
+		// Only the last command of a list gives it its status.
+		w.tested = tested && i == len(stmts)-1
 		if w.treeDepth == 0 {
 			w.resume()
 		}
@@ -60,7 +63,7 @@ func (w *walker) command(cmd syntax.Command) {
 	case *syntax.WhileClause:
 		w.loop(func() {
 			w.condition(cmd.Cond...)
-			w.stmts(cmd.Do)
+			w.block(cmd.Do)
 		})
 	case *syntax.ForClause:
 		w.forClause(cmd)
@@ -76,6 +79,7 @@ func (w *walker) command(cmd syntax.Command) {
 	case *syntax.TestClause:
 		w.blur(func() { w.test(cmd.X) })
 	case *syntax.ArithmCmd:
+		w.checkParentheses(cmd)
 		w.blur(func() { w.arithmetic(cmd.X) })
 	case *syntax.LetClause:
 		for _, expr := range cmd.Exprs {

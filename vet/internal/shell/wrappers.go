@@ -54,6 +54,7 @@ var wrappers = []wrapper{
 	{programs: "sg", skip: 1, script: "-c", traits: joined},
 	{programs: "env", valued: "-u -a --unset --argv0", script: "-S --split-string", chdir: "-C --chdir", traits: assigns},
 	{programs: "cross-env", traits: assigns},
+	{programs: "command", inert: "-v -V"},
 	{programs: "exec", valued: "-a"},
 	{programs: "timeout gtimeout", valued: "-s -k --signal --kill-after", skip: 1},
 	{programs: "nohup setsid unbuffer chronic busybox toybox fakeroot eatmydata caffeinate torsocks proxychains " +
