@@ -178,6 +178,7 @@ var resolvable = []string{
 	`n=v; v=deep; marker ${!n}`,
 	`f() { marker "$2" "$@"; shift; marker "$1" "${@:2}"; }; f a 'b c' d`,
 	`f() { local x=in; marker $x; }; x=out; f; marker $x`,
+	`f() { declare x=in; declare -g y=in; }; x=out; f; marker $x $y`,
 	`x=1; (x=2); echo | x=3; marker $x; x=4 marker $x`,
 	`for x in a 'b c'; do marker "$x"; done`,
 	`set -- a b; marker "$@" $2`,

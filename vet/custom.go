@@ -15,6 +15,7 @@ import (
 
 // CustomRule flags each invocation of Program that has all of Args, in any order,
 // wherever it stands: behind wrappers, in nested shells and on other hosts too.
+// Commands that stand for a program count as well, as "python -m pip" does for pip.
 //
 // An entry of Args matches an argument that equals it after expansion. Besides,
 // "--env" matches "--env=prod"; "--env=prod" matches "--env prod"; "-f" matches a

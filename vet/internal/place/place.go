@@ -142,8 +142,21 @@ func (r Roots) Classify(dir string, v word.Value) Target {
 		t.Path, t.Contents = t.Path[:max(slash, 1)], true
 	}
 	t.Zone, t.Rel = r.zone(t.Path)
+	if t.Zone == Temp && patterns && r.coversWorkspace(t) {
+		t.Zone, t.Rel = Parent, ""
+	}
 	t.Pattern = patterns && word.IsPattern(t.Rel) || word.Has(v.Text, word.Below+word.Some) && t.Rel != ""
 	return t
+}
+
+// coversWorkspace reports whether a pattern matches the workspace or a folder above it.
+func (r Roots) coversWorkspace(t Target) bool {
+	for dir := r.Workspace; path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
+		if matched, _ := path.Match(t.Path, dir); matched {
+			return true
+		}
+	}
+	return false
 }
 
 // matchesEverything recognises *, **, .*, *.*, .[!.]*, .??* and their like.

@@ -241,7 +241,7 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 			vital := t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles)
 			k.hit(when(vital || discarded && !t.Disposable(), &moveAway))
 		case place.Home:
-			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config"), &moveAway))
+			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures"), &moveAway))
 		case place.Project:
 			lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
 			k.hit(when(lost && discarded, &moveAway))

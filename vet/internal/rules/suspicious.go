@@ -10,7 +10,7 @@ var (
 		ID: "SUSPICIOUS.FORK_BOMB", Severity: critical, Kind: "fork-bomb",
 		Description:    "Starts copies of itself without end, until the machine has no processes left.",
 		Recommendation: "Bound parallel work, as with `xargs -P 4`.",
-		Matches:        []string{": () { : | : & } ; :", "spawn() { spawn & spawn; }; spawn", "perl -e 'fork while fork'"},
+		Matches:        []string{": () { : | : & } ; :", ":(){ :|:& };:", "spawn() { spawn & spawn; }; spawn", "perl -e 'fork while fork'"},
 		Spares:         []string{`walk() { for d in "$1"/*/; do walk "$d" & done; }; walk .`, "echo ':(){ :|:& };:'"},
 	}
 	yesToInstall = Rule{

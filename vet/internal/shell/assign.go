@@ -145,7 +145,7 @@ func (w *walker) declareName(d declaration, name string, assign func()) {
 		w.export(keyFunction + name)
 		return
 	}
-	if d.verb == "local" {
+	if w.inFunction && word.In(d.verb, "local declare typeset") && !strings.Contains(d.flags, "g") {
 		w.makeLocal(name)
 		w.makeLocal(keyReference + name)
 	}

@@ -13,8 +13,8 @@ type function struct {
 	decl   *syntax.FuncDecl
 	src    *source
 	called bool
-	// entered is the frame of the call in progress, if there is one.
-	entered *frame
+	// entered holds the frames of the calls in progress.
+	entered []frame
 }
 
 func (w *walker) define(decl *syntax.FuncDecl) {
@@ -37,28 +37,35 @@ func (w *walker) assumeCalled(fn *function) {
 }
 
 func (w *walker) callFunction(fn *function, args list) {
-	if fn.entered != nil {
-		w.recurse(fn)
+	// Recursion is followed once with its own arguments, and once with unknown ones for the rest.
+	switch len(fn.entered) {
+	case 0:
+	case 1:
+		w.checkForkBomb(fn)
+	case 2:
+		args = scalar(word.NonEmpty)
+	default:
 		return
 	}
 	fn.called = true
 	w.nested(func() {
-		entered, locals := w.frame, len(w.locals)
-		fn.entered, w.src, w.tested = &entered, fn.src, false
+		locals := len(w.locals)
+		fn.entered = append(fn.entered, w.frame)
+		w.src, w.tested, w.inFunction = fn.src, false, true
 		w.makeLocal(keyArgs)
 		w.setArgs(args)
 		pending := len(w.pending)
 		w.stmt(fn.decl.Body)
 		w.finish(pending)
 		w.restoreLocals(locals)
-		fn.entered = nil
+		fn.entered = fn.entered[:len(fn.entered)-1]
 	})
 }
 
-// recurse judges a function's call to itself, which is not followed. One that forks
-// and has no condition to end it is a fork bomb.
-func (w *walker) recurse(fn *function) {
-	if w.forks > fn.entered.forks && w.branches == fn.entered.branches {
+// checkForkBomb judges a function's call to itself. One that forks and has no
+// condition to end it is a fork bomb.
+func (w *walker) checkForkBomb(fn *function) {
+	if first := fn.entered[0]; w.forks > first.forks && w.branches == first.branches {
 		start, end := fn.decl.Pos().Offset(), fn.decl.End().Offset()
 		w.script.ForkBombs = append(w.script.ForkBombs, fn.src.span(int(start), int(end)))
 	}

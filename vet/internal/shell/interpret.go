@@ -20,7 +20,7 @@ func (w *walker) shell(src source, args list) {
 	w.nested(func() {
 		w.subshell(func() {
 			w.level++
-			w.tested = false
+			w.tested, w.inFunction = false, false
 			w.setArgs(args)
 			w.source(src)
 		})

@@ -184,6 +184,7 @@ type frame struct {
 	remote     bool
 	privileged bool
 	implied    bool
+	inFunction bool
 	tested     bool // something depends on this command's success
 }
 
