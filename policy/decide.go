@@ -144,6 +144,9 @@ func malformed(r Request) string {
 	if parts == nil {
 		parts = []string{r.Script}
 	}
+	if strings.ContainsRune(r.Dir.Path, 0) {
+		return "the directory's name contains a NUL byte"
+	}
 	size := 0
 	for _, part := range parts {
 		size += len(part)

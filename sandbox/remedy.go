@@ -65,6 +65,9 @@ func (f hostFacts) remedy(failure string) string {
 	case unsharing && strings.Contains(failure, "no space left"):
 		return "the limit on user namespaces (user.max_user_namespaces = " + f.maxUserNamespaces +
 			") allows no more: raise it with `sudo sysctl user.max_user_namespaces=16384`"
+	case f.filtered && (unsharing && refused || strings.Contains(failure, "function not implemented")):
+		return "a seccomp filter around cordon refuses calls that it needs: start a container with " +
+			"`--security-opt seccomp=unconfined`, or give a systemd unit `RestrictNamespaces=no` and `RestrictSUIDSGID=no`"
 	case !refused:
 		return ""
 	case !f.root && unsharing && f.unprivilegedClone == "0":
@@ -73,9 +76,6 @@ func (f hostFacts) remedy(failure string) string {
 	case !f.root && f.appArmorRestricts == "1" && !strings.HasPrefix(f.appArmorLabel, "cordon"):
 		return "AppArmor restricts user namespaces: allow them for this binary alone with " +
 			"`cordon doctor --apparmor-profile | sudo tee /etc/apparmor.d/cordon && sudo apparmor_parser -r /etc/apparmor.d/cordon`"
-	case unsharing && f.filtered:
-		return "the seccomp filter around cordon refuses new namespaces: start a container with " +
-			"`--security-opt seccomp=unconfined`, or give a systemd unit `RestrictNamespaces=no`"
 	case strings.Contains(failure, `mounting "proc"`) && f.hiddenInProc() != "":
 		return "a mount hides " + f.hiddenInProc() + ", and the kernel then refuses a new /proc: start a container with " +
 			"`--security-opt systempaths=unconfined` (Docker), `--security-opt unmask=ALL` (Podman) or `procMount: Unmasked` " +

@@ -65,10 +65,7 @@ func TestDoctorWithoutIDMappedMounts(t *testing.T) {
 
 func TestDoctorUnderASeccompFilter(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, callers()[len(callers())-1])
-	if f.uid == 0 {
-		t.Fatal("the last caller is to be an ordinary user")
-	}
+	f := newFixture(t, ordinaryUser())
 	// Cordon's own sandbox stands in for a container that refuses new namespaces.
 	f.wantRemedy(func(args ...string) outcome {
 		return f.cordon(append([]string{"run", "--ro", binDir, "--", "cordon"}, args...)...)

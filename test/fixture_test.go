@@ -37,11 +37,18 @@ type caller struct {
 
 func self() caller { return caller{name: "self", uid: os.Geteuid(), gid: os.Getegid()} }
 
+func ordinaryUser() caller {
+	if os.Geteuid() != 0 {
+		return self()
+	}
+	return caller{name: "user", uid: testUID, gid: testUID}
+}
+
 func callers() []caller {
 	if os.Geteuid() != 0 {
 		return []caller{self()}
 	}
-	all := []caller{{name: "root"}, {name: "user", uid: testUID, gid: testUID}}
+	all := []caller{{name: "root"}, ordinaryUser()}
 	if dir := os.Getenv("CORDON_TEST_CGROUP"); dir != "" {
 		all = append(all, caller{"delegated", testUID, testUID, dir})
 	}

@@ -30,7 +30,7 @@ func TestDoctorWhereUserNamespacesAreOff(t *testing.T) {
 	} {
 		t.Run(filepath.Base(sysctl), func(t *testing.T) {
 			setSysctl(t, sysctl, "0")
-			f := newFixture(t, callers()[1])
+			f := newFixture(t, ordinaryUser())
 			f.wantRemedy(f.cordon, remedy)
 		})
 	}
@@ -86,6 +86,6 @@ func TestCgroup2SharedWithAShell(t *testing.T) {
 	const hog = "cordon run --ro /lane --memory 48M -- probe allocate 96"
 	fromShell(hog).want(t, 103, "shares "+shell+" with other processes", "limits.cgroup_parent")
 	f.configure("limits:\n  cgroup_parent: " + strings.TrimPrefix(jobs, "/sys/fs/cgroup"))
-	fromShell(hog).want(t, 137, "lack of memory")
 	fromShell("cordon run --cpus 1 -- true").want(t, 103, "cpu controller is not delegated", "Delegate=cpu")
+	fromShell(hog).want(t, 137, "lack of memory")
 }

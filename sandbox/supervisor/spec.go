@@ -23,6 +23,7 @@ func (s *Supervisor) spec(writable bool, granted []string) sandbox.Spec {
 		Mounts: s.mounts(writable, granted),
 		User:   p.User, Home: p.Home, HomeStore: filepath.Join(p.StateDir, "homes", hex.EncodeToString(owner[:12])),
 		TmpSize: int64(p.Config.Limits.TmpSize),
+		Etc:     map[string]string{"gitconfig": gitIdentity(p.Home)},
 	}
 	for _, link := range p.Links {
 		spec.Links = append(spec.Links, sandbox.Link(link))

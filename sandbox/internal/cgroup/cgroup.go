@@ -105,7 +105,7 @@ func None() *runccgroups.Cgroup {
 // Sweep removes a directory that a dead process gave to Options.Note. It kills
 // nothing: jobs die with their init, and the init with its owner.
 func Sweep(dir string) error {
-	if !strings.HasPrefix(dir, mountPoint+"/") || !strings.HasPrefix(filepath.Base(dir), "cordon-") {
+	if !strings.HasPrefix(filepath.Clean(dir), mountPoint+"/") || !strings.HasPrefix(filepath.Base(dir), "cordon-") {
 		return nil
 	}
 	if err := removeAll(dir); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/containerd/cgroups/v3"
 	"github.com/containerd/cgroups/v3/cgroup1"
 	runccgroups "github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -47,7 +48,7 @@ func openV1(opts Options, version string) (Tree, error) {
 }
 
 func (t *v1Tree) locate() error {
-	groups, unified, err := cgroup1.ParseCgroupFileUnified("/proc/self/cgroup")
+	groups, unified, err := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
 	if err != nil {
 		return err
 	}

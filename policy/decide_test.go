@@ -1,0 +1,112 @@
+package policy
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Decide runs nothing, so these commands are only text.
+
+func decide(p *Policy, script string, granted Grants) Decision {
+	return p.Decide(Request{Script: script, Dir: p.Locate(""), Granted: granted})
+}
+
+func TestVerdictsByProfile(t *testing.T) {
+	s := newSite(t)
+	for profile, onReview := range map[string]Action{"workspace": Ask, "readonly": Ask, "ci": Allow} {
+		p := s.policy("", Options{Profile: profile})
+		for script, want := range map[string]Action{
+			"make test": Allow, "git reset --hard": onReview, "make && git reset --hard": onReview, "if": onReview,
+			"rm -rf ./*": Deny, "": Deny, "a\x00b": Deny,
+		} {
+			if d := decide(p, script, Grants{}); d.Action != want || (d.Reason == "") != (want == Allow) {
+				t.Errorf("%s, %q: %+v", profile, script, d)
+			}
+		}
+	}
+}
+
+func TestClasses(t *testing.T) {
+	p := newSite(t).policy(`commands:
+  read: [ls, cat, git status, go test, sudo]
+  write: [cp, git, ./build.sh]
+  system: [ps]
+  blocked: [sudo, git push]`, Options{})
+	for script, want := range map[string]Class{
+		"ls | cat":                      Read,
+		"cd x && /bin/ls; echo $PWD":    Read,
+		"ls 2>&1 >/dev/null":            Read,
+		"git status --short":            Read,
+		"CI=1 timeout 60 go test ./...": Read,
+		"f() { ls; }; f":                Read,
+		"git commit":                    Write,
+		"ls > out":                      Write,
+		"ls > /dev/fd/../../x":          Write,
+		"./build.sh":                    Write,
+		"cp a b; ps":                    System,
+		"ls\nmake":                      Unlisted,
+		"go build":                      Unlisted,
+		"./ls":                          Unlisted,
+		"./timeout 1 ls":                Unlisted,
+		"$UNKNOWN":                      Unlisted,
+		"cat $(make)":                   Unlisted,
+		"ls; if":                        Unlisted,
+		"sudo ls":                       Blocked,
+		"make; env ./sudo":              Blocked,
+		"git -C dir push":               Blocked,
+	} {
+		d := decide(p, script, Grants{})
+		if d.Class != want || (d.Action == Deny) != (want.rank() >= Unlisted.rank()) {
+			t.Errorf("%q: %s, %s: %s", script, d.Class, d.Action, d.Reason)
+		}
+	}
+	if d := decide(p, "go test && go build", Grants{}); !strings.Contains(d.Reason, `"go build"`) {
+		t.Errorf("the refusal does not name the program: %s", d.Reason)
+	}
+}
+
+func TestStrictApprovesClassesApart(t *testing.T) {
+	p := newSite(t).policy("", Options{Profile: "strict"})
+	for _, test := range []struct {
+		script   string
+		granted  []Class
+		needs    []Need
+		writable bool
+	}{
+		{"ls", nil, nil, false},
+		{"ls", []Class{Write}, nil, true},
+		{"touch a", nil, []Need{{AboutClass, "write"}}, true},
+		{"touch a", []Class{System}, []Need{{AboutClass, "write"}}, true},
+		{"ps", nil, []Need{{AboutClass, "system"}}, false},
+		{"ps > a", []Class{Write}, []Need{{AboutClass, "system"}}, true},
+	} {
+		if d := decide(p, test.script, Grants{Classes: test.granted}); !slices.Equal(d.Needs, test.needs) || d.Writable != test.writable {
+			t.Errorf("%+v: %+v", test, d)
+		}
+	}
+}
+
+func TestDirectoryModes(t *testing.T) {
+	s := newSite(t)
+	other := s.mkdir("ws-other")
+	check(t, os.Symlink(other, s.dir+"/ws/link"))
+	check(t, os.Symlink("/etc", s.dir+"/to-etc"))
+	for mode, outside := range map[string]Action{"strict": Deny, "approval": Ask, "auto": Allow} {
+		p := s.policy("security: {directory_mode: "+mode+"}", Options{})
+		for dir, want := range map[string]Action{
+			"": Allow, "sub/..": Allow, "/usr": Allow, "/tmp": Allow, "~": Allow, "link": Allow,
+			other: outside, "../ws-other": outside,
+			"/": Deny, "/proc": Deny, "/etc": Deny, s.dir: Deny, s.dir + "/to-etc": Deny, "/no/such": Deny, s.mkdir("home/.config/cordon"): Deny,
+		} {
+			d := p.Decide(Request{Script: "ls", Dir: p.Locate(dir)})
+			if mounts := want != Deny && strings.HasSuffix(dir, "other"); d.Action != want || (d.Directories != nil) != mounts {
+				t.Errorf("%s, %q: %+v", mode, dir, d)
+			}
+		}
+		if d := p.Decide(Request{Script: "ls", Dir: p.Locate(s.mkdir("ws-other/sub")), Granted: Grants{Directories: []string{other}}}); d.Action != Allow || d.Directories != nil {
+			t.Errorf("%s, beneath a granted directory: %+v", mode, d)
+		}
+	}
+}

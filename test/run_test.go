@@ -1,0 +1,228 @@
+package test
+
+import (
+	"bufio"
+	"encoding/base64"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+func TestRunGoTestInARealProject(t *testing.T) {
+	root, err := exec.Command("go", "env", "GOROOT").Output()
+	check(t, err)
+	goRoot := strings.TrimSpace(string(root))
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.env = append(f.env, "GOROOT="+goRoot, "PATH="+goRoot+"/bin:/usr/bin:/bin")
+		f.write("ws/go.mod", "module example.test/sum\n\ngo 1.22\n")
+		f.write("ws/sum.go", "package sum\n\nfunc Sum(a, b int) int { return a + b }\n")
+		f.write("ws/sum_test.go", "package sum\n\nimport \"testing\"\n\nfunc TestSum(t *testing.T) {\n\tif Sum(1, 2) != 3 {\n\t\tt.Fail()\n\t}\n}\n")
+		f.cordon("run", "--", "go", "test", "./...").want(t, 0, "ok  \texample.test/sum")
+		f.cordon("run", "--", "go", "test", "./...").want(t, 0, "(cached)")
+		if entries, _ := os.ReadDir(f.home); len(entries) > 0 {
+			t.Errorf("the real home now has %v", entries)
+		}
+	})
+}
+
+func TestRunGitCommit(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("home/.gitconfig", "[user]\n\tname = \"Test Author\" ; note\n\temail = author@example.test\n[http]\n\textraheader = hunter2\n")
+		o := f.cordon("run", "-c", "git init -q . && echo a > a && git add a && git commit -qm first && git log --format='%an <%ae>'; git config -l")
+		if o.want(t, 0, "Test Author <author@example.test>"); strings.Contains(o.stdout, "hunter2") {
+			t.Error("more than the author's name was passed in")
+		}
+	})
+}
+
+func TestRunRefusesADestructiveScriptWhole(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		// All that this could reach is the fixture's temporary workspace.
+		f.write("ws/precious", "kept")
+		for _, flags := range [][]string{nil, {"--yes"}} {
+			o := f.cordon(append(append([]string{"run"}, flags...), "-c", "echo hi; rm -rf ./*")...).want(t, 105, "DESTRUCTIVE.RM_CURRENT_DIR")
+			if o.stdout != "" || !f.exists("ws/precious") {
+				t.Errorf("something ran: %+v", o)
+			}
+		}
+	})
+}
+
+func TestRunPassesBytesThrough(t *testing.T) {
+	data := make([]byte, 3<<20)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(data)
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		if o := f.cordonWithInput(string(data), "run", "--", "cat"); o.stdout != string(data) || o.status != 0 {
+			t.Errorf("%d bytes went in and %d came out, status %d", len(data), len(o.stdout), o.status)
+		}
+		odd := []string{"", "a b", "$HOME", "*", "\xff\n", "--json"}
+		if got := f.cordon(append([]string{"run", "printf", "[%s]"}, odd...)...).stdout; got != "["+strings.Join(odd, "][")+"]" {
+			t.Errorf("the arguments arrived as %q", got)
+		}
+		if o := f.cordon("run", "-c", "echo out > /dev/stdout; echo err > /dev/stderr"); o.stdout != "out\n" || !strings.HasPrefix(o.stderr, "err\n") {
+			t.Errorf("%+v", o)
+		}
+		merged, err := f.command("run", "-c", "for i in {1..200}; do echo o; echo e >&2; done").CombinedOutput()
+		if err != nil || !strings.HasPrefix(string(merged), strings.Repeat("o\ne\n", 200)) {
+			t.Errorf("2>&1 lost the order (%v): %q", err, merged)
+		}
+		if result := f.result("-c", `printf 'a\xff'`); result.StdoutBase64 != base64.StdEncoding.EncodeToString([]byte("a\xff")) {
+			t.Errorf("JSON lost a byte: %+v", result)
+		}
+	})
+}
+
+func TestRunExitStatus(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.cordon("run", "-c", "exit 42").want(t, 42)
+		f.cordon("run", "-c", "kill -SEGV $$").want(t, 139)
+		if result := f.result("-c", "kill -USR1 $$"); result.Signal != "SIGUSR1" || result.Status != supervisor.StatusError || result.Error != nil {
+			t.Errorf("%+v", result)
+		}
+		// A reader that goes away is a SIGPIPE for the command, as it is outside.
+		f.finish(f.plain("bash", "-c", `cordon run -- yes | head -1; exit ${PIPESTATUS[0]}`)).want(t, 141, "y\n")
+	})
+}
+
+func TestRunForwardsSignals(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		cmd := f.command("run", "-c", `for s in HUP INT QUIT USR1 USR2; do trap "echo $s" $s; done; trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done`)
+		stdout, err := cmd.StdoutPipe()
+		check(t, err)
+		check(t, cmd.Start())
+		lines := bufio.NewScanner(stdout)
+		lines.Scan()
+		for _, sig := range []struct {
+			name   string
+			number syscall.Signal
+		}{{"INT", syscall.SIGINT}, {"QUIT", syscall.SIGQUIT}, {"USR1", syscall.SIGUSR1}, {"USR2", syscall.SIGUSR2}} {
+			check(t, cmd.Process.Signal(sig.number))
+			if lines.Scan(); lines.Text() != sig.name {
+				t.Errorf("sent %s, and the command got %q", sig.name, lines.Text())
+			}
+		}
+		check(t, cmd.Process.Signal(syscall.SIGTERM))
+		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 7 {
+			t.Errorf("the trap's status was lost: %v", cmd.ProcessState)
+		}
+	})
+}
+
+func TestRunInheritsWhatAShellWould(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		const prelude, script = "umask 077; ulimit -Sn 1000; ", `umask; ulimit -Sn; pwd; id -u; grep -E '^Sig(Blk|Ign)' /proc/self/status; echo $0 $#`
+		inside := f.finish(f.plain("bash", "-c", prelude+`exec cordon run -c "$0"`, script))
+		if want := "0077\n1000\n" + f.workspace + "\n"; !strings.HasPrefix(inside.stdout, want) ||
+			!strings.HasSuffix(inside.stdout, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\nbash 0\n") {
+			t.Errorf("%+v", inside)
+		}
+	})
+}
+
+func TestRunLongScript(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	body := strings.Repeat("0123456789 'é' \"$x\" \\\n", 40_000)
+	script := "cat <<'END'\n" + body + "END\necho $# $LINENO"
+	if o := f.cordon("run", "--script", f.write("long.sh", script)); o.stdout != body+"0 40003\n" {
+		t.Errorf("a script of %d bytes gave %d, ending %q: %s", len(script), len(o.stdout), o.stdout[max(len(o.stdout)-20, 0):], o.stderr)
+	}
+	f.cordon("run", "--yes", "--script", f.write("longer.sh", script+script)).want(t, 105, "limit of 1 MiB")
+}
+
+func TestRunBadInput(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.write("ws/data", "")
+	typo := f.write("typo.yaml", "profile: workspace\nlimits:\n  memroy: 1G\n")
+	for _, test := range []struct {
+		args   []string
+		status int
+		text   string
+	}{
+		{[]string{"-c", " "}, 105, "the command is empty"},
+		{[]string{"--", ""}, 105, "the command is empty"},
+		{[]string{"--yes", "--script", f.write("nul.sh", "touch ran\x00")}, 105, "NUL byte"},
+		{[]string{"-c", "touch ran; if"}, 105, "could not be vetted"},
+		{[]string{"--", "no-such-program"}, 127, "no-such-program: no such program"},
+		{[]string{"--", "\x1b[2Jx"}, 127, `\x1b[2Jx: no such program`},
+		{[]string{"--", "./data"}, 126, "permission denied"},
+		{[]string{"--cwd", "missing", "touch", "ran"}, 102, "cannot enter the directory " + f.path("ws/missing")},
+		{[]string{"--workspace", "missing", "touch", "ran"}, 104, f.path("ws/missing") + " does not exist"},
+		{[]string{"--workspace", "data", "touch", "ran"}, 104, "is not a directory"},
+		{[]string{"--workspace", "/", "true"}, 104, "/ cannot be mounted"},
+		{[]string{"--ro", "missing", "touch", "ran"}, 104, "--ro: "},
+		{[]string{"--config", typo, "touch", "ran"}, 104, typo + `:3: unknown key "limits.memroy"; did you mean "limits.memory"?`},
+		{[]string{"--config", "missing.yaml", "touch", "ran"}, 104, "missing.yaml"},
+		{[]string{"--script", "missing.sh"}, 104, "missing.sh"},
+		{[]string{"--profile", "lax", "touch", "ran"}, 104, "not one of workspace, readonly, strict, ci"},
+		{[]string{"--memory", "lots", "touch", "ran"}, 104, "not a size"},
+		{[]string{"--memory", "256", "touch", "ran"}, 104, "give a unit"},
+		{[]string{"--pids", "-1", "touch", "ran"}, 104, "--pids"},
+		{[]string{"--timeout", "soon", "touch", "ran"}, 104, "not a duration"},
+		{[]string{"-c", "touch ran", "touch", "ran"}, 104, "exactly one of"},
+		{nil, 104, "exactly one of"},
+	} {
+		if o := f.cordon(append([]string{"run"}, test.args...)...).want(t, test.status, test.text); strings.Contains(o.stderr, "\x1b") {
+			t.Errorf("a control character reached the terminal: %q", o.stderr)
+		}
+		if f.exists("ws/ran") {
+			t.Fatalf("%q ran", test.args)
+		}
+	}
+	for _, dir := range []string{"/", f.home, f.dir, "/etc"} {
+		cmd := f.command("run", "--", "true")
+		cmd.Dir = dir
+		f.finish(cmd).want(t, 104, "--workspace")
+	}
+}
+
+func TestRunAsksAndYesAnswers(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		const flagged = "touch ran; git reset --hard"
+		if result := f.result("-c", flagged); result.Status != supervisor.StatusApprovalRequired || result.Error.Code != 105 ||
+			result.Vet.Findings[0].RuleID != "GIT.RESET_HARD" || f.exists("ws/ran") {
+			t.Errorf("%+v", result)
+		}
+		f.cordon("run", "--yes", "-c", flagged).want(t, 128, "not a git repository")
+
+		other := filepath.Dir(f.write("other/file", "there"))
+		f.cordon("run", "--cwd", other, "cat", "file").want(t, 102, "approval required", "outside the whitelist")
+		f.cordon("run", "--yes", "--cwd", other, "cat", "file").want(t, 0, "there")
+		f.cordon("run", "--yes", "--cwd", "/etc", "true").want(t, 102, "cannot be approved")
+		f.configure("security: {directory_mode: strict}")
+		f.cordon("run", "--yes", "--cwd", other, "cat", "file").want(t, 102, "directory_mode is strict")
+	})
+}
+
+func TestRunStrictProfile(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.configure("profile: strict\nlimits: {enforce: best_effort}\ncommands: {read: [ls, perl], blocked: [chmod]}")
+		f.cordon("run", "-c", "cd . && timeout 5 ls").want(t, 0)
+		f.cordon("run", "--yes", "-c", "ls; make").want(t, 105, `no command list has "make"`)
+		f.cordon("run", "--yes", "-c", "ls | env /bin/chmod 600 x").want(t, 105, `commands.blocked forbids "chmod"`)
+		f.cordon("run", "-c", "ls > listing").want(t, 105, "write commands need approval")
+		f.cordon("run", "--yes", "-c", "ls > listing").want(t, 0)
+		// What is listed as reading and writes all the same meets the kernel.
+		f.cordon("run", "--yes", "--", "perl", "-e", `mkdir "made" or print $!`).want(t, 0, "Read-only file system")
+	})
+}
+
+func TestCheckRunsNothing(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.cordon("check", "--memory", "1G", "--", "touch", "ran").want(t, 0, "decision    allow", "writable    "+f.workspace, "read-only   /usr", "memory 1G")
+	explanation := decode[supervisor.Explanation](t, f.cordon("check", "--json", "-c", "touch ran; git push --force").want(t, 105).stdout)
+	if explanation.Decision != "ask" || explanation.Vet.Verdict != "review" || f.exists("ws/ran") ||
+		!slices.ContainsFunc(explanation.Needs, func(n policy.Need) bool { return n.About == "command" }) {
+		t.Errorf("%+v", explanation)
+	}
+}
