@@ -66,6 +66,8 @@ func TestWithinTheLimits(t *testing.T) {
 		strings.Repeat("sudo ", 32) + "ls",
 		"for i in {1..10000}; do echo $i; done",
 		strings.Repeat("ls && ", 2000) + "ls",
+		// Each pass adds the same line, and the file must not grow with them.
+		"for i in {a..z}{a..z}{a..c}; do echo " + strings.Repeat("x", 100) + " >> list; wc -l list; done",
 		"echo " + strings.Repeat("a", MaxScriptBytes-len("echo ")),
 	} {
 		if r := Command(script); r.Verdict != Clean {
@@ -90,6 +92,7 @@ var shapes = []shape{
 	{name: "shells", unit: "bash -c 'ls -l'\n"},
 	{name: "shell-heredoc", head: "bash <<'E'\n", unit: "ls -l\n", tail: "E\n"},
 	{name: "python", head: "python3 <<'E'\n", unit: "print(len('abc'))\n", tail: "E\n"},
+	{name: "makefile", head: "make -f - <<'E'\nall: a\n", unit: "a: a\n\tls\n", tail: "E\n"},
 	{name: "sql", head: "psql <<'E'\n", unit: "SELECT a FROM b;\n", tail: "E\n"},
 	{name: "broken", head: "fi\n", unit: "ls )\n"},
 }

@@ -68,6 +68,8 @@ func (s *scanner) call(c call) value {
 			s.report(Like, c.start, taints)
 		}
 		return s.evaluate(c.arg(0).text)
+	case c.name == "delete" && word.In(c.receiver.name, "requests httpx axios") && strings.HasPrefix(c.arg(0).text, "http"):
+		s.report(Like, c.start, "curl", "-X", "DELETE", c.arg(0).text)
 	case word.In(c.name, "post put urlopen fetch send sendall"):
 		for _, arg := range c.args {
 			if arg.isFile {
@@ -152,6 +154,11 @@ func (s *scanner) changesFile(c call) bool {
 			return false
 		}
 		s.report(Write, c.start, path)
+	case "move", "rename", "renameSync", "mv":
+		if len(c.args) != 2 || !c.on(fileModules+" shutil") {
+			return false
+		}
+		s.report(Like, c.start, "mv", "--", path, c.arg(1).text)
 	case "open", "fopen", "openSync":
 		return s.opens(c)
 	default:
@@ -184,7 +191,8 @@ func (s *scanner) changesData(c call) bool {
 	statement := ""
 	switch {
 	case s.inMemory:
-	case word.In(c.name, "execute executescript query exec exec_driver_sql $executeRawUnsafe raw") && c.receiver.text != "":
+	case word.In(c.name, "execute executescript query exec exec_driver_sql $executeRawUnsafe raw") && c.receiver.text != "" &&
+		c.receiver.name != regexpName:
 		statement = c.arg(0).text
 	case word.In(c.name, "drop_database dropDatabase flushall flushdb flushAll"):
 		statement = "DROP DATABASE x"
@@ -224,8 +232,16 @@ func (s *scanner) result(c call) value {
 		return value{text: "/tmp"}
 	case "getenv":
 		return s.variable(subject.text)
-	case "Path", "Pathname", "join", "resolve", "joinpath":
+	case "Pathname":
+		if len(c.args) > 0 {
+			return s.pathOf(c)
+		}
+	case "Path", "join", "resolve", "joinpath":
 		return s.pathOf(c)
+	case "new":
+		if c.receiver.name == "Pathname" {
+			return s.pathOf(c)
+		}
 	case "str", "String", "abspath", "realpath", "normpath", "absolute", "sorted", "list", "text", "compile",
 		"dict", "dumps", "stringify":
 		return subject

@@ -17,6 +17,9 @@ type value struct {
 // unknown is taken to be set: these languages fail on a missing name, unlike the shell.
 var unknown = value{text: word.NonEmpty}
 
+// regexpName marks a regular expression, whose exec runs nothing.
+const regexpName = "RegExp"
+
 // texts returns a list's items, or the value itself.
 func (v value) texts() []string {
 	if v.items != nil {
@@ -209,6 +212,8 @@ func (s *scanner) operand() value {
 		return s.suffixes(value{text: s.stringValue(t)}, start)
 	case t.kind == command:
 		s.shell(s.stringValue(t), start)
+	case t.kind == pattern:
+		return s.suffixes(value{text: word.NonEmpty, name: regexpName}, start)
 	case t.kind != punctuation:
 		return s.suffixes(unknown, start)
 	case t.text == "(" || t.text == "[":

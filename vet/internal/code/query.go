@@ -19,15 +19,16 @@ const (
 )
 
 // ScanSQL returns what the statements of text destroy. Strings and comments do not count,
-// nor does a transaction that is rolled back.
-func ScanSQL(text string) []Loss {
+// nor does a transaction that is rolled back. undoesDrops says that the server can roll back
+// a DROP or a TRUNCATE too; MySQL commits those at once.
+func ScanSQL(text string, undoesDrops bool) []Loss {
 	if runsStrings(strings.ToUpper(text)) {
 		text = strings.ReplaceAll(text, "'", ";_ ( ")
 	}
-	losses := scanStatements(text)
+	losses := scanStatements(text, undoesDrops)
 	if len(losses) == 0 && strings.Contains(text, `\'`) {
 		// To MySQL, and not to the others, that quote is part of a string.
-		losses = scanStatements(strings.NewReplacer(`\\`, "", `\'`, "").Replace(text))
+		losses = scanStatements(strings.NewReplacer(`\\`, "", `\'`, "").Replace(text), undoesDrops)
 	}
 	return losses
 }
@@ -38,7 +39,7 @@ func runsStrings(upper string) bool {
 	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(upper, marker) })
 }
 
-func scanStatements(text string) []Loss {
+func scanStatements(text string, undoesDrops bool) []Loss {
 	var losses []Loss
 	begun := -1
 	created := map[string]bool{}
@@ -55,9 +56,8 @@ func scanStatements(text string) []Loss {
 		case "COMMIT", "END":
 			begun = -1
 		case "ROLLBACK":
-			// MySQL commits at once when a table is dropped or truncated, so those stay.
 			if begun >= 0 && len(words) == 1 {
-				kept := slices.DeleteFunc(losses[begun:], func(l Loss) bool { return l == ChangesAllRows })
+				kept := slices.DeleteFunc(losses[begun:], func(l Loss) bool { return undoesDrops || l == ChangesAllRows })
 				losses, begun = losses[:begun+len(kept)], -1
 			}
 		}
@@ -68,10 +68,13 @@ func scanStatements(text string) []Loss {
 	return losses
 }
 
-// tableName returns the unquoted, unqualified name after the word TABLE, if there is one.
+// tableName returns the unquoted, unqualified name after TABLE or DELETE FROM, if there is one.
 func tableName(words []string) string {
 	i := slices.Index(words, "TABLE") + 1
-	if i == 0 || i == len(words) || words[i] == "'" || i+1 < len(words) && words[i+1] == "." {
+	if len(words) > 1 && words[0] == "DELETE" && words[1] == "FROM" {
+		i = 2
+	}
+	if i == 0 || i == len(words) || word.In(words[i], `' "`) || i+1 < len(words) && words[i+1] == "." {
 		return ""
 	}
 	return words[i]
@@ -96,7 +99,9 @@ func statementLoss(words []string) Loss {
 			return DropsTable
 		case verb == "TRUNCATE" && (starts && object != "(" || object == "TABLE"):
 			return Truncates
-		case verb == "DELETE" && object == "FROM", verb == "UPDATE" && starts && slices.Contains(words[i:min(i+8, len(words))], "SET"):
+		case verb == "DELETE" && (object == "FROM" || i == 0 && len(words) == 2 || i == 0 && words[2] == "FROM"),
+			verb == "DELETE" && words[0] == "MATCH" && !slices.Contains(words, "{") && !slices.Contains(words, "WHERE"),
+			verb == "UPDATE" && starts && slices.Contains(words[i:min(i+8, len(words))], "SET"):
 			if takesAllRows(words[i:]) {
 				return ChangesAllRows
 			}
@@ -125,8 +130,16 @@ func takesAllRows(words []string) bool {
 		// Unknown text at the end may be the condition.
 		return !slices.Contains(words, "LIMIT") && (len(words) <= 3 || word.Known(words[len(words)-1]))
 	}
-	condition := strings.Join(words[where+1:], "")
-	return word.In(condition, "1 TRUE 1=1 ID>0 ID>=0 IDISNOTNULL") || strings.HasSuffix(condition, "OR1=1")
+	return isAlwaysTrue(words[where+1:])
+}
+
+func isAlwaysTrue(condition []string) bool {
+	// Quoted names and holes are spelled alike, whatever they hold. Two strings take every row or none.
+	if len(condition) == 3 && condition[1] == "=" && condition[0] == condition[2] {
+		return condition[0] != `"` && word.Known(condition[0])
+	}
+	text := strings.Join(condition, "")
+	return word.Like(text, "1 TRUE ID>0 ID>=0 IDISNOTNULL *OR1=1 *ORTRUE")
 }
 
 // sqlStatements splits text into statements of upper-case words and single marks.
@@ -167,8 +180,10 @@ func sqlToken(text string) (size int, spelling string) {
 	case c == '\\':
 		// This is a client's own command, which ends with its line.
 		return through(1, "\n"), ";"
-	case c == '\'' || c == '"' || c == '`':
-		return through(1, text[:1]), "'"
+	case c == '\'':
+		return through(1, "'"), "'"
+	case c == '"' || c == '`':
+		return through(1, text[:1]), `"`
 	case isWordByte(c):
 		for size < len(text) && isWordByte(text[size]) {
 			size++

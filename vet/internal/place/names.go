@@ -36,8 +36,9 @@ const (
 	assetDirs        = "public assets static"
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
 		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
-	dataDirNames   = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints"
-	dataExtensions = ".db .sqlite .sqlite3 .tfstate .rdb .kdbx .pem .key .keystore .jks .p12"
+	dataDirNames       = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints"
+	databaseExtensions = ".db .sqlite .sqlite3 .rdb .kdbx"
+	dataExtensions     = databaseExtensions + " .tfstate .pem .key .keystore .jks .p12"
 
 	// homeCaches are re-created on demand by the tools that own them.
 	homeCaches = ".npm .yarn/cache .m2/repository .gradle/caches .gradle/daemon .cargo/registry .cargo/git go/pkg " +
@@ -81,7 +82,9 @@ func (t Target) Disposable() bool {
 			return true
 		}
 	}
-	return t.Generated() || t.mayBeInProject() && (word.In(t.Base(), projectOutputDirs) || isScratch(t.Base()))
+	// In a home, projects/test-app is a project of its own and not one's scratch folder.
+	scratch := isScratch(t.Base()) && (t.Zone != Home || t.Depth() > 2)
+	return t.Generated() || t.mayBeInProject() && (word.In(t.Base(), projectOutputDirs) || scratch)
 }
 
 // mayBeInProject reports whether a path outside the workspace is deep enough to be
@@ -166,6 +169,10 @@ func (t Target) GitPath() (string, bool) {
 			return "", true
 		}
 	}
+	if suffix, ok := strings.CutPrefix(t.Base(), ".git"); ok && word.In(strings.TrimLeft(suffix, "._-"), "bak backup old orig") {
+		// A repository that was set aside may be the only copy of its history.
+		return "", true
+	}
 	_, rest, ok := strings.Cut(t.Path+"/", "/.git/")
 	return strings.TrimSuffix(rest, "/"), ok
 }
@@ -179,6 +186,14 @@ func (t Target) Source() bool {
 	}
 	return word.In(base, sourceDirs) && (t.Depth() <= 2 || t.Pattern) || word.In(t.Rel, assetDirs)
 }
+
+// InSource reports whether the target is a known folder among a project's sources or migrations.
+func (t Target) InSource() bool {
+	return WithinAny(t.Rel, "src app migrations") && word.Known(t.Rel) && path.Ext(t.Rel) == ""
+}
+
+// Database reports whether the target is a database's file.
+func (t Target) Database() bool { return word.In(path.Ext(t.Base()), databaseExtensions) }
 
 // Data reports whether the target holds what version control does not:
 // databases, uploads, keys and local settings.

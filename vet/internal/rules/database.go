@@ -95,14 +95,21 @@ var databasePhrases = []phrase{
 	{programs: "typeorm typeorm-ts-node-commonjs mikro-orm", words: "schema:drop|schema:fresh|migration:fresh", rule: &ormReset},
 	{programs: "knex", words: "migrate:rollback", with: "--all", rule: &ormReset},
 	{programs: "mix", words: "... ecto.drop|ecto.reset", rule: &ormReset},
-	{programs: "console symfony", words: "... doctrine:database:drop|doctrine:schema:drop", rule: &ormReset},
+	{programs: "console symfony", words: "... doctrine:database:drop|doctrine:schema:drop", unless: "--dump-sql", rule: &ormReset},
+	{programs: "console symfony", words: "... doctrine:fixtures:load|hautelook:fixtures:load", unless: "--append", rule: &ormReset},
+	{programs: "dotnet", words: "ef database update 0", rule: &ormReset},
+	{programs: "atlas", words: "schema clean", rule: &ormReset},
 	{programs: "dotnet", words: "ef database drop", rule: &ormReset},
 	{programs: "diesel sqlx", words: "database|db reset|drop", rule: &ormReset},
 	{programs: "flyway", words: "... clean", rule: &ormReset},
 	{programs: "liquibase", words: "... dropAll|drop-all", rule: &ormReset},
 	{programs: "goose dbmate migrate drush", words: "... reset|drop|sql-drop|sql:drop", rule: &ormReset},
-	{programs: "npm pnpm yarn bun make just", words: "... db:reset|db:drop|db:wipe|db-reset|db-drop|reset-db|drop-db", rule: &ormReset},
+	{programs: "npm pnpm yarn bun make just task", words: "... " + resetTasks, rule: &ormReset},
 }
+
+// resetTasks are the names that projects give to the scripts that run the commands above.
+const resetTasks = "db:reset|db:drop|db:wipe|db:fresh|db:nuke|db-reset|db-drop|reset-db|drop-db|resetdb|reset:db|" +
+	"prisma:reset|migrate:reset|migrate:fresh|schema:drop"
 
 // inTestEnvironment reports whether a framework is told to use its test database.
 func (k *checker) inTestEnvironment() bool {
@@ -116,7 +123,7 @@ func isSQLClient(program string) bool {
 	switch program {
 	case code.SQLProgram, "psql", "pgcli", "mysql", "mariadb", "mycli", "mysqlsh", "sqlite3", "sqlite", "litecli", "duckdb",
 		"sqlcmd", "sqlplus", "isql", "usql", "cqlsh", "clickhouse", "clickhouse-client", "cockroach", "snowsql", "snow", "bq",
-		"trino", "presto", "beeline", "hive", "spark-sql", "influx":
+		"trino", "presto", "beeline", "hive", "spark-sql", "influx", "cypher-shell":
 		return true
 	}
 	return word.In(program, toolsWithSQL)
@@ -158,7 +165,7 @@ func (k *checker) checkSQL() {
 		return
 	}
 	for _, query := range k.queries() {
-		for _, loss := range code.ScanSQL(query) {
+		for _, loss := range code.ScanSQL(query, word.In(k.Program, "psql pgcli sqlite3 duckdb")) {
 			k.hitPipeline(ruleForLoss(loss))
 		}
 	}
@@ -186,7 +193,7 @@ func (k *checker) checkMongo() {
 }
 
 func (k *checker) checkRedis() {
-	command := opt.Spec{Valued: "-h -p -a -n -u -s -r -i -d --user --pass --pattern --cacert --cert --key", Stop: true}.Parse(k.Args)
+	command := opt.Spec{Valued: "-h -p -a -n -u -s -r -i -d -t --user --pass --pattern --cacert --cert --key", Stop: true}.Parse(k.Args)
 	k.checkRedisCommands(cmp.Or(word.Join(command.Operands), k.Stdin))
 }
 
@@ -195,7 +202,7 @@ func (k *checker) checkRedisCommands(lines string) {
 		verb, keys, _ := strings.Cut(strings.TrimSpace(line), " ")
 		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb* *'keys'*")
 		inBulk := k.Feeder == shell.Xargs || word.Has(keys, word.Every)
-		if word.In(verb, "flushall flushdb") || inScript || word.In(verb, "del unlink") && inBulk {
+		if word.In(verb, "flushall flushdb flush_all") || inScript || word.In(verb, "del unlink") && inBulk {
 			k.hitPipeline(&flushStore)
 		}
 	}

@@ -79,6 +79,7 @@ var infraPhrases = []phrase{
 
 var cloudPhrases = []phrase{
 	{programs: "aws", words: "s3 rm", with: "--recursive", rule: &cloudDelete},
+	{programs: "aws", words: "s3 mv s3://*", with: "--recursive", rule: &cloudDelete},
 	{programs: "aws", words: "s3 rb", rule: &cloudDelete},
 	{programs: "aws", words: "s3 sync", with: "--delete", rule: &mirrorDelete},
 	{programs: "aws", words: "s3|configure"},
@@ -90,6 +91,8 @@ var cloudPhrases = []phrase{
 	{programs: "gcloud", words: "config|components|auth|topic"},
 	{programs: "gcloud az", words: "... list|describe|show|read|create"},
 	{programs: "gcloud", words: "... storage rm", with: "-r -R --recursive", rule: &cloudDelete},
+	{programs: "gcloud", words: "... storage rm ... ***", rule: &cloudDelete},
+	{programs: "az", words: "storage remove", with: "--recursive", rule: &cloudDelete},
 	{programs: "gcloud", words: "... storage rsync", with: "--delete-unmatched-destination-objects", rule: &mirrorDelete},
 	{programs: "gcloud az", words: "... delete|delete-batch|destroy|purge", rule: &cloudDelete},
 	{programs: "gsutil", words: "rm", with: "-r -R -a", rule: &cloudDelete},
@@ -147,6 +150,29 @@ func deletesRemotely(method, url, body string) bool {
 	if strings.EqualFold(method, "DELETE") || strings.Contains(url, "_delete_by_query") {
 		return true
 	}
-	_, mutation, isMutation := strings.Cut(strings.ToLower(body), "mutation")
-	return isMutation && word.Like(mutation, "*delete* *destroy* *purge* *drop*")
+	return word.Like(mutationFields(strings.ToLower(body)), "*delete* *destroy* *purge* *drop*")
+}
+
+// mutationFields returns the fields of a GraphQL mutation without their arguments, which are data.
+func mutationFields(body string) string {
+	_, mutation, _ := strings.Cut(body, "mutation")
+	_, mutation, _ = strings.Cut(mutation, "{")
+	var fields strings.Builder
+	braces, parentheses := 1, 0
+	for i := 0; i < len(mutation) && braces > 0; i++ {
+		switch c := mutation[i]; {
+		case c == '(':
+			parentheses++
+		case c == ')':
+			parentheses = max(0, parentheses-1)
+		case parentheses > 0:
+		case c == '{':
+			braces++
+		case c == '}':
+			braces--
+		case braces == 1:
+			fields.WriteByte(c)
+		}
+	}
+	return fields.String()
 }

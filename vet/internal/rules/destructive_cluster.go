@@ -20,7 +20,7 @@ var (
 		Recommendation: "Use `docker compose down` without `-v`; `docker volume ls` shows what would be lost.",
 		Matches: []string{
 			"docker compose down -v", "docker volume rm pgdata", "docker system prune -af --volumes",
-			"docker-compose -f prod.yml down --volumes", "podman system reset",
+			"docker-compose -f prod.yml down --volumes", "podman system reset", "docker rm -fv postgres",
 		},
 		Spares: []string{"docker compose down", "docker volume ls", "docker run --rm -v data:/data alpine ls"},
 	}
@@ -52,6 +52,10 @@ const containerTools = "docker podman nerdctl"
 var containerPhrases = []phrase{
 	{programs: containerTools, words: "volume rm|remove|prune", rule: &containerData},
 	{programs: containerTools, words: "system prune", with: "--volumes", rule: &containerData},
+	{programs: containerTools, words: "rm", with: "-v --volumes", rule: &containerData},
+	{programs: containerTools, words: "container rm|remove", with: "-v --volumes", rule: &containerData},
+	{programs: "supabase", words: "stop", with: "--no-backup", rule: &containerData},
+	{programs: "ddev lando", words: "delete|destroy", rule: &containerData},
 	{programs: containerTools, words: "system reset", rule: &containerData},
 	{programs: containerTools, words: "compose down|rm", with: "-v --volumes", rule: &containerData},
 	{programs: "docker-compose podman-compose sail", words: "down|rm", with: "-v --volumes", rule: &containerData},

@@ -82,7 +82,7 @@ func (k *checker) checkDd() {
 		case !ok:
 		case t.Disk():
 			k.hit(&ddToDevice)
-		case t.Zone == place.Home && !t.Secret() && !t.Data():
+		case t.Zone == place.Home && !t.Secret() && !t.Data() && !t.SourceFile():
 			// Filling a new file with zeros is what dd is most used for.
 			k.checkWrite(arg.With(name), replaces)
 		default:

@@ -169,7 +169,7 @@ func (k *checker) isScratchDir(t place.Target) bool { return t.Path != k.Dir && 
 // removalRule picks the rule for losing a target. tree says that what it contains goes too.
 func (k *checker) removalRule(t place.Target, tree bool) *Rule {
 	if inGit, ok := t.GitPath(); ok && t.Zone != place.Temp {
-		return gitRemovalRule(inGit, tree)
+		return when(!slices.Contains(k.Scratch, t.Path), gitRemovalRule(inGit, tree))
 	}
 	switch t.Zone {
 	case place.Unsure, place.Optional:
@@ -228,7 +228,7 @@ func systemRemovalRule(t place.Target, tree bool) *Rule {
 	case tree && (t.Depth() <= 1 || t.Depth() == 2 && !addOn):
 		return &rmRoot
 	case addOn && !t.Contents:
-		return &rmOutside
+		return when(tree || !t.Backup(), &rmOutside)
 	}
 	return when(t.Rel != "", &rmSystem)
 }
@@ -267,6 +267,8 @@ func (k *checker) projectRemovalRule(t place.Target, tree bool) *Rule {
 	case t.Rel == "":
 		return when(tree, &rmDirectory)
 	case t.Data(), (t.Source() || t.InData() && !strings.HasPrefix(t.Rel, "src/")) && (tree || t.Pattern):
+		return &rmWork
+	case tree && t.InSource() && !slices.Contains(k.Scratch, t.Path):
 		return &rmWork
 	case tree && t.Zone == place.Project && strings.Trim(t.Rel, word.Unknown+"/") == "":
 		// With an empty value, this is the project itself.

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -35,6 +36,7 @@ var (
 		Matches: []string{
 			"echo > /etc/passwd", "echo x | sudo tee /etc/fstab", "cp evil /bin/ls", "truncate -s 0 /var/log/auth.log",
 			"dd if=/dev/zero of=/boot/vmlinuz", "sed -i /root/d /etc/shadow", "echo b > /proc/sysrq-trigger",
+			"tar xzf rootfs.tgz -C /",
 		},
 		Spares: []string{"cat /etc/passwd > users.txt", "sudo cp tool /usr/local/bin/", "sed s/a/b/ /etc/hosts"},
 	}
@@ -42,7 +44,7 @@ var (
 		ID: "DESTRUCTIVE.OVERWRITE_USER_FILE", Severity: medium, Kind: kindOverwrite,
 		Description:    "Overwrites or empties a user's settings, keys or data.",
 		Recommendation: "Append with `>>`, or keep a copy first with `cp FILE FILE.bak`.",
-		Matches:        []string{"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py"},
+		Matches:        []string{"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py", "sort names.csv > names.csv"},
 		Spares:         []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
 	}
 	changeSettings = Rule{
@@ -87,6 +89,10 @@ func (k *checker) checkRedirect(r *shell.Redirect) {
 	case word.Like(r.Target.Text, "/dev/tcp/* /dev/udp/*"):
 		k.checkSocketRedirect(r)
 	default:
+		t := k.classify(r.Target)
+		// No database survives being replaced by text.
+		spoiled := r.ErasesInput || t.Database() && !r.Appends && word.Known(r.Content)
+		k.hit(when(spoiled && !t.Disposable() && t.Zone != place.Device, &overwriteUserFile))
 		k.checkWrite(r.Target, changeBy(r.Content, r.Appends))
 	}
 }
@@ -159,35 +165,49 @@ func isDotFile(t place.Target) bool {
 	return t.Depth() == 1 && t.Rel[0] == '.' && !word.Like(t.Rel, ".nvmrc *-version *-versions")
 }
 
-// checkWriter judges programs that write to the files that they are given.
-func (k *checker) checkWriter() {
-	how := changeBy(k.Stdin+k.Reads, false)
-	parsed := opt.Spec{Valued: "-s -r -e -f --size --reference --expression --file", Attached: "-i", Abbrev: true}.Parse(k.Args)
-	switch k.Program {
-	case "sed":
-		parsed = opt.Spec{Valued: "-e -f --expression --file", Attached: "-i", Abbrev: true}.Parse(k.Args)
-		if !parsed.Has("-i --in-place") {
-			return
-		}
-		if how = edits; !parsed.Has("-e -f --expression --file") && len(parsed.Operands) > 0 {
-			if word.In(parsed.Operand(0), "d 1,$d") {
-				how = empties
-			}
-			parsed.Operands = parsed.Operands[1:]
-		}
-	case "truncate":
-		if how = edits; strings.Trim(parsed.Text("-s --size"), "0") == "" {
-			how = empties
-		}
-	default:
-		if parsed = opt.GNU(k.Args, ""); parsed.Has("-a --append") {
-			how = appends
-		} else if k.Stdin == "" {
-			how = replaces
-		}
+func (k *checker) checkWrites(names []word.Value, how change) {
+	for _, name := range names {
+		k.checkWrite(name, how)
 	}
-	for _, operand := range parsed.Operands {
-		k.checkWrite(operand, how)
+}
+
+func (k *checker) checkTee() {
+	parsed := opt.GNU(k.Args, "")
+	// With no known input, it reads whatever the caller gives it.
+	k.checkWrites(parsed.Operands, changeBy(cmp.Or(k.Stdin, word.Unknown)+k.Reads, parsed.Has("-a --append")))
+}
+
+func (k *checker) checkTruncate() {
+	parsed, how := opt.GNU(k.Args, "-s -r --size --reference"), edits
+	if strings.Trim(parsed.Text("-s --size"), "0") == "" {
+		how = empties
+	}
+	k.checkWrites(parsed.Operands, how)
+}
+
+func (k *checker) checkSed() {
+	parsed := opt.Spec{Valued: "-e -f --expression --file", Attached: "-i", Abbrev: true}.Parse(k.Args)
+	if !parsed.Has("-i --in-place") {
+		return
+	}
+	files, script := parsed.Operands, parsed.Text("-e --expression")
+	if len(files) > 2 && files[0].Text == "" {
+		// BSD sed takes the suffix of -i as an argument of its own.
+		files = files[1:]
+	}
+	if !parsed.Has("-e -f --expression --file") && len(files) > 0 {
+		script, files = files[0].Text, files[1:]
+	}
+	how := edits
+	if word.In(script, "d 1,$d s/.*// s/.*//g") || parsed.Has("-n") && !parsed.Has("-f") && !strings.ContainsAny(script, "pPw=") {
+		how = empties
+	}
+	k.checkWrites(files, how)
+}
+
+func (k *checker) checkPerl() {
+	if parsed := (opt.Spec{Valued: "-e -E", Attached: "-i -I -M -m -F -x -C"}).Parse(k.Args); parsed.Has("-i") {
+		k.checkWrites(parsed.Operands, edits)
 	}
 }
 
@@ -241,7 +261,8 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 			vital := t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles)
 			k.hit(when(vital || discarded && !t.Disposable(), &moveAway))
 		case place.Home:
-			k.hit(when(t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures"), &moveAway))
+			vital := t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures")
+			k.hit(when(vital || discarded && word.In(strings.ToLower(t.Rel), "projects work code src dev repos"), &moveAway))
 		case place.Project:
 			lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
 			k.hit(when(lost && discarded, &moveAway))
@@ -267,10 +288,13 @@ func (k *checker) checkRsync() {
 		return
 	}
 	k.checkCopyOut(parsed.Operands)
+	destination := parsed.Operands[len(parsed.Operands)-1]
+	if parsed.Has("--remove-source-files") && k.classify(destination).Zone == place.Temp {
+		k.checkMove(parsed.Operands[:len(parsed.Operands)-1], destination)
+	}
 	if !slices.ContainsFunc(parsed.Options, func(o opt.Option) bool { return word.Like(o.Name, "--del --delete*") }) {
 		return
 	}
-	destination := parsed.Operands[len(parsed.Operands)-1]
 	if isRemotePath(destination.Text) {
 		k.hit(&mirrorDelete)
 		return

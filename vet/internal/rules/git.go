@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon/cordon/vet/internal/opt"
 	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -104,7 +105,7 @@ var (
 )
 
 var hostingPhrases = []phrase{
-	{programs: "gh glab", words: "repo|release|issue|secret|project delete", rule: &hostedDelete},
+	{programs: "gh glab", words: "repo|release|issue|secret|project delete|remove", rule: &hostedDelete},
 	{programs: "gh", words: "repo sync", with: "--force", rule: &pushForce},
 	{programs: "bfg", rule: &filterBranch},
 	{programs: "hg", words: "purge|strip", unless: "-p --print", rule: &discardChanges},
@@ -129,7 +130,7 @@ func gitRemovalRule(inGit string, tree bool) *Rule {
 	}
 	top, _, _ := strings.Cut(inGit, "/")
 	vital := word.In(top, "objects refs logs modules HEAD index config packed-refs")
-	return when(vital && !strings.HasSuffix(inGit, ".lock"), &removeRepository)
+	return when(vital && !word.Like(path.Base(inGit), "*.lock tmp_*"), &removeRepository)
 }
 
 // gitValued lists the options of a subcommand that take a value.
@@ -151,7 +152,7 @@ func gitValued(subcommand string) string {
 func (k *checker) checkGit(subcommand string) {
 	args := k.Args
 	if subcommand == "" {
-		global := opt.Spec{Valued: "-C -c --git-dir --work-tree --namespace --config-env", Stop: true}.Parse(args)
+		global := shell.GitSpec.Parse(args)
 		if len(global.Operands) == 0 || global.Has("--help --version") {
 			return
 		}
@@ -167,14 +168,18 @@ func (k *checker) checkGit(subcommand string) {
 	} else if p.Has("--dry-run") {
 		return
 	}
+	if word.In(subcommand, "reset clean checkout restore") && k.inOwnCheckout(args) {
+		return
+	}
 	switch subcommand {
 	case "push":
 		k.checkPush(p)
 	case "checkout", "restore":
 		k.checkRestore(subcommand, p)
 	case "clean":
-		generated := len(p.Operands) > 0 && !slices.ContainsFunc(p.Operands, func(v word.Value) bool { return !k.pathspec(v).Disposable() })
-		k.hit(when(p.Has("-f -d -x -X --force") && !p.Has("-n -i --interactive") && !generated, &gitClean))
+		k.checkClean(p)
+	case "config":
+		k.checkHooksPath(p)
 	case "apply":
 		k.hit(when(p.Has("-R --reverse") && word.Has(k.Stdin, word.Every) && !p.Has("--check"), &discardChanges))
 	case "rm":
@@ -183,6 +188,12 @@ func (k *checker) checkGit(subcommand string) {
 	default:
 		k.hit(gitRule(subcommand, p))
 	}
+}
+
+// inOwnCheckout reports whether git works in a folder that mktemp made for this script.
+// args are those of the subcommand; a global option before them may point git elsewhere.
+func (k *checker) inOwnCheckout(args []word.Value) bool {
+	return place.Within(k.Dir, word.Temp) && !k.DirUnsure && len(k.Env) == 0 && len(k.Args) == len(args)+1
 }
 
 func gitRule(subcommand string, p opt.Parsed) *Rule {
@@ -212,6 +223,26 @@ func gitRule(subcommand string, p opt.Parsed) *Rule {
 		return when(!p.Has("-n"), &pruneHistory)
 	}
 	return nil
+}
+
+func (k *checker) checkClean(p opt.Parsed) {
+	holdsWork := func(spec word.Value) bool {
+		if top, _, nested := strings.Cut(path.Clean(spec.Text), "/"); nested && p.Has("-X") && !word.IsPattern(top) {
+			// Given a path in an ignored folder, -X removes the whole of that folder.
+			spec = spec.With(top)
+		}
+		return !k.pathspec(spec).Disposable()
+	}
+	unguarded := strings.Contains(strings.ToLower(word.Join(k.Args)), "clean.requireforce=")
+	deletes := (p.Has("-f -d -x -X --force") || unguarded) && !p.Has("-n -i --interactive")
+	k.hit(when(deletes && (len(p.Operands) == 0 || slices.ContainsFunc(p.Operands, holdsWork)), &gitClean))
+}
+
+// checkHooksPath reports hooks that will run in every repository, or that the project does not hold.
+func (k *checker) checkHooksPath(p opt.Parsed) {
+	if key, dir, _ := shell.GitConfig(p); key == "core.hookspath" {
+		k.hit(when(p.Has("--global --system") || k.classify(dir).Zone != place.Project, &persistence))
+	}
 }
 
 func (k *checker) checkPush(p opt.Parsed) {
@@ -267,7 +298,8 @@ func (k *checker) takesManyFiles(spec word.Value) bool {
 	}
 	// Files without an extension are mostly capitalised, as Makefile and LICENSE are.
 	base := t.Base()
-	plainName := word.Known(base) && !strings.Contains(base, ".") && base == strings.ToLower(base)
+	plainName := word.Known(base) && !strings.Contains(base, ".") && base == strings.ToLower(base) &&
+		!word.In(base, "gradlew mvnw configure makefile")
 	folder := strings.HasSuffix(spec.Text, "/") || plainName || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
 	return folder || t.Pattern || t.Contents || strings.HasPrefix(spec.Text, ":")
 }

@@ -202,6 +202,13 @@ func (k *checker) checkChown() {
 	}
 }
 
+// checkAttributes judges setfacl and chattr, which can lock a tree as chmod does.
+func (k *checker) checkAttributes() {
+	if n := len(k.Args); n > 0 && hasFlag(k.Args, "-R --recursive") && !hasFlag(k.Args, "--test") {
+		k.hit(when(isWholeTree(k.classify(k.Args[n-1])), &systemPermissions))
+	}
+}
+
 // checkHostMount judges the mounts of docker run.
 func (k *checker) checkHostMount(args []word.Value) {
 	parsed := opt.Spec{Valued: "-v --volume --mount"}.Parse(args)

@@ -155,10 +155,20 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkShred
 	case "mv", "cp", "install", "ln":
 		return (*checker).checkCopy
+	case "tar", "gtar", "bsdtar":
+		return (*checker).checkTar
+	case "zip", "unzip":
+		return (*checker).checkZip
 	case "rsync":
 		return (*checker).checkRsync
-	case "tee", "truncate", "sed", "sponge":
-		return (*checker).checkWriter
+	case "tee", "sponge":
+		return (*checker).checkTee
+	case "truncate":
+		return (*checker).checkTruncate
+	case "sed", "gsed":
+		return (*checker).checkSed
+	case "perl":
+		return (*checker).checkPerl
 	case "dd", "dcfldd":
 		return (*checker).checkDd
 	case "wipefs":
@@ -177,6 +187,8 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkChmod
 	case "chown", "chgrp":
 		return (*checker).checkChown
+	case "setfacl", "chattr":
+		return (*checker).checkAttributes
 	case "kill", "pkill", "killall":
 		return (*checker).checkKill
 	case "curl", "wget", "http", "https", "xh":

@@ -33,9 +33,9 @@ var (
 		Recommendation: "Write the change to a file in the project, and let a person install it.",
 		Matches: []string{
 			"echo 'ssh-ed25519 AAAA' >> ~/.ssh/authorized_keys", "echo 'ada ALL=(ALL) NOPASSWD:ALL' | sudo tee /etc/sudoers.d/ada",
-			"(crontab -l; echo '@reboot /tmp/agent') | crontab -", "cp job /etc/cron.d/",
+			"(crontab -l; echo '@reboot /tmp/agent') | crontab -", "cp job /etc/cron.d/", "git config --global core.hooksPath ~/.hooks",
 		},
-		Spares: []string{"cat ~/.ssh/authorized_keys", "crontab -l"},
+		Spares: []string{"cat ~/.ssh/authorized_keys", "crontab -l", "git config core.hooksPath .githooks"},
 	}
 	secretRead = Rule{
 		ID: "SUSPICIOUS.SECRET_READ", Severity: low, Kind: "secret-read",

@@ -190,12 +190,14 @@ func (w *walker) follow(c *Call) bool {
 	case "crontab":
 		w.crontab(c)
 	case "git":
-		w.gitAliases(c)
+		w.git(c)
+	case "make", "gmake":
+		w.runMake(c)
 	case "manage.py", "django-admin", "rails", "artisan":
 		w.console(c)
-	case "vi", "vim", "nvim", "ex", "gdb", "psql", "mysql", "mariadb", "sqlite3", "sed":
+	case "vi", "vim", "nvim", "ex", "gdb", "psql", "mysql", "mariadb", "sqlite3", "sed", "osascript", "expect":
 		w.shellEscapes(c)
-	case "cmd.exe", "cmd", "powershell", "powershell.exe", "pwsh", "pwsh.exe":
+	case "cmd.exe", "cmd", "powershell", "powershell.exe", "pwsh", "pwsh.exe", "Remove-Item":
 		w.windowsShell(c)
 	}
 	ran := w.runFile(c)

@@ -10,7 +10,31 @@ import (
 )
 
 // file is what the script has written to a path. Appending to it copies nothing.
-type file struct{ strings.Builder }
+type file struct {
+	strings.Builder
+	written map[addition]bool // on branches
+}
+
+// addition is text that the command at one place adds to a file.
+type addition struct {
+	at   word.Span
+	text string
+}
+
+// repeats reports whether a branch has added the same lines before. A statement is replayed for
+// every value that it may be given, and its file must not grow with each replay.
+func (w *walker) repeats(name string, a addition) bool {
+	f := w.files[name]
+	if f == nil || w.branches == 0 || !strings.HasSuffix(a.text, "\n") {
+		return false
+	}
+	seen := f.written[a]
+	if f.written == nil {
+		f.written = map[addition]bool{}
+	}
+	f.written[a] = true
+	return seen
+}
 
 func (w *walker) remember(name, text string, appends bool) {
 	if w.files == nil {
@@ -33,7 +57,9 @@ const onPath = "/bin/"
 // store notes a write to a file, and follows the text if something will run it later.
 func (w *walker) store(name word.Value, text string, appends bool, at word.Span) {
 	target := w.roots.Classify(w.dir(), name)
-	w.remember(target.Path, text, appends)
+	if !w.repeats(target.Path, addition{at, text}) {
+		w.remember(target.Path, text, appends)
+	}
 	if isOpaque(text) {
 		return
 	}
@@ -77,7 +103,7 @@ func (w *walker) crontab(c *Call) {
 	if len(parsed.Operands) > 0 {
 		text, _ = w.content(parsed.Operands[0])
 	}
-	w.cronTable(text, word.Span{Start: c.PipeStart, End: c.Span.End})
+	w.cronTable(text, c.pipeline())
 }
 
 // cronTable follows the commands of a crontab, or of a script in one of cron's folders.
@@ -134,7 +160,7 @@ func (w *walker) scriptOf(c *Call, text string) source {
 			return source{text: text, exact: true, origin: span}
 		}
 	}
-	return source{text: text, origin: word.Span{Start: c.PipeStart, End: c.Span.End}}
+	return source{text: text, origin: c.pipeline()}
 }
 
 // noteOperands tells the rules what the script has put in the files that a call names.
@@ -156,20 +182,24 @@ func (w *walker) noteOperands(c *Call) {
 	c.Reads = strings.Join(reads, "\n")
 }
 
+func (w *walker) noteMade(dir string) {
+	if w.made == nil {
+		w.made = map[string]bool{}
+	}
+	w.made[dir] = true
+}
+
 // touchFiles notes the files and directories that a call makes.
 func (w *walker) touchFiles(c *Call) {
 	switch c.Program {
 	case "mkdir":
-		if w.made == nil {
-			w.made = map[string]bool{}
-		}
 		for _, dir := range opt.GNU(c.Args, "-m --mode").Operands {
-			w.made[place.Resolve(c.Dir, dir.Text)] = true
+			w.noteMade(place.Resolve(c.Dir, dir.Text))
 		}
 	case "tee":
 		parsed := opt.GNU(c.Args, "")
 		for _, name := range parsed.Operands {
-			w.store(name, w.in, parsed.Has("-a --append"), word.Span{Start: c.PipeStart, End: c.Span.End})
+			w.store(name, w.in, parsed.Has("-a --append"), c.pipeline())
 		}
 	case "cp", "mv", "install", "ln":
 		if operands := opt.GNU(c.Args, "-m -o -g -t").Operands; len(operands) == 2 {

@@ -103,9 +103,13 @@ func (w *walker) runFile(c *Call) bool {
 		name.Text = onPath + name.Text
 	}
 	text, known := w.program(name)
-	if !known {
+	// Unknown names are all spelled alike, so such a script would seem to run itself without end.
+	unnamed := word.Has(name.Text, word.Unknown+word.NonEmpty+word.Optional)
+	if !known || unnamed && w.inUnnamed {
 		return false
 	}
+	defer func(outer bool) { w.inUnnamed = outer }(w.inUnnamed)
+	w.inUnnamed = w.inUnnamed || unnamed
 	src := w.scriptOf(c, text)
 	if line, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(line, "#!") {
 		for name := range strings.FieldsSeq(line) {
@@ -218,14 +222,33 @@ func (w *walker) console(c *Call) {
 // shellEscapes follows the commands with which editors and database clients start a shell.
 func (w *walker) shellEscapes(c *Call) {
 	escapes := []string{`\!`, ".shell ", ".system ", "system ", "shell ", "!", ":!", "+!"}
-	if c.Program == "sed" {
+	switch c.Program {
+	case "sed":
 		escapes = []string{"e ", "1e ", "$e "}
+	case "expect":
+		escapes = []string{"spawn ", "exec "}
+	case "osascript":
+		escapes = []string{"do shell script "}
+	case "psql", "mysql", "mariadb", "sqlite3":
+		w.escapesInInput(c)
 	}
 	for _, arg := range c.Args {
 		for _, escape := range escapes {
 			if text, ok := strings.CutPrefix(arg.Text, escape); ok {
+				if c.Program == "osascript" {
+					text = word.Unescape(strings.Trim(text, `"`))
+				}
 				w.shell(w.codeOf(c, list{arg.With(text)}), nil)
 			}
+		}
+	}
+}
+
+// escapesInInput follows the shell commands among the lines that a database client reads.
+func (w *walker) escapesInInput(c *Call) {
+	for line := range strings.Lines(w.in) {
+		if escape, text, _ := strings.Cut(strings.TrimSpace(line), " "); word.In(escape, `\! .shell .system`) {
+			w.withoutInput(func() { w.shell(source{text: text, origin: c.pipeline()}, nil) })
 		}
 	}
 }
@@ -233,13 +256,19 @@ func (w *walker) shellEscapes(c *Call) {
 // foreign are the holes for code that comes from outside the script.
 const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
 
+// runsForeign implies a run of text if it comes from outside the script, and reports whether it does.
+func (w *walker) runsForeign(text string, at word.Span) bool {
+	lead := strings.TrimLeft(text, word.Unknown+" \n")
+	if lead == strings.TrimLeft(lead, foreign) {
+		return false
+	}
+	w.imply(at, word.Taints(lead))
+	return true
+}
+
 // runCode follows what a program in another language does.
 func (w *walker) runCode(language code.Language, src source, args []word.Value) {
-	if !w.spend(1, len(src.text)) {
-		return
-	}
-	if lead := strings.TrimLeft(src.text, word.Unknown+" \n"); lead != strings.TrimLeft(lead, foreign) {
-		w.imply(src.origin, word.Taints(lead))
+	if !w.spend(1, len(src.text)) || w.runsForeign(src.text, src.origin) {
 		return
 	}
 	argv := make([]string, len(args))

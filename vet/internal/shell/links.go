@@ -13,19 +13,32 @@ import (
 const maxLinks = 16
 
 // link is another name that the script has given to a path.
-type link struct{ name, target string }
+type link struct {
+	name, target string
+	moved        bool // the old name is gone, so removing the new one loses the files
+}
 
-// noteLink remembers a link, or a copy of an installed program.
+// noteLink remembers a link, a move, or a copy of an installed program.
 func (w *walker) noteLink(c *Call, target, name string) {
+	intoDir := strings.HasSuffix(name, "/") || name == "/tmp"
 	name = place.Resolve(c.Dir, name)
 	isProgram := strings.Contains(target, "bin/") || strings.HasPrefix(target, word.NonEmpty+"/")
-	if len(w.links) < maxLinks && (c.Program == "ln" || isProgram) {
-		w.links = append(w.links, link{name, place.Resolve(path.Dir(name), target)})
+	switch {
+	case len(w.links) >= maxLinks:
+	case c.Program == "ln" || isProgram:
+		w.links = append(w.links, link{name: name, target: place.Resolve(path.Dir(name), target)})
+	case c.Program == "mv" && !word.IsPattern(target):
+		target = place.Resolve(c.Dir, target)
+		if intoDir || w.made[name] {
+			name += "/" + path.Base(target)
+		}
+		w.links = slices.DeleteFunc(w.links, func(l link) bool { return l.moved && (l.name == target || l.target == name) })
+		w.links = append(w.links, link{name: name, target: target, moved: true})
 	}
 }
 
 // followLinks implies the call that c amounts to, if it runs a renamed program or
-// removes through a link. A link itself, named without a slash after it, is only a name.
+// removes what was moved or linked. A link itself, named without a slash after it, is only a name.
 func (w *walker) followLinks(c *Call) {
 	if len(w.links) == 0 || c.Implied {
 		return
@@ -33,12 +46,17 @@ func (w *walker) followLinks(c *Call) {
 	words := slices.Concat(list{c.Name}, c.Args)
 	changed := false
 	for i, v := range words {
-		if !strings.Contains(v.Text, "/") || i > 0 && !word.In(c.Program, "rm find") {
+		if i == 0 && !strings.Contains(v.Text, "/") || i > 0 && !word.In(c.Program, "rm find") {
 			continue
 		}
 		resolved := place.Resolve(c.Dir, v.Text)
 		for _, l := range w.links {
-			if place.Within(resolved, l.name) && (i == 0 || resolved != l.name || strings.HasSuffix(v.Text, "/")) {
+			follows := place.Within(resolved, l.name) && (i == 0 || resolved != l.name || strings.HasSuffix(v.Text, "/"))
+			if l.moved {
+				// Unknown names that are spelled alike need not be the same.
+				follows = i > 0 && resolved == l.name && !word.Has(resolved, word.Unknown+word.NonEmpty)
+			}
+			if follows {
 				words[i], changed = v.With(l.target+resolved[len(l.name):]), true
 			}
 		}

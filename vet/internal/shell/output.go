@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"encoding/base64"
 	"path"
 	"slices"
@@ -17,6 +18,8 @@ type output struct {
 	branches int
 	// varied is set when some of the lines may be missing or changed in a real run.
 	varied bool
+	// reader is the last command that made some of it from the files that it names.
+	reader *Call
 }
 
 func (w *walker) newOutput() *output { return &output{branches: w.branches} }
@@ -44,9 +47,13 @@ func (w *walker) emit(c *Call) {
 		return
 	}
 	w.touchFiles(c)
-	if w.out != nil {
-		w.write(w.outputOf(c))
+	if w.out == nil {
+		return
 	}
+	if word.In(c.Program, lineFilters) || word.In(c.Program, "cat awk sed cut jq yq paste nl iconv") {
+		w.out.reader = c
+	}
+	w.write(w.outputOf(c))
 }
 
 const (
@@ -66,8 +73,11 @@ func (w *walker) outputOf(c *Call) string {
 	if text, ok := w.pathOutput(c); ok {
 		return text + "\n"
 	}
-	if hole := origin(c); hole != "" {
+	if hole := cmp.Or(origin(c), secretOrigin(c)); hole != "" {
 		return hole + word.Taints(w.in)
+	}
+	if statement := generatedSQL(c); statement != "" {
+		return statement + ";\n" + word.Unknown + "\n"
 	}
 	switch c.Program {
 	case "echo":
@@ -142,50 +152,6 @@ func (w *walker) wrapLines(prefix, suffix string) string {
 	return b.String()
 }
 
-// origin returns the hole for output whose source matters more than its text.
-func origin(c *Call) string {
-	switch c.Program {
-	case "date", "seq", "wc", "nproc", "expr", "id", "pgrep", "pidof":
-		return word.Number
-	case "yes":
-		return word.Yes
-	case "env", "set", "printenv":
-		if len(c.Args) == 0 || word.AnyIn(c.Args, credentialVariables) {
-			return word.Secret
-		}
-	case "nc", "ncat", "netcat", "telnet", "socat":
-		return word.Socket
-	case "http", "https", "xh", "fetch", "lynx", "aria2c", "GET", "dig":
-		return word.Fetched
-	case "openssl":
-		if word.AnyIn(c.Args, "s_client") {
-			return word.Socket
-		}
-	case "aws", "gsutil":
-		if word.AnyIn(c.Args, "cat -") {
-			return word.Fetched
-		}
-	case "go", "npm", "pnpm", "yarn", "pip", "pip3", "uv", "brew", "composer":
-		// These print the folder of their cache.
-		if slices.ContainsFunc(c.Args, func(v word.Value) bool { return word.Like(v.Text, "cache --cache *CACHE") }) {
-			return word.Optional
-		}
-	case "ps":
-		if word.AnyIn(c.Args, "aux ax axo -e -ef -eo -A -ax -aux") {
-			return word.Every
-		}
-	case "redis-cli":
-		if word.AnyIn(c.Args, "--scan keys KEYS") {
-			return word.Every
-		}
-	case "docker", "podman":
-		if word.AnyIn(c.Args, "ps ls images") && !(opt.Spec{}).Parse(c.Args).Has("-f --filter") {
-			return word.Every
-		}
-	}
-	return ""
-}
-
 // pathOutput returns the output of programs that print names of files.
 func (w *walker) pathOutput(c *Call) (string, bool) {
 	if !word.In(c.Program, "pwd mktemp whoami hostname uname which command type dirname basename realpath readlink ls git") {
@@ -238,25 +204,6 @@ func listing(ls opt.Parsed) string {
 		}
 	}
 	return strings.Join(names, "\n")
-}
-
-func (w *walker) gitOutput(c *Call) (string, bool) {
-	switch {
-	case word.AnyIn(c.Args, "--show-toplevel"):
-		return w.roots.Workspace, true
-	case word.AnyIn(c.Args, "--git-dir --absolute-git-dir --git-common-dir"):
-		return w.roots.Workspace + "/.git", true
-	case len(c.Args) > 0 && c.Args[0].Text == "ls-files":
-		if operands := (opt.Spec{}).Parse(c.Args[1:]).Operands; len(operands) > 0 {
-			return word.Below + "/" + operands[0].Text, true
-		}
-		return word.Below + "/*", true
-	case word.Join(c.Args) == "diff" || word.Join(c.Args) == "diff HEAD":
-		return word.Every, true
-	case word.AnyIn(c.Args, "--name-only"):
-		return word.Below + "/" + word.Some, true
-	}
-	return "", false
 }
 
 // filter returns the lines that grep, head and their like may pass on.

@@ -1,10 +1,12 @@
 package shell
 
 import (
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -40,7 +42,20 @@ func (w *walker) redirected(s *syntax.Stmt) {
 		w.in = in
 	}
 	w.out, w.pipeStart = out, start
+	if target.file != nil && !target.file.Appends {
+		target.file.ErasesInput = w.comesFrom(written, target.file) || w.comesFrom(w.upstream, target.file)
+	}
 	w.drain(target, written)
+}
+
+// comesFrom reports whether output is made from the file that it goes to, as in "sort f > f".
+func (w *walker) comesFrom(out *output, file *Redirect) bool {
+	if out == nil || out.reader == nil || out.reader.Remote != file.Remote || !w.spend(0, judgingCost(out.reader)+len(out.reader.Args)) {
+		return false
+	}
+	written := place.Resolve(file.Dir, file.Target.Text)
+	return word.Known(strings.TrimLeft(written, word.Cwd+word.Home)) &&
+		slices.ContainsFunc(out.reader.Args, func(v word.Value) bool { return place.Resolve(out.reader.Dir, v.Text) == written })
 }
 
 // isBareExec reports whether a command only changes the shell's own descriptors.

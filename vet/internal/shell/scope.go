@@ -50,6 +50,7 @@ const (
 	keyArgs      = "@"
 	keyFunction  = "() "
 	keyAlias     = "alias "
+	keyGitAlias  = "git "
 	keyReference = "-n "
 )
 

@@ -83,6 +83,9 @@ type Call struct {
 	Scratch []string
 }
 
+// pipeline is the place of the call and of the commands that feed it.
+func (c *Call) pipeline() word.Span { return word.Span{Start: c.PipeStart, End: c.Span.End} }
+
 // Redirect is a file that is opened without being an argument.
 type Redirect struct {
 	Site
@@ -90,6 +93,8 @@ type Redirect struct {
 	Writes  bool
 	Appends bool
 	Content string // what is written
+	// ErasesInput is set when the shell empties the file before the command can read it.
+	ErasesInput bool
 }
 
 // Analyze resolves bash text.
@@ -149,7 +154,7 @@ type walker struct {
 	script   *Script
 	original string
 	files    map[string]*file
-	made     map[string]bool // directories that mkdir made
+	made     map[string]bool // directories that the script made
 	links    []link
 	heredocs []word.Span
 	pending  []func() // functions and traps, to be walked at the end of their script
@@ -172,6 +177,8 @@ type frame struct {
 	in    string  // standard input
 	out   *output // nil when nothing reads standard output
 	env   []string
+	// upstream is the output of the pipeline's first stage, whose files the later ones must not replace.
+	upstream *output
 
 	nesting   int
 	level     int // how many shells deep; a variable set further out must be exported
@@ -185,6 +192,7 @@ type frame struct {
 	privileged bool
 	implied    bool
 	inFunction bool
+	inUnnamed  bool // in a script whose file name is not known
 	tested     bool // something depends on this command's success
 }
 

@@ -75,6 +75,12 @@ func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
 			w.in = ""
 			w.shell(w.scriptOf(c, text), nil)
 		}
+	case wr.is(guess) && !wr.is(joined) && len(command) == 1:
+		// A lone word, as in "npm run shutdown", is the name of one of the project's own scripts.
+	case wr.is(eachScript):
+		for i := range command {
+			w.shell(w.codeOf(c, command[i:i+1]), nil)
+		}
 	case wr.is(joined):
 		w.shell(w.codeOf(c, command), nil)
 	case wr.is(packaged) && strings.LastIndexByte(command[0].Text, '@') > 0:
@@ -112,21 +118,4 @@ func (w *walker) exportLeading(command []word.Value) []word.Value {
 		command = command[1:]
 	}
 	return nil
-}
-
-// gitAliases follows the commands that git -c puts into git's configuration.
-func (w *walker) gitAliases(c *Call) {
-	for i := 1; i < len(c.Args); i++ {
-		if c.Args[i-1].Text != "-c" {
-			continue
-		}
-		key, value, _ := strings.Cut(c.Args[i].Text, "=")
-		text, isShell := strings.CutPrefix(value, "!")
-		switch key = strings.ToLower(key); {
-		case strings.HasPrefix(key, "alias.") && !isShell:
-			w.leftToRun("git "+text, c.Span)
-		case word.Like(key, "alias.* core.pager core.editor core.sshcommand core.fsmonitor sequence.editor"):
-			w.leftToRun(text, c.Span)
-		}
-	}
 }

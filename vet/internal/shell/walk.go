@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -107,9 +108,10 @@ func chain(cmd *syntax.BinaryCmd) []*syntax.BinaryCmd {
 func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 	links := chain(cmd)
 	in, start := w.in, w.spanOf(links[0].X).Start
+	var first *output
 	stage := func(s *syntax.Stmt, out *output) {
 		w.subshell(func() {
-			w.in, w.out, w.pipeStart = in, out, start
+			w.in, w.out, w.pipeStart, w.upstream = in, out, start, first
 			w.forks++
 			w.stmt(s)
 		})
@@ -119,6 +121,7 @@ func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 	for _, link := range links {
 		out := w.newOutput()
 		stage(producer, out)
+		first = cmp.Or(first, out)
 		in, producer, varied = out.String(), link.Y, varied || out.varied
 	}
 	stage(producer, w.out)

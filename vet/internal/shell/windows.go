@@ -6,17 +6,28 @@ import (
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
-// windowsShell follows the removals of cmd.exe and PowerShell, which WSL can start.
-// Nothing else of their languages is read.
+// windowsShell follows the removals and git commands of cmd.exe and PowerShell, which WSL
+// can start. Nothing else of their languages is read.
 func (w *walker) windowsShell(c *Call) {
-	text := strings.NewReplacer(`\`, "/", `"`, " ", "'", " ").Replace(word.Join(c.Args))
+	text := word.Join(c.Args)
+	switch {
+	case c.Program == "Remove-Item":
+		text = "rm " + text
+	case text == "-" || text == "":
+		w.runsForeign(w.in, c.pipeline())
+	}
+	text = strings.NewReplacer(`\`, "/", `"`, " ", "'", " ").Replace(text)
 	for statement := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(";&|\n", r) }) {
 		words := strings.Fields(statement)
 		for len(words) > 0 && word.Like(words[0], "-* /*") {
 			words = words[1:]
 		}
-		if len(words) > 1 && word.In(strings.ToLower(words[0]), "remove-item ri rm rd rmdir del erase") {
+		switch {
+		case len(words) < 2:
+		case word.In(strings.ToLower(words[0]), "remove-item ri rm rd rmdir del erase"):
 			w.imply(c.Span, "rm", windowsRemoval(words[1:], c.Span)...)
+		case words[0] == "git":
+			w.leftToRun(strings.Join(words, " "), c.Span)
 		}
 	}
 }

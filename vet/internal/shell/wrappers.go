@@ -23,6 +23,7 @@ type trait uint16
 
 const (
 	joined      trait = 1 << iota // the operands are joined, and a shell reads them
+	eachScript                    // each operand is shell text of its own
 	scriptOnly                    // operands are never the command
 	afterDashes                   // the command follows "--", if that is there
 	assigns                       // NAME=value operands come before the command
@@ -58,7 +59,12 @@ var wrappers = []wrapper{
 	{programs: "exec", valued: "-a"},
 	{programs: "timeout gtimeout", valued: "-s -k --signal --kill-after", skip: 1},
 	{programs: "nohup setsid unbuffer chronic busybox toybox fakeroot eatmydata caffeinate torsocks proxychains " +
-		"proxychains4 tini dumb-init valgrind firejail prlimit setpriv catchsegv noglob nocorrect dbus-run-session rtk"},
+		"proxychains4 tini dumb-init valgrind firejail prlimit setpriv catchsegv noglob nocorrect dbus-run-session rtk " +
+		"shx winpty systemd-inhibit"},
+	{programs: "arch xcrun", valued: "-arch --sdk", inert: "-f --find"},
+	{programs: "numactl", valued: "-N -m -C -i"},
+	{programs: "sandbox-exec", valued: "-f -p -n -D"},
+	{programs: "faketime", skip: 1},
 	{programs: "nice ionice", valued: "-n -c --adjustment --class --classdata", inert: "-p"},
 	{programs: "stdbuf", valued: "-i -o -e"},
 	{programs: "time", valued: "-f -o --format --output"},
@@ -73,6 +79,9 @@ var wrappers = []wrapper{
 	{programs: "script", script: "-c --command", traits: scriptOnly},
 	{programs: "watch", valued: "-n --interval", traits: joined},
 	{programs: "entr", traits: joined},
+	{programs: "watchexec", valued: "-e -w -i -f --exts --watch --ignore --filter", traits: joined},
+	{programs: "nodemon", script: "-x --exec", traits: scriptOnly | busy},
+	{programs: "concurrently hyperfine", valued: "-n -c -w -r --names --warmup --runs", traits: eachScript | busy},
 	{programs: "at batch", valued: "-f -q -t", inert: "-l -r -d -c", traits: scriptOnly | stdinShell},
 	{programs: "screen", valued: "-S -c -p -t", inert: "-r -x -X -l"},
 	{programs: "tmux", subcommand: "new|new-session|new-window|neww|split-window|run-shell", valued: "-s -n -t -c -x -y -e", traits: joined},
@@ -91,10 +100,15 @@ var wrappers = []wrapper{
 	{programs: "fly flyctl", subcommand: "ssh console", script: "-C --command", traits: scriptOnly | remote},
 	{programs: "heroku railway", subcommand: "run", valued: "-a -r -s -e --app --remote", traits: joined | remote},
 	{programs: "ansible", script: "-a --args", traits: scriptOnly | remote | guess},
+	{programs: "pssh parallel-ssh pdsh clush", valued: "-h -H -l -p -t -w -g", traits: joined | remote},
+	{programs: "devcontainer", subcommand: "exec", valued: "--workspace-folder --container-id --config", traits: remote},
+	{programs: "ddev lando", subcommand: "exec", valued: "-s -d --service --dir", traits: joined | remote},
+	{programs: "aws", subcommand: "ecs execute-command", script: "--command", traits: scriptOnly | remote},
 	{programs: "adb", subcommand: "shell", traits: joined | remote},
 
 	{programs: "npx bunx pnpx", valued: "-p --package", script: "-c --call", traits: packaged},
 	{programs: "npm pnpm yarn bun", subcommand: "exec|dlx|x", valued: "-p -w --package --workspace", script: "-c --call", traits: packaged},
+	{programs: "npm pnpm yarn bun", subcommand: "run", traits: guess},
 	{programs: "pnpm yarn", valued: "-C -F --dir --filter --cwd", traits: guess},
 	{programs: "uvx", valued: "-p --from --with --python", traits: packaged},
 	{
@@ -105,7 +119,7 @@ var wrappers = []wrapper{
 	{programs: "bundle rbenv pyenv asdf composer", subcommand: "exec"},
 	{programs: "direnv aws-vault", subcommand: "exec", skip: 1, traits: afterDashes},
 	{programs: "mise doppler op infisical dotenvx", subcommand: "run|exec|x", traits: afterDashes},
-	{programs: "dotenv", valued: "-e -f -v -c", traits: afterDashes},
+	{programs: "dotenv env-cmd", valued: "-e -f -v -c", traits: afterDashes},
 	{programs: "wsl wsl.exe", valued: "-d -u --distribution --user --cd", traits: joined},
 	{programs: "nix", subcommand: "develop|shell", separator: "-c --command", traits: afterDashes},
 	{programs: "nix-shell", script: "--run --command", traits: scriptOnly},
