@@ -118,7 +118,7 @@ func (l *lexer) name() {
 		case l.language == Python && (next == '"' || next == '\'') && word.In(strings.ToLower(name), "r b u f rb br rf fr"):
 			l.literal(strings.ToLower(name))
 			return
-		case l.language == Perl && word.In(name, "q qq qx qr m s tr y") && strings.IndexByte("/({[|!#~'\"", next) >= 0:
+		case l.language == Perl && word.In(name, "q qq qx qw qr m s tr y") && strings.IndexByte("/({[|!#~'\"", next) >= 0:
 			l.quoteOperator(name, start)
 			return
 		}
@@ -156,11 +156,26 @@ func (l *lexer) quoteOperator(name string, start int) {
 	}
 	bracketed := strings.IndexByte(openers, l.text[l.pos]) >= 0
 	l.delimited(t)
+	if name == "qw" {
+		l.splitLast()
+	}
 	if word.In(name, "s tr y") && l.pos < len(l.text) {
 		if !bracketed {
 			l.pos--
 		}
 		l.delimited(t)
+	}
+}
+
+// splitLast turns the token of qw(a b) into those of the list "a", "b".
+func (l *lexer) splitLast() {
+	last := l.tokens[len(l.tokens)-1]
+	l.tokens = l.tokens[:len(l.tokens)-1]
+	for i, text := range strings.Fields(last.text) {
+		if i > 0 {
+			l.tokens = append(l.tokens, token{kind: punctuation, text: ",", start: last.start, end: last.end})
+		}
+		l.tokens = append(l.tokens, token{kind: quoted, text: text, raw: true, start: last.start, end: last.end})
 	}
 }
 
