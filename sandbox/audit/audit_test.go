@@ -25,7 +25,13 @@ func add(t testing.TB, dir string, commands ...string) {
 	for _, command := range commands {
 		check(t, log.Append(Record{Event: Finish, Command: command}))
 	}
-	check(t, log.file.Close()) // not Close, whose sync would make these tests slow
+	abandon(t, log)
+}
+
+// abandon ends a Log as the end of its process would. Close would sync, and make these tests slow.
+func abandon(t testing.TB, log *Log) {
+	t.Helper()
+	check(t, errors.Join(log.file.Close(), log.folder.close()))
 }
 
 func read(t testing.TB, dir string) []byte {
@@ -149,19 +155,24 @@ func TestFormat1(t *testing.T) {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	add(t, dir, "later")
-	if summary, err := Verify(dir); err != nil || summary.Records != 4 || !slices.Equal(summary.TornLines, []int{2}) {
+	if summary, err := Verify(dir); err != nil || summary.Records != 4 || !slices.Equal(summary.TornLines, []Place{{FileName, 2}}) {
 		t.Errorf("%+v, %v", summary, err)
 	}
 }
 
 func FuzzVerify(f *testing.F) {
-	key, err := readKey("testdata/v1")
+	dir, err := openFolder("testdata/v1")
+	check(f, err)
+	defer dir.dir.Close()
+	key, err := readKey(dir)
 	check(f, err)
 	genuine := read(f, "testdata/v1")
 	f.Add(genuine)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		summary, err := verify(bytes.NewReader(data), key)
-		if err == nil && summary.Records > 0 && !bytes.Contains(genuine, []byte(summary.Head)) {
+		v := newVerifier(nil)
+		v.key = key
+		err := v.checkFile(&part{name: FileName}, bytes.NewReader(data))
+		if err == nil && v.Records > 0 && !bytes.Contains(genuine, []byte(v.Head.mac)) {
 			t.Errorf("a forged log verified: %q", data)
 		}
 	})

@@ -3,10 +3,9 @@ package audit
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 	"strings"
 )
 
@@ -15,43 +14,39 @@ const (
 	// keyPrefix is the version of the key file's format.
 	keyPrefix = "v1:"
 	keyBytes  = 32
+	// maxKeyFile keeps a wrong file from filling memory.
+	maxKeyFile = 1 << 10
 )
 
-func readKey(dir string) ([]byte, error) {
-	path := filepath.Join(dir, keyFile)
-	text, err := os.ReadFile(path)
+func readKey(d *folder) ([]byte, error) {
+	f, err := d.open(keyFile, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxKeyFile))
 	if err != nil {
 		return nil, err
 	}
 	digits, ok := strings.CutPrefix(strings.TrimSpace(string(text)), keyPrefix)
 	key, err := hex.DecodeString(digits)
 	if !ok || err != nil || len(key) != keyBytes {
-		return nil, fmt.Errorf("%s is not a key that this cordon can read", path)
+		return nil, fmt.Errorf("%s is not a key that this cordon can read", f.Name())
 	}
 	return key, nil
 }
 
 // makeKey needs the log's lock. The key appears whole or not at all, and is on
 // disk, like the log's name, before any record depends on it.
-func makeKey(dir string) ([]byte, error) {
+func makeKey(d *folder) ([]byte, error) {
+	const draft = keyFile + ".new"
 	key := make([]byte, keyBytes)
 	rand.Read(key)
-	draft := filepath.Join(dir, keyFile+".new")
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	if err := d.draft(draft, []byte(keyPrefix+hex.EncodeToString(key)+"\n")); err != nil {
 		return nil, err
 	}
-	_, err = f.WriteString(keyPrefix + hex.EncodeToString(key) + "\n")
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return nil, errors.Join(err, os.Remove(draft))
+	if err := d.rename(draft, keyFile); err != nil {
+		return nil, err
 	}
-	return key, os.Rename(draft, filepath.Join(dir, keyFile))
-}
-
-func syncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return key, nil
 }

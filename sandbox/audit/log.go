@@ -1,51 +1,43 @@
 package audit
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// FileName is the log's name in the state folder.
+	// FileName is the live file's name in the state folder.
 	FileName = "audit.jsonl"
 	// maxLine is above the largest record: a 1 MiB command with every byte escaped.
 	maxLine = 16 << 20
+
+	startAfresh = "move " + FileName + " and any audit-*.jsonl aside to start a new log"
 )
 
 // A Log appends records. Any number of goroutines and processes may do so at once.
 type Log struct {
-	dir string
+	dir     string
+	flusher flusher
+	// afterStep lets a test stop a rotation where a crash could.
+	afterStep func()
 
-	mu   sync.Mutex
-	file *os.File
-	key  []byte
+	mu       sync.Mutex
+	rotation Rotation
+	// folder and file are open together, or both nil.
+	folder *folder
+	file   *os.File
+	key    []byte
 	// end is the end of the log as we left it. It saves reading the last record back.
 	end tail
 }
 
-// A tail is what the next record has to follow on from.
-type tail struct {
-	size int64
-	seq  uint64
-	mac  string
-	// torn holds what a crash left after the last record.
-	torn []byte
-	// open says that the file does not end in a newline.
-	open bool
-}
-
 // New returns the log in the folder dir. The first Append creates the folder, the log and its key.
-func New(dir string) *Log { return &Log{dir: dir} }
+func New(dir string) *Log { return &Log{dir: dir, afterStep: func() {}} }
 
 // Append adds a record. It is then safe from a crash of this process; Sync makes it safe from the machine's.
 func (l *Log) Append(r Record) error {
@@ -55,72 +47,50 @@ func (l *Log) Append(r Record) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Flock(int(l.file.Fd()), unix.LOCK_UN) //nolint:errcheck // closing releases it too
+	// A rotation changes l.file, so it is read late. Closing releases the lock too.
+	defer func() { _ = flock(l.file, unix.LOCK_UN) }()
 
-	if l.key == nil {
-		if err := l.loadKey(size); err != nil {
+	if size != l.end.size || size == 0 {
+		if err := l.catchUp(size); err != nil {
 			return err
 		}
 	}
-	end := l.end
-	if size != end.size {
-		if end, err = readTail(l.file, size); err != nil {
-			return err
+	text, end, err := l.end.extend(r, l.key)
+	if err == nil && l.rotation.isDue(l.end, end.size) {
+		if err := l.rotate(); err != nil {
+			return fmt.Errorf("rotating the log: %w", err)
 		}
+		text, end, err = l.end.extend(r, l.key)
 	}
-
-	r.Version, r.Seq, r.Timestamp, r.Prev, r.Torn = Version, end.seq+1, time.Now().UTC(), end.mac, ""
-	var text []byte
-	if end.open {
-		text = []byte("\n")
-	}
-	if len(end.torn) > 0 {
-		sum := sha256.Sum256(append(end.torn, text...))
-		r.Torn = hex.EncodeToString(sum[:])
-	}
-	line, mac, err := seal(r, l.key)
 	if err != nil {
 		return err
 	}
-	if len(line) > maxLine {
-		return fmt.Errorf("a record of %d bytes is too large for the log", len(line))
-	}
-	text = append(append(text, line...), '\n')
 	if _, err := l.file.Write(text); err != nil {
 		// On a full disk, part of it may be there.
-		return errors.Join(err, l.file.Truncate(size))
+		return errors.Join(err, l.file.Truncate(l.end.size))
 	}
-	l.end = tail{size: size + int64(len(text)), seq: r.Seq, mac: mac}
+	l.end = end
+	l.flusher.written.Add(1)
 	return nil
 }
 
 // lock takes the lock on the file that has the log's name now, and returns its size. It needs l.mu.
 func (l *Log) lock() (int64, error) {
-	path := filepath.Join(l.dir, FileName)
 	for {
 		if l.file == nil {
-			if err := os.MkdirAll(l.dir, 0o700); err != nil {
+			if err := l.open(); err != nil {
 				return 0, err
 			}
-			f, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
-			if err != nil {
-				return 0, err
-			}
-			l.file, l.key, l.end = f, nil, tail{}
 		}
 		if err := flock(l.file, unix.LOCK_EX); err != nil {
 			return 0, err
 		}
-		held, err := l.file.Stat()
-		if err == nil && !held.Mode().IsRegular() {
-			err = fmt.Errorf("%s is not a regular file", path)
+		size, isLive, err := l.folder.sizeIfLive(l.file)
+		if isLive {
+			return size, nil
 		}
-		if named, statErr := os.Stat(path); err == nil && statErr == nil && os.SameFile(held, named) {
-			return held.Size(), nil
-		}
-		// It was moved or deleted, and records written to it might never be seen.
-		err = errors.Join(err, l.file.Close())
-		if l.file = nil; err != nil {
+		// It was rotated, moved or deleted, and records written to it might never be seen.
+		if err := errors.Join(err, flock(l.file, unix.LOCK_UN), l.close()); err != nil {
 			return 0, err
 		}
 	}
@@ -134,78 +104,78 @@ func flock(f *os.File, how int) error {
 	}
 }
 
-func (l *Log) loadKey(logSize int64) error {
-	key, err := readKey(l.dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && logSize > 0:
-		return fmt.Errorf("%w; the log cannot be continued without its key: restore the key, or move %s aside", err, FileName)
-	case errors.Is(err, fs.ErrNotExist):
-		key, err = makeKey(l.dir)
+func (l *Log) open() error {
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+		return err
 	}
-	if err == nil && logSize == 0 {
-		err = syncDir(l.dir)
+	folder, err := openFolder(l.dir)
+	if err != nil {
+		return err
+	}
+	file, err := folder.openOrCreate(FileName)
+	if err != nil {
+		return errors.Join(err, folder.close())
+	}
+	l.folder, l.file, l.key, l.end = folder, file, nil, tail{}
+	return nil
+}
+
+// catchUp learns what others have done to the live file. It needs the file's lock.
+func (l *Log) catchUp(size int64) error {
+	end, err := readTail(l.file, size)
+	if err != nil {
+		return err
+	}
+	// A rotation never leaves the live file without a record, wherever it crashes.
+	if end.seq == 0 {
+		rotated, err := l.folder.rotated()
+		if err != nil {
+			return err
+		}
+		if len(rotated) > 0 {
+			return fmt.Errorf("%s was deleted or emptied, so the chain cannot be continued: restore it, or %s", l.file.Name(), startAfresh)
+		}
+	}
+	if l.key == nil {
+		l.key, err = readKey(l.folder)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && size > 0:
+			return fmt.Errorf("%w; the log cannot be continued without its key: restore the key, or %s", err, startAfresh)
+		case errors.Is(err, fs.ErrNotExist):
+			l.key, err = makeKey(l.folder)
+		}
+	}
+	// The file is new, and whoever made it may have died before its name was on disk.
+	if err == nil && (size == 0 || end.event == Rotate) {
+		err = l.folder.sync()
 	}
 	if err == nil {
-		l.key = key
+		l.end = end
 	}
 	return err
 }
 
-// readTail finds the last whole record.
-func readTail(f *os.File, size int64) (tail, error) {
-	for window := int64(8 << 10); window <= 4*maxLine; window *= 4 {
-		from := max(size-window, 0)
-		data := make([]byte, size-from)
-		if _, err := f.ReadAt(data, from); err != nil {
-			return tail{}, err
-		}
-		end := tail{size: size, open: size > 0 && data[len(data)-1] != '\n'}
-		for stop := len(data); stop > 0; {
-			line := bytes.TrimSuffix(data[:stop], []byte("\n"))
-			start := bytes.LastIndexByte(line, '\n') + 1
-			if start == 0 && from > 0 {
-				break // the line may begin before the window
-			}
-			if r, err := parse(line[start:]); err == nil {
-				end.seq, end.mac, end.torn = r.Seq, r.MAC, data[stop:]
-				return end, nil
-			}
-			stop = start
-		}
-		if from == 0 {
-			end.torn = data
-			return end, nil
-		}
-	}
-	return tail{}, fmt.Errorf("%s does not end in a record; move it aside to start a new log", f.Name())
-}
-
-// Sync returns when all that was appended is on disk.
+// Sync returns when all that was appended is on disk. After one failure it always fails.
 func (l *Log) Sync() error {
 	l.mu.Lock()
-	f := l.file
+	file, written := l.file, l.flusher.written.Load()
 	l.mu.Unlock()
-	if f == nil {
-		return nil
-	}
-	// Outside the lock, so that concurrent callers share one flush.
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var syncErr error
-	err = raw.Control(func(fd uintptr) { syncErr = os.NewSyscallError("fdatasync", unix.Fdatasync(int(fd))) })
-	return errors.Join(err, syncErr)
+	// Outside the lock, so that appends go on and concurrent callers share one flush.
+	return l.flusher.flush(file, written)
 }
 
 // Close syncs and closes the log.
 func (l *Log) Close() error {
-	err := l.Sync()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file != nil {
-		err = errors.Join(err, l.file.Close())
-		l.file = nil
+	if l.file == nil {
+		return nil
 	}
+	return l.close()
+}
+
+func (l *Log) close() error {
+	err := errors.Join(l.flusher.retire(l.file), l.folder.close())
+	l.folder, l.file = nil, nil
 	return err
 }

@@ -3,6 +3,7 @@
 // The log is JSON Lines. Each record ends with an HMAC-SHA-256 of the bytes
 // before it, and those include the HMAC of the record before. Without the key,
 // no record can be changed, inserted, moved or removed from the middle unnoticed.
+// The chain runs through the rotated files and ends in the live one.
 package audit
 
 import (
@@ -32,6 +33,16 @@ const (
 	// Check and Vet are questions about a command, which run nothing.
 	Check Event = "check"
 	Vet   Event = "vet"
+	// Approval has the statuses requested, approved, denied and revoked.
+	Approval Event = "approval"
+	// Token has the statuses created and revoked.
+	Token Event = "token"
+	// Reject is a request that was refused before it had a caller, as for a bad token.
+	Reject Event = "reject"
+	// Config is logging being turned on or off.
+	Config Event = "config"
+	// Rotate opens every file but the first. The log writes it itself.
+	Rotate Event = "rotate"
 )
 
 // A Record is one line of the log.
@@ -48,6 +59,10 @@ type Record struct {
 	Command   string `json:"command"`
 	Directory string `json:"directory"`
 	Status    string `json:"status"`
+	// Tool names a file tool. Those have a Start and a Finish, like commands.
+	Tool string `json:"tool,omitempty"`
+	// Remote is the address that a request came from.
+	Remote string `json:"remote,omitempty"`
 
 	Verdict string `json:"verdict,omitempty"`
 	// Rules lists those that matched, and Exempt those that vet.allow turned off.
@@ -56,6 +71,7 @@ type Record struct {
 	Decision string   `json:"decision,omitempty"`
 	// ApprovedBy says who turned an "ask" into a run.
 	ApprovedBy string `json:"approved_by,omitempty"`
+	ApprovalID string `json:"approval_id,omitempty"`
 	PolicyHash string `json:"policy_hash,omitempty"`
 
 	ExitCode   *int   `json:"exit_code,omitempty"`
@@ -65,6 +81,9 @@ type Record struct {
 	Error      string `json:"error,omitempty"`
 	// Output is a bounded sample of standard output, then of standard error.
 	Output []string `json:"output,omitzero"`
+
+	// KeptFrom, in a Rotate record, says that the records before this number were pruned.
+	KeptFrom uint64 `json:"kept_from,omitempty"`
 
 	// Torn is the SHA-256 of the bytes that a crash left between this record and the one before.
 	Torn string `json:"torn,omitempty"`

@@ -9,113 +9,140 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"os"
-	"path/filepath"
-
-	"golang.org/x/sys/unix"
+	"slices"
 )
 
 // A Summary describes a log as far as it was found sound.
 type Summary struct {
 	Records uint64 `json:"records"`
-	// Head is the MAC of the last record.
-	Head string `json:"head"`
+	Files   int    `json:"files"`
+	// Pruned counts the earlier records whose removal the chain itself records.
+	Pruned uint64 `json:"pruned,omitempty"`
+	// Head stands for the last record.
+	Head Head `json:"head"`
 	// TornLines lists the lines that a crash cut short.
-	TornLines []int `json:"torn_lines,omitempty"`
+	TornLines []Place `json:"torn_lines,omitempty"`
 }
+
+// A Place is a line of a file in the state folder.
+type Place struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+}
+
+func (p Place) String() string { return fmt.Sprintf("%s: line %d", p.File, p.Line) }
 
 // A BrokenError says where a log stops being the one that cordon wrote.
 type BrokenError struct {
-	Line    int
+	Place
 	Problem string
 }
 
-func (e *BrokenError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Problem) }
+func (e *BrokenError) Error() string { return fmt.Sprintf("%v: %s", e.Place, e.Problem) }
 
-// Verify checks the whole chain of the log in dir, in constant memory. A log
-// that was tampered with gives a *BrokenError.
-//
-// A log that lost its last records is still a sound chain. To see that, compare
-// the Summary with one that was kept elsewhere.
-func Verify(dir string) (Summary, error) {
-	f, err := os.Open(filepath.Join(dir, FileName))
-	if err != nil {
-		return Summary{}, err
-	}
-	defer f.Close()
-	size, err := settledSize(f)
-	if err != nil || size == 0 {
-		return Summary{}, err
-	}
-	key, err := readKey(dir)
-	if err != nil {
-		return Summary{}, err
-	}
-	return verify(io.LimitReader(f, size), key)
+func broken(at Place, format string, args ...any) error {
+	return &BrokenError{at, fmt.Sprintf(format, args...)}
 }
 
-// settledSize returns a size at which no append was half done.
-func settledSize(f *os.File) (int64, error) {
-	if err := flock(f, unix.LOCK_SH); err != nil {
-		return 0, err
-	}
-	info, err := f.Stat()
+// Verify checks the whole chain of the log in dir, through all its files, in
+// constant memory. A log that was tampered with gives a *BrokenError.
+//
+// A log that lost its last records is still a sound chain. To see that, pass
+// the Head of an earlier Summary that was kept elsewhere.
+func Verify(dir string, kept ...Head) (Summary, error) {
+	s, err := takeSnapshot(dir)
 	if err != nil {
-		return 0, err
+		return Summary{}, err
 	}
-	return info.Size(), flock(f, unix.LOCK_UN)
+	defer s.close()
+	v := newVerifier(kept)
+	if len(s.rotated) > 0 || s.live.size > 0 {
+		if v.key, err = readKey(s.folder); err != nil {
+			return Summary{}, err
+		}
+	}
+	v.keptFrom = keptFrom(s)
+	for _, p := range s.parts() {
+		if err := s.use(p, func() error { return v.checkFile(p, io.NewSectionReader(p.file, 0, p.size)) }); err != nil {
+			return v.Summary, err
+		}
+	}
+	if s.live == nil {
+		return v.Summary, broken(Place{FileName, 1}, "the file is missing: the records from %d on were removed", v.Head.seq+1)
+	}
+	for _, head := range kept {
+		if head.seq > v.Head.seq {
+			return v.Summary, broken(v.next, "the log was truncated: it stops before record %d, and the kept head is record %d", v.Head.seq+1, head.seq)
+		}
+	}
+	return v.Summary, nil
+}
+
+// keptFrom returns the record before which files may be missing. The claim is not
+// checked here: the chain cannot be verified without passing the record that makes it.
+func keptFrom(s *snapshot) uint64 {
+	if s.live != nil {
+		if r, _, err := firstRecord(s.live.file, s.live.size); err == nil && r.Event == Rotate {
+			return r.KeptFrom
+		}
+	}
+	if len(s.rotated) == 0 {
+		return 0
+	}
+	// The live file is going to fail, and the blame should not fall on an earlier pruning.
+	return s.rotated[0].first
 }
 
 type verifier struct {
 	Summary
-	key []byte
+	key      []byte
+	keptFrom uint64
+	kept     []Head
+	// next is the line to be read.
+	next Place
 	// stray lists the lines since the last record, none of which is one; straySum is their hash.
-	stray    []int
+	stray    []Place
 	straySum hash.Hash
 }
 
-func verify(r io.Reader, key []byte) (Summary, error) {
-	v := verifier{key: key, straySum: sha256.New()}
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, maxLine+1)
-	lines.Split(linesWithEnds)
-	number, ended := 0, true
-	for lines.Scan() {
-		number++
+func newVerifier(kept []Head) *verifier { return &verifier{kept: kept, straySum: sha256.New()} }
+
+func (v *verifier) checkFile(p *part, text io.Reader) error {
+	v.Files++
+	v.next = Place{p.name, 1}
+	before, ended := v.Records, true
+	lines := scanLines(text)
+	for ; lines.Scan(); v.next.Line++ {
 		ended = bytes.HasSuffix(lines.Bytes(), []byte("\n"))
-		if problem := v.check(number, lines.Bytes()); problem != nil {
-			return v.Summary, problem
+		if err := v.checkLine(p, lines.Bytes(), v.Records == before); err != nil {
+			return err
 		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return v.Summary, &BrokenError{number + 1, "it is longer than any record"}
-	}
+	isLive := p.name == FileName
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return broken(v.next, "it is longer than any record")
+	case err != nil:
+		return err
 	// A record and its newline are written together, so a crash leaves no newline at the end.
-	if len(v.stray) > 0 && ended {
-		return v.Summary, &BrokenError{v.stray[0], "it is not a record"}
+	// A file is not rotated in that state.
+	case len(v.stray) > 0 && (ended || !isLive):
+		return broken(v.stray[0], "it is not a record")
+	case v.Records == before && (v.Files > 1 || !isLive):
+		return broken(Place{p.name, 1}, "the file was emptied: the records from %d on were removed", max(v.Head.seq+1, p.first))
 	}
 	v.TornLines = append(v.TornLines, v.stray...)
-	return v.Summary, lines.Err()
+	return nil
 }
 
-func linesWithEnds(data []byte, atEOF bool) (int, []byte, error) {
-	if i := bytes.IndexByte(data, '\n'); i >= 0 {
-		return i + 1, data[:i+1], nil
-	}
-	if atEOF && len(data) > 0 {
-		return len(data), data, nil
-	}
-	return 0, nil, nil
-}
-
-func (v *verifier) check(number int, raw []byte) *BrokenError {
+func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
 	// Each crash in a row adds one; more than this is no accident, and must not fill memory.
 	const maxStray = 1000
-	line := bytes.TrimSuffix(raw, []byte("\n"))
+	line := withoutNewline(raw)
 	r, err := parse(line)
 	if err != nil {
-		if v.stray = append(v.stray, number); len(v.stray) > maxStray {
-			return &BrokenError{v.stray[0], "it is not a record"}
+		if v.stray = append(v.stray, v.next); len(v.stray) > maxStray {
+			return broken(v.stray[0], "it is not a record")
 		}
 		v.straySum.Write(raw)
 		return nil
@@ -125,20 +152,47 @@ func (v *verifier) check(number int, raw []byte) *BrokenError {
 	if len(v.stray) > 0 {
 		torn = hex.EncodeToString(v.straySum.Sum(nil))
 	}
+	want := v.Head.seq + 1
+	if opensFile && p.name != FileName {
+		// Whole files may be missing, as far as they were pruned.
+		want = max(want, min(p.first, v.keptFrom))
+	} else if opensFile {
+		want = max(want, v.keptFrom)
+	}
+	pruned := want - v.Head.seq - 1
 	switch {
 	case !authentic(line, r, v.key):
-		return &BrokenError{number, fmt.Sprintf("record %d was edited, or written with another key", v.Records+1)}
+		return broken(v.next, "record %d was edited, or written with another key", want)
 	case torn != "" && r.Torn != torn:
-		return &BrokenError{v.stray[0], "it is not a record, and no crash accounts for it"}
-	case r.Seq != v.Records+1:
-		return &BrokenError{number, fmt.Sprintf("record %d stands where record %d should: records were removed or reordered", r.Seq, v.Records+1)}
-	case r.Prev != v.Head:
-		return &BrokenError{number, fmt.Sprintf("record %d comes from another log", r.Seq)}
+		return broken(v.stray[0], "it is not a record, and no crash accounts for it")
+	case r.Seq != want:
+		return broken(v.next, "record %d stands where record %d should: records were removed or reordered", r.Seq, want)
+	case pruned == 0 && r.Prev != v.Head.mac:
+		return broken(v.next, "record %d comes from another log", r.Seq)
 	case r.Torn != torn:
-		return &BrokenError{number, fmt.Sprintf("the torn line before record %d was removed", r.Seq)}
+		return broken(v.next, "the torn line before record %d was removed", r.Seq)
+	case opensFile && (r.Seq > 1 && r.Event != Rotate || p.name != FileName && r.Seq != p.first):
+		return broken(v.next, "record %d did not open this file: files were renamed, split or joined", r.Seq)
 	}
-	v.Records, v.Head, v.TornLines = r.Seq, r.MAC, append(v.TornLines, v.stray...)
-	v.stray = nil
+	if err := v.checkKept(r); err != nil {
+		return err
+	}
+	v.Records, v.Pruned, v.Head = v.Records+1, v.Pruned+pruned, Head{r.Seq, r.MAC}
+	v.TornLines, v.stray = append(v.TornLines, v.stray...), nil
 	v.straySum.Reset()
+	return nil
+}
+
+// checkKept compares the kept heads that the chain passes on its way to r.
+func (v *verifier) checkKept(r Record) error {
+	for _, head := range v.kept {
+		switch {
+		case head.seq <= v.Head.seq || head.seq > r.Seq:
+		case head.seq < r.Seq-1:
+			return broken(v.next, "the kept head is record %d, which was pruned and cannot be compared: keep a head more often, or more files", head.seq)
+		case !slices.Contains([]Head{{r.Seq, r.MAC}, {r.Seq - 1, r.Prev}}, head):
+			return broken(v.next, "record %d is not the kept head: the log was truncated and continued, or replaced", head.seq)
+		}
+	}
 	return nil
 }

@@ -13,24 +13,32 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	return group("audit", "Check the audit log", auditVerifyCommand())
+	return group("audit", "Read and check the audit log", auditShowCommand(), auditTailCommand(), auditVerifyCommand())
 }
 
 func auditVerifyCommand() *cobra.Command {
 	var opts policy.Options
 	var asJSON bool
+	var heads []string
 	cmd := &cobra.Command{
 		Use: "verify", Short: "Check that no record was edited, removed or reordered", Args: cobra.NoArgs,
-		Long: "Check that no record was edited, removed or reordered.\n\nExits with 0 if the log is sound, and with 1 if it is not or cannot be read.",
+		Long: "Check that no record was edited, removed or reordered, in any of the log's files.\n\n" +
+			"Keep the head that this prints somewhere else. With --head, the loss of the last records shows too.\n\n" +
+			"Exits with 0 if the log is sound, and with 1 if it is not or cannot be read.",
 		RunE: func(*cobra.Command, []string) error {
+			kept := make([]audit.Head, len(heads))
+			for i, head := range heads {
+				if err := kept[i].UnmarshalText([]byte(head)); err != nil {
+					return fmt.Errorf("--head: %w", err)
+				}
+			}
 			config, err := policy.LoadConfig(opts)
 			if err != nil {
 				return err
 			}
-			path := filepath.Join(config.StateDir, audit.FileName)
-			summary, err := audit.Verify(config.StateDir)
+			summary, err := audit.Verify(config.StateDir, kept...)
 			if _, broken := errors.AsType[*audit.BrokenError](err); broken {
-				say(fmt.Sprintf("%s does not verify: %v", path, err))
+				say(fmt.Sprintf("the log in %s does not verify: %v", config.StateDir, err))
 				return exitStatus(1)
 			} else if err != nil {
 				say("the log cannot be read: " + err.Error())
@@ -39,14 +47,26 @@ func auditVerifyCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(summary)
 			}
-			for _, line := range summary.TornLines {
-				fmt.Printf("line %d was torn by a crash; the chain goes on past it\n", line)
-			}
-			fmt.Printf("ok: %d records in %s\nhead: %s\n", summary.Records, display.Line(path), summary.Head)
+			printAuditSummary(summary, filepath.Join(config.StateDir, audit.FileName))
 			return nil
 		},
 	}
 	addConfigFlag(cmd, &opts)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON")
+	cmd.Flags().StringArrayVar(&heads, "head", nil, "fail unless this `HEAD`, from an earlier verify, is still in the chain")
 	return cmd
+}
+
+func printAuditSummary(summary audit.Summary, path string) {
+	for _, place := range summary.TornLines {
+		fmt.Printf("%v was torn by a crash; the chain goes on past it\n", place)
+	}
+	if summary.Pruned > 0 {
+		fmt.Printf("%d earlier records were pruned by audit.keep, as the chain records\n", summary.Pruned)
+	}
+	where := display.Line(path)
+	if summary.Files > 1 {
+		where = fmt.Sprintf("%d files, ending in %s", summary.Files, where)
+	}
+	fmt.Printf("ok: %d records in %s\nhead: %v\n", summary.Records, where, summary.Head)
 }

@@ -1,0 +1,177 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// pollInterval is how often Follow looks for more. Polling works on every file system.
+const pollInterval = 100 * time.Millisecond
+
+// A Query reads records, one in memory at a time. It does not verify them.
+type Query struct {
+	// User and Status must match, unless they are empty.
+	User, Status string
+	// Since is inclusive and Until is not. Each may be zero.
+	Since, Until time.Time
+	// Last, unless nil, leaves out all but this many of the records that match at the start.
+	Last *int
+	// Follow waits for more records, through rotations, until the context ends.
+	Follow bool
+
+	// Record gets each record that matches, oldest first. Its error ends the query.
+	Record func(Record) error
+	// Warn is told of what could not be read, and was passed over.
+	Warn func(problem string)
+}
+
+func (q Query) matches(r Record) bool {
+	return (q.User == "" || r.User == q.User) && (q.Status == "" || r.Status == q.Status) &&
+		!r.Timestamp.Before(q.Since) && (q.Until.IsZero() || r.Timestamp.Before(q.Until))
+}
+
+// Run queries the log in dir. A log that does not exist yet has no records.
+func (q Query) Run(ctx context.Context, dir string) error {
+	c := cursor{Query: q}
+	for {
+		s, err := takeSnapshot(dir)
+		switch {
+		case err == nil:
+			err = c.readSnapshot(ctx, s)
+			s.close()
+		case errors.Is(err, fs.ErrNotExist):
+			err, c.Last = nil, nil
+		}
+		if err != nil || !q.Follow {
+			return err
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(pollInterval):
+		return nil
+	}
+}
+
+// A cursor is a query under way.
+type cursor struct {
+	Query
+	// seq is the last record passed, whether it matched or not.
+	seq uint64
+}
+
+// readSnapshot reads what is new in s and, to follow, goes on until its live file is no longer that.
+func (c *cursor) readSnapshot(ctx context.Context, s *snapshot) error {
+	parts := slices.DeleteFunc(slices.Clone(s.parts()), func(p *part) bool { return p != s.live && p.first <= c.seq })
+	var offset int64
+	if c.Last != nil {
+		var err error
+		if parts, offset, err = c.rewind(s, parts, *c.Last); err != nil {
+			return err
+		}
+		c.Last = nil
+	}
+	for _, p := range parts {
+		if err := s.use(p, func() error { return c.read(p, offset) }); err != nil {
+			return err
+		}
+		offset = 0
+	}
+	for isLive := c.Follow && s.live != nil; isLive; {
+		if err := pause(ctx); err != nil {
+			return err
+		}
+		var err error
+		if isLive, err = c.readGrowth(s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewind finds where the last count matches begin. Reading them again from there keeps none in memory.
+func (c *cursor) rewind(s *snapshot, parts []*part, count int) (rest []*part, offset int64, err error) {
+	for i, p := range slices.Backward(parts) {
+		found := false
+		err := s.use(p, func() error {
+			offset = p.size
+			// It stops on the record before them, whose number says which files are done with.
+			return linesBackward(p.file, p.size, func(start int64, line []byte) bool {
+				r, err := parse(line)
+				if found = err == nil && count <= 0; found {
+					c.seq = r.Seq
+					return false
+				}
+				if err == nil && c.matches(r) {
+					count--
+				}
+				offset = start
+				return true
+			})
+		})
+		if err != nil || found {
+			return parts[i:], offset, err
+		}
+	}
+	return parts, 0, nil
+}
+
+// readGrowth reads what was added to the file that was live in s, and reports whether it still is.
+func (c *cursor) readGrowth(s *snapshot) (bool, error) {
+	p := s.live
+	if err := flock(p.file, unix.LOCK_SH); err != nil {
+		return false, err
+	}
+	size, isLive, err := s.folder.sizeIfLive(p.file)
+	if err := errors.Join(err, flock(p.file, unix.LOCK_UN)); err != nil || size == p.size {
+		return isLive, err
+	}
+	offset := p.size
+	if size < offset {
+		c.Warn(p.name + " was truncated, and is read again from its start")
+		offset = 0
+	}
+	p.size = size
+	return isLive, c.read(p, offset)
+}
+
+func (c *cursor) read(p *part, offset int64) error {
+	lines := scanLines(io.NewSectionReader(p.file, offset, p.size-offset))
+	for lines.Scan() {
+		line := withoutNewline(lines.Bytes())
+		if len(line) == 0 {
+			continue // the late end of a torn line
+		}
+		r, err := parse(line)
+		if err != nil {
+			c.Warn(p.name + " has a line that is not a record")
+			continue
+		}
+		if c.seq > 0 && r.Seq > c.seq+1 {
+			c.Warn(fmt.Sprintf("records %d to %d are missing", c.seq+1, r.Seq-1))
+		}
+		if c.seq = r.Seq; c.matches(r) {
+			if err := c.Record(r); err != nil {
+				return err
+			}
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return fmt.Errorf("%s: %w", p.file.Name(), err)
+	}
+	return nil
+}
