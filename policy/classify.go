@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/cordon/cordon/vet"
 )
@@ -29,7 +31,7 @@ type Use struct {
 }
 
 // classify lists each different use in the order of the script.
-func (c Commands) classify(a *vet.Analysis) []Use {
+func (c Commands) classify(a *vet.Analysis, script string) []Use {
 	var uses []Use
 	seen := map[Use]bool{}
 	add := func(use Use) {
@@ -41,6 +43,9 @@ func (c Commands) classify(a *vet.Analysis) []Use {
 		if use, counts := c.classifyCall(call); counts {
 			add(use)
 		}
+	}
+	if name := steeringVariable(a, script); name != "" {
+		add(Use{"setting " + name, Unlisted})
 	}
 	for _, r := range a.Redirections {
 		if target, _ := r.Target.Literal(); r.Writes && !r.Remote && !isSink(target) {
@@ -73,6 +78,9 @@ func (c Commands) classifyCall(call vet.Invocation) (use Use, counts bool) {
 	}
 	switch {
 	case longest > 0:
+		if option := writingOption(call); use.Class == Read && option != "" {
+			use = Use{use.Name + " " + option, Write}
+		}
 		return use, true
 	case call.Builtin && isInert(call.Program), call.Wrapper && isStock(call) && isTransparent(call.Program):
 		return Use{}, false
@@ -150,4 +158,29 @@ func isTransparent(wrapper string) bool {
 
 func isSink(target string) bool {
 	return slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target) || strings.HasPrefix(path.Clean(target), "/dev/fd/")
+}
+
+// steeringVariable names a variable that the script may set, and that decides
+// which code a listed name runs: after PATH=. the name ls is anything at all.
+// The analysis does not list assignments, so this errs towards finding one.
+func steeringVariable(a *vet.Analysis, script string) string {
+	isName := func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+	for _, name := range []string{"PATH", "BASH_ENV", "BASH_CMDS", "LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT"} {
+		for before, rest, found := strings.Cut(script, name); found; before, rest, found = strings.Cut(rest, name) {
+			last, _ := utf8.DecodeLastRuneInString(before)
+			if !isName(last) && (strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=") || strings.HasPrefix(rest, "[") || strings.HasPrefix(rest, " in ")) {
+				return name
+			}
+		}
+		for _, call := range a.Invocations {
+			sets := call.Program == "env" || call.Builtin && call.Program != "echo"
+			if sets && slices.ContainsFunc(call.Args, func(arg vet.Value) bool {
+				text, _ := arg.Literal()
+				return text == name || strings.HasPrefix(text, name+"=")
+			}) {
+				return name
+			}
+		}
+	}
+	return ""
 }

@@ -18,6 +18,7 @@ type Config struct {
 	Profile  string `json:"profile" oneof:"workspace readonly strict ci"`
 	StateDir string `json:"state_dir"`
 
+	Server      Server      `json:"server"`
 	Security    Security    `json:"security"`
 	Commands    Commands    `json:"commands"`
 	Filesystem  Filesystem  `json:"filesystem"`
@@ -25,19 +26,48 @@ type Config struct {
 	Limits      Limits      `json:"limits"`
 	Output      Output      `json:"output"`
 	Vet         Vet         `json:"vet"`
+	Audit       Audit       `json:"audit"`
 
 	// origins holds, for each key that was set, the layers that its value came from.
 	origins map[string][]origin
+	// layer counts the layers merged so far.
+	layer int
 	// files lists the configuration files that were read.
-	files   []string
+	files   []file
 	environ environ
 	flags   Options
 }
 
-// Security holds the directory whitelist.
+// Server concerns "cordon serve".
+type Server struct {
+	Name        string `json:"name"`
+	Version     string `json:"version"`
+	Description string `json:"description"`
+	LogLevel    string `json:"log_level" oneof:"debug info warning error critical"`
+	TLSCert     string `json:"tls_cert"`
+	TLSKey      string `json:"tls_key"`
+	// AllowedHosts lists the names, besides localhost and addresses, that an HTTP request may be for.
+	AllowedHosts []string `json:"allowed_hosts"`
+	// AllowedOrigins lists the web pages that may call the server.
+	AllowedOrigins []string `json:"allowed_origins"`
+}
+
+// Security holds the directory whitelist, and says how approvals work.
 type Security struct {
 	WhitelistedDirectories []string `json:"whitelisted_directories"`
 	DirectoryMode          string   `json:"directory_mode" oneof:"strict approval auto"`
+	// SessionTimeout is the idle time after which a session ends, and a token with no lifetime expires.
+	SessionTimeout Duration `json:"session_timeout"`
+	// ClientApproval lets an MCP client carry a person's answer.
+	ClientApproval         bool `json:"client_approval"`
+	AllowCommandSeparators bool `json:"allow_command_separators"`
+
+	// These are cmd-line-mcp's spellings of Commands.Approve and DirectoryMode.
+	AllowUserConfirmation bool `json:"allow_user_confirmation"`
+	AutoApprove           bool `json:"auto_approve_directories_in_desktop_mode"`
+	// RequireSessionID only turns AutoApprove off. MaxOutputSize has no effect, as in cmd-line-mcp.
+	RequireSessionID bool  `json:"require_session_id"`
+	MaxOutputSize    int64 `json:"max_output_size"`
 }
 
 // Commands sorts programs into classes. An entry is a program, or a program and its subcommand.
@@ -47,6 +77,8 @@ type Commands struct {
 	System   []string `json:"system"`
 	Blocked  []string `json:"blocked" merge:"add"`
 	Unlisted Action   `json:"unlisted" oneof:"allow ask deny"`
+	// DangerousPatterns are regular expressions in Python's syntax. A command whose text matches one is denied.
+	DangerousPatterns []string `json:"dangerous_patterns" merge:"add"`
 	// Approve lists the classes that a person must approve.
 	Approve []Class `json:"approve" oneof:"write system" merge:"add"`
 }
@@ -81,11 +113,24 @@ type Limits struct {
 	// MaxTimeout is the most that a request may ask for.
 	MaxTimeout   Duration `json:"max_timeout"`
 	CgroupParent string   `json:"cgroup_parent"`
+	// MaxSessions and MaxJobs hold for a whole server.
+	MaxSessions int64 `json:"max_sessions"`
+	MaxJobs     int64 `json:"max_jobs"`
 }
 
 // Output bounds what a result carries.
 type Output struct {
 	MaxSize Size `json:"max_size"`
+	// Format has no effect, as in cmd-line-mcp.
+	Format string `json:"format"`
+}
+
+// Audit concerns the log.
+type Audit struct {
+	Enabled bool `json:"enabled"`
+	// MaxSize is the size at which the log is rotated, and Keep how many old files stay. Zero is never, and all.
+	MaxSize Size  `json:"max_size"`
+	Keep    int64 `json:"keep"`
 }
 
 // Vet adjusts the vetter, and says what its verdicts lead to.

@@ -49,6 +49,11 @@ type Request struct {
 	// Dir comes from Policy.Locate.
 	Dir     Directory
 	Granted Grants
+	// Forbidden lists the classes that the caller may not use. Without Write, the mounts are read-only.
+	Forbidden []Class
+	// Locate is Policy.LocateOperand, or a stand-in that does no I/O. With none, operands
+	// are not looked at, and those outside the whitelist simply do not exist.
+	Locate func(path string) Directory
 }
 
 // Command returns the request as bash text.
@@ -75,6 +80,8 @@ type Decision struct {
 	// Class is the strictest among Uses.
 	Class Class
 	Uses  []Use
+	// Operands lists the absolute paths that the command names literally.
+	Operands []string
 
 	// Writable says whether the command gets writable mounts, if it runs.
 	Writable bool
@@ -127,13 +134,29 @@ func (p *Policy) Decide(r Request) Decision {
 	command := r.Command()
 	d.Exempt = p.Config.Exempt(command)
 	d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
-	d.Uses = p.Config.Commands.classify(analysis)
+	d.Uses = p.Config.Commands.classify(analysis, command)
+	d.Operands = operands(analysis)
 
 	if problem := malformed(r); problem != "" {
 		d.deny(AboutCommand, problem)
 	}
 	p.decideVerdict(&d, command)
-	p.decideClasses(&d, command, r.Granted)
+	p.decideText(&d, command, analysis)
+	p.decideClasses(&d, command, r)
+	p.decideDirectory(&d, r.Dir, r.Granted)
+	if p.Config.Commands.Unlisted == Deny && r.Locate != nil {
+		for _, path := range d.Operands {
+			p.decideDirectory(&d, r.Locate(path), r.Granted)
+		}
+	}
+	return d
+}
+
+// DecideUse applies the policy to something that is no script, such as a file
+// tool's call: one use of a class, in r.Dir.
+func (p *Policy) DecideUse(use Use, r Request) Decision {
+	d := Decision{Action: Allow, Class: Read, Uses: []Use{use}}
+	p.decideClasses(&d, use.Name, r)
 	p.decideDirectory(&d, r.Dir, r.Granted)
 	return d
 }
@@ -189,8 +212,8 @@ func sentence(f vet.Finding) string {
 	return fmt.Sprintf("%s (at %q)", strings.TrimSuffix(f.Description, "."), f.Snippet)
 }
 
-func (p *Policy) decideClasses(d *Decision, command string, granted Grants) {
-	commands := p.Config.Commands
+func (p *Policy) decideClasses(d *Decision, command string, r Request) {
+	commands, granted := p.Config.Commands, r.Granted
 	names := map[Class][]string{}
 	for _, use := range d.Uses {
 		names[use.Class] = append(names[use.Class], use.Name)
@@ -200,6 +223,12 @@ func (p *Policy) decideClasses(d *Decision, command string, granted Grants) {
 	}
 	if blocked := names[Blocked]; blocked != nil {
 		d.deny(AboutCommand, "commands.blocked forbids "+quoteAll(blocked), "A blocked command cannot be approved.")
+	}
+	for _, class := range r.Forbidden {
+		if names[class] != nil {
+			d.deny(AboutCommand, fmt.Sprintf("this call may not use %s commands (%s)", class, quoteAll(names[class])),
+				fmt.Sprintf("That takes a token with the %s permission, and a tool other than execute_read_command.", class))
+		}
 	}
 	if unlisted := names[Unlisted]; unlisted != nil && commands.Unlisted != Allow {
 		listed := slices.Concat(commands.Read, commands.Write, commands.System)
@@ -217,7 +246,7 @@ func (p *Policy) decideClasses(d *Decision, command string, granted Grants) {
 
 	// Until writing is approved the kernel refuses it, whatever the command turns out to do.
 	mayWrite := !slices.Contains(commands.Approve, Write) || slices.Contains(granted.Classes, Write) || names[Write] != nil
-	d.Writable = mayWrite && (p.Config.workspaceIsWritable() || slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable }))
+	d.Writable = mayWrite && !slices.Contains(r.Forbidden, Write) && (p.Config.workspaceIsWritable() || slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable }))
 }
 
 func quoteAll(names []string) string {

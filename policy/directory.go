@@ -17,19 +17,24 @@ type Directory struct {
 	problem error
 }
 
+// Absolute takes a path that starts with ~ from the home, and a relative one from the workspace.
+func (p *Policy) Absolute(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		path = p.Home + path[1:]
+	}
+	if !filepath.IsAbs(path) {
+		return filepath.Join(p.Workspace, path)
+	}
+	return filepath.Clean(path)
+}
+
 // Locate resolves a request's directory, which may be relative to the workspace
 // or start with ~. It is apart from Decide because it may look at the host.
 //
 // A path within a mount is taken as written, and resolved in the sandbox: the
 // links in it may be a command's.
 func (p *Policy) Locate(dir string) Directory {
-	if dir == "~" || strings.HasPrefix(dir, "~/") {
-		dir = p.Home + dir[1:]
-	}
-	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(p.Workspace, dir)
-	}
-	dir = filepath.Clean(dir)
+	dir = p.Absolute(dir)
 	if _, mounted := p.mountOf(dir); mounted || dir == "/tmp" || dir == p.Home {
 		return Directory{Path: dir}
 	}
@@ -52,6 +57,26 @@ func (p *Policy) Locate(dir string) Directory {
 	return Directory{Path: dir, outside: true, problem: errors.New("it is not a directory")}
 }
 
+// LocateOperand returns the folder that must be mounted for a command to reach
+// the absolute path. A path that the host could not open either needs none.
+func (p *Policy) LocateOperand(path string) Directory {
+	if withinAny(path, "/proc", "/dev") {
+		return Directory{Path: path}
+	}
+	dir := p.Locate(path)
+	if _, mounted := p.mountOf(dir.Path); mounted || isDir(dir.Path) {
+		return dir
+	}
+	// It is a file, or a name for a new one.
+	if parent := p.Locate(filepath.Dir(path)); parent.Path != "/" && (!parent.outside || isDir(parent.Path)) {
+		return parent
+	}
+	return Directory{Path: path}
+}
+
+// Grantable reports whether the host has the directory, no mount shows it, and one could.
+func (d Directory) Grantable() bool { return d.outside && d.problem == nil }
+
 // checkGrantable refuses what only the operator's own configuration can grant.
 func (p *Policy) checkGrantable(dir string) error {
 	switch {
@@ -67,7 +92,7 @@ func (p *Policy) checkGrantable(dir string) error {
 
 // decideDirectory applies directory_mode.
 func (p *Policy) decideDirectory(d *Decision, dir Directory, granted Grants) {
-	if !dir.outside || withinAny(dir.Path, granted.Directories...) {
+	if !dir.outside || withinAny(dir.Path, granted.Directories...) || withinAny(dir.Path, d.Directories...) {
 		return
 	}
 	outside := fmt.Sprintf("%s is outside the whitelist", dir.Path)

@@ -25,9 +25,12 @@ func newEnviron(list []string) environ {
 }
 
 // mergeEnviron applies CORDON_<SECTION>_<KEY>. A variable adds to a list.
-func (c *Config) mergeEnviron() (err error) {
+func (c *Config) mergeEnviron() error {
+	c.layer++
+	err := c.mergeOlderVariables()
+	c.layer++
 	for _, f := range c.root().keys() {
-		name := "CORDON_" + strings.ToUpper(strings.ReplaceAll(f.key, ".", "_"))
+		name := "CORDON_" + variableName(f.key)
 		// Scripts use CORDON_VERSION for the release that they install.
 		if text := c.environ[name]; text != "" && f.key != "version" {
 			err = errors.Join(err, c.mergeText(f, text, ",", name))
@@ -35,6 +38,8 @@ func (c *Config) mergeEnviron() (err error) {
 	}
 	return err
 }
+
+func variableName(key string) string { return strings.ToUpper(strings.ReplaceAll(key, ".", "_")) }
 
 // mergeText sets a key, or adds to a list the items that separators divide text into.
 func (c *Config) mergeText(f field, text, separators, place string) error {
@@ -71,6 +76,10 @@ func (c *Config) commandEnv(user, home string) []string {
 			}
 		}
 	}
+	// The module cache that is mounted, without making the rest of GOPATH Go's place to write.
+	if first, _, _ := strings.Cut(c.environ["GOPATH"], ":"); env["GOMODCACHE"] == "" && isDir(first+"/pkg/mod") && first != "" {
+		env["GOMODCACHE"] = first + "/pkg/mod"
+	}
 	maps.Copy(env, c.Environment.Set)
 	delete(env, "PWD")
 
@@ -79,4 +88,20 @@ func (c *Config) commandEnv(user, home string) []string {
 		list = append(list, name+"="+env[name])
 	}
 	return list
+}
+
+// Secrets returns the values to keep out of the log: what the operator passed
+// with Options.Env, and any variable of a command's whose name suggests one.
+func (p *Policy) Secrets() []string {
+	var secrets []string
+	for name, value := range newEnviron(p.Env) {
+		named := slices.ContainsFunc(p.Config.flags.Env, func(given string) bool { return given == name || strings.HasPrefix(given, name+"=") })
+		telling := slices.ContainsFunc([]string{"TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL"}, func(word string) bool {
+			return strings.Contains(strings.ToUpper(name), word)
+		})
+		if named && name != "PATH" && name != "HOME" || telling {
+			secrets = append(secrets, value)
+		}
+	}
+	return append(secrets, p.Config.environ[APIKeyVariable])
 }

@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/profiles"
-	"github.com/cordon/cordon/vet"
 )
 
 const (
@@ -42,6 +41,8 @@ type Options struct {
 	Pids   int64
 	CPUs   float64
 
+	TLSCert, TLSKey string
+
 	// Environ takes the place of os.Environ, unless it is nil.
 	Environ []string
 }
@@ -50,18 +51,23 @@ type Options struct {
 // the user's config.yaml, the named file, the environment and opts. It reads
 // nothing from the workspace.
 func LoadConfig(opts Options) (*Config, error) {
-	if opts.Environ == nil {
-		opts.Environ = os.Environ()
-	}
-	fresh := func() *Config {
-		return &Config{origins: map[string][]origin{}, environ: newEnviron(opts.Environ), flags: opts}
-	}
-	// The upper layers name the profile, which lies beneath them.
-	probe := fresh()
-	files, err := probe.readFiles()
+	files, err := newConfig(opts).readFiles()
 	if err != nil {
 		return nil, err
 	}
+	return build(opts, files)
+}
+
+func newConfig(opts Options) *Config {
+	if opts.Environ == nil {
+		opts.Environ = os.Environ()
+	}
+	return &Config{origins: map[string][]origin{}, environ: newEnviron(opts.Environ), flags: opts}
+}
+
+func build(opts Options, files []file) (*Config, error) {
+	// The upper layers name the profile, which lies beneath them.
+	probe := newConfig(opts)
 	if err := probe.merge(files); err != nil {
 		return nil, err
 	}
@@ -71,11 +77,12 @@ func LoadConfig(opts Options) (*Config, error) {
 		return nil, err
 	}
 
-	c := fresh()
-	c.Profile, c.files = profile, probe.files
+	c := newConfig(opts)
+	c.Profile, c.files = profile, files
 	if err := c.merge(append(layers, files...)); err != nil {
 		return nil, err
 	}
+	c.translateOlderKeys()
 	if err := c.check(); err != nil {
 		return nil, err
 	}
@@ -118,10 +125,11 @@ func (c *Config) home() string {
 	if account, err := user.Current(); err == nil && usable(account.HomeDir) {
 		return filepath.Clean(account.HomeDir)
 	}
-	return "/home/" + userName()
+	return "/home/" + SystemUser()
 }
 
-func userName() string {
+// SystemUser returns the name of the user that this program runs as.
+func SystemUser() string {
 	if account, err := user.Current(); err == nil && account.Username != "" {
 		return account.Username
 	}
@@ -136,7 +144,7 @@ func (c *Config) readFiles() ([]file, error) {
 			return err
 		}
 		root, err := parse(path, data)
-		files, c.files = append(files, file{name: path, root: root}), append(c.files, path)
+		files = append(files, file{name: path, root: root})
 		return err
 	}
 	for _, dir := range c.configDirs() {
@@ -144,13 +152,18 @@ func (c *Config) readFiles() ([]file, error) {
 			return nil, err
 		}
 	}
-	if named := cmp.Or(c.flags.ConfigFile, c.environ["CORDON_CONFIG"]); named != "" {
+	for _, named := range []string{c.environ["CMD_LINE_MCP_CONFIG"], c.namedFile()} {
+		if named == "" {
+			continue
+		}
 		if err := read(named); err != nil {
 			return nil, err
 		}
 	}
 	return files, nil
 }
+
+func (c *Config) namedFile() string { return cmp.Or(c.flags.ConfigFile, c.environ["CORDON_CONFIG"]) }
 
 func readLimited(path string) ([]byte, error) {
 	f, err := os.Open(path)
@@ -182,11 +195,14 @@ func (c *Config) merge(files []file) error {
 
 func (c *Config) mergeFlags() (err error) {
 	opts := c.flags
+	c.layer++
 	for _, flag := range []struct {
 		name, key, text string
 		given           bool
 	}{
 		{"--profile", "profile", opts.Profile, opts.Profile != ""},
+		{"--tls-cert", "server.tls_cert", opts.TLSCert, opts.TLSCert != ""},
+		{"--tls-key", "server.tls_key", opts.TLSKey, opts.TLSKey != ""},
 		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},
 		{"--memory", "limits.memory", opts.Memory.String(), opts.Memory != 0},
 		{"--pids", "limits.pids", strconv.FormatInt(opts.Pids, 10), opts.Pids != 0},
@@ -233,57 +249,6 @@ func (c *Config) origin(key string) string {
 // setByOperator reports whether a layer above the profile set key.
 func (c *Config) setByOperator(key string) bool {
 	return slices.ContainsFunc(c.origins[key], func(from origin) bool { return !from.isProfile })
-}
-
-// check looks for what no single value shows.
-func (c *Config) check() error {
-	const (
-		// Below this a job is killed before its program has been loaded.
-		minMemory = 1 << 20
-		// These are the kernel's own bounds.
-		maxPids, minCPUs, maxCPUs = 1 << 22, 0.01, 1 << 16
-		// Results are held in memory and sent as one message.
-		maxOutput = 64 << 20
-	)
-	switch limits := c.Limits; {
-	case limits.Memory != 0 && limits.Memory < minMemory:
-		return c.invalid("limits.memory", "%d bytes is too little for any program; give a unit, as in 256M", limits.Memory)
-	case limits.Pids > maxPids:
-		return c.invalid("limits.pids", "the most is %d", maxPids)
-	case limits.CPUs != 0 && (limits.CPUs < minCPUs || limits.CPUs > maxCPUs):
-		return c.invalid("limits.cpus", "it must lie between %v and %d", minCPUs, maxCPUs)
-	case limits.TmpSize == 0:
-		return c.invalid("limits.tmp_size", "it must be more than 0")
-	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
-		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
-	}
-	for name, value := range c.Environment.Set {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return c.invalid("environment.set", "%q is not a variable that can be set", name)
-		}
-	}
-	return c.checkVet()
-}
-
-func (c *Config) checkVet() error {
-	vetter, err := c.Vetter()
-	if err != nil {
-		var places []string
-		for _, key := range []string{"vet.disable", "vet.severity", "vet.rules"} {
-			if c.setByOperator(key) {
-				places = append(places, c.origin(key))
-			}
-		}
-		return fmt.Errorf("%s: %w", strings.Join(places, ", "), err)
-	}
-	for _, exemption := range c.Vet.Allow {
-		known := slices.Contains(c.Vet.Disable, exemption.Rule) ||
-			slices.ContainsFunc(vetter.Rules(), func(r vet.Rule) bool { return r.ID == exemption.Rule })
-		if !known || exemption.Command == "" {
-			return c.invalid("vet.allow", "each entry needs a command and a rule that `cordon rules` lists; this one has the rule %q", exemption.Rule)
-		}
-	}
-	return nil
 }
 
 func (c *Config) defaultStateDir() string { return c.xdgDir("XDG_STATE_HOME", ".local/state") }

@@ -21,6 +21,7 @@ type origin struct {
 	// place is a file with a line, a variable, a flag or the profile.
 	place     string
 	isProfile bool
+	layer     int
 }
 
 // A file is one parsed layer.
@@ -41,6 +42,7 @@ type merger struct {
 }
 
 func (c *Config) mergeFile(f file) error {
+	c.layer++
 	m := &merger{config: c, file: f}
 	m.section(c.root(), f.root, true)
 	if m.nodes > maxNodes {
@@ -56,7 +58,7 @@ func (c *Config) mergeFile(f file) error {
 	}
 	if sets("commands.read", "commands.write", "commands.system") && !sets("profile", "commands.unlisted") {
 		c.Commands.Unlisted = Deny
-		c.origins["commands.unlisted"] = []origin{{place: f.name + ", which lists commands and names no profile"}}
+		c.record("commands.unlisted", origin{place: f.name + ", which lists commands and names no profile"}, false)
 	}
 	return errors.Join(m.problems...)
 }
@@ -128,6 +130,7 @@ func (m *merger) record(key string, line int, accumulates bool) {
 }
 
 func (c *Config) record(key string, from origin, accumulates bool) {
+	from.layer = c.layer
 	if !accumulates {
 		c.origins[key] = nil
 	}

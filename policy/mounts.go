@@ -89,16 +89,20 @@ func (r *resolver) locateKey(key string, entries []string) ([]place, error) {
 	return places, nil
 }
 
-func locateFlag(flag, path string) (place, error) {
+func locateRelative(path string) (place, error) {
 	if !filepath.IsAbs(path) {
 		// Not filepath.Abs: that goes by $PWD, which may hold links.
 		dir, err := syscall.Getwd()
 		if err != nil {
-			return place{}, fmt.Errorf("%s %s: the current directory no longer exists", flag, path)
+			return place{}, fmt.Errorf("%s: the current directory no longer exists", path)
 		}
 		path = dir + "/" + path
 	}
-	found, err := locate(path)
+	return locate(path)
+}
+
+func locateFlag(flag, path string) (place, error) {
+	found, err := locateRelative(path)
 	if err == nil && !found.exists {
 		err = fmt.Errorf("%s does not exist, or this user cannot reach it", found.path)
 	}
@@ -110,10 +114,18 @@ func locateFlag(flag, path string) (place, error) {
 
 func (r *resolver) findWorkspace(whitelist []place) (place, error) {
 	c := r.Config
-	if c.flags.Workspace != "" {
-		found, err := locateFlag("--workspace", c.flags.Workspace)
+	if named := c.namedWorkspace(); named != "" {
+		found, err := locateFlag("--workspace", named)
 		if err == nil && !isDir(found.path) {
 			err = fmt.Errorf("--workspace: %s is not a directory", found.path)
+		}
+		// A link in what was once a workspace may be a command's. The homes show which folders were.
+		for _, link := range found.links {
+			for dir := filepath.Dir(link.Path); err == nil && dir != "/"; dir = filepath.Dir(dir) {
+				if isDir(r.Homes(dir, true)) {
+					err = refuseLink(link, found)
+				}
+			}
 		}
 		return found, err
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -10,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/dlclark/regexp2/v2"
 
 	"github.com/cordon/cordon/vet"
 )
@@ -31,6 +34,8 @@ type Policy struct {
 	Links  []Link
 	// Hidden lists cordon's own files and folders, which commands never reach.
 	Hidden []string
+	// BlockedFiles lists the programs of commands.blocked that the kernel can keep from starting.
+	BlockedFiles []string
 	// StateDir holds the audit log and the private homes; ScratchDir, what ends with the process.
 	StateDir, ScratchDir string
 	// Env is the environment of commands.
@@ -40,8 +45,9 @@ type Policy struct {
 	// Warnings describe entries that were left out.
 	Warnings []string `json:"-"`
 
-	vetter *vet.Vetter
-	hash   string
+	vetter   *vet.Vetter
+	patterns []*regexp2.Regexp
+	hash     string
 }
 
 // A Mount is a host path that commands can reach.
@@ -59,7 +65,52 @@ func Load(opts Options) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Policy{Config: c, User: userName(), RequireCgroup: c.requiresCgroup()}
+	return resolve(c)
+}
+
+// For returns the policy with another workspace or profile, as a token may have.
+// The workspace must have no link in its path: one that appeared there is a command's.
+func (p *Policy) For(workspace, profile string) (*Policy, error) {
+	opts := p.Config.flags
+	opts.Workspace, opts.Profile = cmp.Or(workspace, p.Workspace), cmp.Or(profile, opts.Profile)
+	c, err := build(opts, p.Config.files)
+	if err != nil {
+		return nil, err
+	}
+	other, err := resolve(c)
+	if err == nil && other.Workspace != opts.Workspace {
+		return nil, fmt.Errorf("the workspace %s now goes through a symbolic link", opts.Workspace)
+	}
+	return other, err
+}
+
+// CheckScope returns a workspace and a profile in the form that Policy.For
+// takes, or says why it would refuse them. Either may be empty.
+func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
+	opts := c.flags
+	opts.Workspace, opts.Profile = workspace, profile
+	scoped, err := build(opts, c.files)
+	if err != nil {
+		return "", "", err
+	}
+	if profile != "" {
+		profile = scoped.Profile
+	}
+	if workspace == "" {
+		return "", profile, nil
+	}
+	p, err := resolve(scoped)
+	if err != nil {
+		return "", "", err
+	}
+	return p.Workspace, profile, nil
+}
+
+func resolve(c *Config) (_ *Policy, err error) {
+	p := &Policy{Config: c, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
+	if p.patterns, err = c.compilePatterns(); err != nil {
+		return nil, err
+	}
 	if p.vetter, err = c.Vetter(); err != nil {
 		return nil, err
 	}
@@ -70,6 +121,7 @@ func Load(opts Options) (*Policy, error) {
 		}
 	}
 	p.Env = c.commandEnv(p.User, p.Home)
+	p.BlockedFiles = p.findBlockedFiles()
 
 	text, err := json.Marshal(p)
 	if err != nil {
@@ -137,7 +189,14 @@ func (r *resolver) findOwnFiles() error {
 		}
 	}
 	// The default places count even when this run does not use them: the next one may.
-	for _, path := range slices.Concat([]string{c.defaultStateDir()}, c.configDirs(), c.files) {
+	paths := append(c.configDirs(), c.defaultStateDir())
+	for _, f := range c.files {
+		paths = append(paths, f.name)
+	}
+	if c.Server.TLSKey != "" {
+		paths = append(paths, c.Server.TLSKey)
+	}
+	for _, path := range paths {
 		if _, err := own(path); err != nil {
 			return err
 		}
@@ -160,11 +219,32 @@ func (p *Policy) checkLinks(found place) error {
 	for _, link := range found.links {
 		inWorkspace := within(link.Path, p.Workspace) && link.Path != p.Workspace
 		if (inWorkspace || p.CanWrite(link.Path)) && !withinAny(link.Path, p.Hidden...) {
-			return fmt.Errorf("%s is a symbolic link in a folder that commands can write to, so cordon does not follow it; "+
-				"if %s is what you mean, name that", link.Path, found.path)
+			return refuseLink(link, found)
 		}
 	}
 	return nil
+}
+
+func refuseLink(link Link, found place) error {
+	return fmt.Errorf("%s is a symbolic link in a folder that commands can write to, so cordon does not follow it; "+
+		"if %s is what you mean, name that", link.Path, found.path)
+}
+
+// Trust returns where an operator's path leads, unless a command could have
+// pointed it at something that commands cannot read themselves.
+func (p *Policy) Trust(path string) (string, error) {
+	found, err := locateRelative(path)
+	if _, visible := p.mountOf(found.path); err == nil && (!visible || withinAny(found.path, p.Hidden...)) {
+		err = p.checkLinks(found)
+	}
+	return found.path, err
+}
+
+// Homes returns the folder that holds the private homes of a workspace's commands,
+// apart for those that may write: what one kind leaves there must not steer the other.
+func (p *Policy) Homes(workspace string, writable bool) string {
+	sum := sha256.Sum256(fmt.Append(nil, writable, " ", workspace))
+	return filepath.Join(p.StateDir, "homes", hex.EncodeToString(sum[:12]))
 }
 
 // mountOf returns the innermost mount that contains path.
@@ -187,7 +267,7 @@ func (p *Policy) CanWrite(path string) bool {
 // run: the current one, unless Options.Workspace points away from it.
 func (p *Policy) CurrentDir() (string, error) {
 	dir, err := syscall.Getwd()
-	if p.Config.flags.Workspace != "" && (err != nil || !within(dir, p.Workspace)) {
+	if p.Config.namedWorkspace() != "" && (err != nil || !within(dir, p.Workspace)) {
 		return p.Workspace, nil
 	}
 	if err != nil {

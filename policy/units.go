@@ -72,7 +72,7 @@ func (s Size) Rounded() Size {
 	return s / mebibyte * mebibyte
 }
 
-// A Duration is a time.Duration whose text may also be a number of seconds.
+// A Duration is a time.Duration whose text may also be a number of seconds, or of days (30d).
 type Duration time.Duration
 
 // UnmarshalText implements encoding.TextUnmarshaler.
@@ -80,6 +80,12 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	if nanos, ok := scale(string(text), float64(time.Second)); ok {
 		*d = Duration(nanos)
 		return nil
+	}
+	if days, ok := strings.CutSuffix(strings.ToLower(string(text)), "d"); ok {
+		if nanos, ok := scale(days, float64(24*time.Hour)); ok {
+			*d = Duration(nanos)
+			return nil
+		}
 	}
 	parsed, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(string(text), " ", "")))
 	if err != nil || parsed < 0 {

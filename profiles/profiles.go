@@ -18,6 +18,9 @@ var seccomp string
 //go:embed apparmor/cordon
 var appArmor string
 
+//go:embed starter.yaml
+var starter string
+
 // Default is the profile in force when none is named.
 const Default = "workspace"
 
@@ -44,6 +47,9 @@ func Policy(name string) ([][]byte, error) {
 	}
 	return layers, nil
 }
+
+// StarterConfig returns a commented configuration file that changes nothing.
+func StarterConfig() string { return starter }
 
 // Seccomp returns the system call lists as JSON.
 func Seccomp() []byte { return []byte(seccomp) }

@@ -38,6 +38,7 @@ type HostOptions struct {
 
 // A Host is what the sandboxes of one program share. It is safe for concurrent use.
 type Host struct {
+	binary  string
 	scratch *scratch.Dir
 	// outside is who commands are, as the host sees them.
 	outside safefile.Owner
@@ -58,12 +59,16 @@ func Open(opts HostOptions) (*Host, error) {
 	}
 	go seccompPrograms() //nolint:errcheck // a head start; Start gets the result
 
+	binary, err := os.Executable()
+	if err != nil {
+		return nil, withRemedy(err)
+	}
 	scratch.Sweep(opts.ScratchDir, cgroup.Sweep)
 	dir, err := scratch.New(opts.ScratchDir)
 	if err != nil {
 		return nil, fmt.Errorf("making the scratch folder: %w", err)
 	}
-	h := &Host{scratch: dir, outside: outsideIdentity()}
+	h := &Host{binary: binary, scratch: dir, outside: outsideIdentity()}
 	// libcontainer refuses a root folder with a link in its path.
 	if dir.Path, err = filepath.EvalSymlinks(dir.Path); err != nil {
 		return nil, errors.Join(err, dir.Abandon())

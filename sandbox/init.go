@@ -7,6 +7,8 @@ import (
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // enters the namespaces before Go starts
 
+	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/sandbox/internal/graft"
 	"github.com/cordon/cordon/sandbox/internal/resident"
 )
 
@@ -26,5 +28,11 @@ func Init() {
 		libcontainer.Init()
 	case os.Args[1] == resident.Argument:
 		resident.Main()
+	case os.Args[1] == graft.Argument:
+		graft.Main()
+	case os.Args[1] == graft.HoldArgument:
+		graft.Hold()
+	case os.Args[1] == fileop.Argument:
+		fileop.Main()
 	}
 }

@@ -52,6 +52,9 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if err := s.Check(); err != nil {
+		return nil, err
+	}
 	j, err := s.newJob()
 	if err != nil {
 		return nil, err
@@ -160,8 +163,13 @@ func (j *Job) receive(event wire.Event) {
 	}
 }
 
-// Signal sends sig to the process group of the job's first process, as a terminal would.
+// Signal sends sig to the process group of the job's first process, as a terminal
+// would. SIGSTOP and SIGCONT go to all its processes.
 func (j *Job) Signal(sig syscall.Signal) error {
+	if sig == syscall.SIGSTOP || sig == syscall.SIGCONT {
+		j.signalAll(sig)
+		return nil
+	}
 	return j.sandbox.send(wire.Request{Op: wire.OpSignalGroup, Job: j.id, Arg: int32(sig)})
 }
 

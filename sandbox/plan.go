@@ -130,7 +130,8 @@ func (p *plan) hide(path string) error {
 		return nil
 	}
 	stat, err := safefile.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) && !cover.Writable {
+	// Commands can reach no more than we can, unless they can change a folder's mode.
+	if (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) && !cover.Writable {
 		return nil
 	}
 	if err == nil {
@@ -160,12 +161,11 @@ func (p *plan) dropRedundant() {
 // replaced with one that the host would then trust.
 func (p *plan) pinParents() error {
 	for _, guarded := range slices.Clone(*p) {
-		dir := filepath.Dir(guarded.Path)
-		found := p.innermost(dir)
-		if guarded.Writable || found == nil || found.kind != hostEntry || !found.Writable {
-			continue
-		}
-		for cover := *found; dir != cover.Path; dir = filepath.Dir(dir) {
+		for dir := filepath.Dir(guarded.Path); dir != "/" && !guarded.Writable; dir = filepath.Dir(dir) {
+			cover := p.innermost(dir)
+			if cover == nil || cover.Path == dir || cover.kind != hostEntry || !cover.Writable {
+				continue
+			}
 			stat, err := safefile.Stat(dir)
 			if err != nil {
 				return err

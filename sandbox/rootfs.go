@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
@@ -43,7 +45,7 @@ func (l layout) source(e entry) string {
 
 // prepare makes what the mounts need on the host, and returns what the init is to check and apply.
 func (l layout) prepare() (wire.Setup, error) {
-	var setup wire.Setup
+	setup := wire.Setup{Access: l.access()}
 	// The mode is set apart from the umask: the sandbox's uid has to pass through.
 	if err := errors.Join(os.Mkdir(l.dir, 0o700), os.Chmod(l.dir, 0o711), l.mkdir(l.root())); err != nil {
 		return setup, err
@@ -52,26 +54,16 @@ func (l layout) prepare() (wire.Setup, error) {
 		return setup, err
 	}
 	for i, e := range l.plan {
-		if err := l.prepareEntry(e, l.plan[:i].innermost(e.Path)); err != nil {
+		if err := l.prepareMountPoint(e, l.plan[:i].innermost(e.Path)); err != nil {
 			return setup, err
-		}
-		if e.Writable {
-			setup.Writable = append(setup.Writable, e.Path)
 		}
 		if e.kind == tmpEntry {
 			setup.Sized = append(setup.Sized, e.Path)
-			// Landlock's rights reach down through mounts.
-			if !l.holdsHostFiles(e.Path) {
-				setup.Sockets = append(setup.Sockets, e.Path)
-			}
 			continue
 		}
-		stat := e.stat
-		if e.kind != hostEntry {
-			var err error
-			if stat, err = safefile.Stat(l.source(e)); err != nil {
-				return setup, err
-			}
+		stat, err := l.prepareSource(e)
+		if err != nil {
+			return setup, err
 		}
 		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: stat.Dev, Ino: stat.Ino, ReadOnly: !e.Writable})
 	}
@@ -80,19 +72,36 @@ func (l layout) prepare() (wire.Setup, error) {
 	return setup, err
 }
 
-func (l layout) prepareEntry(e entry, cover *entry) error {
-	if cover != nil && cover.kind == homeEntry {
-		// An earlier command may have left a link here, which libcontainer would follow.
-		rel := strings.TrimPrefix(e.Path, cover.Path+"/")
-		if err := safefile.MakeMountPoint(l.spec.HomeStore, rel, e.kind != hostEntry || e.isDir(), l.owner); err != nil {
-			return err
+func (p plan) access() (access wire.Access) {
+	for _, e := range p {
+		if e.Writable {
+			access.Writable = append(access.Writable, e.Path)
+		}
+		// Landlock's rights reach down through mounts.
+		if e.kind == tmpEntry && !p.holdsHostFiles(e.Path) {
+			access.Sockets = append(access.Sockets, e.Path)
 		}
 	}
+	return access
+}
+
+// prepareMountPoint clears the way in the private home, where an earlier command may have left a link.
+func (l layout) prepareMountPoint(e entry, cover *entry) error {
+	if cover == nil || cover.kind != homeEntry {
+		return nil
+	}
+	return safefile.MakeMountPoint(l.spec.HomeStore, strings.TrimPrefix(e.Path, cover.Path+"/"), e.kind != hostEntry || e.isDir(), l.owner)
+}
+
+// prepareSource makes the file that is bound at e.Path, if it is ours to make, and describes it.
+func (l layout) prepareSource(e entry) (unix.Stat_t, error) {
 	source := l.source(e)
 	var err error
 	switch {
+	case e.kind == hostEntry:
+		return e.stat, nil
 	case e.kind == homeEntry:
-		// An earlier command may also have locked itself out.
+		// An earlier command may have locked itself out.
 		err = errors.Join(os.MkdirAll(source, 0o700), os.Chmod(source, 0o700), os.Lchown(source, l.owner.UID, l.owner.GID))
 	case e.kind == hiddenEntry && e.isDir():
 		err = os.Mkdir(source, 0)
@@ -102,10 +111,11 @@ func (l layout) prepareEntry(e entry, cover *entry) error {
 			err = f.Close()
 		}
 	}
-	if errors.Is(err, fs.ErrExist) {
-		return nil // hidden entries share their stand-ins
+	// Hidden entries share their stand-ins.
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return unix.Stat_t{}, err
 	}
-	return err
+	return safefile.Stat(source)
 }
 
 // mkdir makes a folder, and its parents, in which libcontainer can create mount points.

@@ -48,6 +48,10 @@ type Sandbox struct {
 	busy  sync.WaitGroup
 	close func() error
 
+	// mounted is the layout with what Mount has added.
+	mounting sync.Mutex
+	mounted  layout
+
 	mu      sync.Mutex
 	closing bool
 	lastJob uint64
@@ -59,12 +63,8 @@ func (h *Host) Start(spec Spec) (*Sandbox, error) {
 	if spec.TmpSize <= 0 || spec.User == "" || spec.HomeStore == "" {
 		return nil, errors.New("a sandbox needs a User, a HomeStore and a TmpSize")
 	}
-	binary, err := os.Executable()
-	if err != nil {
-		return nil, withRemedy(err)
-	}
 	spec.Hidden = append(slices.Clip(spec.Hidden), filepath.Dir(h.scratch.Path))
-	p, err := makePlan(spec, binary)
+	p, err := makePlan(spec, h.binary)
 	if err != nil {
 		return nil, withRemedy(err)
 	}
@@ -97,7 +97,7 @@ func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 		gone:      make(chan struct{}), jobs: map[uint64]*Job{},
 	}
 	s.layout = layout{plan: p, spec: spec, dir: filepath.Join(h.scratch.Path, s.name), owner: h.outside}
-	s.close = sync.OnceValue(s.tearDown)
+	s.mounted, s.close = s.layout, sync.OnceValue(s.tearDown)
 	return s
 }
 
@@ -105,7 +105,7 @@ func (s *Sandbox) boot(setup wire.Setup) (err error) {
 	group := cgroup.None()
 	if tree := s.host.cgroups; tree != nil {
 		s.isolation.Cgroup = tree.Version()
-		if group, err = tree.AddSandbox(s.name); err != nil {
+		if group, err = tree.AddSandbox(s.name, s.layout.spec.Memory); err != nil {
 			return err
 		}
 	}
@@ -222,9 +222,6 @@ func (s *Sandbox) kill() {
 
 // Isolation says which layers hold.
 func (s *Sandbox) Isolation() Isolation { return s.isolation }
-
-// Gone is closed when the sandbox can run no more jobs.
-func (s *Sandbox) Gone() <-chan struct{} { return s.gone }
 
 // Close kills every process in the sandbox and removes all trace of it, except the stored home.
 func (s *Sandbox) Close() error { return s.close() }

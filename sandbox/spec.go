@@ -38,6 +38,9 @@ type Spec struct {
 	Home, HomeStore string
 	// TmpSize is the capacity in bytes of /tmp, and that of /dev/shm.
 	TmpSize int64
+	// Memory bounds the whole sandbox, with what its jobs leave in /tmp and in
+	// shared memory. Zero means no bound. It holds only where there are cgroups.
+	Memory int64
 	// Etc holds more files for /etc, by name.
 	Etc map[string]string
 }

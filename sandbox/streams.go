@@ -24,6 +24,10 @@ var relayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
 type streams struct {
 	input   *os.File
 	outputs []*os.File
+	// unread is a copy of the job's end of input, kept where Stdin is a file that can be wound back.
+	unread *os.File
+	// rewind, if set, gives back to that file what the job did not read.
+	rewind func()
 	// results gets one value for each output, when it has all been passed on.
 	results chan error
 }
@@ -46,14 +50,16 @@ func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err 
 		if s.input, err = add(writeEnd); err != nil {
 			return theirs, err
 		}
+		if seekable(c.Stdin) != nil {
+			if s.unread, err = duplicate(theirs[0]); err != nil {
+				return theirs, err
+			}
+		}
 	}
 	for _, w := range []io.Writer{c.Stdout, c.Stderr} {
 		if w == nil {
-			copied, err := unix.FcntlInt(theirs[len(theirs)-1].Fd(), unix.F_DUPFD_CLOEXEC, 0)
-			if err != nil {
-				return theirs, os.NewSyscallError("dup", err)
-			}
-			return append(theirs, os.NewFile(uintptr(copied), "pipe")), nil
+			copied, err := duplicate(theirs[len(theirs)-1])
+			return append(theirs, copied), err
 		}
 		ours, err := add(readEnd)
 		s.outputs = append(s.outputs, ours)
@@ -64,13 +70,47 @@ func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err 
 	return theirs, nil
 }
 
+func duplicate(f *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return os.NewFile(uintptr(fd), f.Name()), nil
+}
+
+func seekable(r io.Reader) *os.File {
+	if f, ok := r.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+			return f
+		}
+	}
+	return nil
+}
+
+// feed relays the input. A file ends up just past what the job read, as it would
+// with no relay, so that "while read line; do cordon run ...; done < list" works.
+func (s *streams) feed(stdin io.Reader) {
+	written := make(chan int64, 1)
+	if file := seekable(stdin); file != nil && s.unread != nil {
+		if from, err := file.Seek(0, io.SeekCurrent); err == nil {
+			s.rewind = func() {
+				n := <-written
+				left, _ := unix.IoctlGetInt(int(s.unread.Fd()), unix.TIOCINQ)
+				_, _ = file.Seek(from+max(n-int64(left), 0), io.SeekStart)
+			}
+		}
+	}
+	go func() {
+		// A job may close its input, and an input that fails has ended.
+		n, _ := io.Copy(s.input, stdin)
+		s.input.Close()
+		written <- n
+	}()
+}
+
 func (s *streams) relay(c Command) {
 	if s.input != nil {
-		go func() {
-			// A job may close its input, and an input that fails has ended.
-			_, _ = io.Copy(s.input, c.Stdin)
-			s.input.Close()
-		}()
+		s.feed(c.Stdin)
 	}
 	s.results = make(chan error, len(s.outputs))
 	for i, pipe := range s.outputs {
@@ -146,5 +186,9 @@ func (s *streams) finish(ctx context.Context, gone <-chan struct{}) (flushed boo
 
 func (s *streams) close() {
 	s.input.Close()
+	if s.rewind != nil {
+		s.rewind()
+	}
+	s.unread.Close()
 	closeAll(s.outputs)
 }

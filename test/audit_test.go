@@ -26,10 +26,10 @@ func TestAuditRecordsRunsAndRefusals(t *testing.T) {
 	result := f.result("-c", script)
 	f.cordon("run", "-c", "git push --force").want(t, 105)
 	f.cordon("run", "--yes", "-c", "git push --force").want(t, 128)
-	f.cordon("audit", "verify").want(t, 0, "ok: 5 records")
+	f.cordon("audit", "verify").want(t, 0, "ok: 6 records")
 
 	records := f.records()
-	start, finish, refusal, approved := records[0], records[1], records[2], records[3]
+	start, finish, refusal, approved := records[0], records[1], records[3], records[4]
 	if start.Event != audit.Start || start.ID != result.ID || start.Command != script {
 		t.Errorf("start: %+v", start)
 	}
@@ -47,7 +47,7 @@ func TestAuditRecordsRunsAndRefusals(t *testing.T) {
 	if approved.ApprovedBy != "operator" || approved.PolicyHash != start.PolicyHash {
 		t.Errorf("approved: %+v", approved)
 	}
-	if f.cordon("run", "--timeout", "9m", "--", "true"); f.records()[5].PolicyHash == start.PolicyHash {
+	if f.cordon("run", "--timeout", "9m", "--", "true"); f.records()[6].PolicyHash == start.PolicyHash {
 		t.Error("another policy has the same hash")
 	}
 

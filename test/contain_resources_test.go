@@ -17,7 +17,8 @@ func withNeighbour(t *testing.T, f *fixture, c *client, test func()) {
 	eventually(t, "the neighbour", func() bool { return f.exists("ws/ready") })
 	test()
 	c.output("echo unharmed > /tmp/go")
-	if result := wait(); result == nil || result.Stdout != "unharmed\n" || result.LimitHit != "" {
+	// Under a CPU limit the neighbour has one of its own, which may slow it.
+	if result := wait(); result == nil || result.Stdout != "unharmed\n" || result.LimitHit != "" && result.LimitHit != "cpu" {
 		t.Errorf("the neighbour ended with %+v", result)
 	}
 }

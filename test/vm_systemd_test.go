@@ -3,9 +3,11 @@
 package test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -40,7 +42,7 @@ func TestSystemdGivesACgroup(t *testing.T) {
 		{"root's login shell", root, login("root"), "", `/user\.slice/user-0\.slice` + scope + job},
 		{"a user's delegated unit", user, unit("lane-user", "Delegate=yes", "User=tester"), "exec", `/system\.slice/lane-user\.service` + job},
 		{"root's delegated unit", root, unit("lane-root", "Delegate=yes"), "exec", `/system\.slice/lane-root\.service` + job},
-		{"a script in root's plain unit", root, unit("lane-plain"), "", `/system\.slice` + scope + job},
+		{"a script in root's plain unit", root, unit("lane-plain", "MemoryMax=700M"), "", `/system\.slice` + scope + job},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := newFixture(t, test.caller)
@@ -58,6 +60,12 @@ func TestSystemdGivesACgroup(t *testing.T) {
 			name := f.awaitStubborn()
 			if group := f.cgroupOf(); !regexp.MustCompile(test.want).MatchString(group) {
 				t.Errorf("the job is in %s, want %s", group, test.want)
+			}
+			if slices.Contains(test.launcher, "MemoryMax=700M") {
+				// The job lies three levels beneath the scope.
+				if limit, err := os.ReadFile(filepath.Join(f.cgroupOf(), "../../../memory.max")); err != nil || string(limit) != fmt.Sprintln(700<<20) {
+					t.Errorf("the scope did not take on the unit's limit: %q, %v", limit, err)
+				}
 			}
 			f.write("ws/go", "")
 			(<-done).want(t, 137, "lack of memory")

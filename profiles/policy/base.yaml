@@ -1,8 +1,15 @@
 # What every profile starts from.
 version: 1
 
+server:
+  name: cordon
+  log_level: info
+
 security:
   directory_mode: approval
+  session_timeout: 1h
+  allow_command_separators: true
+  client_approval: true
 
 commands:
   unlisted: allow
@@ -69,10 +76,12 @@ filesystem:
     - ~/go/bin
     - ~/go/pkg/mod
     - ~/sdk
+    - $CARGO_HOME/bin
     - $GOMODCACHE
     - $GOPATH/pkg/mod
     - $GOROOT
     - $JAVA_HOME
+    - $RUSTUP_HOME
 
 environment:
   inherit:
@@ -92,6 +101,7 @@ environment:
     - NVM_DIR
     - PYENV_ROOT
     - PYENV_VERSION
+    - RUSTUP_HOME
     - RUSTUP_TOOLCHAIN
     - VIRTUAL_ENV
 
@@ -102,9 +112,16 @@ limits:
   tmp_size: 25%
   call_timeout: 50s
   max_timeout: 1h
+  max_sessions: 256
+  max_jobs: 64
 
 output:
   max_size: 32K
+  format: text
 
 vet:
   review: ask
+
+audit:
+  enabled: true
+  max_size: 100M

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -32,48 +31,53 @@ type Explanation struct {
 	TimeoutMS int64           `json:"timeout_ms"`
 }
 
-// Check explains the decision on a request, and runs nothing. It fails only if it cannot be recorded.
+// Check explains the decision on a request, and runs nothing. Its error is an *Error.
 func (s *Supervisor) Check(req Request) (Explanation, error) {
-	question := s.question(req)
-	d := s.policy.Decide(question)
+	command := clip(policy.Request{Argv: req.Argv, Script: req.Script}.Command())
+	c, refusal := s.admit(req.Token, PermitVet, "", command)
+	if refusal != nil {
+		return Explanation{}, refusal
+	}
+	question := c.question(req, s.grantsOf(c, req.Session))
+	d := c.policy.Decide(question)
 	e := Explanation{
-		Command: clip(question.Command()), Cwd: question.Dir.Path,
+		Command: command, Cwd: question.Dir.Path,
 		Decision: d.Action, Reason: d.Reason, Hints: d.Hints, Needs: d.Needs,
 		Vet: d.Report, Class: d.Class, Uses: d.Uses,
-		Profile: s.policy.Config.Profile, Mounts: s.mounts(d.Writable, append(question.Granted.Directories, d.Directories...)),
-		Limits: s.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(s.policy.Config.Limits.Timeout)).Milliseconds(),
+		Profile: c.policy.Config.Profile, Mounts: c.mounts(d.Writable, append(question.Granted.Directories, d.Directories...)),
+		Limits: c.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(c.policy.Config.Limits.Timeout)).Milliseconds(),
 	}
 	if d.Action != policy.Allow {
 		e.Code = refusalCode(d)
 	}
-	record := s.newRecord(audit.Check, StatusSuccess, e.Command, e.Cwd)
+	record := s.newRecord(c, audit.Check, StatusSuccess, e.Command, e.Cwd)
 	record.Decision = string(d.Action)
 	addReport(&record, d.Report)
 	return e, s.note(record)
 }
 
-func refusalCode(d policy.Decision) int {
-	if d.About == policy.AboutDirectory {
-		return CodeDirectory
-	}
-	return CodeUnauthorized
-}
-
 // Vet judges bash text by the configured rules, with no regard to where it would
-// run. Chain raises low findings to medium, and medium ones to high.
-func (s *Supervisor) Vet(script string, chain bool) (vet.Report, error) {
-	report := s.policy.Vetter().Judge(vet.Analyze(script, vet.Context{}), vet.JudgeOptions{Chain: chain})
-	record := s.newRecord(audit.Vet, StatusSuccess, script, "")
+// run. Chain raises low findings to medium, and medium ones to high. Its error is an *Error.
+func (s *Supervisor) Vet(token, script string, chain bool) (vet.Report, error) {
+	c, refusal := s.admit(token, PermitVet, "", script)
+	if refusal != nil {
+		return vet.Report{}, refusal
+	}
+	report := c.policy.Vetter().Judge(vet.Analyze(script, vet.Context{}), vet.JudgeOptions{Chain: chain})
+	record := s.newRecord(c, audit.Vet, StatusSuccess, script, "")
 	addReport(&record, report)
 	return report, s.note(record)
 }
 
 // Reject records a request that was too malformed to become a Request, and returns its result.
-func (s *Supervisor) Reject(text, reason string) Result {
-	r := &run{
-		Supervisor: s, stdout: newCapture(0), stderr: newCapture(0), decision: policy.Decision{Action: policy.Deny},
-		result: Result{ID: newID(), Command: clip(text), Cwd: s.policy.Workspace, ExitCode: -1},
+func (s *Supervisor) Reject(token, text, reason string) Result {
+	r := s.newRun(Request{}, text)
+	var refusal *Error
+	if r.caller, refusal = s.admit(token, "", r.result.ID, text); refusal != nil {
+		r.result.fail(StatusDenied, refusal.Code, refusal.Message)
+		return r.result
 	}
+	r.decision.Action, r.result.Cwd = policy.Deny, r.caller.policy.Workspace
 	r.result.fail(StatusDenied, CodeUnauthorized, reason)
 	if err := s.note(r.finishRecord()); err != nil {
 		r.result.Hints = append(r.result.Hints, "Also, "+err.Error()+".")
@@ -87,8 +91,5 @@ func (s *Supervisor) note(record audit.Record) error {
 		return &Error{CodeExecution, err.Error()}
 	}
 	defer s.requests.Done()
-	if err := s.log.Append(record); err != nil {
-		return &Error{CodeExecution, fmt.Sprintf("the audit record could not be written: %v", err)}
-	}
-	return nil
+	return s.append(record)
 }

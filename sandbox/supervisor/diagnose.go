@@ -48,7 +48,7 @@ func (s *Supervisor) Diagnose(ctx context.Context) Diagnosis {
 		}
 	}
 	var output strings.Builder
-	result := s.Run(ctx, Request{Script: probeScript, Stdout: &output, Approved: true, Timeout: min(time.Minute, s.longestTimeout())})
+	result := s.Run(ctx, Request{Script: probeScript, Stdout: &output, Approved: true, Timeout: min(time.Minute, longestTimeout(s.policy))})
 	d.CanRun = result.Status == StatusSuccess
 	failure := fmt.Sprintf("the probe ended with status %s: %s", result.Status, result.Stderr)
 	if result.Error != nil {

@@ -6,15 +6,21 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/cordon/cordon/policy"
 )
 
 // gitIdentity returns a git configuration with the caller's name and email and
 // nothing else, so that "git commit" works. The rest of theirs may hold tokens.
-func gitIdentity(home string) string {
+func gitIdentity(p *policy.Policy) string {
 	identity := "[user]\n"
 	for _, name := range []string{".config/git/config", ".gitconfig"} {
+		path, err := p.Trust(filepath.Join(p.Home, name))
+		if err != nil {
+			continue
+		}
 		inUser := false
-		for line := range strings.Lines(readSmall(filepath.Join(home, name))) {
+		for line := range strings.Lines(readSmall(path)) {
 			line = strings.TrimSpace(line)
 			key, _, hasValue := strings.Cut(strings.ToLower(line), "=")
 			key = strings.TrimSpace(key)
@@ -33,7 +39,7 @@ func gitIdentity(home string) string {
 // readSmall returns "" for what cannot be read, and does not wait for a FIFO.
 func readSmall(path string) string {
 	const maxBytes = 256 << 10
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return ""
 	}

@@ -15,7 +15,7 @@ import (
 
 // explain names the limits that the command met, and whatever else cordon did to it.
 func (r *run) explain(ctx context.Context, exit sandbox.Exit) {
-	result, config := &r.result, r.policy.Config
+	result, config := &r.result, r.caller.policy.Config
 	hit := func(applies bool, name sandbox.Limit, format string, args ...any) {
 		if !applies {
 			return
@@ -45,11 +45,49 @@ func (r *run) explain(ctx context.Context, exit sandbox.Exit) {
 	hit(met(sandbox.LimitCPU), sandbox.LimitCPU, "")
 	hit(result.Truncated, "output", "The middle of the output is left out. A result holds %v of each stream (output.max_size).", config.Output.MaxSize)
 
+	if exit.Code > 0 {
+		r.explainPaths()
+	}
 	if exit.Leftovers {
 		result.Hints = append(result.Hints, "Processes that were still running when the command exited have been ended.")
 	}
 	if exit.Signal == syscall.SIGSYS {
 		result.Hints = append(result.Hints, "SIGSYS is what a 32-bit or x32 system call gets: the sandbox runs native 64-bit programs only.")
+	}
+}
+
+// explainPaths speaks only of what the failed command itself complained of.
+func (r *run) explainPaths() {
+	p := r.caller.policy
+	stdout, _, _ := r.stdout.text()
+	complaints, _, _ := r.stderr.text()
+	if r.request.MergeOutput {
+		complaints = stdout
+	}
+	says := func(name, problem string) bool {
+		for line := range strings.Lines(complaints) {
+			if strings.Contains(line, name) && strings.Contains(line, problem) {
+				return true
+			}
+		}
+		return false
+	}
+	for _, path := range r.decision.Operands {
+		if !says(path, "No such file") {
+			continue
+		}
+		granted := slices.ContainsFunc(r.session.granted().Directories, func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") })
+		if dir := p.LocateOperand(path); dir.Grantable() && !granted {
+			r.result.Hints = append(r.result.Hints, fmt.Sprintf(
+				"%s is outside the whitelist, so it does not exist for a command. Ask for it with approve_directory, or mount it with --ro %[1]s.", dir.Path))
+			break
+		}
+	}
+	for _, name := range p.Config.Commands.Blocked {
+		hidden := slices.ContainsFunc(p.BlockedFiles, func(path string) bool { return strings.Contains(filepath.Base(path), name) })
+		if hidden && says(name+": ", "Permission denied") {
+			r.result.Hints = append(r.result.Hints, fmt.Sprintf("%s is in commands.blocked, which holds inside scripts too.", name))
+		}
 	}
 }
 
@@ -64,7 +102,7 @@ func (r *run) missingProgramHints(name string) []string {
 		return nil
 	}
 	dir := filepath.Dir(path)
-	for _, m := range r.policy.Mounts {
+	for _, m := range r.caller.policy.Mounts {
 		if strings.HasPrefix(dir+"/", m.Path+"/") {
 			return nil
 		}

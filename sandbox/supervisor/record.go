@@ -1,12 +1,12 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/vet"
 )
@@ -14,15 +14,13 @@ import (
 const (
 	// A record holds this many lines from each end of each stream, of this many bytes.
 	loggedLines, loggedLineBytes = 20, 400
+	// maxCommand cuts only a command that is too long to run. Quoting an argument can make four bytes of one.
+	maxCommand = 4 * vet.MaxScriptBytes
 	// maxField bounds the texts of a record other than the command.
 	maxField = 8 << 10
 )
 
-// clip shortens only a command that is too long to run, so one that runs is recorded whole.
-func clip(command string) string {
-	// Quoting an argument can make four bytes of one.
-	return shorten(command, 4*vet.MaxScriptBytes)
-}
+func clip(command string) string { return shorten(command, maxCommand) }
 
 func shorten(text string, size int) string {
 	if len(text) <= size {
@@ -52,10 +50,15 @@ func legible(text string) string {
 	return out.String()
 }
 
-func (s *Supervisor) newRecord(event audit.Event, status Status, command, dir string) audit.Record {
+// safe redacts before it shortens: half a secret would not be recognised.
+func (s *Supervisor) safe(text string, size int) string {
+	return legible(shorten(s.redactor.Redact(text), size))
+}
+
+func (s *Supervisor) newRecord(c *caller, event audit.Event, status Status, command, dir string) audit.Record {
 	return audit.Record{
-		Event: event, ID: newID(), User: s.policy.User, Status: string(status), PolicyHash: s.policy.Hash(),
-		Command: legible(clip(command)), Directory: legible(shorten(dir, maxField)),
+		Event: event, ID: newID(), User: c.name, Status: string(status), PolicyHash: c.policy.Hash(),
+		Command: s.safe(command, maxCommand), Directory: s.safe(dir, maxField),
 	}
 }
 
@@ -69,12 +72,13 @@ func addReport(record *audit.Record, report vet.Report) {
 }
 
 func (r *run) record(event audit.Event, status Status) audit.Record {
-	record := r.newRecord(event, status, r.result.Command, r.result.Cwd)
-	record.ID, record.Session = r.result.ID, shorten(r.request.Session, maxField)
+	record := r.newRecord(r.caller, event, status, r.result.Command, r.result.Cwd)
+	record.ID, record.Session = r.result.ID, r.safe(r.request.Session, maxSessionName)
 	record.Decision, record.Exempt = string(r.decision.Action), r.decision.Exempt
 	addReport(&record, r.decision.Report)
-	if r.decision.Action == policy.Ask && r.request.Approved {
-		record.ApprovedBy = "operator"
+	record.ApprovedBy, record.ApprovalID = r.approval.AnsweredBy, cmp.Or(r.approval.ID, r.result.ApprovalID)
+	if r.file != nil {
+		record.Tool = string(r.file.Op)
 	}
 	return record
 }
@@ -84,18 +88,18 @@ func (r *run) finishRecord() audit.Record {
 	record := r.record(audit.Finish, result.Status)
 	record.ExitCode, record.DurationMS, record.LimitHit, record.Usage = &result.ExitCode, result.DurationMS, result.LimitHit, result.Usage
 	if result.Error != nil {
-		record.Error = shorten(result.Error.Message, maxField)
+		record.Error = r.safe(result.Error.Message, maxField)
 	}
-	record.Output = append(append([]string{}, sample(r.stdout)...), sample(r.stderr)...)
+	record.Output = append(append([]string{}, r.sample(r.stdout)...), r.sample(r.stderr)...)
 	return record
 }
 
-func sample(c *capture) []string {
+func (s *Supervisor) sample(c *capture) []string {
 	text, _, _ := c.text()
 	if text == "" {
 		return nil
 	}
-	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+	lines := strings.Split(strings.TrimSuffix(s.redactor.Redact(text), "\n"), "\n")
 	if len(lines) > 2*loggedLines {
 		lines = slices.Replace(lines, loggedLines, len(lines)-loggedLines, "[cordon: lines left out]")
 	}

@@ -5,10 +5,21 @@ import (
 	"os"
 	"time"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/vet"
 )
+
+// An Access says who is calling.
+type Access struct {
+	// Token is the caller's secret. With none, the caller is the user that this
+	// program runs as, so a network server must never pass on an empty one.
+	Token string
+	// Session selects among the caller's own; the empty name is one like any other.
+	// Its commands share a sandbox, with /tmp and loopback, and what has been approved.
+	Session string
+}
 
 // A Request is a command to run.
 type Request struct {
@@ -17,9 +28,10 @@ type Request struct {
 	Script string
 	// Dir is the working directory, absolute or relative to the workspace.
 	Dir string
-	// Session names the session. Commands of one session share a sandbox, and so
-	// its /tmp and loopback interface. The empty name is a session like any other.
-	Session string
+	// Token and Session are as in Access.
+	Token, Session string
+	// ReadOnly refuses what is classed as write or system, and runs the rest on read-only mounts.
+	ReadOnly bool
 	// Timeout may be at most limits.max_timeout. Zero means limits.timeout.
 	Timeout time.Duration
 
@@ -54,6 +66,7 @@ const (
 
 // The codes of an Error. The cordon command exits with them.
 const (
+	CodeToken        = 101 // the token is unknown, revoked or expired
 	CodeDirectory    = 102 // the directory is denied, missing or awaiting approval
 	CodeExecution    = 103 // the sandbox or the audit log failed
 	CodeConfig       = 104
@@ -102,8 +115,14 @@ type Result struct {
 	Vet   *vet.Report `json:"vet,omitempty"`
 	Error *Error      `json:"error,omitempty"`
 	// Hints explain a refusal or a limit, and say what would be allowed.
-	Hints     []string           `json:"hints,omitempty"`
-	Isolation *sandbox.Isolation `json:"isolation,omitempty"`
+	Hints      []string           `json:"hints,omitempty"`
+	ApprovalID string             `json:"approval_id,omitempty"`
+	Isolation  *sandbox.Isolation `json:"isolation,omitempty"`
+
+	// Approval is the question to put to a person, when the status is StatusApprovalRequired.
+	Approval *Approval `json:"-"`
+	// Class is that of the command's strictest part.
+	Class policy.Class `json:"-"`
 }
 
 func (r *Result) fail(status Status, code int, message string, hints ...string) {

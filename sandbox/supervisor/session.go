@@ -1,134 +1,188 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 )
 
-// maxSessions bounds the sandboxes that a caller can make by naming new sessions.
-const maxSessions = 256
+type sessionKey struct{ caller, name string }
 
-// A session is one caller's sandboxes and grants.
+// A session is a set of grants and sandboxes that belongs to one caller.
 type session struct {
+	registry *Registry
+	caller   *caller
+	// lifetime ends with the session, and its commands with it.
+	lifetime context.Context
+	stop     context.CancelCauseFunc
+
+	// The supervisor's mutex guards these two.
+	requests int
+	lastUsed time.Time
+
 	mu     sync.Mutex
-	grants policy.Grants
+	grants []grant
+	// awaited holds the keys of requests for directories and classes, which any later call may benefit from.
+	awaited  []string
+	lastBeat time.Time
 	// boxes has a sandbox for commands that may write (true), and one for those
 	// that may not. Within one, a job could write through its sibling's /proc entry.
 	boxes map[bool]*box
 }
 
-// A box is a sandbox with the number of commands that use it.
+// A grant is a directory or a class, with the id of the approval that gave it, if one did.
+type grant struct {
+	policy.Need
+	approval string
+}
+
 type box struct {
 	*sandbox.Sandbox
-	directories int
-	users       int
+	// granted lists the granted directories that it has mounted.
+	granted []string
 }
 
-func (s *Supervisor) session(name string) (*session, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.sessions[name] == nil {
-		if len(s.sessions) >= maxSessions {
-			return nil, fmt.Errorf("there are already %d sessions, which is the limit; use one of them", maxSessions)
-		}
-		s.sessions[name] = &session{boxes: map[bool]*box{}}
-	}
-	return s.sessions[name], nil
-}
-
-func (s *Supervisor) granted(name string) policy.Grants {
-	s.mu.Lock()
-	se := s.sessions[name]
-	s.mu.Unlock()
-	if se == nil {
-		return policy.Grants{}
-	}
+// granted returns what the session holds now, after the answers and revocations since it last looked.
+func (se *session) granted() policy.Grants {
 	se.mu.Lock()
 	defer se.mu.Unlock()
-	return policy.Grants{Directories: slices.Clone(se.grants.Directories), Classes: slices.Clone(se.grants.Classes)}
-}
-
-// acquireSandbox returns the session's sandbox for this command, building it if need be.
-func (r *run) acquireSandbox() (_ *sandbox.Sandbox, release func(), err error) {
-	host, err := r.openHost()
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := host.CanEnforce(r.limits()); err != nil {
-		if r.policy.RequireCgroup {
-			return nil, nil, fmt.Errorf("its limits cannot be enforced: %w", err)
+	se.awaited = slices.DeleteFunc(se.awaited, func(key string) bool {
+		approved, settled := se.registry.collect(key)
+		if approved != nil {
+			se.add(approved.Needs, approved.ID)
 		}
-		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
-	}
-	se, err := r.session(r.request.Session)
-	if err != nil {
-		return nil, nil, err
-	}
+		return settled
+	})
+	se.dropRevoked()
 
-	se.mu.Lock()
-	defer se.mu.Unlock()
-	grants := extend(se.grants, r.decision)
-	writable := r.decision.Writable
-	b := se.boxes[writable]
-	if b == nil || b.isGone() || b.directories != len(grants.Directories) {
-		started, err := host.Start(r.spec(writable, grants.Directories))
-		if err != nil {
-			return nil, nil, fmt.Errorf("the sandbox could not be built: %w", err)
-		}
-		old := b
-		b = &box{Sandbox: started, directories: len(grants.Directories)}
-		se.boxes[writable] = b
-		if old != nil {
-			r.result.Hints = append(r.result.Hints, "The session has a new sandbox, so /tmp is empty.")
-			se.closeIfRetired(old)
-		}
-	}
-	// Only now, so that a directory which cannot be mounted does not spoil the session.
-	se.grants = grants
-	b.users++
-	return b.Sandbox, func() {
-		se.mu.Lock()
-		defer se.mu.Unlock()
-		b.users--
-		se.closeIfRetired(b)
-	}, nil
-}
-
-// extend adds what an approved decision grants for the rest of the session.
-func extend(grants policy.Grants, d policy.Decision) policy.Grants {
-	grants.Directories = slices.Concat(grants.Directories, d.Directories)
-	for _, need := range d.Needs {
-		if need.About == policy.AboutClass {
-			grants.Classes = append(slices.Clip(grants.Classes), policy.Class(need.Name))
+	var grants policy.Grants
+	for _, g := range se.grants {
+		if g.About == policy.AboutDirectory {
+			grants.Directories = append(grants.Directories, g.Name)
+		} else {
+			grants.Classes = append(grants.Classes, policy.Class(g.Name))
 		}
 	}
 	return grants
 }
 
-func (b *box) isGone() bool {
-	select {
-	case <-b.Gone():
-		return true
-	default:
-		return false
+// add needs se.mu.
+func (se *session) add(needs []policy.Need, approval string) {
+	for _, need := range needs {
+		if g := (grant{need, approval}); need.About != policy.AboutCommand && !slices.Contains(se.grants, g) {
+			se.grants = append(se.grants, g)
+		}
 	}
 }
 
-// closeIfRetired needs se.mu.
-func (se *session) closeIfRetired(b *box) {
-	if b.users == 0 && se.boxes[true] != b && se.boxes[false] != b {
-		_ = b.Close() // closing the host removes what is left, and reports it
+func (se *session) grant(needs []policy.Need, approval string) {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	se.add(needs, approval)
+}
+
+func (se *session) await(key string) {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	if !slices.Contains(se.awaited, key) {
+		se.awaited = append(se.awaited, key)
 	}
 }
 
-func (se *session) close() (err error) {
+// eachApproval calls visit for each grant that an approval gave. It needs se.mu.
+func (se *session) eachApproval(visit func(tx approvalTx, id string) error) error {
+	if !slices.ContainsFunc(se.grants, func(g grant) bool { return g.approval != "" }) {
+		return nil
+	}
+	return se.registry.approvals.View(func(tx approvalTx) (err error) {
+		for _, g := range se.grants {
+			if g.approval != "" {
+				err = errors.Join(err, visit(tx, g.approval))
+			}
+		}
+		return err
+	})
+}
+
+// dropRevoked needs se.mu.
+func (se *session) dropRevoked() {
+	beat := time.Since(se.lastBeat) > heartbeat
+	if beat {
+		se.lastBeat = time.Now()
+	}
+	var revoked []string
+	_ = se.eachApproval(func(tx approvalTx, id string) error { // a store that cannot be read has revoked nothing
+		_, err := tx.Get(activeKey(id))
+		if errors.Is(err, fs.ErrNotExist) {
+			revoked = append(revoked, id)
+		} else if beat {
+			err = tx.Touch(activeKey(id))
+		}
+		return err
+	})
+	if revoked != nil {
+		se.grants = slices.DeleteFunc(se.grants, func(g grant) bool { return slices.Contains(revoked, g.approval) })
+		// A mount cannot be taken from a job that has a file open in it.
+		_ = se.closeBoxes() // closing the host removes what is left, and reports it
+	}
+}
+
+// closeBoxes leaves them in place, so that the next command is told of the change. It needs se.mu.
+func (se *session) closeBoxes() (err error) {
 	for _, b := range se.boxes {
 		err = errors.Join(err, b.Close())
 	}
+	return err
+}
+
+// sandboxFor returns the sandbox for a command that may write or not, with the
+// granted directories mounted. replaced says that the last one has gone.
+func (se *session) sandboxFor(host *sandbox.Host, writable bool) (_ *sandbox.Sandbox, replaced bool, err error) {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	if se.lifetime.Err() != nil {
+		return nil, false, context.Cause(se.lifetime)
+	}
+	b := se.boxes[writable]
+	if b != nil && b.Check() != nil {
+		_ = b.Close() // as in dropRevoked
+		b, replaced = nil, true
+	}
+	if b == nil {
+		started, err := host.Start(se.caller.spec(writable))
+		if err != nil {
+			return nil, false, fmt.Errorf("the sandbox could not be built: %w", err)
+		}
+		b = &box{Sandbox: started}
+		se.boxes[writable] = b
+	}
+
+	for i, g := range se.grants {
+		if g.About != policy.AboutDirectory || slices.Contains(b.granted, g.Name) {
+			continue
+		}
+		if err := b.Mount(se.caller.grantedMount(g.Name, writable)); err != nil {
+			// Otherwise it would fail every later command too.
+			se.grants = slices.Delete(se.grants, i, i+1)
+			return nil, false, fmt.Errorf("an approved directory could not be mounted, and is no longer granted: %w", err)
+		}
+		b.granted = append(b.granted, g.Name)
+	}
+	return b.Sandbox, replaced, nil
+}
+
+func (se *session) close() error {
+	se.stop(errClosed)
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	err := errors.Join(se.closeBoxes(), se.eachApproval(func(tx approvalTx, id string) error { return tx.Delete(activeKey(id)) }))
+	se.grants = nil
 	return err
 }

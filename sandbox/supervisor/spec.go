@@ -1,10 +1,7 @@
 package supervisor
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,44 +11,56 @@ import (
 	"github.com/cordon/cordon/sandbox"
 )
 
-// spec describes the sandbox of commands that may write or not.
-func (s *Supervisor) spec(writable bool, granted []string) sandbox.Spec {
-	p := s.policy
-	// What a writing command left in its home must not steer one that may only read, nor the reverse.
-	owner := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%t", p.User, p.Workspace, writable))
+// spec describes the caller's sandbox for commands that may write or not.
+func (c *caller) spec(writable bool) sandbox.Spec {
+	p, limits := c.policy, c.policy.Config.Limits
 	spec := sandbox.Spec{
-		Mounts: s.mounts(writable, granted),
-		User:   p.User, Home: p.Home, HomeStore: filepath.Join(p.StateDir, "homes", hex.EncodeToString(owner[:12])),
-		TmpSize: int64(p.Config.Limits.TmpSize),
-		Etc:     map[string]string{"gitconfig": gitIdentity(p.Home)},
+		Mounts: c.mounts(writable, nil),
+		User:   p.User, Home: p.Home, HomeStore: filepath.Join(p.Homes(p.Workspace, writable), hashOf(c.id)[:24]),
+		TmpSize: int64(limits.TmpSize), Etc: map[string]string{"gitconfig": gitIdentity(p)},
+	}
+	if limits.Memory > 0 {
+		// Room for a job at its limit and a neighbour at its own, a full /tmp and /dev/shm, and the init.
+		const initMemory = 64 << 20
+		spec.Memory = 2*int64(min(limits.Memory, 1<<50)+min(limits.TmpSize, 1<<50)) + initMemory
 	}
 	for _, link := range p.Links {
 		spec.Links = append(spec.Links, sandbox.Link(link))
 	}
-	for _, path := range p.Hidden {
-		if reserve(path, spec.Mounts) {
-			spec.Hidden = append(spec.Hidden, path)
-		}
-	}
+	c.reserve(spec.Mounts)
+	spec.Hidden = slices.Concat(p.Hidden, p.BlockedFiles)
 	return spec
 }
 
-func (s *Supervisor) mounts(writable bool, granted []string) []sandbox.Mount {
+func (c *caller) mounts(writable bool, granted []string) []sandbox.Mount {
 	var mounts []sandbox.Mount
-	for _, m := range s.policy.MountsFor(writable, granted) {
+	for _, m := range c.policy.MountsFor(writable, granted) {
 		mounts = append(mounts, sandbox.Mount(m))
 	}
 	return mounts
 }
 
-// reserve creates one of cordon's own folders before a command can, since a later
-// run would trust what it found there. It is false where neither could reach the path.
-func reserve(path string, mounts []sandbox.Mount) bool {
-	_, err := os.Lstat(path)
-	exposed := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Writable && strings.HasPrefix(path, m.Path+"/") })
-	if errors.Is(err, fs.ErrNotExist) && exposed {
-		// If this fails, the sandbox refuses to start.
-		_ = os.MkdirAll(path, 0o700)
+// grantedMount returns the mount for an approved directory, ready to be made.
+func (c *caller) grantedMount(dir string, writable bool) sandbox.Mount {
+	mounts := c.mounts(writable, []string{dir})
+	c.reserve(mounts)
+	return mounts[len(mounts)-1]
+}
+
+// reserve creates cordon's own folders before a command can, since a later run would trust what it found there.
+func (c *caller) reserve(mounts []sandbox.Mount) {
+	for _, path := range c.policy.Hidden {
+		exposed := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Writable && strings.HasPrefix(path, m.Path+"/") })
+		if !exposed || filepath.Base(path) != "cordon" && path != c.policy.StateDir {
+			continue
+		}
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			_ = os.MkdirAll(path, 0o700) // if this fails, the sandbox refuses the mount
+		}
 	}
-	return exposed || !errors.Is(err, fs.ErrPermission)
+}
+
+func (c *caller) limits() sandbox.Limits {
+	limits := c.policy.Config.Limits
+	return sandbox.Limits{Memory: int64(limits.Memory), Pids: limits.Pids, CPUs: limits.CPUs}
 }

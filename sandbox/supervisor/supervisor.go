@@ -12,6 +12,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
@@ -24,27 +25,34 @@ func Init() { sandbox.Init() }
 
 var errClosed = errors.New("cordon is shutting down")
 
-// A Supervisor runs commands under one policy. It is safe for concurrent use.
+// A Supervisor runs commands under one policy, or a token's variant of it. It is safe for concurrent use.
 type Supervisor struct {
-	policy *policy.Policy
-	log    *audit.Log
+	// Registry is for the operator's code, such as a prompt that answers an approval.
+	*Registry
+	policy  *policy.Policy
+	keyHash string
 
 	// lifetime ends when Close begins, and every request with it.
-	lifetime context.Context
-	stop     context.CancelFunc
-	requests sync.WaitGroup
-	close    func() error
+	lifetime     context.Context
+	stop         context.CancelCauseFunc
+	requests     sync.WaitGroup
+	close        func() error
+	jobs         atomic.Int64
+	startSweeper sync.Once
 
 	mu       sync.Mutex
 	host     *sandbox.Host
-	sessions map[string]*session
+	sessions map[sessionKey]*session
+	// policies holds those of tokens, by workspace and profile.
+	policies map[[2]string]*policy.Policy
 }
 
 // New returns a supervisor for a policy from [policy.Load]. It touches nothing
 // until the first request, so a refused command builds no sandbox.
 func New(p *policy.Policy) *Supervisor {
-	s := &Supervisor{policy: p, log: audit.New(p.StateDir), sessions: map[string]*session{}}
-	s.lifetime, s.stop = context.WithCancel(context.Background())
+	s := &Supervisor{policy: p, Registry: OpenRegistry(p.Config), sessions: map[sessionKey]*session{}, policies: map[[2]string]*policy.Policy{}}
+	s.redactor = audit.NewRedactor(p.Secrets())
+	s.lifetime, s.stop = context.WithCancelCause(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
 	return s
 }
@@ -54,7 +62,7 @@ func (s *Supervisor) Close() error { return s.close() }
 
 func (s *Supervisor) shutDown() (err error) {
 	s.mu.Lock()
-	s.stop()
+	s.stop(errClosed)
 	s.mu.Unlock()
 	s.requests.Wait()
 
@@ -64,7 +72,7 @@ func (s *Supervisor) shutDown() (err error) {
 	if s.host != nil {
 		err = errors.Join(err, s.host.Close())
 	}
-	return errors.Join(err, s.log.Close())
+	return errors.Join(err, s.Registry.Close())
 }
 
 // enter admits a request, which must call s.requests.Done.
@@ -88,11 +96,6 @@ func (s *Supervisor) openHost() (*sandbox.Host, error) {
 		})
 	}
 	return s.host, err
-}
-
-func (s *Supervisor) limits() sandbox.Limits {
-	limits := s.policy.Config.Limits
-	return sandbox.Limits{Memory: int64(limits.Memory), Pids: limits.Pids, CPUs: limits.CPUs}
 }
 
 func newID() string { return strings.ToLower(rand.Text()[:12]) }

@@ -54,6 +54,7 @@ type Job interface {
 	Pids() ([]int, error)
 	// Kill sends SIGKILL to every process. Repeat it until Pids is empty.
 	Kill() error
+	// Usage is for a job that has ended.
 	Usage() (Usage, error)
 	Remove() error
 }
@@ -64,8 +65,9 @@ type Tree interface {
 	Version() string
 	// CanLimitCPU is false where the cpu controller was not delegated.
 	CanLimitCPU() bool
-	// AddSandbox makes a sandbox's group, and says where libcontainer is to put the init.
-	AddSandbox(sandbox string) (*runccgroups.Cgroup, error)
+	// AddSandbox makes a sandbox's group, with a bound on memory unless that is 0,
+	// and says where libcontainer is to put the init.
+	AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error)
 	AddJob(sandbox, job string, limits Limits) (Job, error)
 	RemoveSandbox(sandbox string) error
 	Close() error

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -43,6 +44,7 @@ func enterScope(name, own string) (string, error) {
 	if slice := enclosingSlice(own, os.Geteuid()); slice != "" {
 		properties = append(properties, systemd.PropSlice(slice))
 	}
+	properties = append(properties, inherited(own)...)
 	done := make(chan string, 1)
 	if _, err := manager.StartTransientUnitContext(ctx, unit, "fail", properties, done); err != nil {
 		return "", err
@@ -90,4 +92,39 @@ func enclosingSlice(own string, uid int) string {
 		}
 	}
 	return slice
+}
+
+// inherited gives the scope the limits of the unit that this process leaves. A
+// script in a CI runner's service must not escape them by running cordon.
+func inherited(own string) []systemd.Property {
+	var properties []systemd.Property
+	for _, limit := range []struct{ file, property string }{
+		{"memory.max", "MemoryMax"}, {"pids.max", "TasksMax"}, {"cpu.max", "CPUQuotaPerSecUSec"},
+	} {
+		lowest := uint64(math.MaxUint64)
+		for dir := own; strings.HasPrefix(dir, mountPoint+"/") && !strings.HasSuffix(dir, ".slice"); dir = filepath.Dir(dir) {
+			lowest = min(lowest, readLimit(filepath.Join(dir, limit.file)))
+		}
+		if lowest != math.MaxUint64 {
+			properties = append(properties, systemd.Property{Name: limit.property, Value: dbus.MakeVariant(lowest)})
+		}
+	}
+	// Stopping that service then still stops cordon. A user's manager does not know the system's units.
+	if unit := filepath.Base(own); strings.HasSuffix(unit, ".service") && (os.Geteuid() == 0) != strings.Contains(own, "/user@") {
+		properties = append(properties, systemd.PropBindsTo(unit))
+	}
+	return properties
+}
+
+// readLimit returns the greatest number for "max". A quota with its period becomes microseconds a second.
+func readLimit(path string) uint64 {
+	words, _ := readWords(path) // without the controller there is no limit
+	var limit, period uint64
+	switch n, _ := fmt.Sscan(strings.Join(words, " "), &limit, &period); {
+	case n == 0:
+		return math.MaxUint64
+	case n == 2 && period > 0:
+		return limit * 1_000_000 / period
+	}
+	return limit
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/containerd/cgroups/v3"
@@ -108,7 +109,13 @@ func (t *v1Tree) CanLimitCPU() bool {
 	return t.own[cgroup1.Cpu] != "" && exists(t.dir(cgroup1.Cpu, ".."), "cpu.cfs_quota_us")
 }
 
-func (t *v1Tree) AddSandbox(sandbox string) (*runccgroups.Cgroup, error) {
+func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error) {
+	if memory > 0 {
+		resources := &specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: &memory}}
+		if _, err := t.create(sandbox, []cgroup1.Name{cgroup1.Memory}, resources); err != nil {
+			return nil, err
+		}
+	}
 	// A relative name goes beneath our own group in each hierarchy. Given as a
 	// name and not as a path, it lets a user skip the hierarchies that are closed to them.
 	return &runccgroups.Cgroup{
@@ -134,6 +141,7 @@ func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 		job.controllers = append(job.controllers, cgroup1.Cpu)
 		resources.CPU = &specs.LinuxCPU{Quota: limits.cpuQuota(), Period: new(uint64(cpuPeriod))}
 	}
+	job.refused = sync.OnceValues(func() (bool, error) { return pidsRefused(t.dir(cgroup1.Pids, job.sub)) })
 	var err error
 	if job.group, err = t.create(job.sub, job.controllers, resources); err != nil {
 		return nil, errors.Join(err, job.Remove())
@@ -155,6 +163,8 @@ type v1Job struct {
 	sub         string
 	controllers []cgroup1.Name
 	group       cgroup1.Cgroup
+	// refused is settled by Usage or by the first Kill, whose own refusals are not the job's.
+	refused func() (bool, error)
 }
 
 func (j *v1Job) Entries() ([]*os.File, error) {
@@ -183,6 +193,7 @@ func (j *v1Job) Pids() ([]int, error) {
 }
 
 func (j *v1Job) Kill() error {
+	_, _ = j.refused()
 	// v1 has no cgroup.kill. Once nothing can fork, killing the listed processes is as good.
 	if err := write(j.tree.dir(cgroup1.Pids, j.sub), "pids.max", "0"); err != nil {
 		return err
@@ -199,7 +210,7 @@ func (j *v1Job) Usage() (Usage, error) {
 	if err != nil {
 		return Usage{}, err
 	}
-	refused, err := pidsRefused(j.tree.dir(cgroup1.Pids, j.sub))
+	refused, err := j.refused()
 	return Usage{
 		CPU:         time.Duration(stats.GetCPU().GetUsage().GetTotal()),
 		PeakMemory:  int64(stats.GetMemory().GetUsage().GetMax()),

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -66,10 +67,15 @@ func (t *v2Tree) Version() string { return "v2" }
 
 func (t *v2Tree) CanLimitCPU() bool { return slices.Contains(t.controllers, "cpu") }
 
-func (t *v2Tree) AddSandbox(sandbox string) (*runccgroups.Cgroup, error) {
+func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error) {
 	dir := filepath.Join(t.dir, sandbox)
 	if _, err := makeInner(dir); err != nil {
 		return nil, err
+	}
+	if memory > 0 {
+		if err := write(dir, "memory.max", strconv.FormatInt(memory, 10)); err != nil {
+			return nil, err
+		}
 	}
 	return &runccgroups.Cgroup{
 		Path:      filepath.Join(strings.TrimPrefix(dir, mountPoint), initGroup),

@@ -1,6 +1,7 @@
 package resident
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -62,6 +63,8 @@ func (t *jobs) handle(r wire.Request) error {
 	switch r.Op {
 	case wire.OpSpawn:
 		return t.start(r)
+	case wire.OpAccess:
+		return t.setAccess(r.Body)
 	case wire.OpSignalGroup:
 		if j != nil && j.first != 0 {
 			_ = unix.Kill(-j.first, unix.Signal(r.Arg)) // it may have just ended
@@ -73,6 +76,21 @@ func (t *jobs) handle(r wire.Request) error {
 	default:
 		return fmt.Errorf("unknown request %d", r.Op)
 	}
+	return nil
+}
+
+// setAccess needs t.mu.
+func (t *jobs) setAccess(body []byte) error {
+	var access wire.Access
+	if err := json.Unmarshal(body, &access); err != nil || t.ruleset == noFD {
+		return err
+	}
+	rules, err := newRuleset(access)
+	if err != nil {
+		return err
+	}
+	unix.Close(t.ruleset)
+	t.ruleset = rules.fd
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strings"
 
 	"github.com/landlock-lsm/go-landlock/landlock"
 	landlocksys "github.com/landlock-lsm/go-landlock/landlock/syscall"
@@ -40,7 +41,7 @@ func lockDown(setup wire.Setup) (ruleset, error) {
 			return ruleset{}, err
 		}
 	}
-	rules, err := newRuleset(setup)
+	rules, err := newRuleset(setup.Access)
 	if err != nil {
 		return ruleset{}, err
 	}
@@ -93,7 +94,7 @@ type ruleset struct {
 	abi int
 }
 
-func newRuleset(setup wire.Setup) (ruleset, error) {
+func newRuleset(access wire.Access) (ruleset, error) {
 	// Ports and abstract sockets are left open: the network namespace already
 	// keeps them to the session, whose jobs may talk to each other.
 	config := landlock.Config{HandledAccessFS: landlock.V9.HandledAccessFS, Scoped: landlocksys.ScopeSignal}
@@ -101,15 +102,20 @@ func newRuleset(setup wire.Setup) (ruleset, error) {
 		landlock.RODirs("/"),
 		landlock.RWFiles("/dev", "/proc").WithIoctlDev(),
 	}
-	for _, path := range setup.Writable {
+	// The file tools are this same program, run as a job. It lies on no mount of the
+	// sandbox; where it is a memfd, Landlock has no say and takes no rule.
+	if exe, err := os.Readlink("/proc/self/exe"); err == nil && !strings.HasPrefix(exe, "/memfd:") {
+		rules = append(rules, landlock.ROFiles("/proc/self/exe"))
+	}
+	for _, path := range access.Writable {
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
 			rules = append(rules, landlock.RWFiles(path))
 		} else {
-			rules = append(rules, landlock.RWDirs(path).WithRefer())
+			rules = append(rules, landlock.RWDirs(path).WithRefer().IgnoreIfMissing())
 		}
 	}
 	// A job can always reach a socket that it made. One that the host made is the host's authority.
-	rules = append(rules, landlock.RODirs(setup.Sockets...).WithResolveUnix())
+	rules = append(rules, landlock.RODirs(access.Sockets...).WithResolveUnix())
 
 	fd, _, err := config.BestEffort().NewRulesetFD(rules...)
 	if err != nil {

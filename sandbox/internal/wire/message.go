@@ -24,6 +24,8 @@ const (
 	OpSignalGroup
 	// OpSignalAll sends signal Arg to every process under the job's keeper.
 	OpSignalAll
+	// OpAccess replaces the Landlock rules of later jobs. Its body is an Access as JSON.
+	OpAccess
 )
 
 // A Request is a message to the init.
@@ -42,14 +44,18 @@ type Setup struct {
 	Filters [][]byte
 	// Mounts must each be found to be the file that the owner opened.
 	Mounts []Identity
-	// Writable lists where Landlock lets jobs write.
-	Writable []string
-	// Sockets lists where Landlock lets a job connect to another job's socket.
-	Sockets []string
+	Access
 	// Sized lists the filesystems that Event.Filled reports on.
 	Sized []string
 	// Links are made by the init, because they lie in folders that commands can write to.
 	Links []Link
+}
+
+// Access is what Landlock allows jobs besides reading.
+type Access struct {
+	Writable []string
+	// Sockets lists where a job may connect to another job's socket.
+	Sockets []string
 }
 
 // A Link is a symbolic link.

@@ -19,11 +19,10 @@ func checkCommand() *cobra.Command {
 		Short: "Show what run would decide, mount and limit; run nothing",
 		Long:  "Show what run would decide, mount and limit, and run nothing.\n\nExits with 0 if the command would run, and otherwise as run would: 102 or 105.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, request, err := flags.load(cmd, args)
+			s, request, err := flags.open(cmd, args)
 			if err != nil {
 				return err
 			}
-			s := supervisor.New(p)
 			defer closeSupervisor(s)
 			explanation, err := s.Check(request)
 			if err != nil {

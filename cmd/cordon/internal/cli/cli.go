@@ -38,10 +38,13 @@ func Main(args []string) int {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(),
-		serveCommand(), auditCommand(), doctorCommand(), versionCommand())
-	root.SetArgs(args)
+		serveCommand(), approvalsCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(), versionCommand())
 
-	err := root.Execute()
+	args, err := translate(args)
+	if err == nil {
+		root.SetArgs(args)
+		err = root.Execute()
+	}
 	if err == nil {
 		return 0
 	}

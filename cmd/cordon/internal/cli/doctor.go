@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -63,11 +64,14 @@ func loadAnywhere(opts policy.Options) (_ *policy.Policy, cleanUp func(), err er
 	if opts.Workspace, err = os.MkdirTemp("", "cordon-doctor-"); err != nil {
 		return nil, nil, err
 	}
-	cleanUp = func() { _ = os.Remove(opts.Workspace) }
 	if p, err = loadPolicy(opts); err != nil {
-		cleanUp()
+		return nil, nil, errors.Join(err, os.Remove(opts.Workspace))
 	}
-	return p, cleanUp, err
+	return p, func() {
+		for _, dir := range []string{opts.Workspace, p.Homes(p.Workspace, true), p.Homes(p.Workspace, false)} {
+			_ = os.RemoveAll(dir) // what is left is empty
+		}
+	}, nil
 }
 
 func printDiagnosis(d supervisor.Diagnosis) {

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,7 +38,7 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 
 func loadPolicy(opts policy.Options) (*policy.Policy, error) {
 	p, err := policy.Load(opts)
-	if err == nil {
+	if err == nil && logLevel(p.Config) <= slog.LevelWarn {
 		for _, warning := range p.Warnings {
 			say("warning: " + warning)
 		}
@@ -53,9 +55,9 @@ func closeSupervisor(s *supervisor.Supervisor) {
 
 // commandFlags are how run and check are given a command.
 type commandFlags struct {
-	policy            policy.Options
-	script, file, cwd string
-	json              bool
+	policy                   policy.Options
+	script, file, cwd, token string
+	json                     bool
 }
 
 func (f *commandFlags) add(cmd *cobra.Command) {
@@ -66,41 +68,69 @@ func (f *commandFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&f.script, "command", "c", "", "bash `SCRIPT`")
 	flags.StringVar(&f.file, "script", "", "read the bash script from `FILE`")
 	flags.StringVar(&f.cwd, "cwd", "", "the `DIR` to run in (default: the current one, or else the workspace)")
+	flags.StringVar(&f.token, "token", "", "act as the holder of `TOKEN` (other users can see a flag; prefer $CORDON_TOKEN)")
 	flags.BoolVar(&f.json, "json", false, "print one JSON result")
 }
 
-func (f *commandFlags) load(cmd *cobra.Command, args []string) (*policy.Policy, supervisor.Request, error) {
-	request := supervisor.Request{Script: f.script}
+// open returns a supervisor, which the caller closes, and the request for it.
+func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supervisor, supervisor.Request, error) {
+	request := supervisor.Request{Script: f.script, Token: cmp.Or(f.token, os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable))}
 	given := 0
 	for _, is := range []bool{cmd.Flags().Changed("command"), cmd.Flags().Changed("script"), len(args) > 0} {
 		if is {
 			given++
 		}
 	}
-	var err error
 	switch {
 	case given != 1:
 		return nil, request, errors.New("give exactly one of: -- PROGRAM ARG..., -c SCRIPT, --script FILE")
+	case cmd.Flags().Changed("token") && f.token == "":
+		// An unset variable in a script must not turn its caller into the operator.
+		return nil, request, &supervisor.Error{Code: supervisor.CodeToken, Message: "--token is empty"}
 	case len(args) > 0:
 		request.Argv = args
-	case cmd.Flags().Changed("script"):
-		if request.Script, err = readScript(f.file); err != nil {
-			return nil, request, err
-		}
 	}
 
-	p, err := loadPolicy(f.policy)
+	p, err := f.load(request.Token)
+	if err == nil && cmd.Flags().Changed("script") {
+		request.Script, err = readTrustedScript(p, f.file)
+	}
+	if request.Dir = f.cwd; err == nil && !filepath.IsAbs(f.cwd) {
+		var current string
+		current, err = p.CurrentDir()
+		request.Dir = filepath.Join(current, f.cwd)
+	}
 	if err != nil {
 		return nil, request, err
 	}
-	if request.Dir = f.cwd; !filepath.IsAbs(f.cwd) {
-		current, err := p.CurrentDir()
+	return supervisor.New(p), request, nil
+}
+
+// load lets a token's own workspace take the place of the current directory.
+func (f *commandFlags) load(token string) (*policy.Policy, error) {
+	opts := f.policy
+	if token != "" {
+		config, err := policy.LoadConfig(opts)
 		if err != nil {
-			return nil, request, err
+			return nil, err
 		}
-		request.Dir = filepath.Join(current, f.cwd)
+		// The supervisor refuses a bad token, and records that.
+		if described, err := supervisor.OpenRegistry(config).LookUpToken(token); err == nil {
+			opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
+		}
 	}
-	return p, request, nil
+	return loadPolicy(opts)
+}
+
+// readTrustedScript does not let a command's link make the operator read out a file beyond the sandbox.
+func readTrustedScript(p *policy.Policy, path string) (string, error) {
+	if path != "-" && !strings.HasPrefix(path, "/dev/") {
+		var err error
+		if path, err = p.Trust(path); err != nil {
+			return "", err
+		}
+	}
+	return readScript(path)
 }
 
 // readScript reads one byte past the limit, so that a longer script is refused and not cut. "-" is standard input.

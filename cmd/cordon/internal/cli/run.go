@@ -3,21 +3,14 @@ package cli
 import (
 	"context"
 	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-const (
-	// exitTimeout is what timeout(1) uses.
-	exitTimeout = 124
-	// stopGrace is how long a command may outlive the SIGTERM or SIGHUP that was passed on to it.
-	stopGrace = 5 * time.Second
-)
+// exitTimeout is what timeout(1) uses.
+const exitTimeout = 124
 
 func runCommand() *cobra.Command {
 	var flags commandFlags
@@ -28,11 +21,11 @@ func runCommand() *cobra.Command {
 		Long: `Vet a command, check it against the policy, and run it confined.
 
 Exits with the command's status, 128+N for signal N, 124 for a timeout, 127 for a
-missing program, or: 102 directory denied, 103 the sandbox or the audit log
-failed, 104 configuration error, 105 command refused or awaiting approval.`,
+missing program, or: 101 bad token, 102 directory denied, 103 the sandbox or the
+audit log failed, 104 configuration error, 105 command refused or awaiting approval.`,
 		Example: "  cordon run -- go test ./...\n  cordon run --timeout 5m --memory 1G -c 'make && make check'",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, request, err := flags.load(cmd, args)
+			s, request, err := flags.open(cmd, args)
 			if err != nil {
 				return err
 			}
@@ -49,9 +42,21 @@ failed, 104 configuration error, 105 command refused or awaiting approval.`,
 			defer cancel()
 			request.Signals = catchSignals(cancel)
 
-			s := supervisor.New(p)
-			defer closeSupervisor(s)
-			return report(s.Run(ctx, request), flags.json)
+			result := s.Run(ctx, request)
+			if result.Approval != nil && !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+				approved, err := askAtTerminal(s, *result.Approval, request.Signals)
+				if approved {
+					result = s.Run(ctx, request)
+				} else if result.Hints, result.Error.Message = nil, "not approved, so nothing ran"; err != nil {
+					result.Hints = []string{err.Error()}
+				}
+			}
+			closeSupervisor(s)
+			status := report(result, flags.json)
+			if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
+				dieOfInterrupt()
+			}
+			return status
 		},
 	}
 	flags.add(cmd)
@@ -63,33 +68,6 @@ func isSameFile(f *os.File, path string) bool {
 	a, errA := f.Stat()
 	b, errB := os.Stat(path)
 	return errA == nil && errB == nil && os.SameFile(a, b)
-}
-
-// catchSignals returns the signals to pass on. Whoever tells cordon to stop is
-// owed that it stops, so a command that ignores them is cancelled after stopGrace.
-func catchSignals(cancel func()) <-chan os.Signal {
-	// With these ignored, a closed output and a terminal that we are in the background of are plain errors.
-	signal.Ignore(syscall.SIGPIPE, syscall.SIGTTIN)
-
-	const backlog = 16
-	caught, passed := make(chan os.Signal, backlog), make(chan os.Signal, backlog)
-	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2} {
-		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(caught, sig)
-		}
-	}
-	go func() {
-		for sig := range caught {
-			if sig == syscall.SIGTERM || sig == syscall.SIGHUP {
-				time.AfterFunc(stopGrace, cancel)
-			}
-			select {
-			case passed <- sig:
-			default:
-			}
-		}
-	}()
-	return passed
 }
 
 func report(result supervisor.Result, asJSON bool) error {

@@ -2,11 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
+	"log/slog"
+	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/mcpserver"
@@ -17,8 +17,10 @@ import (
 func serveCommand() *cobra.Command {
 	var opts policy.Options
 	var sets []string
+	var address string
 	cmd := &cobra.Command{
-		Use: "serve [flags]", Short: "Serve MCP on standard input and output", Args: cobra.NoArgs,
+		Use: "serve [flags]", Short: "Serve MCP, on standard input and output or over HTTP", Args: cobra.NoArgs,
+		Example: "  cordon serve --workspace /srv/app\n  cordon serve --workspace /srv/app --http 127.0.0.1:8700",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, err := loadPolicy(opts)
 			if err != nil {
@@ -26,7 +28,12 @@ func serveCommand() *cobra.Command {
 			}
 			s := supervisor.New(p)
 			defer closeSupervisor(s)
-			server, err := mcpserver.New(s, p, version(), sets)
+			s.AcceptKey(os.Getenv(policy.APIKeyVariable))
+			options := mcpserver.Options{Version: version(), Tools: sets, HTTP: address != "", Log: newLogger(p.Config)}
+			if !options.HTTP {
+				options.Token = os.Getenv(tokenVariable)
+			}
+			server, err := mcpserver.New(s, p, options)
 			if err != nil {
 				return err
 			}
@@ -37,13 +44,39 @@ func serveCommand() *cobra.Command {
 			defer stop()
 			// The SDK waits for running calls and does not cancel them; closing the supervisor does.
 			defer context.AfterFunc(ctx, func() { _ = s.Close() })()
-			if err := server.Run(ctx, &mcp.StdioTransport{}); err != nil && !errors.Is(err, context.Canceled) {
-				return &supervisor.Error{Code: supervisor.CodeExecution, Message: "the MCP connection failed: " + err.Error()}
+			if !options.HTTP {
+				return asFailure(server.ServeStdio(ctx))
 			}
-			return nil
+			listener, err := server.Listen(address)
+			if err != nil {
+				return err
+			}
+			return asFailure(server.Serve(ctx, listener))
 		},
 	}
 	addPolicyFlags(cmd, &opts)
-	cmd.Flags().StringSliceVar(&sets, "tools", nil, "the tool `SET,...` to offer: exec, vet or all")
+	flags := cmd.Flags()
+	flags.StringSliceVar(&sets, "tools", nil, "the tool `SET,...` to offer: exec, files, vet, commands or all")
+	flags.StringVar(&address, "http", "", "serve HTTP at `ADDR`, such as 127.0.0.1:8700; every request needs a token")
+	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
+	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
 	return cmd
+}
+
+// asFailure gives an error the status of one that is not the configuration's fault.
+func asFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &supervisor.Error{Code: supervisor.CodeExecution, Message: err.Error()}
+}
+
+func logLevel(c *policy.Config) slog.Level {
+	return map[string]slog.Level{
+		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warning": slog.LevelWarn, "error": slog.LevelError, "critical": slog.LevelError + 4,
+	}[c.Server.LogLevel]
+}
+
+func newLogger(c *policy.Config) *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevel(c)}))
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/policy"
@@ -93,8 +92,7 @@ func verdictStatus(verdict vet.Verdict) exitStatus {
 }
 
 func wantsColour() bool {
-	_, err := unix.IoctlGetTermios(int(os.Stdout.Fd()), unix.TCGETS)
-	return err == nil && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
 // vetLines answers every line, a bad one too, so that the two streams stay in step.

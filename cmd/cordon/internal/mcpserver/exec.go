@@ -9,13 +9,14 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 	"github.com/cordon/cordon/vet"
 )
 
 type where struct {
 	WorkingDir string `json:"working_dir,omitempty" jsonschema:"Directory to run in, absolute or relative to the workspace. Default: the workspace."`
-	SessionID  string `json:"session_id,omitempty" jsonschema:"Any name, for a separate sandbox with its own /tmp. Usually omit it."`
+	inSession
 }
 
 type runOptions struct {
@@ -40,67 +41,71 @@ type checkInput struct {
 	where
 }
 
-func (s *server) addExecTools() {
-	annotations := &mcp.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
-	lifetime := fmt.Sprintf("Each call is a new process: cd, export and background processes do not outlast it, "+
-		"though files in the workspace and /tmp do. The default timeout is %g seconds.", s.defaultTimeout().Seconds())
-
+func (s *Server) addExecTools() {
+	annotations, lifetime := changes(true), s.lifetimeNote()
 	addTool(s, &mcp.Tool{
 		Name: "run_bash", Annotations: annotations,
 		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,
-	}, func(ctx context.Context, in runBashInput) (reply[supervisor.Result], error) {
+	}, func(ctx context.Context, token string, in runBashInput) (reply[supervisor.Result], error) {
 		request := supervisor.Request{Script: in.Command}
 		if in.Stdin != "" {
 			request.Stdin = strings.NewReader(in.Stdin)
 		}
-		return s.run(ctx, request, in.runOptions), nil
+		return s.run(ctx, token, request, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "shell_exec", Annotations: annotations,
 		Description: "Run one program in the sandbox with no shell: no pipes, redirections, globs or variables (use run_bash for those). " + lifetime,
-	}, func(ctx context.Context, in shellExecInput) (reply[supervisor.Result], error) {
+	}, func(ctx context.Context, token string, in shellExecInput) (reply[supervisor.Result], error) {
 		argv := append([]string{in.Command}, in.Args...)
 		// The supervisor has the right words for an empty command and a NUL.
 		if len(in.Args) == 0 && strings.TrimSpace(in.Command) != "" && !strings.ContainsRune(in.Command, 0) {
 			var err error
 			if argv, err = vet.Split(in.Command); err != nil || len(argv) == 0 {
 				reason := fmt.Sprintf("shell_exec takes one program with its arguments; use run_bash for shell syntax (%v)", err)
-				return reply[supervisor.Result]{value: s.supervisor.Reject(in.Command, reason), failed: true}, nil
+				return resultReply(s.supervisor.Reject(token, in.Command, reason)), nil
 			}
 		}
-		return s.run(ctx, supervisor.Request{Argv: argv}, in.runOptions), nil
+		return s.run(ctx, token, supervisor.Request{Argv: argv}, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "check_command", Annotations: readOnly(),
 		Description: "Say whether run_bash would allow a script and why, with the mounts and limits that it would get. Runs nothing.",
-	}, func(_ context.Context, in checkInput) (reply[supervisor.Explanation], error) {
+	}, func(_ context.Context, token string, in checkInput) (reply[supervisor.Explanation], error) {
 		explanation, err := s.supervisor.Check(supervisor.Request{
-			Script: in.Command, Dir: in.WorkingDir, Session: in.SessionID, Timeout: s.defaultTimeout(),
+			Script: in.Command, Dir: in.WorkingDir, Token: token, Session: in.access(token).Session,
 		})
+		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy.Config.Limits).Milliseconds())
 		return reply[supervisor.Explanation]{value: explanation}, err
 	})
 }
 
-func (s *server) defaultTimeout() time.Duration {
-	limits := s.policy.Config.Limits
+func (s *Server) lifetimeNote() string {
+	return fmt.Sprintf("Each call is a new process: cd, export and background processes do not outlast it, "+
+		"though files in the workspace and /tmp do. The default timeout is %g seconds.", callTimeout(s.policy.Config.Limits).Seconds())
+}
+
+func callTimeout(limits policy.Limits) time.Duration {
 	if limits.Timeout == 0 && limits.MaxTimeout != 0 {
 		return time.Duration(min(cmp.Or(limits.CallTimeout, limits.MaxTimeout), limits.MaxTimeout))
 	}
 	return time.Duration(cmp.Or(limits.Timeout, limits.CallTimeout))
 }
 
-func (s *server) run(ctx context.Context, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
+func (s *Server) run(ctx context.Context, token string, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
 	// Any more seconds would overflow a Duration, and come out as a short timeout or none.
 	const mostSeconds = 1 << 33
-	request.Dir, request.Session = opts.WorkingDir, opts.SessionID
-	request.Timeout = cmp.Or(time.Duration(max(min(opts.Timeout, mostSeconds), -mostSeconds)*float64(time.Second)), s.defaultTimeout())
+	request.Dir, request.Token, request.Session = opts.WorkingDir, token, opts.access(token).Session
+	request.Timeout = cmp.Or(time.Duration(max(min(opts.Timeout, mostSeconds), -mostSeconds)*float64(time.Second)), callTimeout(s.policy.Config.Limits))
+	return resultReply(s.supervisor.Run(ctx, request))
+}
 
-	result := s.supervisor.Run(ctx, request)
+func resultReply(result supervisor.Result) reply[supervisor.Result] {
 	// A model pays for every token.
 	if result.Isolation != nil && result.Isolation.Complete() {
 		result.Isolation = nil
 	}
-	return reply[supervisor.Result]{value: result, failed: result.Error != nil || result.TimedOut}
+	return reply[supervisor.Result]{value: result, from: result, failed: result.Error != nil || result.TimedOut}
 }

@@ -2,7 +2,12 @@
 package mcpserver
 
 import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -12,33 +17,73 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-type server struct {
+// Options configure a Server.
+type Options struct {
+	Version string
+	// Tools names the sets to offer. None means the default for the policy.
+	Tools []string
+	// HTTP says that every request carries its own token. Otherwise Token, if any, is the one client's.
+	HTTP  bool
+	Token string
+	Log   *slog.Logger
+}
+
+// A Server is cordon's set of MCP tools.
+type Server struct {
+	Options
 	mcp        *mcp.Server
 	supervisor *supervisor.Supervisor
 	policy     *policy.Policy
+	metrics    metrics
+	// stateKey signs what a client must hand back with a person's answer.
+	stateKey string
 }
 
-// New returns a server with the named sets of tools. No names, or "all", means every set.
-func New(sup *supervisor.Supervisor, p *policy.Policy, version string, names []string) (*mcp.Server, error) {
-	s := &server{supervisor: sup, policy: p}
-	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "cordon", Version: version}, &mcp.ServerOptions{
-		Instructions: "Runs shell commands in a sandbox. The workspace is " + p.Workspace +
-			". Files outside the whitelist do not exist for a command, and there is no network.",
+// New returns a server. It fails only on the name of a set that does not exist.
+func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, error) {
+	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
+	described := p.Config.Server
+	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do not exist for a command, and there is no network."
+	if !opts.HTTP && opts.Token == "" {
+		instructions += " The workspace is " + p.Workspace + "."
+	}
+	s.mcp = mcp.NewServer(&mcp.Implementation{Name: described.Name, Version: cmp.Or(described.Version, opts.Version)}, &mcp.ServerOptions{
+		Instructions: strings.TrimSpace(described.Description + " " + instructions),
 		// The default would advertise logging.
 		Capabilities: &mcp.ServerCapabilities{},
 	})
 	s.mcp.AddReceivingMiddleware(s.guard)
 
-	sets := map[string]func(){"exec": s.addExecTools, "vet": s.addVetTools}
-	for _, name := range names {
-		if sets[name] == nil && name != "all" {
-			return nil, fmt.Errorf("--tools: unknown set %q; the sets are %s", name, strings.Join([]string{"exec", "vet", "all"}, ", "))
+	commands := p.Config.Commands
+	sets := []struct {
+		name      string
+		isDefault bool
+		add       func()
+	}{
+		{"exec", true, s.addExecTools},
+		{"files", true, s.addFileTools},
+		{"vet", true, s.addVetTools},
+		{"commands", commands.Unlisted == policy.Deny || len(commands.Approve) > 0, s.addCommandTools},
+	}
+	var known []string
+	for _, set := range sets {
+		known = append(known, set.name)
+		if len(opts.Tools) == 0 && set.isDefault || slices.Contains(opts.Tools, "all") || slices.Contains(opts.Tools, set.name) {
+			set.add()
 		}
 	}
-	for name, add := range sets {
-		if len(names) == 0 || slices.Contains(names, "all") || slices.Contains(names, name) {
-			add()
+	for _, name := range opts.Tools {
+		if name != "all" && !slices.Contains(known, name) {
+			return nil, fmt.Errorf("--tools: unknown set %q; the sets are %s and all", name, strings.Join(known, ", "))
 		}
 	}
-	return s.mcp, nil
+	return s, nil
+}
+
+// ServeStdio serves one client until it goes away or ctx ends.
+func (s *Server) ServeStdio(ctx context.Context) error {
+	if err := s.mcp.Run(ctx, &mcp.StdioTransport{}); err != nil && !errors.Is(err, context.Canceled) {
+		return fmt.Errorf("the MCP connection failed: %w", err)
+	}
+	return nil
 }

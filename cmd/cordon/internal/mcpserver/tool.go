@@ -3,45 +3,104 @@ package mcpserver
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 // A reply is a tool's answer.
 type reply[Out any] struct {
 	value Out
+	// text replaces the value's JSON as the text of the result.
+	text *string
 	// failed marks a call that did not do its work. A command's non-zero exit is not that.
 	failed bool
 	// indented is for the tools whose predecessor's text was.
 	indented bool
+	// from is the supervisor's result behind it, if there is one.
+	from supervisor.Result
 }
+
+// A handler gets the caller's token with the tool's arguments.
+type handler[In, Out any] func(ctx context.Context, token string, in In) (reply[Out], error)
 
 // addTool fills in both forms of the result itself: the SDK drops the typed one
 // from a failed call, and clients differ in which of the two they show.
-func addTool[In, Out any](s *server, tool *mcp.Tool, handle func(context.Context, In) (reply[Out], error)) {
+func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 	tool.InputSchema, tool.OutputSchema = schemaFor[In](), schemaFor[Out]()
-	mcp.AddTool(s.mcp, tool, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
-		if handled, ok := ctx.Value(handledKey{}).(*bool); ok {
-			*handled = true
+	mcp.AddTool(s.mcp, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		c, ok := ctx.Value(callKey{}).(*call)
+		if !ok {
+			return nil, nil, errors.New("the call did not pass the guard")
 		}
-		r, err := handle(ctx, in)
+		c.handled = true
+		answered := s.takeAnswer(request, c.token)
+		r, err := handle(ctx, c.token, in)
+		c.status = r.from.Status
+
+		var result *mcp.CallToolResult
+		if err == nil {
+			result, err = r.result()
+		}
+		if coded, ok := errors.AsType[*supervisor.Error](err); ok {
+			err = fmt.Errorf("error %d: %w", coded.Code, err)
+		}
 		if err != nil {
-			return nil, nil, err
+			result = &mcp.CallToolResult{}
+			result.SetError(err)
 		}
-		text, err := display.JSON(r.value, r.indented)
-		return &mcp.CallToolResult{
-			Content:           []mcp.Content{&mcp.TextContent{Text: string(text)}},
-			StructuredContent: json.RawMessage(text),
-			IsError:           r.failed,
-		}, nil, err
+		if question := s.question(request, c.token, r.from.Approval); question != nil && !answered {
+			c.unanswered = result
+			return question, nil, nil
+		}
+		c.unanswered = nil
+		return result, nil, nil
 	})
+}
+
+func (r reply[Out]) result() (*mcp.CallToolResult, error) {
+	structured, err := display.JSON(r.value, r.indented)
+	text := string(structured)
+	if r.text != nil {
+		text = *r.text
+	}
+	return &mcp.CallToolResult{
+		Content: []mcp.Content{&mcp.TextContent{Text: text}}, StructuredContent: json.RawMessage(structured), IsError: r.failed,
+	}, err
+}
+
+// failure returns the error of a result with its hints, for a tool that has no field for them.
+func failure(result supervisor.Result) error {
+	if result.Error == nil {
+		return nil
+	}
+	return &supervisor.Error{Code: result.Error.Code, Message: explain(result)}
+}
+
+func explain(result supervisor.Result) string {
+	return strings.Join(append([]string{strings.TrimSuffix(result.Error.Message, ".") + "."}, result.Hints...), " ")
+}
+
+type inSession struct {
+	SessionID string `json:"session_id,omitempty" jsonschema:"Any name, for a separate session with its own /tmp and approvals. Usually omit it."`
+}
+
+// defaultSession is how results name the session that has no name.
+const defaultSession = "default"
+
+func (in inSession) access(token string) supervisor.Access {
+	// cmd-line-mcp's clients know the default session by the second name.
+	if in.SessionID == defaultSession || in.SessionID == "claude_desktop_fixed_session" {
+		return supervisor.Access{Token: token}
+	}
+	return supervisor.Access{Token: token, Session: in.SessionID}
 }
 
 func schemaFor[T any]() *jsonschema.Schema {
@@ -67,54 +126,13 @@ func dropNull(schema *jsonschema.Schema) {
 	}
 }
 
+// list keeps a required array from being sent as null.
+func list[T any](items []T) []T { return append([]T{}, items...) }
+
 func readOnly() *mcp.ToolAnnotations {
 	return &mcp.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true, OpenWorldHint: new(false)}
 }
 
-// handledKey leads to a flag that says whether a call reached its handler.
-type handledKey struct{}
-
-// guard records the calls that the SDK refuses by itself, and keeps a panic from ending the server.
-func (s *server) guard(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, request mcp.Request) (result mcp.Result, err error) {
-		defer func() {
-			if cause := recover(); cause != nil {
-				result, err = nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: fmt.Sprintf("internal error: %v", cause)}
-			}
-		}()
-		call, ok := request.(*mcp.CallToolRequest)
-		if !ok || call.Params == nil {
-			return next(ctx, method, request)
-		}
-
-		call.Params.Arguments = withoutNulls(call.Params.Arguments)
-		var handled bool
-		result, err = next(context.WithValue(ctx, handledKey{}, &handled), method, request)
-		if !handled {
-			reason := err
-			if refusal, ok := result.(*mcp.CallToolResult); ok && refusal != nil && err == nil {
-				reason = refusal.GetError()
-			}
-			s.supervisor.Reject(call.Params.Name+" "+string(call.Params.Arguments), fmt.Sprint(reason))
-		}
-		return result, err
-	}
-}
-
-// withoutNulls takes a null argument as one that was not given, which is what clients mean by it.
-func withoutNulls(arguments json.RawMessage) json.RawMessage {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(arguments, &fields) != nil {
-		return arguments
-	}
-	given := len(fields)
-	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-	if len(fields) == given {
-		return arguments
-	}
-	cleaned, err := json.Marshal(fields)
-	if err != nil {
-		return arguments
-	}
-	return cleaned
+func changes(destructive bool) *mcp.ToolAnnotations {
+	return &mcp.ToolAnnotations{DestructiveHint: &destructive, OpenWorldHint: new(false)}
 }

@@ -15,7 +15,7 @@ type vetInput struct {
 	Command string `json:"command" jsonschema:"The bash command or script."`
 }
 
-func (s *server) addVetTools() {
+func (s *Server) addVetTools() {
 	const verdicts = " Runs nothing. The verdict is clean, caution, review, block or unverified; each finding has a safer alternative."
 	for _, tool := range []struct {
 		name, description string
@@ -25,21 +25,22 @@ func (s *server) addVetTools() {
 		{"vet_command_chain", "Like vet_command, but stricter: low findings become medium, and medium ones high." + verdicts, true},
 	} {
 		addTool(s, &mcp.Tool{Name: tool.name, Description: tool.description, Annotations: readOnly()},
-			func(_ context.Context, in vetInput) (reply[vet.Report], error) {
-				report, err := s.supervisor.Vet(in.Command, tool.chain)
+			func(_ context.Context, token string, in vetInput) (reply[vet.Report], error) {
+				report, err := s.supervisor.Vet(token, in.Command, tool.chain)
 				return reply[vet.Report]{value: report, indented: true}, err
 			})
 	}
 	addTool(s, &mcp.Tool{Name: "list_detection_rules", Description: "List the vetting rules, each with its severity and an example.", Annotations: readOnly()},
-		func(context.Context, struct{}) (reply[display.Catalogue], error) {
+		func(_ context.Context, token string, _ struct{}) (reply[display.Catalogue], error) {
+			_, err := s.supervisor.Policy(token)
 			rules := s.policy.Vetter().Rules()
-			return reply[display.Catalogue]{value: display.Catalogue{Total: len(rules), Rules: rules}, indented: true}, nil
+			return reply[display.Catalogue]{value: display.Catalogue{Total: len(rules), Rules: rules}, indented: true}, err
 		})
 	s.addVetSamples()
 	s.addVetPrompts()
 }
 
-func (s *server) addVetSamples() {
+func (s *Server) addVetSamples() {
 	for _, sample := range []struct {
 		name, description, script string
 		chain                     bool
@@ -62,7 +63,7 @@ func (s *server) addVetSamples() {
 	}
 }
 
-func (s *server) addVetPrompts() {
+func (s *Server) addVetPrompts() {
 	message := func(text string) *mcp.GetPromptResult {
 		return &mcp.GetPromptResult{Messages: []*mcp.PromptMessage{{Role: "user", Content: &mcp.TextContent{Text: text}}}}
 	}

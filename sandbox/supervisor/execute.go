@@ -6,106 +6,37 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/vet"
+	"github.com/cordon/cordon/sandbox/internal/fileop"
 )
 
-var errTimeout = errors.New("timed out")
-
-// A run is one request on its way to a result.
-type run struct {
-	*Supervisor
-	request  Request
-	decision policy.Decision
-	result   Result
-	// stdout and stderr see the output even when it is streamed, for the log's sake.
-	stdout, stderr *capture
-}
-
-// Run vets, decides, records and runs a command, and waits for it. Whatever goes
-// wrong is in the Result. When ctx ends, Run ends the command with all its
-// processes, and returns within a second with the output so far.
-func (s *Supervisor) Run(ctx context.Context, req Request) Result {
-	began := time.Now()
-	question := s.question(req)
-	size := int(s.policy.Config.Output.MaxSize)
-	r := &run{
-		Supervisor: s, request: req, stdout: newCapture(size), stderr: newCapture(size),
-		result: Result{ID: newID(), Command: clip(question.Command()), Cwd: question.Dir.Path, ExitCode: -1},
-	}
-	if err := s.enter(); err != nil {
-		r.result.fail(StatusError, CodeExecution, err.Error())
-		return r.result
-	}
-	defer s.requests.Done()
-
-	r.decision = s.policy.Decide(question)
-	if r.decision.Report.Verdict != vet.Clean {
-		r.result.Vet = &r.decision.Report
-	}
-	if r.authorize() {
-		r.execute(ctx)
-	}
-	r.result.DurationMS = time.Since(began).Milliseconds()
-	if err := s.log.Append(r.finishRecord()); err != nil {
-		message := "the audit record of the outcome could not be written: " + err.Error()
-		if r.result.Error == nil {
-			r.result.fail(StatusError, CodeExecution, message)
-		} else if r.result.Error.Code != CodeExecution {
-			r.result.Hints = append(r.result.Hints, "Also, "+message+".")
-		}
-	}
-	return r.result
-}
-
-func (s *Supervisor) question(req Request) policy.Request {
-	return policy.Request{Argv: req.Argv, Script: req.Script, Dir: s.policy.Locate(req.Dir), Granted: s.granted(req.Session)}
-}
-
-// authorize fills in the result of a request that may not run.
-func (r *run) authorize() bool {
-	d := r.decision
-	code, longest := refusalCode(d), r.longestTimeout()
-	switch timeout := r.request.Timeout; {
-	case d.Action == policy.Deny:
-		r.result.fail(StatusDenied, code, d.Reason, d.Hints...)
-	case timeout < 0 || timeout > longest:
-		r.decision.Action = policy.Deny
-		r.result.fail(StatusDenied, CodeUnauthorized, fmt.Sprintf("a timeout of %v is not between 0 and limits.max_timeout (%v)", timeout, longest))
-	case d.Action == policy.Ask && !r.request.Approved:
-		r.result.fail(StatusApprovalRequired, code, "approval required: "+d.Reason,
-			append(d.Hints, "The operator can approve it with `cordon run --yes`.")...)
-	default:
-		return true
-	}
-	return false
-}
-
 func (r *run) execute(ctx context.Context) {
+	if err := r.takeJobSlot(); err != nil {
+		r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
+		return
+	}
+	defer r.jobs.Add(-1)
+
 	// No record, no run. The disk works while the sandbox is built.
 	recorded := make(chan error, 1)
-	if err := r.log.Append(r.record(audit.Start, StatusRunning)); err != nil {
+	if err := r.append(r.record(audit.Start, StatusRunning)); err != nil {
 		r.notRecorded(err)
 		return
 	}
 	go func() { recorded <- r.log.Sync() }()
-	box, release, err := r.acquireSandbox()
-	if err == nil {
-		defer release()
-	}
+	box, err := r.acquireSandbox()
 	if err := <-recorded; err != nil {
-		r.notRecorded(err)
+		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", err))
 		return
 	}
 	if err != nil {
@@ -116,7 +47,7 @@ func (r *run) execute(ctx context.Context) {
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.lifetime, cancel)()
+	defer context.AfterFunc(r.session.lifetime, cancel)()
 	if timeout := r.timeout(); timeout > 0 {
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)
 		defer cancel()
@@ -134,34 +65,47 @@ func (r *run) execute(ctx context.Context) {
 }
 
 func (r *run) notRecorded(err error) {
-	r.result.fail(StatusError, CodeExecution, "the command did not run, because its audit record could not be written: "+err.Error(),
-		"The log is in state_dir, which is "+r.policy.StateDir+".")
+	r.result.fail(StatusError, CodeExecution, "the command did not run, because "+err.Error(), "The log is in state_dir, which is "+r.config.StateDir+".")
 }
 
-// longestTimeout is never below the default that the operator set.
-func (s *Supervisor) longestTimeout() time.Duration {
-	limits := s.policy.Config.Limits
-	if limits.MaxTimeout == 0 {
-		return math.MaxInt64
+func (r *run) acquireSandbox() (*sandbox.Sandbox, error) {
+	host, err := r.openHost()
+	if err != nil {
+		return nil, err
 	}
-	return time.Duration(max(limits.MaxTimeout, limits.Timeout))
+	if err := host.CanEnforce(r.caller.limits()); err != nil {
+		if r.caller.policy.RequireCgroup {
+			return nil, fmt.Errorf("its limits cannot be enforced: %w", err)
+		}
+		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
+	}
+	box, replaced, err := r.session.sandboxFor(host, r.decision.Writable)
+	if replaced {
+		r.result.Hints = append(r.result.Hints, "The session has a new sandbox, so /tmp is empty.")
+	}
+	return box, err
 }
 
 func (r *run) timeout() time.Duration {
-	return cmp.Or(r.request.Timeout, time.Duration(r.policy.Config.Limits.Timeout))
+	return cmp.Or(r.request.Timeout, time.Duration(r.caller.policy.Config.Limits.Timeout))
 }
 
 func (r *run) command() sandbox.Command {
 	c := sandbox.Command{
-		Args: r.request.Argv, Dir: r.result.Cwd, Env: append(slices.Clip(r.policy.Env), "PWD="+r.result.Cwd),
-		Stdin: r.request.Stdin, Stdout: r.stdout.before(r.request.Stdout), Limits: r.limits(),
+		Args: r.request.Argv, Dir: r.result.Cwd, Env: append(slices.Clip(r.caller.policy.Env), "PWD="+r.result.Cwd),
+		Stdin: r.request.Stdin, Stdout: r.stdout.before(r.request.Stdout), Limits: r.caller.limits(),
 	}
 	if !r.request.MergeOutput {
 		c.Stderr = r.stderr.before(r.request.Stderr)
 	}
-	if c.Args != nil {
+	switch {
+	case r.file != nil:
+		// This same program, whose runtime needs a few threads and some memory whatever the limits.
+		c.Path, c.Args, c.Env = "/proc/self/exe", []string{"cordon", fileop.Argument}, []string{"GOMAXPROCS=1"}
+		c.Limits = sandbox.Limits{Memory: 256 << 20, Pids: 32}
+	case c.Args != nil:
 		c.Path = c.Args[0]
-	} else {
+	default:
 		// Not by PATH, which may lead to a folder that commands can write to.
 		c.Path, c.Args = "/bin/bash", bashArgs(r.request.Script)
 	}
@@ -209,13 +153,21 @@ func (r *run) notStarted(ctx context.Context, err error) {
 		r.result.fail(StatusError, CodeDirectory, fmt.Sprintf("cannot enter the directory %s: %v", failure.Path, failure.Err))
 	case ok && failure.Op == sandbox.OpExec && errors.Is(err, fs.ErrNotExist):
 		r.result.ExitCode = CodeNotFound
-		r.result.fail(StatusError, CodeNotFound, failure.Path+": no such program in the sandbox", r.missingProgramHints(failure.Path)...)
+		r.result.fail(StatusError, CodeNotFound, failure.Path+": no such program in the sandbox"+orInterpreter(failure.Path), r.missingProgramHints(failure.Path)...)
 	case ok && failure.Op == sandbox.OpExec:
 		r.result.ExitCode = CodeCannotRun
 		r.result.fail(StatusError, CodeCannotRun, fmt.Sprintf("%s: cannot be executed: %v", failure.Path, failure.Err))
 	default:
 		r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
 	}
+}
+
+// orInterpreter covers a script whose #! line names a missing program, which exec reports in the same way.
+func orInterpreter(path string) string {
+	if strings.Contains(path, "/") {
+		return ", or no such interpreter as its #! line names"
+	}
+	return ""
 }
 
 func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
@@ -232,6 +184,9 @@ func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
 		result.fail(StatusError, CodeExecution, err.Error(), "The session's next command gets a new sandbox, with an empty /tmp.")
 	case err != nil:
 		result.fail(StatusError, CodeExecution, err.Error())
+	case exit.Interrupted && r.session.lifetime.Err() != nil:
+		ended := asError(context.Cause(r.session.lifetime))
+		result.fail(StatusError, ended.Code, "the command was ended: "+ended.Message)
 	case exit.Interrupted:
 		result.fail(StatusError, CodeExecution, "the command was cancelled")
 	case exit.Code == 0:

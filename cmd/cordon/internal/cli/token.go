@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+const tokenVariable = "CORDON_TOKEN"
+
+// withRegistry gives cmd a --config flag, and has it run act on the registry that this leads to.
+func withRegistry(cmd *cobra.Command, act func(registry *supervisor.Registry, args []string) error) *cobra.Command {
+	var opts policy.Options
+	addConfigFlag(cmd, &opts)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		config, err := policy.LoadConfig(opts)
+		if err != nil {
+			return err
+		}
+		registry := supervisor.OpenRegistry(config)
+		return errors.Join(act(registry, args), registry.Close())
+	}
+	return cmd
+}
+
+// listCommand returns a "list" that prints what fetch gives, for people or as JSON.
+func listCommand[T any](short string, fetch func(*supervisor.Registry) ([]T, error), show func([]T) error) *cobra.Command {
+	var asJSON bool
+	cmd := withRegistry(&cobra.Command{Use: "list", Short: short, Args: cobra.NoArgs}, func(registry *supervisor.Registry, _ []string) error {
+		items, err := fetch(registry)
+		switch {
+		case err != nil:
+			return err
+		case asJSON:
+			return printJSON(items)
+		case len(items) == 0:
+			say("there are none")
+			return nil
+		}
+		return show(items)
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON")
+	return cmd
+}
+
+func tokenCommand() *cobra.Command {
+	revoke := withRegistry(&cobra.Command{Use: "revoke NAME", Short: "Revoke a token, and end its running commands", Args: cobra.ExactArgs(1)},
+		func(registry *supervisor.Registry, args []string) error { return registry.RevokeToken(args[0]) })
+	return group("token", "Manage the tokens of callers",
+		tokenCreateCommand(), listCommand("List the tokens", (*supervisor.Registry).Tokens, printTokens), revoke)
+}
+
+func tokenCreateCommand() *cobra.Command {
+	var token supervisor.Token
+	var permissions []string
+	var ttl string
+	cmd := &cobra.Command{
+		Use: "create [flags]", Short: "Make a token and print it; it is not shown again", Args: cobra.NoArgs,
+		Example: "  cordon token create --name reviewer --permissions vet,read --ttl 720h",
+	}
+	withRegistry(cmd, func(registry *supervisor.Registry, _ []string) error {
+		for _, p := range permissions {
+			token.Permissions = append(token.Permissions, supervisor.Permission(strings.ToLower(strings.TrimSpace(p))))
+		}
+		var lifetime policy.Duration
+		if strings.EqualFold(ttl, "never") {
+			token.TTL = supervisor.Forever
+		} else if ttl != "" {
+			if lifetime.UnmarshalText([]byte(ttl)) != nil || lifetime == 0 {
+				return fmt.Errorf("--ttl: %q is not a duration such as 8h or 30d, nor never", ttl)
+			}
+			token.TTL = time.Duration(lifetime)
+		}
+		secret, err := registry.CreateToken(token)
+		if err == nil {
+			_, err = fmt.Println(secret)
+		}
+		return err
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&token.Name, "name", "", "the `NAME` that the log gives its holder")
+	flags.StringSliceVar(&permissions, "permissions", []string{"vet", "read", "write"}, "a `LIST` from vet, read, write and system")
+	flags.StringVar(&token.Workspace, "workspace", "", "its own workspace `DIR`, in place of the server's")
+	flags.StringVar(&token.Profile, "profile", "", "its own profile `NAME`, in place of the server's")
+	flags.StringVar(&ttl, "ttl", "", "its lifetime, a `DURATION` or never (default: until it has been idle for the session timeout)")
+	return cmd
+}
+
+func printTokens(tokens []supervisor.Token) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	rows := []string{"NAME\tPERMISSIONS\tEXPIRES\tPROFILE\tWORKSPACE"}
+	for _, t := range tokens {
+		expires := t.Expires.Local().Format(time.DateTime)
+		switch {
+		case t.Expires.IsZero():
+			expires = "never"
+		case t.Expired():
+			expires = "expired"
+		case t.TTL == 0:
+			expires += " if idle"
+		}
+		permissions := strings.ReplaceAll(strings.Trim(fmt.Sprint(t.Permissions), "[]"), " ", ",")
+		rows = append(rows, strings.Join([]string{display.Line(t.Name), permissions, expires, cmp.Or(t.Profile, "-"), display.Line(cmp.Or(t.Workspace, "-"))}, "\t"))
+	}
+	_, err := fmt.Fprintln(table, strings.Join(rows, "\n"))
+	return errors.Join(err, table.Flush())
+}

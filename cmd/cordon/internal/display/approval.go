@@ -1,0 +1,39 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+// Approval describes a request to the person who is to answer it. Each line of
+// the command stands behind a bar, so that it cannot pass for one of ours.
+func Approval(a supervisor.Approval) string {
+	var out strings.Builder
+	row := func(label, text string) { fmt.Fprintf(&out, "%-10s %s\n", label, Line(text)) }
+	row("Caller:", a.User)
+	label := "Command:"
+	for line := range strings.Lines(a.Command) {
+		row(label, "| "+strings.TrimSuffix(line, "\n"))
+		label = ""
+	}
+	if a.Command != "" {
+		row("Directory:", a.Directory)
+	}
+	row("Why:", a.Reason)
+	label = "Allows:"
+	for _, need := range a.Needs {
+		switch need.About {
+		case policy.AboutDirectory:
+			row(label, "the directory "+need.Name+", like the workspace, for the rest of the session")
+		case policy.AboutClass:
+			row(label, need.Name+" commands, for the rest of the session")
+		case policy.AboutCommand:
+			row(label, "this command, once")
+		}
+		label = ""
+	}
+	return out.String()
+}

@@ -1,0 +1,73 @@
+package mcpserver
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+const (
+	questionName, answerField = "approval", "approve"
+	// maxQuestion is as much as a dialog can be trusted to show. Nobody should approve what was cut off.
+	maxQuestion = 4000
+)
+
+// question returns a result that has the client ask a person, or nil where it cannot or may not.
+// The SDK then calls the handler again with the answer, on any revision of the protocol.
+func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervisor.Approval) *mcp.CallToolResult {
+	if a == nil || !s.policy.Config.Security.ClientApproval {
+		return nil
+	}
+	capabilities := request.ClientCapabilities()
+	if capabilities == nil || capabilities.Elicitation == nil || capabilities.Elicitation.Form == nil && capabilities.Elicitation.URL != nil {
+		return nil
+	}
+	message := "Cordon needs your approval.\n" + display.Approval(*a)
+	if len(message) > maxQuestion {
+		return nil
+	}
+	return &mcp.CallToolResult{
+		RequestState: s.state(a.ID, token),
+		InputRequests: mcp.InputRequestMap{questionName: &mcp.ElicitParams{
+			Mode: "form", Message: message,
+			// Some clients accept a form with no field by themselves.
+			RequestedSchema: &jsonschema.Schema{
+				Type: "object", Required: []string{answerField},
+				Properties: map[string]*jsonschema.Schema{answerField: {Type: "boolean", Title: "Approve"}},
+			},
+		}},
+	}
+}
+
+// state proves that this server asked this caller about this approval. The SDK
+// checks nothing, and the id alone is no secret: results show it to the model.
+func (s *Server) state(id, token string) string {
+	mac := hmac.New(sha256.New, []byte(s.stateKey))
+	mac.Write([]byte(id + " " + token))
+	return id + "." + hex.EncodeToString(mac.Sum(nil))
+}
+
+// takeAnswer records a person's answer if the request carries one, and reports whether it did.
+func (s *Server) takeAnswer(request *mcp.CallToolRequest, token string) bool {
+	state := request.Params.RequestState
+	id, _, _ := strings.Cut(state, ".")
+	answer, ok := request.Params.InputResponses[questionName].(*mcp.ElicitResult)
+	if !ok || answer == nil || !hmac.Equal([]byte(state), []byte(s.state(id, token))) {
+		return false
+	}
+	// A dialog that was dismissed leaves the request open for "cordon approvals".
+	if answer.Action == "accept" || answer.Action == "decline" {
+		approved, _ := answer.Content[answerField].(bool)
+		if _, err := s.supervisor.Answer(id, approved && answer.Action == "accept", "the MCP client"); err != nil {
+			s.Log.Warn("an answer from the client was not taken", "cause", err.Error())
+		}
+	}
+	return true
+}

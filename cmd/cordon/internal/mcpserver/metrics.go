@@ -1,0 +1,69 @@
+package mcpserver
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+// metrics are written in Prometheus's text format by hand. Its client library
+// would be initialised at every launch of every sandbox, for these five figures.
+type metrics struct {
+	refusedTokens atomic.Int64
+
+	mu sync.Mutex
+	// calls is keyed by the labels as they are printed.
+	calls map[string]tally
+}
+
+type tally struct {
+	count int64
+	spent time.Duration
+}
+
+func (m *metrics) count(tool string, status supervisor.Status, spent time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.calls == nil {
+		m.calls = map[string]tally{}
+	}
+	labels := fmt.Sprintf("{tool=%q,status=%q}", tool, status)
+	m.calls[labels] = tally{m.calls[labels].count + 1, m.calls[labels].spent + spent}
+}
+
+func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
+	var out strings.Builder
+	family := func(name, kind, help string) {
+		fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
+	}
+	single := func(name, kind, help string, value int64) {
+		family(name, kind, help)
+		fmt.Fprintln(&out, name, value)
+	}
+	sessions, jobs := s.supervisor.Load()
+	single("cordon_sessions", "gauge", "Live sessions.", int64(sessions))
+	single("cordon_jobs", "gauge", "Commands that are running.", int64(jobs))
+	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.", s.metrics.refusedTokens.Load())
+
+	s.metrics.mu.Lock()
+	calls := maps.Clone(s.metrics.calls)
+	s.metrics.mu.Unlock()
+	labels := slices.Sorted(maps.Keys(calls))
+	family("cordon_calls_total", "counter", "Tool calls, by tool and status.")
+	for _, l := range labels {
+		fmt.Fprintln(&out, "cordon_calls_total"+l, calls[l].count)
+	}
+	family("cordon_call_seconds_total", "counter", "Time spent in tool calls, by tool and status.")
+	for _, l := range labels {
+		fmt.Fprintln(&out, "cordon_call_seconds_total"+l, calls[l].spent.Seconds())
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	_, _ = w.Write([]byte(out.String())) // a scraper that has gone needs no answer
+}

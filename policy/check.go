@@ -1,0 +1,66 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/vet"
+)
+
+// check looks for what no single value shows.
+func (c *Config) check() error {
+	const (
+		// Below this a job is killed before its program has been loaded.
+		minMemory = 1 << 20
+		// These are the kernel's own bounds.
+		maxPids, minCPUs, maxCPUs = 1 << 22, 0.01, 1 << 16
+		// Results are held in memory and sent as one message.
+		maxOutput = 64 << 20
+	)
+	switch limits := c.Limits; {
+	case limits.Memory != 0 && limits.Memory < minMemory:
+		return c.invalid("limits.memory", "%d bytes is too little for any program; give a unit, as in 256M", limits.Memory)
+	case limits.Pids > maxPids:
+		return c.invalid("limits.pids", "the most is %d", maxPids)
+	case limits.CPUs != 0 && (limits.CPUs < minCPUs || limits.CPUs > maxCPUs):
+		return c.invalid("limits.cpus", "it must lie between %v and %d", minCPUs, maxCPUs)
+	case (c.Server.TLSCert == "") != (c.Server.TLSKey == ""):
+		return errors.New("server.tls_cert and server.tls_key (--tls-cert, --tls-key) go together")
+	case limits.TmpSize == 0:
+		return c.invalid("limits.tmp_size", "it must be more than 0")
+	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
+		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
+	}
+	for name, value := range c.Environment.Set {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return c.invalid("environment.set", "%q is not a variable that can be set", name)
+		}
+	}
+	if _, err := c.compilePatterns(); err != nil {
+		return err
+	}
+	return c.checkVet()
+}
+
+func (c *Config) checkVet() error {
+	vetter, err := c.Vetter()
+	if err != nil {
+		var places []string
+		for _, key := range []string{"vet.disable", "vet.severity", "vet.rules"} {
+			if c.setByOperator(key) {
+				places = append(places, c.origin(key))
+			}
+		}
+		return fmt.Errorf("%s: %w", strings.Join(places, ", "), err)
+	}
+	for _, exemption := range c.Vet.Allow {
+		known := slices.Contains(c.Vet.Disable, exemption.Rule) ||
+			slices.ContainsFunc(vetter.Rules(), func(r vet.Rule) bool { return r.ID == exemption.Rule })
+		if !known || exemption.Command == "" {
+			return c.invalid("vet.allow", "each entry needs a command and a rule that `cordon rules` lists; this one has the rule %q", exemption.Rule)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Check returns an error that is ErrGone if the sandbox can run no more jobs.
+//
+// When the host replaces a file, as an editor does, the kernel drops what was
+// mounted on it. If that was a guard, commands could now write to the file, so
+// Check ends the sandbox. Start checks too.
+func (s *Sandbox) Check() error {
+	select {
+	case <-s.gone:
+		return s.goneError()
+	default:
+	}
+	s.mounting.Lock()
+	guards := s.mounted.guards()
+	s.mounting.Unlock()
+	if len(guards) == 0 {
+		return nil
+	}
+
+	pid, err := s.init.Pid()
+	if err != nil {
+		return err
+	}
+	root, err := os.Open(fmt.Sprintf("/proc/%d/root", pid))
+	if err != nil {
+		s.kill()
+		return s.goneError()
+	}
+	defer root.Close()
+	for _, path := range guards {
+		if !isMountPoint(root, path) {
+			s.kill()
+			return fmt.Errorf("%w: the host replaced %s, which it had guarded", ErrGone, path)
+		}
+	}
+	return nil
+}
+
+// guards lists the hidden and read-only entries that lie in the host's own files, and hide or protect them.
+func (p plan) guards() []string {
+	var paths []string
+	for i, e := range p {
+		cover := p[:i].innermost(filepath.Dir(e.Path))
+		if !e.Writable && cover != nil && cover.kind == hostEntry && (cover.Writable || e.kind == hiddenEntry) {
+			paths = append(paths, e.Path)
+		}
+	}
+	return paths
+}
+
+func isMountPoint(root *os.File, path string) bool {
+	fd, err := unix.Openat2(int(root.Fd()), "."+path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var stat unix.Statx_t
+	return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}

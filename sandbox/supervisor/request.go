@@ -1,0 +1,198 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/vet"
+)
+
+// A run is one request on its way to a result.
+type run struct {
+	*Supervisor
+	request Request
+	// file is set where the request is a file tool's, and request is the job that carries it out.
+	file *fileop.Request
+	// asksOnly marks a request for a grant, with no command.
+	asksOnly bool
+
+	caller   *caller
+	session  *session
+	decision policy.Decision
+	// approval is the one that let it run, if any.
+	approval Approval
+	result   Result
+	// stdout and stderr see the output even when it is streamed, for the log's sake.
+	stdout, stderr *capture
+}
+
+// Run vets, decides, records and runs a command, and waits for it. Whatever goes
+// wrong is in the Result. When ctx ends, Run ends the command with all its
+// processes, and returns within a second with the output so far.
+func (s *Supervisor) Run(ctx context.Context, req Request) Result {
+	r := s.newRun(req, policy.Request{Argv: req.Argv, Script: req.Script}.Command())
+	return r.perform(func(granted policy.Grants) policy.Decision {
+		question := r.caller.question(req, granted)
+		r.result.Cwd = question.Dir.Path
+		return r.caller.policy.Decide(question)
+	}, func() { r.execute(ctx) })
+}
+
+// Ask requests a directory or a class of commands for the rest of a session. It
+// grants nothing itself: the Result is a success only if the session has it already.
+func (s *Supervisor) Ask(who Access, need policy.Need) Result {
+	r := s.newRun(Request{Token: who.Token, Session: who.Session}, fmt.Sprintf("ask for the %s %s", need.About, need.Name))
+	r.asksOnly = true
+	return r.perform(func(granted policy.Grants) policy.Decision {
+		p := r.caller.policy
+		question := policy.Request{Dir: p.Locate(""), Granted: granted, Forbidden: r.caller.forbidden(false)}
+		use := policy.Use{Name: "any", Class: policy.Read}
+		switch class := policy.Class(need.Name); {
+		case need.About == policy.AboutDirectory:
+			question.Dir = p.Locate(need.Name)
+		case need.About == policy.AboutClass && slices.Contains([]policy.Class{policy.Read, policy.Write, policy.System}, class):
+			use.Class = class
+		default:
+			return policy.Decision{Action: policy.Deny, Reason: fmt.Sprintf("%q cannot be approved: the classes are read, write and system", need.Name)}
+		}
+		r.result.Cwd = question.Dir.Path
+		return p.DecideUse(use, question)
+	}, func() { r.result.Status = StatusSuccess })
+}
+
+func (s *Supervisor) newRun(req Request, command string) *run {
+	size := int(s.config.Output.MaxSize)
+	return &run{
+		Supervisor: s, request: req, stdout: newCapture(size), stderr: newCapture(size),
+		result: Result{ID: newID(), Command: clip(command), ExitCode: -1},
+	}
+}
+
+func (c *caller) question(req Request, granted policy.Grants) policy.Request {
+	return policy.Request{
+		Argv: req.Argv, Script: req.Script, Dir: c.policy.Locate(req.Dir), Locate: c.policy.LocateOperand,
+		Granted: granted, Forbidden: c.forbidden(req.ReadOnly),
+	}
+}
+
+// perform is the one path: admit, decide, get approval, act, record.
+func (r *run) perform(decide func(policy.Grants) policy.Decision, act func()) Result {
+	began := time.Now()
+	if err := r.enter(); err != nil {
+		r.result.fail(StatusError, CodeExecution, err.Error())
+		return r.result
+	}
+	defer r.requests.Done()
+
+	var refusal *Error
+	if r.caller, refusal = r.admit(r.request.Token, PermitRead, r.result.ID, r.result.Command); refusal != nil {
+		r.result.fail(StatusDenied, refusal.Code, refusal.Message)
+		return r.result
+	}
+	var err error
+	if r.session, err = r.joinSession(r.caller, r.request.Session); err != nil {
+		r.result.fail(StatusError, CodeExecution, err.Error())
+	} else {
+		defer r.leaveSession(r.session)
+		r.decision = decide(r.session.granted())
+		r.result.Class = r.decision.Class
+		if verdict := r.decision.Report.Verdict; verdict != vet.Clean && verdict != "" {
+			r.result.Vet = &r.decision.Report
+		}
+		if r.authorize() {
+			act()
+		}
+	}
+	r.result.DurationMS = time.Since(began).Milliseconds()
+	r.finish()
+	return r.result
+}
+
+func (r *run) finish() {
+	if !r.config.Audit.Enabled {
+		r.result.Hints = append(r.result.Hints, "The audit log is off (audit.enabled), so this was not recorded.")
+	}
+	if err := r.append(r.finishRecord()); err != nil && r.result.Error == nil {
+		r.result.fail(StatusError, CodeExecution, "it is done, but "+err.Error())
+	} else if err != nil && r.result.Error.Code != CodeExecution {
+		r.result.Hints = append(r.result.Hints, "Also, "+err.Error()+".")
+	}
+}
+
+// authorize fills in the result of a request that may not go on.
+func (r *run) authorize() bool {
+	d, longest := r.decision, longestTimeout(r.caller.policy)
+	switch timeout := r.request.Timeout; {
+	case d.Action == policy.Deny:
+		r.result.fail(StatusDenied, refusalCode(d), d.Reason, d.Hints...)
+		return false
+	case timeout < 0 || timeout > longest:
+		r.decision.Action = policy.Deny
+		r.result.fail(StatusDenied, CodeUnauthorized, fmt.Sprintf("a timeout of %v is not between 0 and limits.max_timeout (%v)", timeout, longest))
+		return false
+	case d.Action == policy.Ask && r.request.Approved:
+		r.approval.AnsweredBy = "operator"
+	case d.Action == policy.Ask && !r.seekApproval():
+		return false
+	}
+	r.session.grant(d.Needs, r.approval.ID)
+	// In auto mode a directory is granted with no need to ask.
+	for _, dir := range d.Directories {
+		if need := (policy.Need{About: policy.AboutDirectory, Name: dir}); !slices.Contains(d.Needs, need) {
+			r.session.grant([]policy.Need{need}, "")
+		}
+	}
+	return true
+}
+
+// seekApproval reports whether a person has approved this very request, and otherwise asks one to.
+func (r *run) seekApproval() bool {
+	d := r.decision
+	question := Approval{Session: r.request.Session, Directory: r.result.Cwd, Reason: d.Reason, Needs: d.Needs}
+	if !r.asksOnly {
+		question.Command = r.result.Command
+	}
+	answer, err := r.ask(r.caller, question)
+	switch {
+	case err != nil:
+		r.result.fail(StatusError, CodeExecution, "approval is required, and could not be requested: "+err.Error())
+	case answer.State == ApprovalApproved:
+		r.approval = answer
+		return true
+	case answer.State == ApprovalDenied:
+		r.result.ApprovalID = answer.ID
+		r.result.fail(StatusDenied, refusalCode(d), "a person denied this request: "+d.Reason, "Do not ask again; find another way, or ask the user.")
+	default:
+		if len(answer.lasting()) == len(answer.Needs) {
+			r.session.await(approvalKey(r.caller, question))
+		}
+		r.result.ApprovalID, r.result.Approval = answer.ID, &answer
+		r.result.fail(StatusApprovalRequired, refusalCode(d), "approval required: "+d.Reason,
+			append(d.Hints, fmt.Sprintf("A person can approve it with `cordon approvals approve %s`; then repeat the same call.", answer.ID))...)
+	}
+	return false
+}
+
+func refusalCode(d policy.Decision) int {
+	if d.About == policy.AboutDirectory {
+		return CodeDirectory
+	}
+	return CodeUnauthorized
+}
+
+// longestTimeout is never below the default that the operator set.
+func longestTimeout(p *policy.Policy) time.Duration {
+	limits := p.Config.Limits
+	if limits.MaxTimeout == 0 {
+		return math.MaxInt64
+	}
+	return time.Duration(max(limits.MaxTimeout, limits.Timeout))
+}
+
+var errTimeout = errors.New("timed out")

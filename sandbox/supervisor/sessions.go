@@ -1,0 +1,137 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+)
+
+const (
+	// sweepInterval is how soon an idle session ends, and a revocation reaches a running command.
+	sweepInterval  = time.Second
+	maxSessionName = 128
+)
+
+// joinSession returns the caller's session of that name, which is made on first use. Pair it with leaveSession.
+func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
+	if len(name) > maxSessionName {
+		return nil, fmt.Errorf("a session's name may have up to %d bytes", maxSessionName)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := sessionKey{c.id, name}
+	se := s.sessions[key]
+	if se == nil {
+		if most := s.config.Limits.MaxSessions; most > 0 && int64(len(s.sessions)) >= most {
+			return nil, fmt.Errorf("there are already %d sessions (limits.max_sessions); use one of yours, or wait for an idle one to end", most)
+		}
+		se = &session{registry: s.Registry, caller: c, boxes: map[bool]*box{}}
+		se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
+		s.sessions[key] = se
+		// The request that got us here is counted, so Close is still waiting.
+		s.startSweeper.Do(func() { s.requests.Go(s.sweep) })
+	}
+	se.requests++
+	return se, nil
+}
+
+func (s *Supervisor) leaveSession(se *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	se.requests--
+	se.lastUsed = time.Now()
+}
+
+// grantsOf makes no session, and does not keep one alive.
+func (s *Supervisor) grantsOf(c *caller, name string) policy.Grants {
+	s.mu.Lock()
+	se := s.sessions[sessionKey{c.id, name}]
+	s.mu.Unlock()
+	if se == nil {
+		return policy.Grants{}
+	}
+	return se.granted()
+}
+
+// Granted returns what has been approved for one of a caller's sessions.
+func (s *Supervisor) Granted(who Access) (policy.Grants, error) {
+	c, refusal := s.admit(who.Token, "", "", "")
+	if refusal != nil {
+		return policy.Grants{}, refusal
+	}
+	return s.grantsOf(c, who.Session), nil
+}
+
+// takeJobSlot must be followed by s.jobs.Add(-1) if it succeeds.
+func (s *Supervisor) takeJobSlot() error {
+	if running, most := s.jobs.Add(1), s.config.Limits.MaxJobs; most > 0 && running > most {
+		s.jobs.Add(-1)
+		return fmt.Errorf("%d commands are already running (limits.max_jobs); try again when one has ended", most)
+	}
+	return nil
+}
+
+// Load returns the numbers of live sessions and of running commands.
+func (s *Supervisor) Load() (sessions, jobs int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.sessions), int(s.jobs.Load())
+}
+
+func (s *Supervisor) sweep() {
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.lifetime.Done():
+			return
+		case <-ticker.C:
+		}
+		s.mu.Lock()
+		keys := slices.Collect(maps.Keys(s.sessions))
+		s.mu.Unlock()
+		for _, key := range keys {
+			s.review(key)
+		}
+	}
+}
+
+// review ends a session that is idle or whose token is no longer valid. Only sweep removes sessions.
+func (s *Supervisor) review(key sessionKey) {
+	timeout := time.Duration(s.config.Security.SessionTimeout)
+	s.mu.Lock()
+	se := s.sessions[key]
+	busy := se.requests > 0
+	idle := !busy && timeout > 0 && time.Since(se.lastUsed) > timeout
+	if idle {
+		delete(s.sessions, key)
+	}
+	s.mu.Unlock()
+
+	if !idle && se.caller.isToken {
+		// A running command keeps its token from being idle.
+		_, err := s.useToken(se.caller.id, busy)
+		if refusal, invalid := errors.AsType[*Error](err); invalid {
+			se.stop(refusal)
+		}
+	}
+	if !idle && se.lifetime.Err() == nil {
+		se.granted()
+		return
+	}
+	// The commands of a revoked token get to end in order, and the next round finds the session quiet.
+	s.mu.Lock()
+	quiet := se.requests == 0
+	if quiet && s.sessions[key] == se {
+		delete(s.sessions, key)
+	}
+	s.mu.Unlock()
+	if quiet {
+		_ = se.close() // closing the host removes what is left, and reports it
+	}
+}
