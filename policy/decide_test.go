@@ -30,7 +30,7 @@ func TestVerdictsByProfile(t *testing.T) {
 
 func TestClasses(t *testing.T) {
 	p := newSite(t).policy(`commands:
-  read: [ls, cat, git status, go test, sudo]
+  read: [ls, cat, git status, go test, sudo, sed, sort, find, uniq, tee]
   write: [cp, git, ./build.sh]
   system: [ps]
   blocked: [sudo, git push]`, Options{})
@@ -45,17 +45,29 @@ func TestClasses(t *testing.T) {
 		"ls > out":                      Write,
 		"ls > /dev/fd/../../x":          Write,
 		"./build.sh":                    Write,
-		"cp a b; ps":                    System,
-		"ls\nmake":                      Unlisted,
-		"go build":                      Unlisted,
-		"./ls":                          Unlisted,
-		"./timeout 1 ls":                Unlisted,
-		"$UNKNOWN":                      Unlisted,
-		"cat $(make)":                   Unlisted,
-		"ls; if":                        Unlisted,
-		"sudo ls":                       Blocked,
-		"make; env ./sudo":              Blocked,
-		"git -C dir push":               Blocked,
+		"sed -n p f; sort -k2o f; find -name x; uniq -f 1 f; tee /dev/null": Read,
+		"sed -ni.bak p f":              Write,
+		"sed --in-pl p f":              Write,
+		"sort f -ro g":                 Write,
+		"find . -name '*.tmp' -delete": Write,
+		"uniq f g":                     Write,
+		"ls | tee f":                   Write,
+		"git status --output=f":        Write,
+		"PATH=. ls":                    Unlisted,
+		"export LD_PRELOAD=./x.so; ls": Unlisted,
+		"read PATH; ls":                Unlisted,
+		"MYPATH=x ls $PATH":            Read,
+		"cp a b; ps":                   System,
+		"ls\nmake":                     Unlisted,
+		"go build":                     Unlisted,
+		"./ls":                         Unlisted,
+		"./timeout 1 ls":               Unlisted,
+		"$UNKNOWN":                     Unlisted,
+		"cat $(make)":                  Unlisted,
+		"ls; if":                       Unlisted,
+		"sudo ls":                      Blocked,
+		"make; env ./sudo":             Blocked,
+		"git -C dir push":              Blocked,
 	} {
 		d := decide(p, script, Grants{})
 		if d.Class != want || (d.Action == Deny) != (want.rank() >= Unlisted.rank()) {
@@ -107,6 +119,31 @@ func TestDirectoryModes(t *testing.T) {
 		}
 		if d := p.Decide(Request{Script: "ls", Dir: p.Locate(s.mkdir("ws-other/sub")), Granted: Grants{Directories: []string{other}}}); d.Action != Allow || d.Directories != nil {
 			t.Errorf("%s, beneath a granted directory: %+v", mode, d)
+		}
+	}
+}
+
+func TestDangerousPatterns(t *testing.T) {
+	p := newSite(t).policy(`commands:
+  dangerous_patterns:
+    - 'sed\s.*s([/|#]).*\1.*\1[a-z]*e'
+    - '(?P<word>twice) (?P=word)'
+    - '^(?=x)(x+x+)+\1y'`, Options{})
+	for script, want := range map[string]string{
+		"sed 's|a|b|e' f": "matches the dangerous pattern", "sed 's|a|b/e' f": "", "echo twice twice": "matches", "echo twice": "",
+		strings.Repeat("x", 200) + " y": "could not be checked",
+	} {
+		if d := decide(p, script, Grants{}); !strings.Contains(d.Reason, want) || (d.Action == Allow) != (want == "") {
+			t.Errorf("%.30q: %s: %s", script, d.Action, d.Reason)
+		}
+	}
+}
+
+func TestSeparatorsOff(t *testing.T) {
+	p := newSite(t).policy("security: {allow_command_separators: false}", Options{})
+	for script, want := range map[string]Action{"grep 'a|b;c' f": Allow, "timeout 5 ls": Allow, "ls | wc": Deny, "ls\nwc": Deny, "ls $(wc)": Deny} {
+		if d := decide(p, script, Grants{}); d.Action != want {
+			t.Errorf("%q: %s", script, d.Action)
 		}
 	}
 }

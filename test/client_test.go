@@ -3,6 +3,7 @@ package test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"reflect"
@@ -22,14 +23,40 @@ type client struct {
 
 func (f *fixture) serve(flags ...string) *client {
 	f.t.Helper()
+	return f.serveTo(nil, flags...)
+}
+
+func (f *fixture) serveCommand(flags ...string) *exec.Cmd {
 	// Emulation can take longer than the default timeout of a call.
-	cmd := f.command(append([]string{"serve", "--ro", binDir, "--timeout", patience.String()}, flags...)...)
+	return f.command(append([]string{"serve", "--ro", binDir, "--timeout", patience.String()}, flags...)...)
+}
+
+func (f *fixture) serveTo(opts *mcp.ClientOptions, flags ...string) *client {
+	f.t.Helper()
+	cmd := f.serveCommand(flags...)
 	cmd.Stderr = os.Stderr
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil).
-		Connect(context.Background(), &mcp.CommandTransport{Command: cmd, TerminateDuration: patience}, nil)
+	return f.connect(&mcp.CommandTransport{Command: cmd, TerminateDuration: patience}, cmd, opts, "")
+}
+
+// connect speaks the given revision of the protocol, or else the newest.
+func (f *fixture) connect(transport mcp.Transport, server *exec.Cmd, opts *mcp.ClientOptions, revision string) *client {
+	f.t.Helper()
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, opts).
+		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 	check(f.t, err)
 	f.t.Cleanup(func() { session.Close() })
-	return &client{session, f.t, cmd}
+	return &client{session, f.t, server}
+}
+
+// raw calls a tool with arguments written as JSON.
+func (c *client) raw(tool, format string, args ...any) outcome {
+	c.t.Helper()
+	result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(fmt.Sprintf(format, args...))})
+	check(c.t, err)
+	if result.IsError {
+		return outcome{stdout: text(c.t, result), status: 1}
+	}
+	return outcome{stdout: text(c.t, result)}
 }
 
 // arguments are those of any tool.

@@ -210,6 +210,10 @@ func TestContainLinksLeftByACommand(t *testing.T) {
 		check(t, os.Symlink(f.path("outside"), f.path("trusted")))
 		f.cordon("run", "--ro", f.path("trusted"), "--", "cat", f.path("trusted/canary")).want(t, 0, "secret")
 
+		// Nor does a later run take it for a workspace, or for a script to read out.
+		f.cordon("run", "--workspace", "vendor", "--", "cat", "canary").want(t, 104, "is a symbolic link")
+		f.cordon("run", "--script", "vendor/canary").want(t, 104, "is a symbolic link")
+
 		// A link in the private home, where a later sandbox has a mount point, leads nowhere.
 		f.cordon("run", "--", "ln", "-s", f.workspace, f.path("home/tools")).want(t, 0)
 		f.write("home/tools/sdk/file", "mounted")
@@ -258,4 +262,28 @@ func TestContainMountSourceSwappedForALink(t *testing.T) {
 		stop.Store(true)
 		check(t, <-stopped)
 	})
+}
+
+func TestContainGuardsAfterTheHostReplacesAFile(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		config := f.write("ws/cordon.yaml", "")
+		c := f.serve("--config", config)
+		const script = "probe write cordon.yaml"
+		before := c.output(script)
+		// An editor saves like this, and the kernel then drops the mount that hid the file.
+		check(t, os.Rename(f.write("ws/saved", ""), config))
+		if after := c.bash(script); before != "EROFS\n" && before != "EACCES\n" || after.Stdout != before {
+			t.Errorf("%q before, and %+v after", before, after)
+		}
+		f.control([]attempt{{operation: "write cordon.yaml", outside: "ok"}})
+	})
+}
+
+func TestContainGuardsUnderNestedMounts(t *testing.T) {
+	t.Parallel()
+	f := rootFixture(t)
+	config := f.write("ws/a/b/cordon.yaml", "")
+	// With another owner, it stays a mount of its own.
+	check(t, os.Chown(f.path("ws/a/b"), testUID, testUID))
+	f.try([]attempt{{"rename a aside", "EBUSY", "ok"}}, "--rw", "a/b", "--config", config)
 }

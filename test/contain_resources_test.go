@@ -149,3 +149,30 @@ func TestLimitMissingIsReported(t *testing.T) {
 		}
 	})
 }
+
+func TestLimitWhatJobsLeaveBehind(t *testing.T) {
+	t.Parallel()
+	f := rootFixture(t)
+	need(t, f.hasCgroups(), "cgroups")
+	// Each call stays under its limit, and leaves 24M of shared memory: 240M in all, against a bound of 152M.
+	f.configure("limits: {memory: 40M, tmp_size: 4M}")
+	c := f.serve()
+	for calls := 1; calls <= 10; calls++ {
+		if result := c.bash("probe share 24"); result.Stdout != "ok\n" {
+			if calls < 4 {
+				t.Errorf("call %d was already refused: %+v", calls, result)
+			}
+			return
+		}
+	}
+	t.Error("the session grew without bound")
+}
+
+func TestLimitIsNotBlamedForTheKill(t *testing.T) {
+	t.Parallel()
+	c := newFixture(t, self()).serve()
+	result := c.run("run_bash", arguments{Command: `trap "" TERM; for ((i = 0; i < 100000; i++)); do (:); done`, Timeout: 0.1})
+	if result.LimitHit != "timeout" {
+		t.Errorf("%+v", result)
+	}
+}

@@ -80,8 +80,13 @@ type fixture struct {
 
 func newFixture(t testing.TB, c caller) *fixture {
 	t.Helper()
+	return newFixtureIn(t, "/tmp", c)
+}
+
+func newFixtureIn(t testing.TB, parent string, c caller) *fixture {
+	t.Helper()
 	// Not t.TempDir: another user could not enter it, and its length would not fit a socket's name.
-	dir, err := os.MkdirTemp("", "cordon-test-")
+	dir, err := os.MkdirTemp(parent, "cordon-test-")
 	check(t, err)
 	t.Cleanup(func() {
 		// Go's module cache, for one, is read-only.

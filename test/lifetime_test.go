@@ -24,6 +24,8 @@ import (
 const stubborn = `(setsid bash -c 'trap "" TERM HUP; echo > ready; exec -a stubborn sleep 300' >&- 2>&- &)
 until [ -e ready ]; do sleep 0.05; done; echo partial; `
 
+var scratchName = regexp.MustCompile(`cordon-[0-9a-f]{16}`)
+
 // A process is one that this fixture's cordon started.
 type process struct {
 	pid             int
@@ -60,7 +62,7 @@ func (f *fixture) awaitStubborn() string {
 	f.t.Helper()
 	var p process
 	eventually(f.t, "the stubborn child", func() (ok bool) { p, ok = f.find("stubborn"); return ok })
-	name := regexp.MustCompile(`cordon-[0-9a-f]{16}`).FindString(p.mounts)
+	name := scratchName.FindString(p.mounts)
 	// This is the control for every check that nothing is left.
 	if traces := f.traces(name); name == "" || len(traces) == 0 || f.hasCgroups() && len(traces) < 2 {
 		f.t.Fatalf("while it runs, cordon %q shows only as %q", name, traces)
@@ -180,19 +182,29 @@ func TestLifetimeAfterSIGKILLWhileStarting(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
 		launch := time.Duration(f.result("--", "true").DurationMS) * time.Millisecond
 		random := rand.New(rand.NewPCG(1, 2))
+		var names []string
 		for range 6 {
 			cmd := f.command("run", "--", "sleep", "300")
 			cmd.Args[0] = f.dir // libcontainer's stages take this name
 			check(t, cmd.Start())
 			time.Sleep(time.Duration(random.Float64() * 1.2 * float64(launch)))
+			// It holds its scratch folder open, if it has got that far.
+			check(t, cmd.Process.Signal(syscall.SIGSTOP))
+			open, _ := filepath.Glob("/proc/" + strconv.Itoa(cmd.Process.Pid) + "/fd/*")
+			for _, fd := range open {
+				if target, _ := os.Readlink(fd); scratchName.MatchString(filepath.Base(target)) {
+					names = append(names, filepath.Base(target))
+				}
+			}
 			check(t, cmd.Process.Kill())
 			_ = cmd.Wait()
 			eventually(t, "the end of every process", func() bool { return len(f.processes()) == 0 })
 		}
-		f.cordon("run", "--", "true").want(t, 0)
-		if left, _ := filepath.Glob(f.state + "/run/*"); len(left) > 0 {
-			t.Errorf("left behind: %q", left)
-		}
+		eventually(t, "a sweep", func() bool {
+			f.cordon("run", "--", "true").want(t, 0)
+			// One may be a live neighbour's that it was trying to sweep, and that ends too.
+			return !slices.ContainsFunc(names, func(name string) bool { return len(f.traces(name)) > 0 })
+		})
 	})
 }
 
@@ -268,5 +280,22 @@ func TestLifetimeWhenTheInitDies(t *testing.T) {
 		if got := c.output("echo rebuilt"); got != "rebuilt\n" {
 			t.Errorf("the next call gave %q", got)
 		}
+	})
+}
+
+func TestRunSuspendsTheJobWithItself(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		h := f.hold("")
+		child, _ := f.find("stubborn")
+		isStopped := func(pid int) bool {
+			stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+			return strings.Contains(string(stat), ") T ")
+		}
+		check(t, h.Process.Signal(syscall.SIGTSTP))
+		eventually(t, "both to stop", func() bool { return isStopped(child.pid) && isStopped(h.Process.Pid) })
+		check(t, h.Process.Signal(syscall.SIGCONT))
+		eventually(t, "the job to go on", func() bool { return !isStopped(child.pid) })
+		h.input.Close()
+		h.outcome().want(t, 0)
 	})
 }

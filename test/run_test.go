@@ -226,3 +226,11 @@ func TestCheckRunsNothing(t *testing.T) {
 		t.Errorf("%+v", explanation)
 	}
 }
+
+func TestRunLeavesUnreadInputInAFile(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	list := f.write("list", "one\ntwo\nthree\nfour\n")
+	loop := `while read -r a; do cordon run -c 'read -r b; echo $b' 2>/dev/null; echo "after $a"; done < ` + list
+	f.finish(f.plain("bash", "-c", loop)).want(t, 0, "two\nafter one\nfour\nafter three\n")
+}

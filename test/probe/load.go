@@ -17,6 +17,19 @@ func loadOperations() map[string]operation {
 			}
 			return err
 		},
+		// share leaves a System V segment, which lasts as long as the sandbox.
+		"share": func(a []string) error {
+			if err := checkInSandbox(); err != nil {
+				return err
+			}
+			id, err := unix.SysvShmGet(unix.IPC_PRIVATE, number(a[0])<<20, 0o600)
+			if err != nil {
+				return err
+			}
+			memory, err := unix.SysvShmAttach(id, 0, 0)
+			clear(memory)
+			return err
+		},
 		// spin uses that many milliseconds of CPU time, however long that takes.
 		"spin": func(a []string) error {
 			var used unix.Timespec
