@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and the init need cgo, which Go turns off where it once found no compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo test test-vm test-vm-systemd lint
+.PHONY: build demo test test-clients test-vm test-vm-systemd lint
 
 build:
 	@$(DEPS) build
@@ -16,6 +16,10 @@ test:
 	@$(DEPS) test
 	go test -count=1 $(TESTFLAGS) ./...
 
+test-clients:
+	@$(DEPS) test
+	test/clients/run
+
 test-vm:
 	@$(DEPS) vm
 	test/vm/run cgroup2
@@ -27,4 +31,4 @@ test-vm-systemd:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm ./...
+	go vet -tags vm,clients ./...

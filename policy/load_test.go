@@ -144,10 +144,17 @@ func TestConfigAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestJSONEscapes(t *testing.T) {
+	if got := newSite(t).policy(`{"server": {"name": "\u00e9\ud83d\ude00\\ud83d\""}}`, Options{}).Config.Server.Name; got != `é😀\ud83d"` {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestConfigMistakes(t *testing.T) {
 	s := newSite(t)
 	for config, want := range map[string]string{
 		"\nprofil: ci":                                    `:2: unknown key "profil"; did you mean "profile"?`,
+		"profile:\n":                                      `:1: profile: "" is not one of`,
 		"memory: 1G":                                      `did you mean "limits.memory"?`,
 		"limits:\n  colour: red":                          `:2: unknown key "limits.colour"; the keys here are enforce, memory`,
 		"{\n// note\n\"limits\": {\"pid\": 1}}":           `:3: unknown key "limits.pid"`,

@@ -111,7 +111,8 @@ func (m *merger) section(section field, node *yaml.Node, keepOrigins bool) {
 			m.fail(key, "unknown key %q; %s", name, suggest(key.Value, section, m.config.root()))
 		case children[i].isSection():
 			m.section(children[i], value, keepOrigins)
-		case !isNull(value):
+		// A template's unset variable leaves this, and the default may be the laxer choice.
+		case !isNull(value) || value.Value == "" && children[i].value.Kind() == reflect.String && children[i].tag.Get("oneof") != "":
 			accumulates := m.value(children[i], value)
 			if keepOrigins {
 				m.record(children[i].key, key.Line, accumulates)

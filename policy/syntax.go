@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode"
 	"unicode/utf16"
 
 	"go.yaml.in/yaml/v4"
@@ -15,7 +16,7 @@ import (
 func parse(name string, data []byte) (*yaml.Node, error) {
 	data = toUTF8(data)
 	if stripped, isJSON := stripJSONComments(data); isJSON {
-		data = stripped
+		data = joinSurrogates(stripped)
 	}
 	loader, err := yaml.NewLoader(bytes.NewReader(data))
 	if err != nil {
@@ -62,6 +63,10 @@ func syntaxError(name string, data []byte, err error) error {
 	message := located.Message
 	if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " "), []byte("\t")) {
 		message += " (YAML is indented with spaces, not tabs)"
+	} else if bytes.Contains(data, []byte("\u00a0")) {
+		message += " (the file has a no-break space, as text copied from a web page does)"
+	} else if bytes.HasPrefix(data, []byte("```")) {
+		message += " (remove the lines with ```)"
 	}
 	return fmt.Errorf("%s:%d: %s", name, line, message)
 }
@@ -110,6 +115,30 @@ func stripJSONComments(data []byte) (stripped []byte, isJSON bool) {
 		}
 	}
 	return out, isJSON
+}
+
+// joinSurrogates rewrites the one escape of JSON's that YAML lacks: a character
+// written as two \u halves. Spaces after the string keep later columns in place.
+func joinSurrogates(data []byte) []byte {
+	const pairSize = len(`\ud83d\ude00`)
+	var out []byte
+	owed := 0
+	for i := 0; i < len(data); i++ {
+		var high, low rune
+		if data[i] == '\\' && i+1 < len(data) {
+			pair := string(data[i:min(i+pairSize, len(data))])
+			if _, err := fmt.Sscanf(pair, `\u%4x\u%4x`, &high, &low); err == nil && utf16.DecodeRune(high, low) != unicode.ReplacementChar {
+				out, i, owed = fmt.Appendf(out, `\U%08x`, utf16.DecodeRune(high, low)), i+pairSize-1, owed+2
+			} else {
+				out, i = append(out, data[i], data[i+1]), i+1
+			}
+			continue
+		}
+		if out = append(out, data[i]); data[i] == '"' {
+			out, owed = append(out, bytes.Repeat([]byte(" "), owed)...), 0
+		}
+	}
+	return out
 }
 
 func endsInLiteral(text []byte) bool {

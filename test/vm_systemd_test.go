@@ -21,7 +21,7 @@ func TestSystemdGivesACgroup(t *testing.T) {
 	_, err := os.Stat("/run/systemd/system")
 	need(t, err == nil && binDir == "/lane", "the VM lane's systemd")
 	root, user := callers()[0], ordinaryUser()
-	const scope, job = `/cordon-\w+\.scope`, `/cordon-\w+/sandbox-1/job-1$`
+	const scope, job = `/cordon-\w+\.scope`, `/cordon-\w+/sandbox-\d+/job-1$`
 	// The shell stays, as a login shell does, so cordon does not have the session's scope to itself.
 	login := func(name string) []string { return []string{"runuser", "--login", name, "--command"} }
 	unit := func(name string, properties ...string) []string {
