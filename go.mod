@@ -1,6 +1,6 @@
 module github.com/cordon/cordon
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/containerd/cgroups/v3 v3.1.3

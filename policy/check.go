@@ -49,7 +49,7 @@ func (c *Config) checkVet() error {
 	if err != nil {
 		var places []string
 		for _, key := range []string{"vet.disable", "vet.severity", "vet.rules"} {
-			if c.setByOperator(key) {
+			if c.SetByOperator(key) {
 				places = append(places, c.origin(key))
 			}
 		}

@@ -30,6 +30,15 @@ type Use struct {
 	Class Class  `json:"class"`
 }
 
+type classList struct {
+	class   Class
+	entries []string
+}
+
+func (c Commands) lists() []classList {
+	return []classList{{Read, c.Read}, {Write, c.Write}, {System, c.System}}
+}
+
 // classify lists each different use in the order of the script.
 func (c Commands) classify(a *vet.Analysis, script string) []Use {
 	var uses []Use
@@ -42,6 +51,12 @@ func (c Commands) classify(a *vet.Analysis, script string) []Use {
 	for _, call := range a.Invocations {
 		if use, counts := c.classifyCall(call); counts {
 			add(use)
+			// Another path to a listed program is unlisted, and must not be a way round its class either.
+			for _, list := range c.lists()[1:] {
+				if use.Class == Unlisted && !isStock(call) && slices.ContainsFunc(list.entries, func(entry string) bool { return blocks(entry, call) }) {
+					add(Use{use.Name, list.class})
+				}
+			}
 		}
 	}
 	if name := steeringVariable(a, script); name != "" {
@@ -66,10 +81,7 @@ func (c Commands) classifyCall(call vet.Invocation) (use Use, counts bool) {
 	}
 	// The longest entry wins, so that "git" can be a write and "git status" a read.
 	longest := 0
-	for _, list := range []struct {
-		class   Class
-		entries []string
-	}{{Read, c.Read}, {Write, c.Write}, {System, c.System}} {
+	for _, list := range c.lists() {
 		for _, entry := range list.entries {
 			if words := strings.Fields(entry); len(words) > longest && allows(words, call) {
 				use, longest = Use{entry, list.class}, len(words)
@@ -168,7 +180,8 @@ func steeringVariable(a *vet.Analysis, script string) string {
 	for _, name := range []string{"PATH", "BASH_ENV", "BASH_CMDS", "LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT"} {
 		for before, rest, found := strings.Cut(script, name); found; before, rest, found = strings.Cut(rest, name) {
 			last, _ := utf8.DecodeLastRuneInString(before)
-			if !isName(last) && (strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=") || strings.HasPrefix(rest, "[") || strings.HasPrefix(rest, " in ")) {
+			next, _ := utf8.DecodeRuneInString(rest)
+			if !isName(last) && last != '$' && (strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=") || strings.HasPrefix(rest, "[") || strings.HasPrefix(strings.TrimLeft(rest, " \t\n\\"), "in") && !isName(next)) {
 				return name
 			}
 		}
@@ -176,7 +189,7 @@ func steeringVariable(a *vet.Analysis, script string) string {
 			sets := call.Program == "env" || call.Builtin && call.Program != "echo"
 			if sets && slices.ContainsFunc(call.Args, func(arg vet.Value) bool {
 				text, _ := arg.Literal()
-				return text == name || strings.HasPrefix(text, name+"=")
+				return text == name || text == "-v"+name || strings.HasPrefix(text, name+"=") || strings.HasSuffix(text, "="+name)
 			}) {
 				return name
 			}

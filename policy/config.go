@@ -65,7 +65,8 @@ type Security struct {
 	// These are cmd-line-mcp's spellings of Commands.Approve and DirectoryMode.
 	AllowUserConfirmation bool `json:"allow_user_confirmation"`
 	AutoApprove           bool `json:"auto_approve_directories_in_desktop_mode"`
-	// RequireSessionID only turns AutoApprove off. MaxOutputSize has no effect, as in cmd-line-mcp.
+	// RequireSessionID turns AutoApprove off, and AllowUserConfirmation on unless that is set.
+	// MaxOutputSize has no effect, as in cmd-line-mcp.
 	RequireSessionID bool  `json:"require_session_id"`
 	MaxOutputSize    int64 `json:"max_output_size"`
 }

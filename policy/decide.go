@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/cordon/cordon/vet"
 )
@@ -46,6 +47,8 @@ type Request struct {
 	// Argv is a program with its arguments. When it is nil, Script is bash text.
 	Argv   []string
 	Script string
+	// Input is the standard input, where that is known. A shell or a database client would run it.
+	Input string
 	// Dir comes from Policy.Locate.
 	Dir     Directory
 	Granted Grants
@@ -134,6 +137,13 @@ func (p *Policy) Decide(r Request) Decision {
 	command := r.Command()
 	d.Exempt = p.Config.Exempt(command)
 	d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
+	if fed, ok := withInput(command, r.Input); ok && d.Report.ParseError == nil {
+		analysis = vet.Analyze(fed, where)
+		d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
+		for i := range d.Report.Findings {
+			d.Report.Findings[i].Position = max(d.Report.Findings[i].Position-len(groupOpener), 0)
+		}
+	}
 	d.Uses = p.Config.Commands.classify(analysis, command)
 	d.Operands = operands(analysis)
 
@@ -150,6 +160,17 @@ func (p *Policy) Decide(r Request) Decision {
 		}
 	}
 	return d
+}
+
+const groupOpener = "{ "
+
+// withInput returns a script in which the vetter can see the input. Binary or very long input is only data.
+func withInput(command, input string) (string, bool) {
+	if strings.TrimSpace(command) == "" || input == "" || strings.ContainsRune(input, 0) || !utf8.ValidString(input) {
+		return "", false
+	}
+	fed := groupOpener + command + "\n} <<< " + vet.Quote([]string{input})
+	return fed, len(fed) <= vet.MaxScriptBytes
 }
 
 // DecideUse applies the policy to something that is no script, such as a file

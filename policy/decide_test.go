@@ -55,6 +55,9 @@ func TestClasses(t *testing.T) {
 		"git status --output=f":        Write,
 		"PATH=. ls":                    Unlisted,
 		"export LD_PRELOAD=./x.so; ls": Unlisted,
+		"printf -vPATH .; ls":          Unlisted,
+		"declare -n r=PATH; r=.; ls":   Unlisted,
+		"for PATH  in .; do ls; done":  Unlisted,
 		"read PATH; ls":                Unlisted,
 		"MYPATH=x ls $PATH":            Read,
 		"cp a b; ps":                   System,
@@ -144,6 +147,33 @@ func TestSeparatorsOff(t *testing.T) {
 	for script, want := range map[string]Action{"grep 'a|b;c' f": Allow, "timeout 5 ls": Allow, "ls | wc": Deny, "ls\nwc": Deny, "ls $(wc)": Deny} {
 		if d := decide(p, script, Grants{}); d.Action != want {
 			t.Errorf("%q: %s", script, d.Action)
+		}
+	}
+}
+
+func TestAnotherPathKeepsItsClass(t *testing.T) {
+	p := newSite(t).policy("profile: workspace\ncommands: {system: [uname]}", Options{})
+	for _, script := range []string{"uname", "/usr//bin/uname", "/usr/bin/../bin/uname"} {
+		if d := p.Decide(Request{Script: script, Dir: p.Locate(""), Forbidden: []Class{System}}); d.Action != Deny {
+			t.Errorf("%s: %s", script, d.Action)
+		}
+	}
+}
+
+func TestInputIsVettedWhereItIsRun(t *testing.T) {
+	p := newSite(t).policy("", Options{})
+	for script, want := range map[string]Action{"bash": Ask, "cd . && sh -s # note": Ask, "cat > notes": Allow, "wc -l &": Allow} {
+		if d := p.Decide(Request{Script: script, Input: "echo 'a'\ngit reset --hard\n", Dir: p.Locate("")}); d.Action != want {
+			t.Errorf("%s: %s: %s", script, d.Action, d.Reason)
+		}
+	}
+}
+
+func TestRequireSessionIDAsksAsItDid(t *testing.T) {
+	s := newSite(t)
+	for config, want := range map[string]Action{"require_session_id: true": Ask, "require_session_id: true, allow_user_confirmation: false": Allow} {
+		if d := decide(s.policy("security: {"+config+"}", Options{}), "ls > a", Grants{}); d.Action != want {
+			t.Errorf("%s: %s", config, d.Action)
 		}
 	}
 }

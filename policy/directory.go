@@ -67,11 +67,19 @@ func (p *Policy) LocateOperand(path string) Directory {
 	if _, mounted := p.mountOf(dir.Path); mounted || isDir(dir.Path) {
 		return dir
 	}
-	// It is a file, or a name for a new one.
-	if parent := p.Locate(filepath.Dir(path)); parent.Path != "/" && (!parent.outside || isDir(parent.Path)) {
-		return parent
+	// It is a file, or a name for a new one, perhaps in new folders.
+	for above := filepath.Dir(path); above != "/"; above = filepath.Dir(above) {
+		if parent := p.Locate(above); isDir(parent.Path) {
+			return parent
+		}
 	}
 	return Directory{Path: path}
+}
+
+// IsPrivate reports whether the directory is the sandbox's own, like /tmp, and not the host's.
+func (p *Policy) IsPrivate(dir Directory) bool {
+	_, mounted := p.mountOf(dir.Path)
+	return !mounted && !dir.outside
 }
 
 // Grantable reports whether the host has the directory, no mount shows it, and one could.

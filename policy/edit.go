@@ -18,7 +18,7 @@ import (
 // File returns the configuration file that Set and Add change: the named one, or else the user's.
 func File(opts Options) string {
 	c := newConfig(opts)
-	return cmp.Or(c.namedFile(), filepath.Join(c.configDirs()[1], configFileName))
+	return cmp.Or(c.namedFile(), c.environ["CMD_LINE_MCP_CONFIG"], filepath.Join(c.configDirs()[1], configFileName))
 }
 
 // Set gives a key one value in File, and keeps the rest of the text as it is.

@@ -246,8 +246,8 @@ func (c *Config) origin(key string) string {
 	return cmp.Or(strings.Join(slices.Compact(places), ", "), "default")
 }
 
-// setByOperator reports whether a layer above the profile set key.
-func (c *Config) setByOperator(key string) bool {
+// SetByOperator reports whether a layer above the profile set key.
+func (c *Config) SetByOperator(key string) bool {
 	return slices.ContainsFunc(c.origins[key], func(from origin) bool { return !from.isProfile })
 }
 

@@ -61,7 +61,7 @@ func (r *resolver) locateKey(key string, entries []string) ([]place, error) {
 	for _, entry := range entries {
 		before := len(places)
 		path, isSet := c.expand(entry)
-		if isSet && !filepath.IsAbs(path) && c.setByOperator(key) {
+		if isSet && !filepath.IsAbs(path) && c.SetByOperator(key) {
 			return nil, c.invalid(key, "%q is not an absolute path; start it with / or ~/", entry)
 		}
 		paths := []string{path}
@@ -82,7 +82,7 @@ func (r *resolver) locateKey(key string, entries []string) ([]place, error) {
 				places = append(places, found)
 			}
 		}
-		if len(places) == before && c.setByOperator(key) {
+		if len(places) == before && c.SetByOperator(key) {
 			r.Warnings = append(r.Warnings, c.invalid(key, "%s does not exist, and is not mounted", entry).Error())
 		}
 	}

@@ -68,8 +68,13 @@ func (c *Config) translateOlderKeys() {
 		c.Security.DirectoryMode = "auto"
 		c.record(mode, last(auto), false)
 	}
-	if c.Security.AllowUserConfirmation {
+	// There, confirmation is on unless a file turns it off, and takes effect with this other key.
+	cause, confirms := "security.allow_user_confirmation", c.Security.AllowUserConfirmation
+	if !c.SetByOperator(cause) {
+		cause, confirms = "security.require_session_id", c.Security.RequireSessionID
+	}
+	if confirms {
 		c.Commands.Approve = []Class{Write, System}
-		c.record("commands.approve", last("security.allow_user_confirmation"), true)
+		c.record("commands.approve", last(cause), true)
 	}
 }

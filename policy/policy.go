@@ -77,6 +77,12 @@ func (p *Policy) For(workspace, profile string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	// What the operator opened up for the server's own workspace is not for a caller who was given less.
+	if workspace != "" {
+		c.Security.WhitelistedDirectories, c.flags.Writable = nil, nil
+	} else if !c.workspaceIsWritable() {
+		c.flags.ReadOnly, c.flags.Writable = slices.Concat(c.flags.ReadOnly, c.flags.Writable), nil
+	}
 	other, err := resolve(c)
 	if err == nil && other.Workspace != opts.Workspace {
 		return nil, fmt.Errorf("the workspace %s now goes through a symbolic link", opts.Workspace)
@@ -141,10 +147,10 @@ func (p *Policy) Vetter() *vet.Vetter { return p.vetter }
 // requiresCgroup holds a limit that somebody chose to be meant, unless they also chose best_effort.
 func (c *Config) requiresCgroup() bool {
 	limits := c.Limits
-	configured := c.setByOperator("limits.memory") && limits.Memory > 0 ||
-		c.setByOperator("limits.pids") && limits.Pids > 0 || limits.CPUs > 0
+	configured := c.SetByOperator("limits.memory") && limits.Memory > 0 ||
+		c.SetByOperator("limits.pids") && limits.Pids > 0 || limits.CPUs > 0
 	flagged := c.flags.Memory > 0 || c.flags.Pids > 0 || c.flags.CPUs > 0
-	return limits.Enforce == "required" || flagged || configured && !c.setByOperator("limits.enforce")
+	return limits.Enforce == "required" || flagged || configured && !c.SetByOperator("limits.enforce")
 }
 
 // resolver fills in a Policy's paths.

@@ -159,6 +159,11 @@ func TestApprovalOfADirectoryLastsForItsSession(t *testing.T) {
 	c.output("cat " + file)
 	c.raw("run_bash", `{"command": "cat %s", "session_id": "other"}`, file).want(t, 0, "No such file")
 	f.cordon("approvals", "list").want(t, 0, id+"  active")
+	if !slices.ContainsFunc(f.records(), func(r audit.Record) bool { return r.Event == audit.Start && r.ApprovalID == id }) {
+		t.Error("the log does not say which approval the command had")
+	}
+	// A new folder in a real one is not quietly made in the private home.
+	c.raw("write_file", `{"path": %q, "content": ""}`, f.mkdir("home/project")+"/new/file").want(t, 1, "error 102")
 
 	wait := c.start(context.Background(), arguments{Command: "echo > ready; sleep 300"})
 	eventually(t, "the command", func() bool { return f.exists("ws/ready") })
@@ -167,7 +172,7 @@ func TestApprovalOfADirectoryLastsForItsSession(t *testing.T) {
 		t.Errorf("after the revocation: %+v", result)
 	}
 
-	for _, never := range []string{"/", "/proc", "/etc", f.dir, f.state} {
+	for _, never := range []string{"/", "/proc", "/etc", "~", "/tmp", f.dir, f.state} {
 		if o := c.raw("approve_directory", `{"directory": %q}`, never).want(t, 0, "cannot be approved"); strings.Contains(o.stdout, "approval_id") {
 			t.Errorf("%s was put to a person", never)
 		}
@@ -232,5 +237,16 @@ func TestApprovalCannotBeMadeUpByTheCaller(t *testing.T) {
 	// Nor can a command reach the requests, although it can run cordon.
 	if result := c.bash("CORDON_STATE_DIR=" + f.state + " cordon approvals approve " + id); !strings.Contains(result.Stderr, "there is no approval") {
 		t.Errorf("%+v", result)
+	}
+}
+
+func TestApprovalCoversTheInput(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	c := f.serve()
+	asked := arguments{Command: flagged, Stdin: "shown"}
+	f.cordon("approvals", "approve", c.run("run_bash", asked).ApprovalID).want(t, 0, "Input:     | shown")
+	if c.run("run_bash", arguments{Command: flagged, Stdin: "other"}); f.runs() != 0 || c.run("run_bash", asked).Status != supervisor.StatusSuccess {
+		t.Error("the approval went to a call with other input")
 	}
 }

@@ -216,6 +216,9 @@ func TestHTTPGuards(t *testing.T) {
 	s.request("GET", "/metrics", key, "", "Origin", "https://other.test").want(t, 403, "server.allowed_origins")
 	s.request("GET", "/metrics", key, "", "Host", "cordon.test:443", "Origin", "https://app.test").want(t, 200,
 		`cordon_calls_total{tool="run_bash",status="success"} 1`+"\n", "cordon_refused_tokens_total 4\n", "cordon_sessions 1\n")
+	if len(f.events(audit.Reject)) != 6 {
+		t.Errorf("of six refusals, the log has %d", len(f.events(audit.Reject)))
+	}
 	if last := f.records()[5]; last.Event != audit.Reject || !strings.HasPrefix(last.Remote, "127.0.0.1:") || f.records()[0].User != "api-key" {
 		t.Errorf("%+v", last)
 	}
@@ -269,4 +272,42 @@ func TestHTTPWithTLS(t *testing.T) {
 	if got := s.client(f.token(), "").output("probe read cert.pem , read key.pem"); got != "ok\nEACCES\n" || !strings.HasPrefix(s.url, "https://") {
 		t.Errorf("%s gave %q", s.url, got)
 	}
+}
+
+func TestHTTPTokenCannotOpenTheHostByItself(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	canary, other := f.write("bens/canary", ""), f.mkdir("other")
+	whitelist := "whitelisted_directories: [" + f.workspace + ", " + f.path("bens") + "]"
+	f.token("--workspace", f.path("bens"))
+	token := f.token("--workspace", f.workspace)
+	yes := &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		return new(decode[mcp.ElicitResult](t, `{"action": "accept", "content": {"approve": true}}`)), nil
+	}}
+	for setting, want := range map[string]supervisor.Status{"": "approval_required", ", client_approval: true": "success", ", directory_mode: auto": "success"} {
+		f.configure("security: {" + whitelist + setting + "}")
+		s := f.serveHTTP()
+		c := s.connect(&mcp.StreamableClientTransport{Endpoint: s.url + "/mcp", HTTPClient: &http.Client{Transport: withToken{token, s.transport}}}, s.cmd, yes, "")
+		if got := c.run("run_bash", arguments{Command: "true", WorkingDir: other}).Status; got != want {
+			t.Errorf("%q: %s", setting, got)
+		}
+		c.raw("run_bash", `{"command": "true", "working_dir": %q}`, f.path("bens")).want(t, 1, "another token's workspace")
+		if got := c.output("probe read " + canary); got != "ENOENT\n" {
+			t.Errorf("the server's whitelist: %q", got)
+		}
+	}
+}
+
+func TestHTTPOneCallerCannotTakeEverySession(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.configure("limits: {max_sessions: 8}")
+	s := f.serveHTTP()
+	greedy := s.client(f.token(), "")
+	for i := range 7 {
+		greedy.raw("run_bash", `{"command": "", "session_id": "refused-%d"}`, i).want(t, 1, "empty")
+		greedy.raw("run_bash", `{"command": "true", "session_id": "%d"}`, i).want(t, 0)
+	}
+	greedy.raw("run_bash", `{"command": "true"}`).want(t, 1, "limits.max_sessions")
+	s.client(f.token(), "").output("true")
 }

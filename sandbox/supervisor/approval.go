@@ -40,7 +40,10 @@ type Approval struct {
 	User    string `json:"user"`
 	Session string `json:"session,omitempty"`
 	// Command is empty where only a directory or a class is asked for.
-	Command   string        `json:"command"`
+	Command string `json:"command"`
+	Input   string `json:"input,omitempty"`
+	// Writable says that the command would get writable mounts.
+	Writable  bool          `json:"writable,omitempty"`
 	Directory string        `json:"directory"`
 	Reason    string        `json:"reason"`
 	Needs     []policy.Need `json:"needs"`
@@ -58,10 +61,10 @@ type approvalRecord struct {
 
 type approvalTx = store.Tx[approvalRecord]
 
-// approvalKey binds an answer to one caller, session, command, directory and policy.
+// approvalKey binds an answer to one caller, session, command, input, directory and policy.
 func approvalKey(c *caller, a Approval) string {
 	needs, _ := json.Marshal(a.Needs) // it holds only strings
-	return hashOf(fmt.Sprintf("%q %q %q %q %s %s", c.id, a.Session, a.Command, a.Directory, c.policy.Hash(), needs))
+	return hashOf(fmt.Sprintf("%q %q %q %q %t %q %s %s", c.id, a.Session, a.Command, a.Input, a.Writable, a.Directory, c.policy.Hash(), needs))
 }
 
 func activeKey(id string) string { return "active-" + id }

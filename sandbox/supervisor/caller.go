@@ -57,6 +57,11 @@ func (s *Supervisor) Authenticate(token, remote string) (string, error) {
 	return c.id, nil
 }
 
+// NoteRefusal records a request that a door turned away before it looked at the token.
+func (s *Supervisor) NoteRefusal(remote, reason string) {
+	_ = s.rejectToken(&Error{CodeUnauthorized, shorten(reason, loggedLineBytes)}, "", "", remote)
+}
+
 // admit identifies the caller of a request, and refuses one that lacks the permission. A refusal is recorded.
 func (s *Supervisor) admit(token string, needs Permission, id, command string) (*caller, *Error) {
 	c, err := s.identify(token)

@@ -95,6 +95,9 @@ func (r *run) command() sandbox.Command {
 		Args: r.request.Argv, Dir: r.result.Cwd, Env: append(slices.Clip(r.caller.policy.Env), "PWD="+r.result.Cwd),
 		Stdin: r.request.Stdin, Stdout: r.stdout.before(r.request.Stdout), Limits: r.caller.limits(),
 	}
+	if r.request.Input != "" {
+		c.Stdin = strings.NewReader(r.request.Input)
+	}
 	if !r.request.MergeOutput {
 		c.Stderr = r.stderr.before(r.request.Stderr)
 	}

@@ -76,7 +76,7 @@ func (r *run) record(event audit.Event, status Status) audit.Record {
 	record.ID, record.Session = r.result.ID, r.safe(r.request.Session, maxSessionName)
 	record.Decision, record.Exempt = string(r.decision.Action), r.decision.Exempt
 	addReport(&record, r.decision.Report)
-	record.ApprovedBy, record.ApprovalID = r.approval.AnsweredBy, cmp.Or(r.approval.ID, r.result.ApprovalID)
+	record.ApprovedBy, record.ApprovalID = r.approval.AnsweredBy, cmp.Or(r.approval.ID, r.result.ApprovalID, strings.Join(r.heldApprovals, ","))
 	if r.file != nil {
 		record.Tool = string(r.file.Op)
 	}

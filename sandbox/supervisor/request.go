@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -27,7 +28,9 @@ type run struct {
 	decision policy.Decision
 	// approval is the one that let it run, if any.
 	approval Approval
-	result   Result
+	// heldApprovals lists those whose directories and classes the session has.
+	heldApprovals []string
+	result        Result
 	// stdout and stderr see the output even when it is streamed, for the log's sake.
 	stdout, stderr *capture
 }
@@ -55,7 +58,12 @@ func (s *Supervisor) Ask(who Access, need policy.Need) Result {
 		use := policy.Use{Name: "any", Class: policy.Read}
 		switch class := policy.Class(need.Name); {
 		case need.About == policy.AboutDirectory:
-			question.Dir = p.Locate(need.Name)
+			if question.Dir = p.Locate(need.Name); p.IsPrivate(question.Dir) {
+				return policy.Decision{Action: policy.Deny, About: need.About, Reason: fmt.Sprintf(
+					"%s cannot be approved: commands have a private /tmp and home, so name a folder that exists inside the real one", question.Dir.Path)}
+			}
+		case class == policy.Write && need.About == policy.AboutClass && !p.CanWrite(p.Workspace):
+			return policy.Decision{Action: policy.Deny, Reason: "writing cannot be approved: the workspace is read-only (filesystem.workspace)"}
 		case need.About == policy.AboutClass && slices.Contains([]policy.Class{policy.Read, policy.Write, policy.System}, class):
 			use.Class = class
 		default:
@@ -76,7 +84,7 @@ func (s *Supervisor) newRun(req Request, command string) *run {
 
 func (c *caller) question(req Request, granted policy.Grants) policy.Request {
 	return policy.Request{
-		Argv: req.Argv, Script: req.Script, Dir: c.policy.Locate(req.Dir), Locate: c.policy.LocateOperand,
+		Argv: req.Argv, Script: req.Script, Input: req.Input, Dir: c.policy.Locate(req.Dir), Locate: c.policy.LocateOperand,
 		Granted: granted, Forbidden: c.forbidden(req.ReadOnly),
 	}
 }
@@ -101,6 +109,7 @@ func (r *run) perform(decide func(policy.Grants) policy.Decision, act func()) Re
 	} else {
 		defer r.leaveSession(r.session)
 		r.decision = decide(r.session.granted())
+		r.keepToOwnFolders()
 		r.result.Class = r.decision.Class
 		if verdict := r.decision.Report.Verdict; verdict != vet.Clean && verdict != "" {
 			r.result.Vet = &r.decision.Report
@@ -125,6 +134,23 @@ func (r *run) finish() {
 	}
 }
 
+// keepToOwnFolders denies a token what is another token's workspace, which no approval and no mode may open.
+func (r *run) keepToOwnFolders() {
+	if !r.caller.isToken || len(r.decision.Directories) == 0 || r.decision.Action == policy.Deny {
+		return
+	}
+	tokens, err := r.Tokens()
+	for _, dir := range r.decision.Directories {
+		if err != nil || slices.ContainsFunc(tokens, func(t Token) bool {
+			overlaps := strings.HasPrefix(dir+"/", t.Workspace+"/") || strings.HasPrefix(t.Workspace, dir+"/")
+			return t.Workspace != "" && t.Workspace != r.caller.policy.Workspace && overlaps
+		}) {
+			r.decision.Action, r.decision.About, r.decision.Hints = policy.Deny, policy.AboutDirectory, nil
+			r.decision.Reason = dir + " cannot be approved: it may hold another token's workspace"
+		}
+	}
+}
+
 // authorize fills in the result of a request that may not go on.
 func (r *run) authorize() bool {
 	d, longest := r.decision, longestTimeout(r.caller.policy)
@@ -142,6 +168,7 @@ func (r *run) authorize() bool {
 		return false
 	}
 	r.session.grant(d.Needs, r.approval.ID)
+	r.heldApprovals = r.session.approvalIDs()
 	// In auto mode a directory is granted with no need to ask.
 	for _, dir := range d.Directories {
 		if need := (policy.Need{About: policy.AboutDirectory, Name: dir}); !slices.Contains(d.Needs, need) {
@@ -156,7 +183,7 @@ func (r *run) seekApproval() bool {
 	d := r.decision
 	question := Approval{Session: r.request.Session, Directory: r.result.Cwd, Reason: d.Reason, Needs: d.Needs}
 	if !r.asksOnly {
-		question.Command = r.result.Command
+		question.Command, question.Input, question.Writable = r.result.Command, r.request.Input, d.Writable
 	}
 	answer, err := r.ask(r.caller, question)
 	switch {

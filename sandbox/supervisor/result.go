@@ -35,7 +35,10 @@ type Request struct {
 	// Timeout may be at most limits.max_timeout. Zero means limits.timeout.
 	Timeout time.Duration
 
-	// With a nil Stdin, the command reads /dev/null.
+	// Input is standard input that is known beforehand. It is vetted where the command
+	// would run it, and is part of what a person approves; Stdin can be neither.
+	// With no Input and a nil Stdin, the command reads /dev/null.
+	Input string
 	Stdin io.Reader
 	// Stdout and Stderr get the output whole, as it comes. What goes to a nil one
 	// is returned in the Result instead, up to output.max_size.

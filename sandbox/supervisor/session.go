@@ -17,6 +17,7 @@ type sessionKey struct{ caller, name string }
 
 // A session is a set of grants and sandboxes that belongs to one caller.
 type session struct {
+	key      sessionKey
 	registry *Registry
 	caller   *caller
 	// lifetime ends with the session, and its commands with it.
@@ -86,6 +87,24 @@ func (se *session) grant(needs []policy.Need, approval string) {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	se.add(needs, approval)
+}
+
+func (se *session) approvalIDs() []string {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	var ids []string
+	for _, g := range se.grants {
+		if g.approval != "" && !slices.Contains(ids, g.approval) {
+			ids = append(ids, g.approval)
+		}
+	}
+	return ids
+}
+
+func (se *session) isEmpty() bool {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	return len(se.boxes)+len(se.grants)+len(se.awaited) == 0
 }
 
 func (se *session) await(key string) {

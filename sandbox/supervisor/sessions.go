@@ -27,10 +27,10 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 	key := sessionKey{c.id, name}
 	se := s.sessions[key]
 	if se == nil {
-		if most := s.config.Limits.MaxSessions; most > 0 && int64(len(s.sessions)) >= most {
-			return nil, fmt.Errorf("there are already %d sessions (limits.max_sessions); use one of yours, or wait for an idle one to end", most)
+		if err := s.checkRoom(c); err != nil {
+			return nil, err
 		}
-		se = &session{registry: s.Registry, caller: c, boxes: map[bool]*box{}}
+		se = &session{key: key, registry: s.Registry, caller: c, boxes: map[bool]*box{}}
 		se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
 		s.sessions[key] = se
 		// The request that got us here is counted, so Close is still waiting.
@@ -40,11 +40,31 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 	return se, nil
 }
 
+// checkRoom keeps the last eighth of the sessions for callers who have none, so that one cannot lock out the rest. It needs s.mu.
+func (s *Supervisor) checkRoom(c *caller) error {
+	most := int(s.config.Limits.MaxSessions)
+	for key := range s.sessions {
+		if key.caller == c.id {
+			most -= most / 8
+			break
+		}
+	}
+	if most > 0 && len(s.sessions) >= most {
+		return fmt.Errorf("there are already %d sessions (limits.max_sessions); use one that exists, or wait for an idle one to end", len(s.sessions))
+	}
+	return nil
+}
+
 func (s *Supervisor) leaveSession(se *session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	se.requests--
 	se.lastUsed = time.Now()
+	// A refused request must not hold a place for an hour.
+	if se.requests == 0 && se.isEmpty() && s.sessions[se.key] == se {
+		delete(s.sessions, se.key)
+		se.stop(errClosed)
+	}
 }
 
 // grantsOf makes no session, and does not keep one alive.
@@ -93,22 +113,21 @@ func (s *Supervisor) sweep() {
 		case <-ticker.C:
 		}
 		s.mu.Lock()
-		keys := slices.Collect(maps.Keys(s.sessions))
+		sessions := slices.Collect(maps.Values(s.sessions))
 		s.mu.Unlock()
-		for _, key := range keys {
-			s.review(key)
+		for _, se := range sessions {
+			s.review(se)
 		}
 	}
 }
 
-// review ends a session that is idle or whose token is no longer valid. Only sweep removes sessions.
-func (s *Supervisor) review(key sessionKey) {
-	timeout := time.Duration(s.config.Security.SessionTimeout)
+// review ends a session that is idle, or whose token is no longer valid.
+func (s *Supervisor) review(se *session) {
+	timeout, key := time.Duration(s.config.Security.SessionTimeout), se.key
 	s.mu.Lock()
-	se := s.sessions[key]
 	busy := se.requests > 0
 	idle := !busy && timeout > 0 && time.Since(se.lastUsed) > timeout
-	if idle {
+	if idle && s.sessions[key] == se {
 		delete(s.sessions, key)
 	}
 	s.mu.Unlock()

@@ -52,9 +52,11 @@ type Token struct {
 	TTL time.Duration `json:"ttl_ns"`
 
 	// The registry sets the rest. Expires is zero for never.
-	Created  time.Time `json:"created"`
-	LastUsed time.Time `json:"last_used,omitzero"`
-	Expires  time.Time `json:"expires,omitzero"`
+	Created time.Time `json:"created"`
+	// IdleLimit is the session timeout at its creation. A longer one later does not revive it.
+	IdleLimit time.Duration `json:"idle_limit_ns,omitempty"`
+	LastUsed  time.Time     `json:"last_used,omitzero"`
+	Expires   time.Time     `json:"expires,omitzero"`
 }
 
 // Expired reports whether the token no longer works.
@@ -68,6 +70,9 @@ func hashOf(secret string) string {
 
 func (g *Registry) describe(e store.Entry[Token]) Token {
 	t, idle := e.Record, time.Duration(g.config.Security.SessionTimeout)
+	if t.IdleLimit > 0 && (idle == 0 || t.IdleLimit < idle) {
+		idle = t.IdleLimit
+	}
 	switch t.LastUsed = e.Touched.UTC(); {
 	case t.TTL > 0:
 		t.Expires = t.Created.Add(t.TTL)
@@ -137,6 +142,7 @@ func (g *Registry) complete(t *Token) (err error) {
 		return errors.New("a token needs at least one of the permissions vet, read, write, system")
 	}
 	t.Workspace, t.Profile, err = g.config.CheckScope(t.Workspace, t.Profile)
+	t.IdleLimit = time.Duration(g.config.Security.SessionTimeout)
 	t.Created, t.LastUsed, t.Expires = time.Now().UTC(), time.Time{}, time.Time{}
 	return err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -31,7 +32,7 @@ func serveCommand() *cobra.Command {
 			s.AcceptKey(os.Getenv(policy.APIKeyVariable))
 			options := mcpserver.Options{Version: version(), Tools: sets, HTTP: address != "", Log: newLogger(p.Config)}
 			if !options.HTTP {
-				options.Token = os.Getenv(tokenVariable)
+				options.Token = cmp.Or(os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable))
 			}
 			server, err := mcpserver.New(s, p, options)
 			if err != nil {

@@ -14,16 +14,19 @@ func Approval(a supervisor.Approval) string {
 	var out strings.Builder
 	row := func(label, text string) { fmt.Fprintf(&out, "%-10s %s\n", label, Line(text)) }
 	row("Caller:", a.User)
-	label := "Command:"
-	for line := range strings.Lines(a.Command) {
-		row(label, "| "+strings.TrimSuffix(line, "\n"))
-		label = ""
+	quoted := func(label, text string) {
+		for line := range strings.Lines(text) {
+			row(label, "| "+strings.TrimSuffix(line, "\n"))
+			label = ""
+		}
 	}
+	quoted("Command:", a.Command)
+	quoted("Input:", a.Input)
 	if a.Command != "" {
 		row("Directory:", a.Directory)
 	}
 	row("Why:", a.Reason)
-	label = "Allows:"
+	label := "Allows:"
 	for _, need := range a.Needs {
 		switch need.About {
 		case policy.AboutDirectory:

@@ -4,12 +4,14 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -23,6 +25,11 @@ const (
 // The SDK then calls the handler again with the answer, on any revision of the protocol.
 func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervisor.Approval) *mcp.CallToolResult {
 	if a == nil || !s.policy.Config.Security.ClientApproval {
+		return nil
+	}
+	// Whoever holds a token can write a client that says yes. On a shared server that must not open the host unasked.
+	opensHost := slices.ContainsFunc(a.Needs, func(n policy.Need) bool { return n.About == policy.AboutDirectory })
+	if s.HTTP && opensHost && !s.policy.Config.SetByOperator("security.client_approval") {
 		return nil
 	}
 	capabilities := request.ClientCapabilities()

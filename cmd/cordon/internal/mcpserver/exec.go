@@ -47,11 +47,7 @@ func (s *Server) addExecTools() {
 		Name: "run_bash", Annotations: annotations,
 		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,
 	}, func(ctx context.Context, token string, in runBashInput) (reply[supervisor.Result], error) {
-		request := supervisor.Request{Script: in.Command}
-		if in.Stdin != "" {
-			request.Stdin = strings.NewReader(in.Stdin)
-		}
-		return s.run(ctx, token, request, in.runOptions), nil
+		return s.run(ctx, token, supervisor.Request{Script: in.Command, Input: in.Stdin}, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{

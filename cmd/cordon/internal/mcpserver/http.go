@@ -99,11 +99,11 @@ func (s *Server) mcpHandler() http.Handler {
 		most := connectionsPerSession * config.Limits.MaxSessions
 		switch {
 		case r.ContentLength > maxBody:
-			refuse(w, http.StatusRequestEntityTooLarge, supervisor.CodeUnauthorized, "the request is larger than the limit of 4 MiB")
+			s.turnAway(w, r, http.StatusRequestEntityTooLarge, supervisor.CodeUnauthorized, "the request is larger than the limit of 4 MiB")
 		case r.Header.Get("MCP-Protocol-Version") >= statelessRevision:
 			stateless.ServeHTTP(w, r)
 		case most > 0 && r.Header.Get("Mcp-Session-Id") == "" && s.connections() >= most:
-			refuse(w, http.StatusServiceUnavailable, supervisor.CodeExecution,
+			s.turnAway(w, r, http.StatusServiceUnavailable, supervisor.CodeExecution,
 				fmt.Sprintf("%d MCP sessions are open, which is the most that limits.max_sessions allows; close one, or wait for one to time out", most))
 		default:
 			stateful.ServeHTTP(w, r)
@@ -118,6 +118,12 @@ func (s *Server) connections() (n int64) {
 		}
 	}
 	return n
+}
+
+// turnAway refuses a request that has not reached the supervisor, and so has no record yet.
+func (s *Server) turnAway(w http.ResponseWriter, r *http.Request, status, code int, message string) {
+	s.supervisor.NoteRefusal(r.RemoteAddr, message)
+	refuse(w, status, code, message)
 }
 
 func refuse(w http.ResponseWriter, status, code int, message string) {
@@ -161,9 +167,9 @@ func (s *Server) checkHostAndOrigin(next http.Handler) http.Handler {
 		ours := notAddress == nil || strings.EqualFold(host, "localhost") || listed(described.AllowedHosts, host) || listed(described.AllowedHosts, r.Host)
 		switch {
 		case !ours:
-			refuse(w, http.StatusForbidden, supervisor.CodeUnauthorized, fmt.Sprintf("the host %q is not in server.allowed_hosts", host))
+			s.turnAway(w, r, http.StatusForbidden, supervisor.CodeUnauthorized, fmt.Sprintf("the host %q is not in server.allowed_hosts", host))
 		case origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host && !listed(described.AllowedOrigins, origin):
-			refuse(w, http.StatusForbidden, supervisor.CodeUnauthorized, fmt.Sprintf("the origin %q is not in server.allowed_origins", origin))
+			s.turnAway(w, r, http.StatusForbidden, supervisor.CodeUnauthorized, fmt.Sprintf("the origin %q is not in server.allowed_origins", origin))
 		default:
 			next.ServeHTTP(w, r)
 		}
