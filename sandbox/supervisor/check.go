@@ -38,6 +38,7 @@ func (s *Supervisor) Check(req Request) (Explanation, error) {
 	if refusal != nil {
 		return Explanation{}, refusal
 	}
+	defer s.takeTurn(len(command) + len(req.Input))()
 	question := c.question(req, s.grantsOf(c, req.Session))
 	d := c.policy.Decide(question)
 	e := Explanation{
@@ -63,6 +64,7 @@ func (s *Supervisor) Vet(token, script string, chain bool) (vet.Report, error) {
 	if refusal != nil {
 		return vet.Report{}, refusal
 	}
+	defer s.takeTurn(len(script))()
 	report := c.policy.Vetter().Judge(vet.Analyze(script, vet.Context{}), vet.JudgeOptions{Chain: chain})
 	record := s.newRecord(c, audit.Vet, StatusSuccess, script, "")
 	addReport(&record, report)

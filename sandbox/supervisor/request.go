@@ -43,6 +43,7 @@ func (s *Supervisor) Run(ctx context.Context, req Request) Result {
 	return r.perform(func(granted policy.Grants) policy.Decision {
 		question := r.caller.question(req, granted)
 		r.result.Cwd = question.Dir.Path
+		defer s.takeTurn(len(r.result.Command) + len(req.Input))()
 		return r.caller.policy.Decide(question)
 	}, func() { r.execute(ctx) })
 }

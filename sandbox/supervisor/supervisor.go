@@ -38,6 +38,7 @@ type Supervisor struct {
 	requests     sync.WaitGroup
 	close        func() error
 	jobs         atomic.Int64
+	largeVetting sync.Mutex
 	startSweeper sync.Once
 
 	mu       sync.Mutex
@@ -96,6 +97,16 @@ func (s *Supervisor) openHost() (*sandbox.Host, error) {
 		})
 	}
 	return s.host, err
+}
+
+// takeTurn has large commands vetted one at a time, since a hostile one can take hundreds of megabytes.
+func (s *Supervisor) takeTurn(size int) (done func()) {
+	const large = 32 << 10
+	if size < large {
+		return func() {}
+	}
+	s.largeVetting.Lock()
+	return s.largeVetting.Unlock
 }
 
 func newID() string { return strings.ToLower(rand.Text()[:12]) }

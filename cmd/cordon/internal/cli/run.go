@@ -82,6 +82,9 @@ func report(result supervisor.Result, asJSON bool) error {
 		for _, hint := range result.Hints {
 			say("hint: " + hint)
 		}
+		if result.Status == supervisor.StatusApprovalRequired && result.Hints != nil {
+			say("hint: The operator can also approve it with --yes.")
+		}
 	}
 	switch {
 	case result.TimedOut:
