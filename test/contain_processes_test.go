@@ -138,3 +138,20 @@ func TestContainSessionsFromEachOther(t *testing.T) {
 		}
 	})
 }
+
+// Landlock keeps a job from the init as well, and would hide the loss of this layer. So this
+// looks from outside any job, as a process with a job's uid and as few capabilities.
+func TestContainTheInitWithoutLandlock(t *testing.T) {
+	t.Parallel()
+	f := rootFixture(t)
+	h := f.hold("")
+	init, _ := f.find("cordon-resident-init")
+	job, _ := f.find("stubborn")
+	memory := func(p process) string { return "/proc/" + strconv.Itoa(p.pid) + "/mem" }
+	cmd := f.plain("nsenter", "--user", "--target", strconv.Itoa(init.pid), "setpriv", "--bounding-set=-all", "--inh-caps=-all",
+		"probe", "read", memory(init), ",", "read", memory(job))
+	cmd.Dir = "/"
+	f.finish(cmd).want(t, 0, "EACCES\nok\n")
+	h.input.Close()
+	h.outcome().want(t, 0)
+}
