@@ -38,7 +38,8 @@ func (c *Config) check() error {
 			return c.invalid("environment.set", "%q is not a variable that can be set", name)
 		}
 	}
-	if _, err := c.compilePatterns(); err != nil {
+	var err error
+	if c.patterns, err = c.compilePatterns(); err != nil {
 		return err
 	}
 	return c.checkVet()

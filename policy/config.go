@@ -4,7 +4,11 @@
 // [Policy] that it returns is a plain value, and [Policy.Decide] does no I/O.
 package policy
 
-import "github.com/cordon/cordon/vet"
+import (
+	"github.com/dlclark/regexp2/v2"
+
+	"github.com/cordon/cordon/vet"
+)
 
 // configVersion is the newest format that this release reads. A file with no version has this one.
 const configVersion = 1
@@ -33,9 +37,11 @@ type Config struct {
 	// layer counts the layers merged so far.
 	layer int
 	// files lists the configuration files that were read.
-	files   []file
-	environ environ
-	flags   Options
+	files []file
+	// patterns is Commands.DangerousPatterns, compiled when the layers were checked.
+	patterns []*regexp2.Regexp
+	environ  environ
+	flags    Options
 }
 
 // Server concerns "cordon serve".

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/dlclark/regexp2/v2"
-
 	"github.com/cordon/cordon/vet"
 )
 
@@ -45,9 +43,8 @@ type Policy struct {
 	// Warnings describe entries that were left out.
 	Warnings []string `json:"-"`
 
-	vetter   *vet.Vetter
-	patterns []*regexp2.Regexp
-	hash     string
+	vetter *vet.Vetter
+	hash   string
 }
 
 // A Mount is a host path that commands can reach.
@@ -114,9 +111,6 @@ func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
 
 func resolve(c *Config) (_ *Policy, err error) {
 	p := &Policy{Config: c, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
-	if p.patterns, err = c.compilePatterns(); err != nil {
-		return nil, err
-	}
 	if p.vetter, err = c.Vetter(); err != nil {
 		return nil, err
 	}

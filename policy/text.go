@@ -31,8 +31,8 @@ func (c *Config) compilePatterns() ([]*regexp2.Regexp, error) {
 // decideText applies cmd-line-mcp's two checks on the command as a whole.
 func (p *Policy) decideText(d *Decision, command string, a *vet.Analysis) {
 	began := time.Now()
-	for i := 0; i < len(p.patterns) && d.Action != Deny; i++ {
-		pattern := p.patterns[i]
+	for i := 0; i < len(p.Config.patterns) && d.Action != Deny; i++ {
+		pattern := p.Config.patterns[i]
 		switch matched, err := pattern.MatchString(command); {
 		case matched:
 			d.deny(AboutCommand, "the command matches the dangerous pattern "+pattern.String(), "The patterns are in commands.dangerous_patterns.")

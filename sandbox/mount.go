@@ -65,12 +65,12 @@ func (l layout) tree(dir string, old plan) (graft.Tree, error) {
 	switch {
 	case top == nil || top.Path != dir || !top.isDir() || cover != nil && cover.kind != homeEntry && cover.kind != tmpEntry:
 		return tree, fmt.Errorf("%s is not a folder outside the sandbox's mounts", dir)
-	case slices.ContainsFunc(old, func(e entry) bool { return (e.kind == homeEntry || e.kind == tmpEntry) && within(e.Path, dir) }):
+	case slices.ContainsFunc(old, func(e entry) bool { return (e.kind == homeEntry || e.kind == tmpEntry) && safefile.Within(e.Path, dir) }):
 		return tree, fmt.Errorf("%s would cover the sandbox's private home or /tmp", dir)
 	}
 
 	for _, e := range l.plan {
-		if !within(e.Path, dir) {
+		if !safefile.Within(e.Path, dir) {
 			continue
 		}
 		stat, err := l.prepareSource(e)

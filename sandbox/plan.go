@@ -36,14 +36,10 @@ func (e entry) isDir() bool { return e.stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 // A plan lists a sandbox's mounts so that each comes after those that contain it.
 type plan []entry
 
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, dir+"/")
-}
-
 // innermost returns the entry through which path is seen, or nil.
 func (p plan) innermost(path string) *entry {
 	for i := len(p) - 1; i >= 0; i-- {
-		if within(path, p[i].Path) {
+		if safefile.Within(path, p[i].Path) {
 			return &p[i]
 		}
 	}
@@ -102,7 +98,7 @@ func checkPath(path string) error {
 		return fmt.Errorf("%q is not a clean, absolute path", path)
 	case !utf8.ValidString(path):
 		return fmt.Errorf("%q is not valid UTF-8, which libcontainer needs", path)
-	case path == "/" || path == "/dev" || within(path, "/proc"):
+	case path == "/" || path == "/dev" || safefile.Within(path, "/proc"):
 		return fmt.Errorf("%s cannot be mounted in a sandbox", path)
 	}
 	return nil
@@ -121,7 +117,7 @@ func (p *plan) putHost(m Mount) error {
 
 func (p *plan) hide(path string) error {
 	for _, e := range *p {
-		if e.kind == hostEntry && within(e.Path, path) {
+		if e.kind == hostEntry && safefile.Within(e.Path, path) {
 			return fmt.Errorf("%s cannot be mounted: %s is hidden from commands", e.Path, path)
 		}
 	}
@@ -180,5 +176,5 @@ func (p *plan) pinParents() error {
 
 // holdsHostFiles reports whether a host entry lies beneath dir.
 func (p plan) holdsHostFiles(dir string) bool {
-	return slices.ContainsFunc(p, func(e entry) bool { return e.kind == hostEntry && within(e.Path, dir) })
+	return slices.ContainsFunc(p, func(e entry) bool { return e.kind == hostEntry && safefile.Within(e.Path, dir) })
 }

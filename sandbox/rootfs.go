@@ -173,7 +173,7 @@ func (l layout) makeLinks() ([]wire.Link, error) {
 			return nil, err
 		}
 		// Nothing may be made through a link, which would lead out of the root.
-		if l.holdsHostFiles(link.Path) || within(l.spec.Home, link.Path) || made.innermost(link.Path) != nil {
+		if l.holdsHostFiles(link.Path) || safefile.Within(l.spec.Home, link.Path) || made.innermost(link.Path) != nil {
 			continue
 		}
 		if cover := l.innermost(link.Path); cover != nil {

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // explain names the limits that the command met, and whatever else cordon did to it.
@@ -59,11 +60,11 @@ func (r *run) explain(ctx context.Context, exit sandbox.Exit) {
 // explainPaths speaks only of what the failed command itself complained of.
 func (r *run) explainPaths() {
 	p := r.caller.policy
-	stdout, _, _ := r.stdout.text()
-	complaints, _, _ := r.stderr.text()
+	stream := r.stderr
 	if r.request.MergeOutput {
-		complaints = stdout
+		stream = r.stdout
 	}
+	complaints, _, _ := stream.text()
 	says := func(name, problem string) bool {
 		for line := range strings.Lines(complaints) {
 			if strings.Contains(line, name) && strings.Contains(line, problem) {
@@ -76,7 +77,7 @@ func (r *run) explainPaths() {
 		if !says(path, "No such file") {
 			continue
 		}
-		granted := slices.ContainsFunc(r.session.granted().Directories, func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") })
+		granted := slices.ContainsFunc(r.session.granted().Directories, func(dir string) bool { return safefile.Within(path, dir) })
 		if dir := p.LocateOperand(path); dir.Grantable() && !granted {
 			r.result.Hints = append(r.result.Hints, fmt.Sprintf(
 				"%s is outside the whitelist, so it does not exist for a command. Ask for it with approve_directory, or mount it with --ro %[1]s.", dir.Path))
@@ -103,7 +104,7 @@ func (r *run) missingProgramHints(name string) []string {
 	}
 	dir := filepath.Dir(path)
 	for _, m := range r.caller.policy.Mounts {
-		if strings.HasPrefix(dir+"/", m.Path+"/") {
+		if safefile.Within(dir, m.Path) {
 			return nil
 		}
 	}

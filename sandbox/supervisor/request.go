@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -143,7 +143,7 @@ func (r *run) keepToOwnFolders() {
 	tokens, err := r.Tokens()
 	for _, dir := range r.decision.Directories {
 		if err != nil || slices.ContainsFunc(tokens, func(t Token) bool {
-			overlaps := strings.HasPrefix(dir+"/", t.Workspace+"/") || strings.HasPrefix(t.Workspace, dir+"/")
+			overlaps := safefile.Within(dir, t.Workspace) || safefile.Within(t.Workspace, dir)
 			return t.Workspace != "" && t.Workspace != r.caller.policy.Workspace && overlaps
 		}) {
 			r.decision.Action, r.decision.About, r.decision.Hints = policy.Deny, policy.AboutDirectory, nil

@@ -14,6 +14,9 @@ import (
 // ErrLink says that a path has a symbolic link in it.
 var ErrLink = errors.New("the path goes through a symbolic link")
 
+// Within reports whether path is dir or lies beneath it. It compares by component: /work is not within /wo.
+func Within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+
 // Open returns an O_PATH descriptor for path, which must have no link in any component.
 func Open(path string) (int, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
