@@ -23,6 +23,7 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer flags.discardStep()
 			defer closeSupervisor(s)
 			explanation, err := s.Check(request)
 			if err != nil {

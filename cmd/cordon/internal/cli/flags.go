@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/ci"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/profiles"
 	"github.com/cordon/cordon/sandbox/supervisor"
@@ -58,6 +59,10 @@ type commandFlags struct {
 	policy                   policy.Options
 	script, file, cwd, token string
 	json                     bool
+
+	// open sets these: loaded if the policy could be, and step under the ci profile.
+	loaded *policy.Policy
+	step   *ci.Step
 }
 
 func (f *commandFlags) add(cmd *cobra.Command) {
@@ -92,8 +97,10 @@ func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supe
 	}
 
 	p, err := f.load(request.Token)
-	if err == nil && cmd.Flags().Changed("script") {
-		request.Script, err = readTrustedScript(p, f.file)
+	if f.loaded = p; err == nil && cmd.Flags().Changed("script") {
+		if request.Script, err = readTrustedScript(p, f.file); err == nil && f.step != nil {
+			request.Script = ci.ShellOptions + request.Script
+		}
 	}
 	if request.Dir = f.cwd; err == nil && !filepath.IsAbs(f.cwd) {
 		var current string
@@ -101,12 +108,13 @@ func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supe
 		request.Dir = filepath.Join(current, f.cwd)
 	}
 	if err != nil {
+		f.discardStep()
 		return nil, request, err
 	}
 	return supervisor.New(p), request, nil
 }
 
-// load lets a token's own workspace take the place of the current directory.
+// load lets a token's own workspace and profile take the place of the caller's.
 func (f *commandFlags) load(token string) (*policy.Policy, error) {
 	opts := f.policy
 	if token != "" {
@@ -116,10 +124,14 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 		}
 		// The supervisor refuses a bad token, and records that.
 		if described, err := supervisor.OpenRegistry(config).LookUpToken(token); err == nil {
-			opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
+			opts.Workspace, opts.Profile = cmp.Or(described.Workspace, opts.Workspace), cmp.Or(described.Profile, opts.Profile)
 		}
 	}
-	return loadPolicy(opts)
+	p, err := loadPolicy(opts)
+	if err != nil {
+		return nil, err
+	}
+	return f.beginStep(p, opts)
 }
 
 // readTrustedScript does not let a command's link make the operator read out a file beyond the sandbox.

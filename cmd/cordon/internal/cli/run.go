@@ -15,6 +15,7 @@ const exitTimeout = 124
 func runCommand() *cobra.Command {
 	var flags commandFlags
 	var yes bool
+	var delivery *delivery
 	cmd := &cobra.Command{
 		Use:   "run [flags] (-- PROGRAM ARG... | -c SCRIPT | --script FILE)",
 		Short: "Vet a command and run it confined",
@@ -25,7 +26,7 @@ missing program, or: 101 bad token, 102 directory denied, 103 the sandbox or the
 audit log failed, 104 configuration error, 105 command refused or awaiting approval.`,
 		Example: "  cordon run -- go test ./...\n  cordon run --timeout 5m --memory 1G -c 'make && make check'",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, request, err := flags.open(cmd, args)
+			s, request, err := delivery.open(args)
 			if err != nil {
 				return err
 			}
@@ -52,6 +53,7 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 				}
 			}
 			closeSupervisor(s)
+			result = delivery.finish(result)
 			status := report(result, flags.json)
 			if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
 				dieOfInterrupt()
@@ -60,6 +62,7 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 		},
 	}
 	flags.add(cmd)
+	delivery = newDelivery(cmd, &flags)
 	cmd.Flags().BoolVar(&yes, "yes", false, "approve what the policy would ask about (never what it denies)")
 	return cmd
 }

@@ -13,6 +13,9 @@ import (
 const (
 	// stopGrace is how long a command may outlive the SIGTERM or SIGHUP that was passed on to it.
 	stopGrace = 5 * time.Second
+	// lastGrace takes its place when a SIGINT came first. That is how GitHub's runner cancels,
+	// and it kills 2.5 s after its SIGTERM, by when the record and the result must be written.
+	lastGrace = time.Second
 	// deliveryTime lets a SIGSTOP reach the job before we stop, and can no longer send it.
 	deliveryTime = 100 * time.Millisecond
 )
@@ -37,8 +40,11 @@ func catchSignals(cancel func()) <-chan os.Signal {
 		}
 	}
 	go func() {
+		grace := stopGrace
 		for sig := range caught {
 			switch sig {
+			case syscall.SIGINT:
+				grace = lastGrace
 			case syscall.SIGTSTP:
 				// The job must not run on while the clock that would end it is stopped.
 				pass(syscall.SIGSTOP)
@@ -46,7 +52,7 @@ func catchSignals(cancel func()) <-chan os.Signal {
 				raise(syscall.SIGSTOP)
 				sig = syscall.SIGCONT
 			case syscall.SIGTERM, syscall.SIGHUP:
-				time.AfterFunc(stopGrace, cancel)
+				time.AfterFunc(grace, cancel)
 			}
 			pass(sig)
 		}
