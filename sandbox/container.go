@@ -46,12 +46,14 @@ func (l layout) config(group *cgroups.Cgroup) *configs.Config {
 		Cgroups:         group,
 		RootlessEUID:    !isRoot(),
 		RootlessCgroups: group.Rootless,
-		ReadonlyPaths:   []string{"/proc/sys"},
-		MaskPaths:       []string{"/proc/keys", "/proc/key-users", "/proc/timer_list"},
+		// The network is the session's own, so any port will do for its servers.
+		Sysctl:        map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"},
+		ReadonlyPaths: []string{"/proc/sys"},
+		MaskPaths:     []string{"/proc/keys", "/proc/key-users", "/proc/timer_list"},
 		Mounts: []*configs.Mount{
 			{Source: "proc", Destination: "/proc", Device: "proc", Flags: inert | unix.MS_NODEV},
 			{Source: "tmpfs", Destination: "/dev", Device: "tmpfs", Flags: inert | unix.MS_RDONLY, Data: "mode=755,size=64k"},
-			{Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0600,max=256"},
+			{Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0600,uid=0,gid=0,max=256"},
 		},
 	}
 	for _, kind := range namespaces() {

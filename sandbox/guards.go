@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -20,24 +19,12 @@ func (s *Sandbox) Check() error {
 	default:
 	}
 	s.mounting.Lock()
-	guards := s.mounted.guards()
-	s.mounting.Unlock()
-	if len(guards) == 0 {
-		return nil
+	defer s.mounting.Unlock()
+	if s.covers.made == nil {
+		return ErrGone
 	}
-
-	pid, err := s.init.Pid()
-	if err != nil {
-		return err
-	}
-	root, err := os.Open(fmt.Sprintf("/proc/%d/root", pid))
-	if err != nil {
-		s.kill()
-		return s.goneError()
-	}
-	defer root.Close()
-	for _, path := range guards {
-		if !isMountPoint(root, path) {
+	for _, path := range s.mounted.guards() {
+		if !s.isMountPoint(path) {
 			s.kill()
 			return fmt.Errorf("%w: the host replaced %s, which it had guarded", ErrGone, path)
 		}
@@ -57,8 +44,8 @@ func (p plan) guards() []string {
 	return paths
 }
 
-func isMountPoint(root *os.File, path string) bool {
-	fd, err := unix.Openat2(int(root.Fd()), "."+path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+func (s *Sandbox) isMountPoint(path string) bool {
+	fd, err := s.door.Open(path, unix.O_PATH)
 	if err != nil {
 		return false
 	}

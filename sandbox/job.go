@@ -29,6 +29,11 @@ type Job struct {
 
 	// One for each thing that the init may report, which it reports once.
 	started, exited, emptied chan wire.Event
+	stopped                  chan wire.Event
+
+	// outlived is closed, once firstExit is set, if processes are left to go on after the first.
+	outlived  chan struct{}
+	firstExit Exit
 
 	// done is closed once exit and err are set.
 	done chan struct{}
@@ -37,7 +42,8 @@ type Job struct {
 }
 
 // Start runs a command. When ctx ends, every process of the job gets SIGTERM and
-// then SIGKILL, and Wait returns within a second. So do processes that outlive the first.
+// then SIGKILL, and Wait returns within a second. So do processes that outlive the first,
+// unless the command keeps them.
 func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 	if c.Path == "" || len(c.Args) == 0 || c.Stdout == nil {
 		return nil, errors.New("a command needs a Path, Args and a Stdout")
@@ -65,7 +71,10 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 		return nil, err
 	}
 	j.streams.relay(c)
-	go j.supervise(ctx)
+	if c.Terminal != nil {
+		go j.attend(c.Terminal, j.streams.outputs[0].File)
+	}
+	go j.supervise(ctx, c.KeepLeftovers)
 	return j, nil
 }
 
@@ -77,7 +86,7 @@ func (s *Sandbox) newJob() (*Job, error) {
 	}
 	s.lastJob++
 	j := &Job{
-		sandbox: s, id: s.lastJob, done: make(chan struct{}),
+		sandbox: s, id: s.lastJob, done: make(chan struct{}), outlived: make(chan struct{}), stopped: make(chan wire.Event, 1),
 		started: make(chan wire.Event, 1), exited: make(chan wire.Event, 1), emptied: make(chan wire.Event, 1),
 	}
 	s.jobs[j.id] = j
@@ -87,14 +96,15 @@ func (s *Sandbox) newJob() (*Job, error) {
 
 func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 	s := j.sandbox
-	files, err := j.streams.open(c, s.host.outside)
+	files, err := j.streams.open(c, s)
 	if err == nil && s.host.cgroups != nil {
 		var entries []*os.File
 		entries, err = j.makeGroup(c.Limits)
 		files = append(files, entries...)
 	}
 	if err == nil {
-		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, NoInput: c.Stdin == nil}
+		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, Terminal: c.Terminal != nil}
+		request.NoInput = c.Stdin == nil && !request.Terminal
 		for _, f := range files {
 			request.FDs = append(request.FDs, int(f.Fd()))
 		}
@@ -141,8 +151,6 @@ func startError(event wire.Event, c Command) error {
 		return &fs.PathError{Op: OpExec, Path: c.Path, Err: errno}
 	case wire.StepCgroup:
 		return fmt.Errorf("joining the job's cgroup: %w", errno)
-	case wire.StepLandlock:
-		return fmt.Errorf("applying the Landlock rules: %w", errno)
 	}
 	return fmt.Errorf("starting a process: %w", errno)
 }
@@ -156,6 +164,8 @@ func (j *Job) receive(event wire.Event) {
 		slot = j.exited
 	case wire.Gone:
 		slot = j.emptied
+	case wire.Stopped:
+		slot = j.stopped
 	}
 	select {
 	case slot <- event:
@@ -178,4 +188,15 @@ func (j *Job) Signal(sig syscall.Signal) error {
 func (j *Job) Wait() (Exit, error) {
 	<-j.done
 	return j.exit, j.err
+}
+
+// Outlived waits for the job's first process. It reports whether others go on, as
+// Command.KeepLeftovers allows, and then returns what is known so far.
+func (j *Job) Outlived() (Exit, bool) {
+	select {
+	case <-j.outlived:
+		return j.firstExit, true
+	case <-j.done:
+		return Exit{}, false
+	}
 }

@@ -21,10 +21,12 @@ const (
 	// killPatience is how long processes may take to die before the whole sandbox is
 	// killed. Freeing gigabytes takes seconds, and a keeper may have been tampered with.
 	killPatience = 10 * time.Second
+	// leftoverPoll is how soon the end of processes that outlived the first is seen.
+	leftoverPoll = 100 * time.Millisecond
 )
 
 // supervise sees a started job to its end. The clock is ours: nothing here waits on the init for long.
-func (j *Job) supervise(ctx context.Context) {
+func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
 	defer j.release()
 	defer close(j.done)
 	j.exit.Code = -1
@@ -34,6 +36,10 @@ func (j *Job) supervise(ctx context.Context) {
 	case event := <-j.exited:
 		last = &event
 		j.exit.Leftovers = !j.awaitEmpty(lingerTime, nil)
+		if j.exit.Leftovers && keepLeftovers {
+			j.exit.Leftovers = false
+			j.followLeftovers(ctx, last)
+		}
 	case <-ctx.Done():
 		j.exit.Interrupted = true
 	case <-j.sandbox.gone:
@@ -59,32 +65,54 @@ func (j *Job) supervise(ctx context.Context) {
 		case <-time.After(flushWait / 2):
 		}
 	}
-	j.account(last)
+	j.err = errors.Join(j.err, j.account(&j.exit, last))
+}
+
+// followLeftovers lets Outlived return, and waits for the job's last process or for ctx.
+func (j *Job) followLeftovers(ctx context.Context, last *wire.Event) {
+	j.streams.catchUp(ctx.Done(), j.sandbox.gone)
+	j.firstExit.Leftovers = true
+	_ = j.account(&j.firstExit, last) // the end of the job tries again, and reports it
+	close(j.outlived)
+
+	ticker := time.NewTicker(leftoverPoll)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			j.exit.Interrupted = true
+			return
+		case <-j.sandbox.gone:
+			j.err = j.sandbox.goneError()
+			return
+		case <-ticker.C:
+			if j.isEmpty() {
+				return
+			}
+		}
+	}
 }
 
 // account fills in the status and the usage. last is nil if the init never reported the exit.
-func (j *Job) account(last *wire.Event) {
+func (j *Job) account(exit *Exit, last *wire.Event) (err error) {
 	var filled bool
 	if last != nil {
 		status := syscall.WaitStatus(last.Code)
-		j.exit.Code = status.ExitStatus()
+		exit.Code = status.ExitStatus()
 		if status.Signaled() {
-			j.exit.Signal = status.Signal()
-			j.exit.Code = 128 + int(status.Signal())
+			exit.Signal = status.Signal()
+			exit.Code = 128 + int(status.Signal())
 		}
-		j.exit.CPU, j.exit.PeakMemory = time.Duration(last.CPUMicros)*time.Microsecond, last.MaxRSS
+		exit.CPU, exit.PeakMemory = time.Duration(last.CPUMicros)*time.Microsecond, last.MaxRSS
 		filled = last.Filled
 	}
 
 	var usage cgroup.Usage
 	if j.group != nil {
-		var err error
-		if usage, err = j.group.Usage(); err != nil {
-			j.err = errors.Join(j.err, err)
-		}
-		j.exit.CPU = usage.CPU
+		usage, err = j.group.Usage()
+		exit.CPU = usage.CPU
 		if usage.PeakMemory > 0 {
-			j.exit.PeakMemory = usage.PeakMemory
+			exit.PeakMemory = usage.PeakMemory
 		}
 	}
 	for _, limit := range []struct {
@@ -92,9 +120,10 @@ func (j *Job) account(last *wire.Event) {
 		hit  bool
 	}{{LimitMemory, usage.OOMKilled}, {LimitPids, usage.PidsRefused}, {LimitTmp, filled}, {LimitCPU, usage.Throttled}} {
 		if limit.hit {
-			j.exit.LimitsHit = append(j.exit.LimitsHit, limit.name)
+			exit.LimitsHit = append(exit.LimitsHit, limit.name)
 		}
 	}
+	return err
 }
 
 func (j *Job) signalAll(sig syscall.Signal) {

@@ -16,8 +16,9 @@ import (
 
 // Mount adds a folder to the sandbox while it runs. Whatever the Spec hides or
 // makes read-only inside it stays so. Jobs that are already running go on; they
-// can read the folder, and Landlock may keep them from writing to it.
-func (s *Sandbox) Mount(m Mount) error {
+// can read the folder, and Landlock may keep them from writing to it. They never
+// see the masked paths in it, which Cover should then be given too.
+func (s *Sandbox) Mount(m Mount, masked ...string) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
 	old := s.mounted
@@ -31,7 +32,15 @@ func (s *Sandbox) Mount(m Mount) error {
 	if next.plan, err = makePlan(next.spec, s.host.binary); err != nil {
 		return err
 	}
-	tree, err := next.tree(m.Path, old.plan)
+	// The masks stay out of the plan, whose guards end the sandbox when they are lost.
+	shown := next
+	shown.plan = slices.Clone(next.plan)
+	for _, path := range slices.Sorted(slices.Values(masked)) {
+		if err := shown.hide(path); err != nil {
+			return err
+		}
+	}
+	tree, err := shown.tree(m.Path, old.plan)
 	if err != nil {
 		return err
 	}

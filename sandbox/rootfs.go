@@ -50,7 +50,7 @@ func (l layout) prepare() (wire.Setup, error) {
 	if err := errors.Join(os.Mkdir(l.dir, 0o700), os.Chmod(l.dir, 0o711), l.mkdir(l.root())); err != nil {
 		return setup, err
 	}
-	if err := l.writeEtc(); err != nil {
+	if err := errors.Join(l.writeEtc(), l.makeStandIns()); err != nil {
 		return setup, err
 	}
 	for i, e := range l.plan {
@@ -147,20 +147,36 @@ func (l layout) writeEtc() error {
 	}
 	maps.Copy(files, l.spec.Etc)
 
-	etc := filepath.Join(l.root(), "etc")
-	if err := l.mkdir(etc); err != nil {
+	if err := l.mkdir(filepath.Join(l.root(), "etc")); err != nil {
 		return err
 	}
 	for name, text := range files {
-		if name != filepath.Base(name) {
-			return fmt.Errorf("%q is not the name of a file in /etc", name)
-		}
-		path := filepath.Join(etc, name)
-		if err := errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Lchown(path, l.owner.UID, l.owner.GID)); err != nil {
+		if err := l.writeEtcFile(name, text, os.O_EXCL); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l layout) writeEtcFile(name, text string, flag int) error {
+	if name != filepath.Base(name) {
+		return fmt.Errorf("%q is not the name of a file in /etc", name)
+	}
+	f, err := os.OpenFile(filepath.Join(l.root(), "etc", name), os.O_WRONLY|os.O_CREATE|flag, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Chown(l.owner.UID, l.owner.GID), f.Close())
+}
+
+// AppendEtc adds text to one of the files of Spec.Etc.
+func (s *Sandbox) AppendEtc(name, text string) error {
+	return s.layout.writeEtcFile(name, text, os.O_APPEND)
+}
+
+func (l layout) makeStandIns() error {
+	return errors.Join(l.mkdir(l.root()+standIns), os.Mkdir(l.root()+maskDir, 0), os.WriteFile(l.root()+maskFile, nil, 0))
 }
 
 // makeLinks makes the links that lie on the root, and returns those that lie in private folders.

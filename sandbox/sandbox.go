@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
+	"github.com/cordon/cordon/sandbox/internal/visit"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
@@ -39,6 +40,7 @@ type Sandbox struct {
 	container *libcontainer.Container
 	init      *libcontainer.Process
 	conn      *wire.Conn
+	door      *visit.Door
 	// complaint is what the init wrote to standard error. Read it only after gone is closed.
 	complaint headBuffer
 	// gone is closed once the init, and so every process of the sandbox, has ended.
@@ -51,6 +53,7 @@ type Sandbox struct {
 	// mounted is the layout with what Mount has added.
 	mounting sync.Mutex
 	mounted  layout
+	covers   covers
 
 	mu      sync.Mutex
 	closing bool
@@ -116,7 +119,7 @@ func (s *Sandbox) boot(setup wire.Setup) (err error) {
 		return err
 	}
 	go s.dispatch()
-	return nil
+	return s.openDoor()
 }
 
 // launch has libcontainer make the namespaces and mounts, and start the init in them.
@@ -223,6 +226,12 @@ func (s *Sandbox) kill() {
 // Isolation says which layers hold.
 func (s *Sandbox) Isolation() Isolation { return s.isolation }
 
+// Socket returns a new, non-blocking socket in the sandbox's network namespace.
+// Its holder has every capability there.
+func (s *Sandbox) Socket(domain, kind, protocol int) (*os.File, error) {
+	return s.door.Socket(domain, kind, protocol)
+}
+
 // Close kills every process in the sandbox and removes all trace of it, except the stored home.
 func (s *Sandbox) Close() error { return s.close() }
 
@@ -235,6 +244,7 @@ func (s *Sandbox) tearDown() (err error) {
 		<-s.gone
 	}
 	s.busy.Wait()
+	s.closeDoor()
 	if s.conn != nil {
 		err = s.conn.Close()
 	}

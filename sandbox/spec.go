@@ -84,6 +84,10 @@ type Command struct {
 	Stdin io.Reader
 	// With a nil Stderr, both streams go to Stdout, in the order written.
 	Stdout, Stderr io.Writer
+	// Terminal takes the place of the pipes. Stdin is typed into it, and then Ctrl-D.
+	Terminal *Terminal
+	// KeepLeftovers lets the job go on until its last process has ended. See Job.Outlived.
+	KeepLeftovers bool
 
 	// Limits hold only as far as Host.CanEnforce says.
 	Limits Limits
@@ -109,7 +113,7 @@ type Exit struct {
 	Signal syscall.Signal
 	// Interrupted says that the job's context ended first.
 	Interrupted bool
-	// Leftovers says that processes outlived the first one, and were ended.
+	// Leftovers says that processes outlived the first one. Where Wait says so, they were ended.
 	Leftovers bool
 	LimitsHit []Limit
 	// Without a cgroup, CPU covers only processes that were waited for, and

@@ -3,37 +3,28 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
-
-// relayBuffer is the default capacity of a pipe.
-type relayBuffer [64 << 10]byte
-
-var relayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
 
 // streams are our ends of a job's pipes.
 type streams struct {
 	input   *os.File
-	outputs []*os.File
+	outputs []*outlet
+	// terminal is a copy of the job's end of one. Without it, ours would fail whenever the job had closed its own.
+	terminal *os.File
 	// unread is a copy of the job's end of input, kept where Stdin is a file that can be wound back.
 	unread *os.File
 	// rewind, if set, gives back to that file what the job did not read.
 	rewind func()
-	// results gets one value for each output, when it has all been passed on.
-	results chan error
 }
 
 // open makes the pipes, and returns the job's ends in the order of its descriptors.
-func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err error) {
+func (s *streams) open(c Command, box *Sandbox) (theirs []*os.File, err error) {
+	owner := box.host.outside
 	const readEnd, writeEnd = 0, 1
 	add := func(ourEnd int) (*os.File, error) {
 		var fds [2]int
@@ -46,7 +37,13 @@ func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err 
 		return os.NewFile(uintptr(fds[ourEnd]), "pipe"), err
 	}
 
-	if c.Stdin != nil {
+	writers := []io.Writer{c.Stdout, c.Stderr}
+	if c.Terminal != nil {
+		if theirs, err = s.openTerminal(c.Terminal, box); err != nil {
+			return theirs, err
+		}
+		writers = writers[1:]
+	} else if c.Stdin != nil {
 		if s.input, err = add(writeEnd); err != nil {
 			return theirs, err
 		}
@@ -56,13 +53,13 @@ func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err 
 			}
 		}
 	}
-	for _, w := range []io.Writer{c.Stdout, c.Stderr} {
+	for _, w := range writers {
 		if w == nil {
 			copied, err := duplicate(theirs[len(theirs)-1])
 			return append(theirs, copied), err
 		}
 		ours, err := add(readEnd)
-		s.outputs = append(s.outputs, ours)
+		s.outputs = append(s.outputs, newOutlet(ours))
 		if err != nil {
 			return theirs, err
 		}
@@ -70,12 +67,29 @@ func (s *streams) open(c Command, owner safefile.Owner) (theirs []*os.File, err 
 	return theirs, nil
 }
 
-func duplicate(f *os.File) (*os.File, error) {
-	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+// openTerminal returns the job's standard input and output.
+func (s *streams) openTerminal(t *Terminal, box *Sandbox) ([]*os.File, error) {
+	ours, theirs, err := box.openTerminal(t)
 	if err != nil {
-		return nil, os.NewSyscallError("dup", err)
+		return nil, err
 	}
-	return os.NewFile(uintptr(fd), f.Name()), nil
+	s.outputs, s.terminal = []*outlet{newOutlet(ours)}, theirs
+	var errs [3]error
+	files := make([]*os.File, 2)
+	s.input, errs[0] = duplicate(ours)
+	files[0], errs[1] = duplicate(theirs)
+	files[1], errs[2] = duplicate(theirs)
+	return files, errors.Join(errs[:]...)
+}
+
+func duplicate(f *os.File) (copied *os.File, err error) {
+	err = control(f, func(fd int) error {
+		if fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			copied = os.NewFile(uintptr(fd), f.Name())
+		}
+		return os.NewSyscallError("dup", err)
+	})
+	return copied, err
 }
 
 func seekable(r io.Reader) *os.File {
@@ -102,77 +116,67 @@ func (s *streams) feed(stdin io.Reader) {
 	}
 	go func() {
 		// A job may close its input, and an input that fails has ended.
-		n, _ := io.Copy(s.input, stdin)
+		typed := &lineWatcher{Writer: s.input}
+		n, _ := io.Copy(typed, stdin)
+		if s.terminal != nil {
+			typeEnd(s.input, typed.midLine)
+		}
 		s.input.Close()
 		written <- n
 	}()
 }
 
-func (s *streams) relay(c Command) {
-	if s.input != nil {
-		s.feed(c.Stdin)
+type lineWatcher struct {
+	io.Writer
+	midLine bool
+}
+
+func (w *lineWatcher) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		w.midLine = p[len(p)-1] != '\n' && p[len(p)-1] != '\r'
 	}
-	s.results = make(chan error, len(s.outputs))
-	for i, pipe := range s.outputs {
-		go func() {
-			err := pump([]io.Writer{c.Stdout, c.Stderr}[i], pipe)
-			// If the reader has gone away, this gives the job the SIGPIPE that it would get outside.
-			pipe.Close()
-			if err != nil && !errors.Is(err, syscall.EPIPE) {
-				s.results <- fmt.Errorf("passing on the output: %w", err)
-			} else {
-				s.results <- nil
-			}
-		}()
+	return w.Writer.Write(p)
+}
+
+func (s *streams) relay(c Command) {
+	switch {
+	case c.Stdin != nil:
+		s.feed(c.Stdin)
+	case s.terminal != nil:
+		typeEnd(s.input, false)
+	}
+	for i, o := range s.outputs {
+		go o.relay([]io.Writer{c.Stdout, c.Stderr}[i])
 	}
 }
 
-// pump copies until the pipe ends. Once the pipe's deadline has passed, it copies
-// what is there and stops: another job may hold the pipe open for ever.
-func pump(w io.Writer, pipe *os.File) error {
-	buffer, _ := relayBuffers.Get().(*relayBuffer)
-	defer relayBuffers.Put(buffer)
-	// The wrappers keep io from bypassing the buffer.
-	_, err := io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{pipe}, buffer[:])
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return err
-	}
-
-	raw, err := pipe.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var waiting int
-	if err := raw.Control(func(fd uintptr) { waiting, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) }); err != nil {
-		return err
-	}
-	for waiting > 0 {
-		var n int
-		if err := raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer[:]) }); err != nil || n <= 0 {
-			return err
+// catchUp waits until what the job has written so far is passed on, or either channel is closed.
+func (s *streams) catchUp(cancelled, gone <-chan struct{}) {
+	for _, o := range s.outputs {
+		o.wake()
+		select {
+		case <-o.caughtUp:
+		case <-o.done:
+		case <-cancelled:
+		case <-gone:
 		}
-		if _, err := w.Write(buffer[:n]); err != nil {
-			return err
-		}
-		waiting -= n
 	}
-	return nil
 }
 
 // finish waits for the output of a job that has ended. A slow reader may take as
 // long as it likes, until ctx ends or the sandbox does; flushed is false if that cut it short.
 func (s *streams) finish(ctx context.Context, gone <-chan struct{}) (flushed bool, err error) {
 	defer s.close()
-	for _, pipe := range s.outputs {
-		_ = pipe.SetReadDeadline(time.Now()) // it fails on a pipe that has reached its end
+	for _, o := range s.outputs {
+		o.ending.Store(true)
+		o.wake()
 	}
 	var giveUp <-chan time.Time
 	cancelled := ctx.Done()
-	for pending := len(s.outputs); pending > 0; {
+	for pending := s.outputs; len(pending) > 0; {
 		select {
-		case result := <-s.results:
-			err = errors.Join(err, result)
-			pending--
+		case <-pending[0].done:
+			err, pending = errors.Join(err, pending[0].err), pending[1:]
 			continue
 		case <-giveUp:
 			return false, err
@@ -190,5 +194,8 @@ func (s *streams) close() {
 		s.rewind()
 	}
 	s.unread.Close()
-	closeAll(s.outputs)
+	s.terminal.Close()
+	for _, o := range s.outputs {
+		o.Close()
+	}
 }

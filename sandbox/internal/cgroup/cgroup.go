@@ -54,7 +54,7 @@ type Job interface {
 	Pids() ([]int, error)
 	// Kill sends SIGKILL to every process. Repeat it until Pids is empty.
 	Kill() error
-	// Usage is for a job that has ended.
+	// Usage must not be called during a Kill.
 	Usage() (Usage, error)
 	Remove() error
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/containerd/cgroups/v3"
@@ -141,7 +140,6 @@ func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 		job.controllers = append(job.controllers, cgroup1.Cpu)
 		resources.CPU = &specs.LinuxCPU{Quota: limits.cpuQuota(), Period: new(uint64(cpuPeriod))}
 	}
-	job.refused = sync.OnceValues(func() (bool, error) { return pidsRefused(t.dir(cgroup1.Pids, job.sub)) })
 	var err error
 	if job.group, err = t.create(job.sub, job.controllers, resources); err != nil {
 		return nil, errors.Join(err, job.Remove())
@@ -163,8 +161,8 @@ type v1Job struct {
 	sub         string
 	controllers []cgroup1.Name
 	group       cgroup1.Cgroup
-	// refused is settled by Usage or by the first Kill, whose own refusals are not the job's.
-	refused func() (bool, error)
+	// refused is settled by the first Kill, whose own refusals are not the job's.
+	refused *bool
 }
 
 func (j *v1Job) Entries() ([]*os.File, error) {
@@ -193,7 +191,8 @@ func (j *v1Job) Pids() ([]int, error) {
 }
 
 func (j *v1Job) Kill() error {
-	_, _ = j.refused()
+	refused, _ := j.pidsRefused()
+	j.refused = &refused
 	// v1 has no cgroup.kill. Once nothing can fork, killing the listed processes is as good.
 	if err := write(j.tree.dir(cgroup1.Pids, j.sub), "pids.max", "0"); err != nil {
 		return err
@@ -205,12 +204,19 @@ func (j *v1Job) Kill() error {
 	return Signal(j, unix.SIGKILL)
 }
 
+func (j *v1Job) pidsRefused() (bool, error) {
+	if j.refused != nil {
+		return *j.refused, nil
+	}
+	return pidsRefused(j.tree.dir(cgroup1.Pids, j.sub))
+}
+
 func (j *v1Job) Usage() (Usage, error) {
 	stats, err := j.group.Stat(cgroup1.IgnoreNotExist)
 	if err != nil {
 		return Usage{}, err
 	}
-	refused, err := j.refused()
+	refused, err := j.pidsRefused()
 	return Usage{
 		CPU:         time.Duration(stats.GetCPU().GetUsage().GetTotal()),
 		PeakMemory:  int64(stats.GetMemory().GetUsage().GetMax()),

@@ -19,14 +19,15 @@ type job struct {
 	id uint64
 	// first is the job's first process, which leads its process group; 0 once it has ended.
 	first int
-	// keeper is 0 for a job in a cgroup.
-	keeper int
+	// A job has a keeper if it has a terminal, or no cgroup.
+	keeper            int
+	terminal, grouped bool
 }
 
 // jobs starts, signals and reaps the sandbox's jobs.
 type jobs struct {
 	conn    *wire.Conn
-	ruleset int
+	spawner spawner
 	null    int
 	sized   []string
 	// spawned wakes the reaper, which has nothing to wait for while there is no child.
@@ -39,13 +40,17 @@ type jobs struct {
 	knownFull uint32
 }
 
-func newJobs(conn *wire.Conn, ruleset int, sized []string) (*jobs, error) {
+func newJobs(conn *wire.Conn, rules ruleset, sized []string) (*jobs, error) {
+	spawner, err := newSpawner(rules)
+	if err != nil {
+		return nil, err
+	}
 	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/null: %w", err)
 	}
 	return &jobs{
-		conn: conn, ruleset: ruleset, null: null, sized: sized,
+		conn: conn, spawner: spawner, null: null, sized: sized,
 		spawned: make(chan struct{}, 1), byID: map[uint64]*job{},
 	}, nil
 }
@@ -82,16 +87,16 @@ func (t *jobs) handle(r wire.Request) error {
 // setAccess needs t.mu.
 func (t *jobs) setAccess(body []byte) error {
 	var access wire.Access
-	if err := json.Unmarshal(body, &access); err != nil || t.ruleset == noFD {
+	if err := json.Unmarshal(body, &access); err != nil {
 		return err
 	}
 	rules, err := newRuleset(access)
 	if err != nil {
 		return err
 	}
-	unix.Close(t.ruleset)
-	t.ruleset = rules.fd
-	return nil
+	close(t.spawner)
+	t.spawner, err = newSpawner(rules)
+	return err
 }
 
 // start needs t.mu.
@@ -110,10 +115,10 @@ func (t *jobs) start(r wire.Request) error {
 	program.Path = lookPath(program)
 	t.knownFull &= t.full()
 
-	j := &job{id: r.Job}
+	j := &job{id: r.Job, terminal: r.Terminal, grouped: len(fds) > standardStreams}
 	var started start
-	if len(fds) > standardStreams {
-		started = spawn(program, fds, t.ruleset, noFD)
+	if j.grouped && !j.terminal {
+		started = t.spawner.do(func() start { return spawn(program, fds, false, noFD) })
 	} else {
 		started = t.spawnKept(j, program, fds)
 	}

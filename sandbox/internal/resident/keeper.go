@@ -13,14 +13,14 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
-// spawnKept starts a job that has no cgroup under a keeper, a subreaper that
+// spawnKept starts a job under a keeper, a subreaper that
 // all its processes stay beneath. It needs t.mu.
 func (t *jobs) spawnKept(j *job, program wire.Program, fds []int) start {
 	reports, keepersEnd, err := os.Pipe()
 	if err != nil {
 		return start{Step: wire.StepFork, Errno: int32(unix.EMFILE)}
 	}
-	keeper := spawn(program, fds, t.ruleset, int(keepersEnd.Fd()))
+	keeper := t.spawner.do(func() start { return spawn(program, fds, j.terminal, int(keepersEnd.Fd())) })
 	keepersEnd.Close()
 	if keeper.Step != 0 {
 		reports.Close()
@@ -44,8 +44,14 @@ func (t *jobs) spawnKept(j *job, program wire.Program, fds []int) start {
 // follow relays a keeper's reports until it ends.
 func (t *jobs) follow(j *job, reports *os.File) {
 	defer reports.Close()
-	ended := exit{Status: int64(unix.SIGKILL)} // what it comes to if the keeper is killed first
-	_ = binary.Read(reports, binary.NativeEndian, &ended)
+	var ended exit
+	for {
+		ended = exit{Status: int64(unix.SIGKILL)} // what it comes to if the keeper is killed first
+		if binary.Read(reports, binary.NativeEndian, &ended) != nil || !unix.WaitStatus(ended.Status).Stopped() {
+			break
+		}
+		t.report(wire.Event{Kind: wire.Stopped, Job: j.id})
+	}
 	t.mu.Lock()
 	t.exited(j, ended)
 	t.mu.Unlock()
@@ -54,14 +60,14 @@ func (t *jobs) follow(j *job, reports *os.File) {
 	t.mu.Lock()
 	delete(t.byID, j.id)
 	t.mu.Unlock()
-	for t.killStrays() {
+	for !j.grouped && t.killStrays() {
 		time.Sleep(100 * time.Microsecond)
 	}
 	t.report(wire.Event{Kind: wire.Gone, Job: j.id})
 }
 
-// killStrays kills what has fallen to the init because its keeper was killed,
-// which Landlock prevents only from ABI 6 on. It reports whether it found any.
+// killStrays kills what has fallen to the init because its keeper was killed.
+// It reports whether it found any.
 // The keeper that just closed its pipe counts until it has been reaped, since
 // its children pass to the init only after that closing.
 func (t *jobs) killStrays() (found bool) {

@@ -17,8 +17,7 @@ import (
 )
 
 // lockDown checks what libcontainer built and adds the layers that it lacks.
-// It returns the Landlock rules for jobs. The init stays outside those: jobs
-// that shared its domain could signal it.
+// It returns the Landlock rules for jobs.
 func lockDown(setup wire.Setup) (ruleset, error) {
 	if err := identityError(); err != nil {
 		return ruleset{}, err
@@ -114,7 +113,7 @@ func newRuleset(access wire.Access) (ruleset, error) {
 			rules = append(rules, landlock.RWDirs(path).WithRefer().IgnoreIfMissing())
 		}
 	}
-	// A job can always reach a socket that it made. One that the host made is the host's authority.
+	// A job can always reach a socket that was made in its domain. One that the host made is the host's authority.
 	rules = append(rules, landlock.RODirs(access.Sockets...).WithResolveUnix())
 
 	fd, _, err := config.BestEffort().NewRulesetFD(rules...)

@@ -73,7 +73,7 @@ func run() error {
 		return err
 	}
 	makeLinks(setup.Links)
-	table, err := newJobs(conn, rules.fd, setup.Sized)
+	table, err := newJobs(conn, rules, setup.Sized)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -12,19 +13,16 @@
 
 #include "stub.h"
 
-// Headers older than the kernel lack these; they are the same on every architecture.
+// Headers older than the kernel lack it; it is the same on every architecture.
 #ifndef SYS_close_range
 #define SYS_close_range 436
-#endif
-#ifndef SYS_landlock_restrict_self
-#define SYS_landlock_restrict_self 446
 #endif
 
 struct job {
 	const char *dir, *path;
 	char **argv, **envp;
 	const int *fds;
-	int nfds, landlock;
+	int nfds, terminal;
 };
 
 // The Go runtime raises its own limit on open files. Jobs get the caller's,
@@ -45,9 +43,9 @@ static int become(const struct job *job)
 		if (write(job->fds[i], "0", 1) != 1)
 			return CORDON_CGROUP;
 
-	// Every other descriptor of the init is close-on-exec.
-	if (setsid() < 0)
+	if (job->terminal ? setpgid(0, 0) < 0 || tcsetpgrp(job->fds[0], getpgrp()) < 0 : setsid() < 0)
 		return CORDON_STREAMS;
+	// Every other descriptor of the init is close-on-exec.
 	for (int i = 0; i < 3; i++)
 		if (dup2(job->fds[i], i) < 0)
 			return CORDON_STREAMS;
@@ -55,8 +53,6 @@ static int become(const struct job *job)
 
 	if (chdir(job->dir) < 0)
 		return CORDON_CHDIR;
-	if (job->landlock >= 0 && syscall(SYS_landlock_restrict_self, job->landlock, 0) < 0)
-		return CORDON_LANDLOCK;
 
 	// SIGURG is the one signal that Go still handles, and no Go code may run here.
 	sigset_t none;
@@ -100,7 +96,7 @@ static int64_t micros(struct timeval t)
 static void keep(const struct job *job, int report)
 {
 	struct cordon_start started = { 0, CORDON_FORK, 0 };
-	if (prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0)
+	if (prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 || (job->terminal && (setsid() < 0 || ioctl(job->fds[0], TIOCSCTTY, 0) < 0)))
 		started.error = errno;
 	else
 		started = start(job);
@@ -113,13 +109,14 @@ static void keep(const struct job *job, int report)
 	for (;;) {
 		int status;
 		struct rusage usage;
-		pid_t pid = wait4(-1, &status, __WALL, &usage);
+		pid_t pid = wait4(-1, &status, __WALL | (job->terminal ? WUNTRACED : 0), &usage);
 		if (pid < 0 && errno != EINTR)
 			_exit(0);
 		if (pid == started.pid && started.step == 0) {
 			struct cordon_exit ended = { status, micros(usage.ru_utime) + micros(usage.ru_stime), usage.ru_maxrss };
 			tell(0, &ended, sizeof ended);
-			started.pid = 0;
+			if (!WIFSTOPPED(status))
+				started.pid = 0;
 		}
 	}
 }
@@ -131,13 +128,13 @@ static char *next_string(char **strings)
 	return s;
 }
 
-struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int landlock, int report)
+struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int terminal, int report)
 {
 	char **vectors = calloc(argc + envc + 2, sizeof *vectors);
 	if (vectors == NULL)
 		return (struct cordon_start){ 0, CORDON_FORK, ENOMEM };
 
-	struct job job = { .argv = vectors, .envp = vectors + argc + 1, .fds = fds, .nfds = nfds, .landlock = landlock };
+	struct job job = { .argv = vectors, .envp = vectors + argc + 1, .fds = fds, .nfds = nfds, .terminal = terminal };
 	job.dir = next_string(&strings);
 	job.path = next_string(&strings);
 	for (int i = 0; i < argc; i++)

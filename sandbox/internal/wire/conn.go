@@ -23,11 +23,12 @@ const (
 )
 
 type header struct {
-	Op      Op
-	Job     uint64
-	Arg     int32
-	Size    uint32
-	NoInput bool
+	Op       Op
+	Job      uint64
+	Arg      int32
+	Size     uint32
+	NoInput  bool
+	Terminal bool
 }
 
 // A Conn is one end of the socket pair. Any number of goroutines may send; one may receive.
@@ -72,7 +73,7 @@ func (c *Conn) Close() error { return c.socket.Close() }
 // Send sends a request with copies of its descriptors. After an error the
 // stream may hold half a message, and must be closed.
 func (c *Conn) Send(r Request) error {
-	frame, err := binary.Append(nil, binary.NativeEndian, header{r.Op, r.Job, r.Arg, uint32(len(r.Body)), r.NoInput})
+	frame, err := binary.Append(nil, binary.NativeEndian, header{r.Op, r.Job, r.Arg, uint32(len(r.Body)), r.NoInput, r.Terminal})
 	if err != nil {
 		return err
 	}
@@ -112,7 +113,7 @@ func (c *Conn) Receive() (Request, error) {
 	if h.Size > MaxBody {
 		return Request{}, fmt.Errorf("a request of %d bytes is too large", h.Size)
 	}
-	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput}
+	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal}
 	if r.FDs, err = descriptors(control[:controlSize]); err != nil {
 		return Request{}, err
 	}

@@ -37,6 +37,8 @@ type Request struct {
 	FDs  []int
 	// NoInput leaves standard input out of FDs. The job reads the sandbox's /dev/null.
 	NoInput bool
+	// Terminal makes standard input the job's controlling terminal.
+	Terminal bool
 }
 
 // Setup is what the init checks and applies before it takes a job.
@@ -82,6 +84,8 @@ const (
 	Exited
 	// Gone says that a job with a keeper has no process left.
 	Gone
+	// Stopped says that the first process of a job with a terminal was suspended.
+	Stopped
 )
 
 // Step is a step between fork and exec.
@@ -93,7 +97,6 @@ const (
 	StepCgroup
 	StepStreams
 	StepChdir
-	StepLandlock
 	StepExec
 )
 
