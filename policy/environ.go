@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -63,23 +65,38 @@ func (c *Config) mergeText(f field, text, separators, place string) error {
 	return nil
 }
 
-// commandEnv returns the whole environment of a command, but for PWD.
-func (c *Config) commandEnv(user, home string) []string {
-	env := environ{"PATH": defaultPath, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
-	for _, pattern := range slices.Concat(c.Environment.Inherit, c.Environment.Allow) {
+// urlLogin matches the start of a URL that carries a user's name or password.
+var urlLogin = regexp.MustCompile(`://[^/\s]*@`)
+
+// passed returns the variables that the profile and the operator let through.
+func (c *Config) passed() environ {
+	env := environ{}
+	for i, pattern := range slices.Concat(c.Environment.Inherit, c.Environment.Allow) {
 		prefix, isWild := strings.CutSuffix(pattern, "*")
+		unasked := i < len(c.Environment.Inherit)
 		for name, value := range c.environ {
 			// A pattern never passes on cordon's own settings and tokens.
 			ours := strings.HasPrefix(name, "CORDON_") || strings.HasPrefix(name, "CMD_LINE_")
-			if name == pattern || isWild && strings.HasPrefix(name, prefix) && !ours {
+			if (name == pattern || isWild && strings.HasPrefix(name, prefix) && !ours) && (!unasked || !urlLogin.MatchString(value)) {
 				env[name] = value
 			}
 		}
 	}
-	// The module cache that is mounted, without making the rest of GOPATH Go's place to write.
-	if first, _, _ := strings.Cut(c.environ["GOPATH"], ":"); env["GOMODCACHE"] == "" && isDir(first+"/pkg/mod") && first != "" {
-		env["GOMODCACHE"] = first + "/pkg/mod"
+	return env
+}
+
+// commandEnv returns the whole environment of a command, but for PWD.
+func (c *Config) commandEnv(user, home string) []string {
+	env := environ{"PATH": defaultPath, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
+	// The folder that it names on the host is not there, and scripts that rely on it must find one.
+	if c.environ["TMPDIR"] != "" {
+		env["TMPDIR"] = "/tmp"
 	}
+	// As root, tar would give files to the owners in the archive, who do not exist in a sandbox.
+	if os.Geteuid() == 0 {
+		env["TAR_OPTIONS"] = "--no-same-owner"
+	}
+	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)
 	delete(env, "PWD")
 

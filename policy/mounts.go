@@ -182,13 +182,14 @@ func (r *resolver) findToolchains() error {
 		// A variable such as JAVA_HOME can point anywhere.
 		tooMuch := within(r.Home, found.path) || isKernelDir(found.path) || found.path == "/tmp" || withinAny(found.path, r.Hidden...)
 		switch {
-		case tooMuch || r.checkLinks(found) != nil:
+		case tooMuch || r.checkLinks(found) != nil || r.Config.downloadsAfresh(found.path):
 		case covered:
 			r.Links = append(r.Links, found.links...)
 		default:
 			r.add(found, Mount{AsOwner: within(found.path, r.Home)})
 		}
 	}
+	r.adaptToolchains()
 	return err
 }
 
