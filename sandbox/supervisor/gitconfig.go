@@ -3,37 +3,81 @@ package supervisor
 import (
 	"io"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// gitIdentity returns a git configuration with the caller's name and email and
-// nothing else, so that "git commit" works. The rest of theirs may hold tokens.
+// harmlessGitKeys are patterns for the settings that say who the user is and how git should behave.
+// The others may hold a login (credential, http, url, sendemail), or name keys and files that a sandbox lacks.
+const harmlessGitKeys = `user.name user.email user.useconfigonly author.* committer.* alias.* advice.* am.* apply.*
+	blame.date branch.autosetupmerge branch.autosetuprebase branch.sort checkout.* clean.* color.* column.*
+	commit.cleanup commit.verbose core.abbrev core.autocrlf core.commentchar core.editor core.eol core.quotepath
+	core.safecrlf core.whitespace diff.algorithm diff.colormoved diff.context diff.indentheuristic diff.mnemonicprefix
+	diff.noprefix diff.renamelimit diff.renames diff.submodule fetch.prune fetch.prunetags filter.lfs.* format.pretty
+	grep.* help.autocorrect i18n.* init.defaultbranch log.abbrevcommit log.date log.decorate log.follow
+	merge.autostash merge.conflictstyle merge.ff merge.log merge.renamelimit pretty.* protocol.file.allow pull.*
+	push.autosetupremote push.default push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort`
+
+// gitIdentity returns a git configuration with the harmless part of the caller's.
 func gitIdentity(p *policy.Policy) string {
-	identity := "[user]\n"
-	for _, name := range []string{".config/git/config", ".gitconfig"} {
-		path, err := p.Trust(filepath.Join(p.Home, name))
-		if err != nil {
-			continue
-		}
-		inUser := false
-		for line := range strings.Lines(readSmall(path)) {
-			line = strings.TrimSpace(line)
-			key, _, hasValue := strings.Cut(strings.ToLower(line), "=")
-			key = strings.TrimSpace(key)
-			switch {
-			case strings.HasPrefix(line, "["):
-				inUser = strings.HasPrefix(key, "[user]")
-			// The line is copied as it is, for git to parse; one that continues would take the next with it.
-			case inUser && hasValue && (key == "name" || key == "email") && !strings.HasSuffix(line, `\`):
-				identity += "\t" + line + "\n"
-			}
+	reader := gitReader{policy: p}
+	for _, file := range p.GitConfigFiles() {
+		reader.read(file)
+	}
+	patterns, redactor := strings.Fields(harmlessGitKeys), audit.NewRedactor(nil)
+	var config strings.Builder
+	for _, s := range reader.settings {
+		harmless := slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(pattern, s.key())
+			return matches
+		})
+		// An alias can be any shell text, with a token in it.
+		if harmless && redactor.Redact(s.value) == s.value {
+			config.WriteString(s.String())
 		}
 	}
-	return identity
+	return config.String()
+}
+
+// A gitReader collects settings in the order that git would meet them.
+type gitReader struct {
+	policy   *policy.Policy
+	settings []gitSetting
+	files    int
+}
+
+func (g *gitReader) read(name string) {
+	// Includes may form a circle.
+	const maxFiles = 32
+	file, err := g.policy.Trust(name)
+	if g.files++; err != nil || g.files > maxFiles {
+		return
+	}
+	for _, s := range parseGitConfig(readSmall(file)) {
+		switch {
+		case s.name != "path" || s.section != "include" && (s.section != "includeif" || !g.applies(s.subsection)):
+			g.settings = append(g.settings, s)
+		case g.policy.CanWrite(file): // a command could have chosen what is included
+		case filepath.IsAbs(s.value) || strings.HasPrefix(s.value, "~/"):
+			g.read(g.policy.Absolute(s.value))
+		default:
+			g.read(filepath.Join(filepath.Dir(name), s.value))
+		}
+	}
+}
+
+// applies knows the usual condition only: a folder that the workspace lies in.
+func (g *gitReader) applies(condition string) bool {
+	dir, ok := strings.CutPrefix(condition, "gitdir:")
+	dir = strings.TrimSuffix(dir, "**")
+	return ok && (filepath.IsAbs(dir) || strings.HasPrefix(dir, "~/")) && safefile.Within(g.policy.Workspace+"/.git", g.policy.Absolute(dir))
 }
 
 // readSmall returns "" for what cannot be read, and does not wait for a FIFO.
