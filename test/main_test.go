@@ -10,12 +10,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 // binDir holds cordon and probe.
 var binDir string
 
 func TestMain(m *testing.M) {
+	supervisor.Init()
 	// The VM lane builds outside, where it is quick.
 	if binDir = os.Getenv("CORDON_TEST_BIN"); binDir != "" {
 		os.Exit(m.Run())

@@ -1,0 +1,162 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/cordon/cordon/vet"
+)
+
+// noHint is what a failure of the command's own making gets.
+const noHint = ""
+
+type hintRow struct{ script, hint string }
+
+func (c *client) wantHints(rows []hintRow) {
+	c.t.Helper()
+	for _, row := range rows {
+		result := c.bash(row.script)
+		got := causes(result)
+		if result.Error != nil || !strings.Contains(got, row.hint) || strings.Contains(got, "\n") || row.hint == noHint && got != "" {
+			c.t.Errorf("%s\nwant the one hint %q, got %q (%v)\n%s%s", row.script, row.hint, got, result.Error, result.Stdout, result.Stderr)
+		}
+	}
+}
+
+// says is a command that fails with a message, for the programs that would take long to build or need a network.
+func says(format string, args ...any) string {
+	return vet.Quote([]string{"echo", fmt.Sprintf(format, args...)}) + " >&2; exit 1"
+}
+
+func TestHintsReadOnly(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		data := f.mkdir("data")
+		f.write("data/old", "")
+		f.mkdir("home/.rustup")
+		f.write("ws/log", "touch: cannot touch '/usr/x': Read-only file system\n")
+		remedy := "--rw " + data
+		f.serve("--ro", data).wantHints([]hintRow{
+			{"echo > " + data + "/new", remedy},
+			{"mkdir ../data/new", remedy},
+			{"cd ../data && touch new", remedy},
+			{"cp log '../data/a b'", remedy},
+			{"rm ../data/old; echo carried on", remedy},
+			{"touch ../data/new 2>&1 | tail -n 1", remedy},
+			{"LC_ALL=C.UTF-8 mkdir ../data/new", remedy},
+			{`python3 -c 'open("../data/new", "w")'`, remedy},
+			{`node -e 'fs.writeFileSync("../data/new", "")'`, remedy},
+			{says("go: open %s/new: read-only file system", data), remedy},
+			{says("error: failed to create directory `%s/new`\n\nCaused by:\n  Read-only file system (os error 30)", data), remedy},
+			{says(`Error: Os { code: 30, kind: ReadOnlyFilesystem, message: "Read-only file system" }`), "only to " + f.workspace},
+			{"touch ~/.rustup/new", "--rw " + f.path("home/.rustup")},
+			{says("mkdir: cannot create directory '/usr/lib/new': Read-only file system"), "filesystem.system"},
+			{says("mkdir: cannot create directory '/new': Read-only file system"), "root is read-only"},
+			{"cat log", noHint},
+			{says("cannot write %s/file: Read-only file system", f.workspace), noHint},
+		})
+		f.serve("--profile", "readonly").wantHints([]hintRow{
+			{"touch new", "--profile workspace"},
+			{"echo > new", "--rw " + f.workspace},
+			{"touch /tmp/new ~/new; false", noHint},
+		})
+
+		token := strings.TrimSpace(f.cordon("token", "create", "--name", "reader", "--permissions", "read").want(t, 0).stdout)
+		f.cordon("run", "--token", token, "--", "touch", "new").want(t, 1, "lacks the write permission")
+		f.finish(f.plain("sh", "-c", `cordon run --ro "$0" -- touch "$0/new" 2>&1`, data)).want(t, 1, remedy)
+	})
+}
+
+func TestHintsMissingGrant(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		file := f.write("data/file", "")
+		spaced := f.write("my data/file", "")
+		check(t, os.Symlink(f.path("data"), f.path("ws/link")))
+		f.write("ws/read.py", "open('"+file+"')")
+		f.write("ws/read.js", "require('fs').readFileSync('"+file+"')")
+		f.searchFirst(f.mkdir("sdk/bin"))
+		f.program("sdk/bin/notes", "")
+		remedy := "--ro " + f.path("data")
+		c := f.serve()
+		c.wantHints([]hintRow{
+			{"cat ../data/file", remedy},
+			{"cat '" + spaced + "'", "--ro '" + f.path("my data") + "'"},
+			{"cd ../data; echo carried on", remedy},
+			{"wc < " + file + " 2>&1", remedy},
+			{"cat link/file", remedy},
+			{"python3 read.py", remedy},
+			{"node read.js", remedy},
+			{says("open %s: no such file or directory", file), remedy},
+			{says("error: could not read `%s`\n\nCaused by:\n  No such file or directory (os error 2)", file), remedy},
+			{"cat /etc/fstab", "If the host has /etc/fstab"},
+			{"cat absent sub/absent /usr/absent /absent/file", noHint},
+			{"cat notes", noHint},
+			{"no-such-program", noHint},
+			{"git status", noHint},
+		})
+		if has, lacks := c.bash("cat "+file), c.bash("cat "+file+"-absent"); causes(has) != causes(lacks) {
+			t.Errorf("the hints tell which files the host has: %q and %q", has.Hints, lacks.Hints)
+		}
+
+		f.finish(f.plain("git", "init", "-q")).want(t, 0)
+		f.cordon("run", "--workspace", f.mkdir("ws/part"), "--", "git", "status").want(t, 128, "--workspace "+f.workspace+".")
+	})
+}
+
+func TestHintsNetwork(t *testing.T) {
+	t.Parallel()
+	const remedy = "--allow-host 192.0.2.1:80 (network.allow)"
+	newFixture(t, self()).serve().wantHints([]hintRow{
+		{says("bash: connect: Network is unreachable"), "--allow-host HOST:PORT"},
+		{says("bash: line 1: /dev/tcp/192.0.2.1/80: Network is unreachable"), remedy},
+		{says("dial tcp 192.0.2.1:80: connect: network is unreachable"), remedy},
+		{says("Error: connect ENETUNREACH 192.0.2.1:80 - Local (0.0.0.0:0)"), remedy},
+		{says("curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms: Couldn't connect to server"), remedy},
+		{says("dial tcp [2001:db8::1]:80: connect: network is unreachable"), "--allow-host [2001:db8::1]:80"},
+		{says("OSError: [Errno 101] Network is unreachable"), "--allow-host"},
+		{says("curl: (7) Failed to connect to 127.0.0.1 port 80 after 0 ms: Couldn't connect to server"), noHint},
+		{"echo Network is unreachable; false", noHint},
+	})
+}
+
+func TestHintsFilter(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("ws/mode.py", "import os\nos.mkdir('team')\nos.chmod('team', 0o2775)\n")
+		c := f.serve()
+		c.wantHints([]hintRow{
+			{"unshare --user true", "namespaces"},
+			{"python3 mode.py", "setgid"},
+			{"git init -q --shared shared", "setgid"},
+			{"touch file; chown 1234 file", "one user"},
+			{says("chmod: changing permissions of 'team': Operation not permitted"), "setgid"},
+			{says("mount: /mnt: permission denied."), "mounting"},
+			{says("mount: /mnt: must be superuser to use mount."), "mounting"},
+			{says("io_uring_queue_init: Operation not permitted"), "io_uring"},
+			{says(`sudo: The "no new privileges" flag is set, which prevents sudo from running as root.`), "No flag or setting"},
+			{says("rm: cannot remove 'mount': Operation not permitted"), noHint},
+			{says("kill: (1) - Operation not permitted"), noHint},
+			{says("sh: 1: sudo: not found"), noHint},
+			{"./file", noHint},
+		})
+		// To anyone else this happens on the host too.
+		locked := hintRow{"chmod 444 file; echo > file", noHint}
+		if f.uid == 0 {
+			locked.hint = "no capabilities"
+		}
+		c.wantHints([]hintRow{locked})
+	})
+}
+
+func TestHintsTmpThatWasFreed(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.configure("limits: {tmp_size: 1M}")
+		f.serve().wantHints([]hintRow{
+			{"head -c 2M /dev/zero > /tmp/big; rm /tmp/big", "limits.tmp_size"},
+			{"head -c 2M /dev/zero > big; cp big /dev/shm/big; rm /dev/shm/big", "limits.tmp_size"},
+			{`python3 -c 'import tempfile; tempfile.TemporaryFile(dir="/tmp").write(bytes(2 << 20))'`, "limits.tmp_size"},
+			{"echo > /dev/full", noHint},
+			{says("cp: error writing '%s/big': No space left on device", f.workspace), noHint},
+		})
+	})
+}
