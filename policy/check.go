@@ -18,6 +18,7 @@ func (c *Config) check() error {
 		maxPids, minCPUs, maxCPUs = 1 << 22, 0.01, 1 << 16
 		// Results are held in memory and sent as one message.
 		maxOutput = 64 << 20
+		minSpool  = 1 << 10
 	)
 	switch limits := c.Limits; {
 	case limits.Memory != 0 && limits.Memory < minMemory:
@@ -30,6 +31,8 @@ func (c *Config) check() error {
 		return errors.New("server.tls_cert and server.tls_key (--tls-cert, --tls-key) go together")
 	case limits.TmpSize == 0:
 		return c.invalid("limits.tmp_size", "it must be more than 0")
+	case c.Output.SpoolSize < minSpool:
+		return c.invalid("output.spool_size", "it must be at least %v", Size(minSpool))
 	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
 		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
 	}

@@ -97,6 +97,11 @@ type Filesystem struct {
 	System     []string `json:"system"`
 	Toolchains []string `json:"toolchains"`
 	ReadOnly   []string `json:"read_only"`
+	// Masked paths cannot be read, and Protected ones cannot be changed, but for the exceptions.
+	Masked      []string `json:"masked" merge:"add"`
+	Unmasked    []string `json:"unmasked"`
+	Protected   []string `json:"protected" merge:"add"`
+	Unprotected []string `json:"unprotected"`
 }
 
 // Environment lists the variables that commands get. A name may end in "*".
@@ -123,11 +128,15 @@ type Limits struct {
 	// MaxSessions and MaxJobs hold for a whole server.
 	MaxSessions int64 `json:"max_sessions"`
 	MaxJobs     int64 `json:"max_jobs"`
+	// MaxBackgroundJobs holds for each session.
+	MaxBackgroundJobs int64 `json:"max_background_jobs"`
 }
 
 // Output bounds what a result carries.
 type Output struct {
 	MaxSize Size `json:"max_size"`
+	// SpoolSize is how much of a job's output is kept on disk.
+	SpoolSize Size `json:"spool_size"`
 	// Format has no effect, as in cmd-line-mcp.
 	Format string `json:"format"`
 }

@@ -32,6 +32,8 @@ type Options struct {
 	Profile    string
 	// ReadOnly and Writable are more paths to mount. They must exist.
 	ReadOnly, Writable []string
+	// Unmask and Unprotect lift a mask or a protection from a path, with all that is beneath it.
+	Unmask, Unprotect []string
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
 	Env []string
 

@@ -31,7 +31,8 @@ type Policy struct {
 	Mounts []Mount
 	Links  []Link
 	// Hidden lists cordon's own files and folders, which commands never reach.
-	Hidden []string
+	Hidden  []string
+	Guarded Guarded
 	// BlockedFiles lists the programs of commands.blocked that the kernel can keep from starting.
 	BlockedFiles []string
 	// StateDir holds the audit log and the private homes; ScratchDir, what ends with the process.
@@ -45,6 +46,7 @@ type Policy struct {
 
 	vetter *vet.Vetter
 	hash   string
+	chosen []string
 }
 
 // A Mount is a host path that commands can reach.
@@ -115,10 +117,13 @@ func resolve(c *Config) (_ *Policy, err error) {
 		return nil, err
 	}
 	r := &resolver{Policy: p}
-	for _, step := range []func() error{r.findHome, r.findOwnFiles, r.findMounts, r.refuseWritableLinks} {
+	for _, step := range []func() error{r.findHome, r.findOwnFiles, r.findMounts, r.refuseWritableLinks, r.findGuarded} {
 		if err := step(); err != nil {
 			return nil, err
 		}
+	}
+	for _, found := range r.trusted {
+		p.chosen = append(p.chosen, found.path)
 	}
 	p.Env = c.commandEnv(p.User, p.Home)
 	p.BlockedFiles = p.findBlockedFiles()

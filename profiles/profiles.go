@@ -38,7 +38,7 @@ func Policy(name string) ([][]byte, error) {
 		return nil, fmt.Errorf("unknown profile %q: choose one of %s", name, strings.Join(Names(), ", "))
 	}
 	var layers [][]byte
-	for _, file := range []string{"base", name} {
+	for _, file := range []string{"base", "guarded", name} {
 		data, err := policies.ReadFile("policy/" + file + ".yaml")
 		if err != nil {
 			return nil, err

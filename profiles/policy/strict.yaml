@@ -11,5 +11,8 @@ commands:
           patch, rm, rmdir, sed, tar, tee, touch, unzip, zip]
   system: [curl, free, kill, ping, pkill, ps, scp, ss, ssh, top, uptime, wget]
 
+filesystem:
+  protected: [.git]
+
 limits:
   enforce: required

@@ -30,6 +30,10 @@ type Event string
 const (
 	Start  Event = "start"
 	Finish Event = "finish"
+	// Job is input for a job, or the end of the processes that a command left running.
+	Job Event = "job"
+	// Quarantine is a protected path that was moved aside.
+	Quarantine Event = "quarantine"
 	// Check and Vet are questions about a command, which run nothing.
 	Check Event = "check"
 	Vet   Event = "vet"
@@ -61,6 +65,10 @@ type Record struct {
 	Status    string `json:"status"`
 	// Tool names a file tool. Those have a Start and a Finish, like commands.
 	Tool string `json:"tool,omitempty"`
+	// JobID is the id of the job that went on after the command, or was given input.
+	JobID string `json:"job_id,omitempty"`
+	// Path is where a quarantined file now lies.
+	Path string `json:"path,omitempty"`
 	// Remote is the address that a request came from.
 	Remote string `json:"remote,omitempty"`
 

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"encoding/base64"
 	"fmt"
-	"io"
 	"sync"
 	"unicode/utf8"
 )
@@ -21,14 +20,6 @@ type capture struct {
 }
 
 func newCapture(size int) *capture { return &capture{headSize: size - size/2, tailSize: size / 2} }
-
-// before returns a writer that feeds the capture, and then w if there is one.
-func (c *capture) before(w io.Writer) io.Writer {
-	if w == nil {
-		return c
-	}
-	return io.MultiWriter(c, w)
-}
 
 func (c *capture) Write(p []byte) (int, error) {
 	c.mu.Lock()
@@ -56,18 +47,23 @@ func (c *capture) text() (text string, total int64, cut bool) {
 		return string(head) + string(tail), c.total, false
 	}
 	// Half a character at either edge would make a text look binary.
-	for i := len(head) - 1; i >= max(len(head)-utf8.UTFMax, 0); i-- {
-		if utf8.RuneStart(head[i]) {
-			if !utf8.FullRune(head[i:]) {
-				head = head[:i]
-			}
-			break
-		}
-	}
+	head = withoutHalfRune(head)
 	for i := 1; i < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); i++ {
 		tail = tail[1:]
 	}
 	return fmt.Sprintf("%s\n[cordon: %d bytes left out]\n%s", head, c.total-int64(len(head)+len(tail)), tail), c.total, true
+}
+
+func withoutHalfRune(text []byte) []byte {
+	for i := len(text) - 1; i >= max(len(text)-utf8.UTFMax, 0); i-- {
+		if utf8.RuneStart(text[i]) {
+			if !utf8.FullRune(text[i:]) {
+				return text[:i]
+			}
+			break
+		}
+	}
+	return text
 }
 
 // collectOutput puts into the result the streams that had no writer.

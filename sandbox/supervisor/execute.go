@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -21,47 +22,129 @@ import (
 )
 
 func (r *run) execute(ctx context.Context) {
+	// Whoever sees the job to its end calls these, last first.
+	var cleanUps []func()
+	cleanUp := func() {
+		for _, step := range slices.Backward(cleanUps) {
+			step()
+		}
+	}
+	detached := false
+	defer func() {
+		if !detached {
+			cleanUp()
+		}
+	}()
+
 	if err := r.takeJobSlot(); err != nil {
-		r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
+		r.notRun(err)
 		return
 	}
-	defer r.jobs.Add(-1)
+	cleanUps = append(cleanUps, func() { r.jobs.Add(-1) })
+	if r.request.Background {
+		if err := r.reserveJob(); err != nil {
+			r.notRun(err)
+			return
+		}
+		defer func() {
+			if !detached {
+				r.session.jobs.unreserve()
+			}
+		}()
+	}
+	box := r.prepare()
+	if box == nil {
+		return
+	}
+	if r.decision.Writable {
+		cleanUps = append(cleanUps, r.session.watch.Writing())
+	}
+	j := r.newJob()
+	cleanUps = append(cleanUps, j.release)
+	detached = r.supervise(ctx, box, j, cleanUp)
+}
 
+func (r *run) notRun(err error) {
+	r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
+}
+
+func (r *run) reserveJob() error {
+	return r.session.jobs.reserve(r.caller.policy.Config.Limits.MaxBackgroundJobs)
+}
+
+// prepare writes the start record and returns the sandbox, or else fills in the result.
+func (r *run) prepare() *sandbox.Sandbox {
 	// No record, no run. The disk works while the sandbox is built.
 	recorded := make(chan error, 1)
 	if err := r.append(r.record(audit.Start, StatusRunning)); err != nil {
 		r.notRecorded(err)
-		return
+		return nil
 	}
 	go func() { recorded <- r.log.Sync() }()
 	box, err := r.acquireSandbox()
 	if err := <-recorded; err != nil {
 		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", err))
-		return
+		return nil
 	}
 	if err != nil {
-		r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
-		return
+		r.notRun(err)
+		return nil
 	}
 	r.result.Isolation = new(box.Isolation())
+	return box
+}
 
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(r.session.lifetime, cancel)()
-	if timeout := r.timeout(); timeout > 0 {
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)
-		defer cancel()
+// supervise starts the job and waits as long as the call is to. It reports whether the job goes on, and will call cleanUp.
+func (r *run) supervise(ctx context.Context, box *sandbox.Sandbox, j *job, cleanUp func()) bool {
+	cancel := func() { j.end(ctx.Err()) }
+	if ctx.Err() != nil {
+		cancel()
 	}
-	job, err := box.Start(ctx, r.command())
-	if err != nil {
-		r.notStarted(ctx, err)
-		return
+	unlink := context.AfterFunc(ctx, cancel)
+	defer unlink()
+
+	loans := []*loan{{to: r.request.Stdout}, {to: r.request.Stderr}}
+	var err error
+	if j.process, err = box.Start(j.ctx, r.command(j, loans[0], loans[1])); err != nil {
+		r.notStarted(j.ctx, err)
+		return false
 	}
 	if r.request.Signals != nil {
-		go forward(ctx, r.request.Signals, job)
+		go forward(j.ctx, r.request.Signals, j.process)
 	}
-	exit, err := job.Wait()
-	r.conclude(ctx, exit, err)
+
+	if r.request.Background {
+		if unlink() {
+			r.detach(j, audit.Finish, cleanUp)
+			r.result.Status, r.lastEvent = StatusRunning, ""
+			return true
+		}
+	} else if exit, outlived := j.process.Outlived(); outlived {
+		if err := r.reserveJob(); err != nil {
+			r.result.Hints = append(r.result.Hints, "Its processes could not go on: "+err.Error()+".")
+			j.end(errNoRoom)
+		} else if j.ctx.Err() != nil || !unlink() {
+			r.session.jobs.unreserve()
+		} else {
+			j.limit(jobLifetime(r.caller.policy))
+			for _, l := range loans {
+				l.giveBack()
+			}
+			exit.Leftovers = false
+			r.conclude(j.ctx, exit, nil)
+			r.result.Hints = append(r.result.Hints, fmt.Sprintf(
+				"Processes that the command left running go on as job %s: job_output reads their output, and job_kill ends them.", r.result.ID))
+			r.detach(j, audit.Job, cleanUp)
+			return true
+		}
+	}
+	exit, err := j.process.Wait()
+	if errors.Is(context.Cause(j.ctx), errNoRoom) {
+		exit.Interrupted, exit.Leftovers = false, true
+	}
+	r.conclude(j.ctx, exit, err)
+	r.shelve(j)
+	return false
 }
 
 func (r *run) notRecorded(err error) {
@@ -79,27 +162,52 @@ func (r *run) acquireSandbox() (*sandbox.Sandbox, error) {
 		}
 		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
 	}
-	box, replaced, err := r.session.sandboxFor(host, r.decision.Writable)
-	if replaced {
+	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.result.Cwd)
+	if ready.replaced {
 		r.result.Hints = append(r.result.Hints, "The session has a new sandbox, so /tmp is empty.")
 	}
-	return box, err
+	r.covers = ready.covers
+	r.reportMoves(ready.moves)
+	return ready.Sandbox, err
 }
 
 func (r *run) timeout() time.Duration {
+	if r.request.Background {
+		return cmp.Or(r.request.Timeout, jobLifetime(r.caller.policy))
+	}
 	return cmp.Or(r.request.Timeout, time.Duration(r.caller.policy.Config.Limits.Timeout))
 }
 
-func (r *run) command() sandbox.Command {
+func (r *run) command(j *job, stdout, stderr io.Writer) sandbox.Command {
+	tee := func(c *capture, w io.Writer) io.Writer {
+		if j.output == nil {
+			return io.MultiWriter(c, w)
+		}
+		return io.MultiWriter(c, j.output, w)
+	}
 	c := sandbox.Command{
 		Args: r.request.Argv, Dir: r.result.Cwd, Env: append(slices.Clip(r.caller.policy.Env), "PWD="+r.result.Cwd),
-		Stdin: r.request.Stdin, Stdout: r.stdout.before(r.request.Stdout), Limits: r.caller.limits(),
+		Stdin: r.request.Stdin, Stdout: tee(r.stdout, stdout), Limits: r.caller.limits(), KeepLeftovers: !r.request.NoJob,
 	}
 	if r.request.Input != "" {
 		c.Stdin = strings.NewReader(r.request.Input)
 	}
+	if r.request.Background && c.Stdin == nil {
+		c.Stdin = j.input
+	} else {
+		_ = j.input.add("", true) // it fails only on text
+	}
 	if !r.request.MergeOutput {
-		c.Stderr = r.stderr.before(r.request.Stderr)
+		c.Stderr = tee(r.stderr, stderr)
+	}
+	if r.request.Terminal != nil {
+		if c.Terminal = new(*r.request.Terminal); c.Terminal.Resized == nil {
+			j.sizes = make(chan WindowSize)
+			c.Terminal.Resized = j.sizes
+		}
+		if !slices.ContainsFunc(c.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
+			c.Env = append(c.Env, "TERM=xterm")
+		}
 	}
 	switch {
 	case r.file != nil:
@@ -161,7 +269,7 @@ func (r *run) notStarted(ctx context.Context, err error) {
 		r.result.ExitCode = CodeCannotRun
 		r.result.fail(StatusError, CodeCannotRun, fmt.Sprintf("%s: cannot be executed: %v", failure.Path, failure.Err))
 	default:
-		r.result.fail(StatusError, CodeExecution, "the command did not run: "+err.Error())
+		r.notRun(err)
 	}
 }
 
@@ -181,7 +289,7 @@ func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
 	}
 	result.Usage = &audit.Usage{CPUMS: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemory}
 	switch {
-	case exit.Interrupted && (errors.Is(context.Cause(ctx), errTimeout) || errors.Is(ctx.Err(), context.DeadlineExceeded)):
+	case exit.Interrupted && (errors.Is(context.Cause(ctx), errTimeout) || errors.Is(context.Cause(ctx), context.DeadlineExceeded)):
 		result.Status, result.TimedOut, result.ExitCode = StatusTimeout, true, -1
 	case errors.Is(err, sandbox.ErrGone):
 		result.fail(StatusError, CodeExecution, err.Error(), "The session's next command gets a new sandbox, with an empty /tmp.")
@@ -190,11 +298,19 @@ func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
 	case exit.Interrupted && r.session.lifetime.Err() != nil:
 		ended := asError(context.Cause(r.session.lifetime))
 		result.fail(StatusError, ended.Code, "the command was ended: "+ended.Message)
+	case exit.Interrupted && errors.Is(context.Cause(ctx), errKilled):
+		result.fail(StatusError, CodeExecution, "the job was ended by job_kill")
 	case exit.Interrupted:
 		result.fail(StatusError, CodeExecution, "the command was cancelled")
 	case exit.Code == 0:
 		result.Status = StatusSuccess
 	}
-	r.collectOutput()
+	// What a job writes is read with JobOutput, which cuts nothing.
+	if result.JobID == "" {
+		r.collectOutput()
+	}
 	r.explain(ctx, exit)
+	if r.decision.Writable {
+		r.reportMoves(r.session.watch.Sweep())
+	}
 }

@@ -45,7 +45,7 @@ func (s *Supervisor) ListFiles(ctx context.Context, who Access, path string, dep
 
 func (s *Supervisor) fileTool(ctx context.Context, who Access, op fileop.Request) (fileop.Response, string, Result) {
 	var response fileop.Response
-	r := s.newRun(Request{Token: who.Token, Session: who.Session}, vet.Quote([]string{string(op.Op), op.Path}))
+	r := s.newRun(Request{Token: who.Token, Session: who.Session, NoJob: true}, vet.Quote([]string{string(op.Op), op.Path}))
 	r.file = &op
 	result := r.perform(func(granted policy.Grants) policy.Decision {
 		p := r.caller.policy
@@ -86,6 +86,7 @@ func (r *run) executeFileTool(ctx context.Context) (response fileop.Response) {
 	case response.Error != "":
 		result.ExitCode = 1
 		result.fail(StatusError, CodeExecution, r.file.Path+": "+response.Error)
+		r.explainGuard(result.Error.Message)
 	}
 	result.Truncated = response.Cut
 	return response

@@ -85,7 +85,8 @@ func (r *run) record(event audit.Event, status Status) audit.Record {
 
 func (r *run) finishRecord() audit.Record {
 	result := r.result
-	record := r.record(audit.Finish, result.Status)
+	record := r.record(r.lastEvent, result.Status)
+	record.JobID = result.JobID
 	record.ExitCode, record.DurationMS, record.LimitHit, record.Usage = &result.ExitCode, result.DurationMS, result.LimitHit, result.Usage
 	if result.Error != nil {
 		record.Error = r.safe(result.Error.Message, maxField)

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/sandbox/internal/guard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/vet"
 )
@@ -33,12 +35,18 @@ type run struct {
 	result        Result
 	// stdout and stderr see the output even when it is streamed, for the log's sake.
 	stdout, stderr *capture
+	// lastEvent is that of the record which finish writes. It is empty where a job will write that.
+	lastEvent audit.Event
+
+	covers     []guard.Cover
+	guardHints int
 }
 
 // Run vets, decides, records and runs a command, and waits for it. Whatever goes
 // wrong is in the Result. When ctx ends, Run ends the command with all its
 // processes, and returns within a second with the output so far.
 func (s *Supervisor) Run(ctx context.Context, req Request) Result {
+	req.NoJob = req.NoJob && !req.Background
 	r := s.newRun(req, policy.Request{Argv: req.Argv, Script: req.Script}.Command())
 	return r.perform(func(granted policy.Grants) policy.Decision {
 		question := r.caller.question(req, granted)
@@ -78,7 +86,7 @@ func (s *Supervisor) Ask(who Access, need policy.Need) Result {
 func (s *Supervisor) newRun(req Request, command string) *run {
 	size := int(s.config.Output.MaxSize)
 	return &run{
-		Supervisor: s, request: req, stdout: newCapture(size), stderr: newCapture(size),
+		Supervisor: s, request: req, stdout: newCapture(size), stderr: newCapture(size), lastEvent: audit.Finish,
 		result: Result{ID: newID(), Command: clip(command), ExitCode: -1},
 	}
 }
@@ -111,6 +119,7 @@ func (r *run) perform(decide func(policy.Grants) policy.Decision, act func()) Re
 		defer r.leaveSession(r.session)
 		r.decision = decide(r.session.granted())
 		r.keepToOwnFolders()
+		r.keepFromGuardedFolders()
 		r.result.Class = r.decision.Class
 		if verdict := r.decision.Report.Verdict; verdict != vet.Clean && verdict != "" {
 			r.result.Vet = &r.decision.Report
@@ -127,6 +136,9 @@ func (r *run) perform(decide func(policy.Grants) policy.Decision, act func()) Re
 func (r *run) finish() {
 	if !r.config.Audit.Enabled {
 		r.result.Hints = append(r.result.Hints, "The audit log is off (audit.enabled), so this was not recorded.")
+	}
+	if r.lastEvent == "" {
+		return
 	}
 	if err := r.append(r.finishRecord()); err != nil && r.result.Error == nil {
 		r.result.fail(StatusError, CodeExecution, "it is done, but "+err.Error())
@@ -221,6 +233,14 @@ func longestTimeout(p *policy.Policy) time.Duration {
 		return math.MaxInt64
 	}
 	return time.Duration(max(limits.MaxTimeout, limits.Timeout))
+}
+
+// jobLifetime is how long a job may go on without a call. Zero is for ever.
+func jobLifetime(p *policy.Policy) time.Duration {
+	if p.Config.Limits.MaxTimeout == 0 {
+		return 0
+	}
+	return longestTimeout(p)
 }
 
 var errTimeout = errors.New("timed out")

@@ -47,11 +47,26 @@ type Request struct {
 	MergeOutput bool
 	// Signals are passed on to the command's process group.
 	Signals <-chan os.Signal
+	// Terminal gives the command a private one. With MergeOutput it takes standard error too.
+	Terminal *Terminal
+
+	// Background returns as soon as the command runs, with a JobID. Its input, if it
+	// was given none, comes from FeedJob. A Timeout of zero means limits.max_timeout.
+	Background bool
+	// NoJob is for a caller that will not ask again. Processes that the command leaves
+	// running are ended, instead of going on as a job, and no output is kept for JobOutput.
+	NoJob bool
 
 	// Approved is the operator's yes to whatever the policy would ask. It changes
 	// no denial. Never set it on the word of the program that chose the command.
 	Approved bool
 }
+
+// A Terminal describes a command's private pseudo-terminal.
+type Terminal = sandbox.Terminal
+
+// A WindowSize is a terminal's, in characters.
+type WindowSize = sandbox.WindowSize
 
 // A Status says how a request ended.
 type Status string
@@ -118,9 +133,11 @@ type Result struct {
 	Vet   *vet.Report `json:"vet,omitempty"`
 	Error *Error      `json:"error,omitempty"`
 	// Hints explain a refusal or a limit, and say what would be allowed.
-	Hints      []string           `json:"hints,omitempty"`
-	ApprovalID string             `json:"approval_id,omitempty"`
-	Isolation  *sandbox.Isolation `json:"isolation,omitempty"`
+	Hints      []string `json:"hints,omitempty"`
+	ApprovalID string   `json:"approval_id,omitempty"`
+	// JobID names what is still running, or the output that was cut.
+	JobID     string             `json:"job_id,omitempty"`
+	Isolation *sandbox.Isolation `json:"isolation,omitempty"`
 
 	// Approval is the question to put to a person, when the status is StatusApprovalRequired.
 	Approval *Approval `json:"-"`

@@ -3,14 +3,13 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cordon/cordon/policy"
-	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/guard"
 )
 
 type sessionKey struct{ caller, name string }
@@ -23,6 +22,9 @@ type session struct {
 	// lifetime ends with the session, and its commands with it.
 	lifetime context.Context
 	stop     context.CancelCauseFunc
+
+	watch *guard.Watch
+	jobs  jobTable
 
 	// The supervisor's mutex guards these two.
 	requests int
@@ -42,12 +44,6 @@ type session struct {
 type grant struct {
 	policy.Need
 	approval string
-}
-
-type box struct {
-	*sandbox.Sandbox
-	// granted lists the granted directories that it has mounted.
-	granted []string
 }
 
 // granted returns what the session holds now, after the answers and revocations since it last looked.
@@ -153,55 +149,14 @@ func (se *session) dropRevoked() {
 	}
 }
 
-// closeBoxes leaves them in place, so that the next command is told of the change. It needs se.mu.
-func (se *session) closeBoxes() (err error) {
-	for _, b := range se.boxes {
-		err = errors.Join(err, b.Close())
-	}
-	return err
-}
-
-// sandboxFor returns the sandbox for a command that may write or not, with the
-// granted directories mounted. replaced says that the last one has gone.
-func (se *session) sandboxFor(host *sandbox.Host, writable bool) (_ *sandbox.Sandbox, replaced bool, err error) {
-	se.mu.Lock()
-	defer se.mu.Unlock()
-	if se.lifetime.Err() != nil {
-		return nil, false, context.Cause(se.lifetime)
-	}
-	b := se.boxes[writable]
-	if b != nil && b.Check() != nil {
-		_ = b.Close() // as in dropRevoked
-		b, replaced = nil, true
-	}
-	if b == nil {
-		started, err := host.Start(se.caller.spec(writable))
-		if err != nil {
-			return nil, false, fmt.Errorf("the sandbox could not be built: %w", err)
-		}
-		b = &box{Sandbox: started}
-		se.boxes[writable] = b
-	}
-
-	for i, g := range se.grants {
-		if g.About != policy.AboutDirectory || slices.Contains(b.granted, g.Name) {
-			continue
-		}
-		if err := b.Mount(se.caller.grantedMount(g.Name, writable)); err != nil {
-			// Otherwise it would fail every later command too.
-			se.grants = slices.Delete(se.grants, i, i+1)
-			return nil, false, fmt.Errorf("an approved directory could not be mounted, and is no longer granted: %w", err)
-		}
-		b.granted = append(b.granted, g.Name)
-	}
-	return b.Sandbox, replaced, nil
-}
-
 func (se *session) close() error {
 	se.stop(errClosed)
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	err := errors.Join(se.closeBoxes(), se.eachApproval(func(tx approvalTx, id string) error { return tx.Delete(activeKey(id)) }))
 	se.grants = nil
+	for _, j := range se.jobs.all() {
+		j.output.close()
+	}
 	return err
 }

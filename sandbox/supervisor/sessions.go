@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/internal/guard"
 )
 
 const (
@@ -30,7 +31,7 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 		if err := s.checkRoom(c); err != nil {
 			return nil, err
 		}
-		se = &session{key: key, registry: s.Registry, caller: c, boxes: map[bool]*box{}}
+		se = &session{key: key, registry: s.Registry, caller: c, boxes: map[bool]*box{}, watch: guard.New(rulesOf(c.policy), s.config.StateDir)}
 		se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
 		s.sessions[key] = se
 		// The request that got us here is counted, so Close is still waiting.
@@ -53,6 +54,13 @@ func (s *Supervisor) checkRoom(c *caller) error {
 		return fmt.Errorf("there are already %d sessions (limits.max_sessions); use one that exists, or wait for an idle one to end", len(s.sessions))
 	}
 	return nil
+}
+
+// holdSession keeps alive a session that has been joined. Pair it with leaveSession.
+func (s *Supervisor) holdSession(se *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	se.requests++
 }
 
 func (s *Supervisor) leaveSession(se *session) {
@@ -140,7 +148,9 @@ func (s *Supervisor) review(se *session) {
 		}
 	}
 	if !idle && se.lifetime.Err() == nil {
-		se.granted()
+		if se.granted(); busy {
+			se.renewCovers()
+		}
 		return
 	}
 	// The commands of a revoked token get to end in order, and the next round finds the session quiet.

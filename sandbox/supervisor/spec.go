@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/guard"
 )
 
 // spec describes the caller's sandbox for commands that may write or not.
@@ -17,7 +18,11 @@ func (c *caller) spec(writable bool) sandbox.Spec {
 	spec := sandbox.Spec{
 		Mounts: c.mounts(writable, nil),
 		User:   p.User, Home: p.Home, HomeStore: filepath.Join(p.Homes(p.Workspace, writable), hashOf(c.id)[:24]),
-		TmpSize: int64(limits.TmpSize), Etc: map[string]string{"gitconfig": gitIdentity(p)},
+		TmpSize: int64(limits.TmpSize),
+	}
+	spec.Etc = map[string]string{
+		"gitconfig": gitIdentity(p) + "[core]\n\texcludesFile = /etc/" + ignoreFile + "\n",
+		ignoreFile:  globalIgnores(p) + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
 	}
 	if limits.Memory > 0 {
 		// Room for a job at its limit and a neighbour at its own, a full /tmp and /dev/shm, and the init.
@@ -35,9 +40,9 @@ func (c *caller) spec(writable bool) sandbox.Spec {
 func (c *caller) mounts(writable bool, granted []string) []sandbox.Mount {
 	var mounts []sandbox.Mount
 	for _, m := range c.policy.MountsFor(writable, granted) {
-		mounts = append(mounts, sandbox.Mount(m))
+		mounts = append(mounts, sandbox.Mount{Path: m.Path, Writable: m.Writable, AsOwner: m.AsOwner})
 	}
-	return mounts
+	return append(c.repositories(mounts), mounts...)
 }
 
 // grantedMount returns the mount for an approved directory, ready to be made.

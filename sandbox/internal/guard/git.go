@@ -55,8 +55,8 @@ func (s *survey) repository(dir string) {
 		return
 	}
 	_, _ = s.stat(dir)
-	s.config(dir+"/config")
-	s.config(dir+"/config.worktree")
+	s.config(dir + "/config")
+	s.config(dir + "/config.worktree")
 	if hooks := dir + "/hooks"; s.protect(hooks, hooks, func() bool { return s.isHarmless(hooks, hooksDir) }) {
 		s.linkedHooks(hooks)
 	}

@@ -146,32 +146,23 @@ func (w *Watch) Look(dir string) ([]Cover, []Move) {
 	return w.covers, moves
 }
 
-// Writing is for a job that can write, after Look and before it starts. When
-// it has ended, call done, which moves aside what it should not have made.
-func (w *Watch) Writing() (done func() []Move) {
+// Writing is for a job that can write, after Look and before it starts. When it has ended, call Sweep and then done.
+func (w *Watch) Writing() (done func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.writers, w.wrote = w.writers+1, true
-	return func() []Move {
+	return func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		defer func() { w.writers-- }()
-		return w.refresh()
+		w.writers--
 	}
 }
 
-// Sweep is for a job that is still running, and moves aside what it has made so far.
+// Sweep moves aside the protected paths that have appeared while a job could write.
 func (w *Watch) Sweep() []Move {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.refresh()
-}
-
-// Covers returns those that were last found.
-func (w *Watch) Covers() []Cover {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.covers
 }
 
 // refresh surveys the sites that have changed. It needs w.mu.

@@ -30,7 +30,8 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 			if err != nil {
 				return err
 			}
-			request.Approved = yes
+			request.Approved, request.NoJob = yes, true
+			var console *console
 			if !isSameFile(os.Stdin, os.DevNull) {
 				request.Stdin = os.Stdin
 			}
@@ -38,10 +39,11 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 				request.Stdout, request.Stderr = os.Stdout, os.Stderr
 				// Two pipes into one file would lose the order of the writes.
 				request.MergeOutput = isSameFile(os.Stdout, "/dev/stderr")
+				console = attachConsole(&request)
 			}
 			ctx, cancel := context.WithCancel(cmd.Context())
 			defer cancel()
-			request.Signals = catchSignals(cancel)
+			request.Signals = catchSignals(cancel, console)
 
 			result := s.Run(ctx, request)
 			if result.Approval != nil && !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
@@ -52,11 +54,14 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 					result.Hints = []string{err.Error()}
 				}
 			}
+			if console != nil {
+				console.close(result.Signal != "" || result.TimedOut || result.Error != nil)
+			}
 			closeSupervisor(s)
 			result = delivery.finish(result)
 			status := report(result, flags.json)
 			if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
-				dieOfInterrupt()
+				dieOfInterrupt(console != nil && console.interrupting.Load())
 			}
 			return status
 		},

@@ -22,7 +22,7 @@ const (
 
 // catchSignals returns the signals to pass on. Whoever tells cordon to stop is
 // owed that it stops, so a command that ignores them is cancelled after stopGrace.
-func catchSignals(cancel func()) <-chan os.Signal {
+func catchSignals(cancel func(), console *console) <-chan os.Signal {
 	// With these ignored, a closed output and a terminal that we are in the background of are plain errors.
 	signal.Ignore(syscall.SIGPIPE, syscall.SIGTTIN)
 
@@ -46,6 +46,10 @@ func catchSignals(cancel func()) <-chan os.Signal {
 			case syscall.SIGINT:
 				grace = lastGrace
 			case syscall.SIGTSTP:
+				if console != nil {
+					console.suspending.Store(true) // it follows when the job has stopped
+					break
+				}
 				// The job must not run on while the clock that would end it is stopped.
 				pass(syscall.SIGSTOP)
 				time.Sleep(deliveryTime)
@@ -74,7 +78,11 @@ func isTerminal(f *os.File) bool {
 
 // dieOfInterrupt ends this process as Ctrl-C ended the command. A shell takes a
 // plain exit for "handled", and would carry on with its loop. It shows 130 either way.
-func dieOfInterrupt() {
+// Where a raw terminal gave the key to the job alone, a calling script is owed the signal too.
+func dieOfInterrupt(withGroup bool) {
 	signal.Reset(syscall.SIGINT)
+	if withGroup {
+		_ = unix.Kill(0, syscall.SIGINT) // our own group is always there
+	}
 	raise(syscall.SIGINT)
 }

@@ -25,8 +25,10 @@ type runOptions struct {
 }
 
 type runBashInput struct {
-	Command string `json:"command" jsonschema:"The bash script."`
-	Stdin   string `json:"stdin,omitempty" jsonschema:"Text for standard input."`
+	Command    string `json:"command" jsonschema:"The bash script."`
+	Stdin      string `json:"stdin,omitempty" jsonschema:"Text for standard input."`
+	Background bool   `json:"background,omitempty" jsonschema:"Return a job_id at once, for servers and long work. Then use job_output, job_input and job_kill."`
+	PTY        bool   `json:"pty,omitempty" jsonschema:"Give it a terminal of 24 rows and 80 columns. All output then comes as stdout."`
 	runOptions
 }
 
@@ -47,7 +49,11 @@ func (s *Server) addExecTools() {
 		Name: "run_bash", Annotations: annotations,
 		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,
 	}, func(ctx context.Context, token string, in runBashInput) (reply[supervisor.Result], error) {
-		return s.run(ctx, token, supervisor.Request{Script: in.Command, Input: in.Stdin}, in.runOptions), nil
+		request := supervisor.Request{Script: in.Command, Input: in.Stdin, Background: in.Background}
+		if in.PTY {
+			request.Terminal, request.MergeOutput = &supervisor.Terminal{Size: supervisor.WindowSize{Rows: 24, Columns: 80}}, true
+		}
+		return s.run(ctx, token, request, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
@@ -79,8 +85,8 @@ func (s *Server) addExecTools() {
 }
 
 func (s *Server) lifetimeNote() string {
-	return fmt.Sprintf("Each call is a new process: cd, export and background processes do not outlast it, "+
-		"though files in the workspace and /tmp do. The default timeout is %g seconds.", callTimeout(s.policy.Config.Limits).Seconds())
+	return fmt.Sprintf("Each call is a new process: cd and export do not outlast it, though files in the workspace and /tmp do, "+
+		"and processes that it leaves running go on as a job. The default timeout is %g seconds.", callTimeout(s.policy.Config.Limits).Seconds())
 }
 
 func callTimeout(limits policy.Limits) time.Duration {
@@ -91,11 +97,17 @@ func callTimeout(limits policy.Limits) time.Duration {
 }
 
 func (s *Server) run(ctx context.Context, token string, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
-	// Any more seconds would overflow a Duration, and come out as a short timeout or none.
-	const mostSeconds = 1 << 33
 	request.Dir, request.Token, request.Session = opts.WorkingDir, token, opts.access(token).Session
-	request.Timeout = cmp.Or(time.Duration(max(min(opts.Timeout, mostSeconds), -mostSeconds)*float64(time.Second)), callTimeout(s.policy.Config.Limits))
+	if request.Timeout = seconds(opts.Timeout); request.Timeout == 0 && !request.Background {
+		request.Timeout = callTimeout(s.policy.Config.Limits)
+	}
 	return resultReply(s.supervisor.Run(ctx, request))
+}
+
+func seconds(count float64) time.Duration {
+	// Any more would overflow a Duration, and come out as a short time or none.
+	const most = 1 << 33
+	return time.Duration(max(min(count, most), -most) * float64(time.Second))
 }
 
 func resultReply(result supervisor.Result) reply[supervisor.Result] {

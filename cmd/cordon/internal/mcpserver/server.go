@@ -61,6 +61,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 		add       func()
 	}{
 		{"exec", true, s.addExecTools},
+		{"jobs", true, s.addJobTools},
 		{"files", true, s.addFileTools},
 		{"vet", true, s.addVetTools},
 		{"commands", commands.Unlisted == policy.Deny || len(commands.Approve) > 0, s.addCommandTools},

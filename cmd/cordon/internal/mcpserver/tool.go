@@ -42,6 +42,7 @@ func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 		}
 		c.handled = true
 		answered := s.takeAnswer(request, c.token)
+		defer reportProgress(ctx, request)()
 		r, err := handle(ctx, c.token, in)
 		c.status = r.from.Status
 

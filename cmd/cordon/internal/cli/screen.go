@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// screenModes follows the DEC private modes that a program's output sets.
+type screenModes struct {
+	mu sync.Mutex
+	// partial is the start of a sequence that the last write cut off.
+	partial []byte
+	changed []string
+}
+
+const (
+	modeOpener = "\x1b[?"
+	// cursorVisible is the one mode of these that is set on an untouched terminal.
+	cursorVisible = "25"
+	// troubleModes are those that leave a shell unusable: cursor keys, the other screen, the mouse, focus events and pasting.
+	troubleModes = "1 25 47 1000 1002 1003 1004 1006 1047 1049 2004"
+	maxSequence  = 64
+)
+
+func (m *screenModes) note(output []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.partial != nil {
+		output, m.partial = append(m.partial, output...), nil
+	}
+	for {
+		start := bytes.IndexByte(output, modeOpener[0])
+		if start < 0 {
+			return
+		}
+		sequence := output[start:]
+		numbers, isMode := bytes.CutPrefix(sequence, []byte(modeOpener))
+		rest := bytes.TrimLeft(numbers, "0123456789;")
+		switch {
+		case isMode && len(rest) == 0 && len(sequence) < maxSequence || bytes.HasPrefix([]byte(modeOpener), sequence):
+			m.partial = bytes.Clone(sequence)
+			return
+		case isMode && len(rest) > 0 && (rest[0] == 'h' || rest[0] == 'l'):
+			for mode := range strings.SplitSeq(string(numbers[:len(numbers)-len(rest)]), ";") {
+				m.set(mode, rest[0] == 'h')
+			}
+		}
+		output = sequence[1:]
+	}
+}
+
+func (m *screenModes) set(mode string, on bool) {
+	m.changed = slices.DeleteFunc(m.changed, func(other string) bool { return other == mode })
+	if on != (mode == cursorVisible) && slices.Contains(strings.Fields(troubleModes), mode) {
+		m.changed = append(m.changed, mode)
+	}
+}
+
+// undo returns the output that puts the modes back, and the colours with them.
+func (m *screenModes) undo() (output string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, mode := range slices.Backward(m.changed) {
+		output += fmt.Sprintf("%s%s%c", modeOpener, mode, map[bool]rune{true: 'h', false: 'l'}[mode == cursorVisible])
+	}
+	if output != "" {
+		output += "\x1b[m"
+	}
+	return output
+}

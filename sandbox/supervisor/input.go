@@ -1,0 +1,52 @@
+package supervisor
+
+import (
+	"errors"
+	"io"
+	"sync"
+)
+
+// maxQueued bounds the input that a job has not read yet.
+const maxQueued = 1 << 20
+
+// An inputQueue is the standard input of a background job. Adding to it never waits.
+type inputQueue struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	queued  []byte
+	closed  bool
+}
+
+func newInputQueue() *inputQueue {
+	q := &inputQueue{}
+	q.changed.L = &q.mu
+	return q
+}
+
+func (q *inputQueue) add(text string, last bool) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.closed && text != "":
+		return errors.New("its input is closed")
+	case len(q.queued)+len(text) > maxQueued:
+		return errors.New("at most 1 MiB of input can wait for it to read")
+	}
+	q.queued, q.closed = append(q.queued, text...), q.closed || last
+	q.changed.Signal()
+	return nil
+}
+
+func (q *inputQueue) Read(p []byte) (int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.queued) == 0 {
+		if q.closed {
+			return 0, io.EOF
+		}
+		q.changed.Wait()
+	}
+	n := copy(p, q.queued)
+	q.queued = q.queued[n:]
+	return n, nil
+}
