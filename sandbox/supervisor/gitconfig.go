@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -20,7 +21,7 @@ const harmlessGitKeys = `user.name user.email user.useconfigonly author.* commit
 	blame.date branch.autosetupmerge branch.autosetuprebase branch.sort checkout.* clean.* color.* column.*
 	commit.cleanup commit.verbose core.abbrev core.autocrlf core.commentchar core.editor core.eol core.quotepath
 	core.safecrlf core.whitespace diff.algorithm diff.colormoved diff.context diff.indentheuristic diff.mnemonicprefix
-	diff.noprefix diff.renamelimit diff.renames diff.submodule fetch.prune fetch.prunetags filter.lfs.* format.pretty
+	diff.noprefix diff.renamelimit diff.renames diff.submodule fetch.prune fetch.prunetags format.pretty
 	grep.* help.autocorrect i18n.* init.defaultbranch log.abbrevcommit log.date log.decorate log.follow
 	merge.autostash merge.conflictstyle merge.ff merge.log merge.renamelimit pretty.* protocol.file.allow pull.*
 	push.autosetupremote push.default push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort`
@@ -32,15 +33,17 @@ func gitIdentity(p *policy.Policy) string {
 		reader.read(file)
 	}
 	patterns, redactor := strings.Fields(harmlessGitKeys), audit.NewRedactor(nil)
-	var config strings.Builder
+	var config gitrepo.Config
 	for _, s := range reader.settings {
 		harmless := slices.ContainsFunc(patterns, func(pattern string) bool {
-			matches, _ := path.Match(pattern, s.key())
+			matches, _ := path.Match(pattern, s.Name())
 			return matches
 		})
+		// Without its filter, a large file would be committed whole.
+		harmless = harmless || s.Section == "filter" && s.Subsection == "lfs"
 		// An alias can be any shell text, with a token in it.
-		if harmless && redactor.Redact(s.value) == s.value {
-			config.WriteString(s.String())
+		if harmless && redactor.Redact(s.Value) == s.Value {
+			config = append(config, s)
 		}
 	}
 	return config.String()
@@ -49,7 +52,7 @@ func gitIdentity(p *policy.Policy) string {
 // A gitReader collects settings in the order that git would meet them.
 type gitReader struct {
 	policy   *policy.Policy
-	settings []gitSetting
+	settings gitrepo.Config
 	files    int
 }
 
@@ -60,15 +63,16 @@ func (g *gitReader) read(name string) {
 	if g.files++; err != nil || g.files > maxFiles {
 		return
 	}
-	for _, s := range parseGitConfig(readSmall(file)) {
+	settings, _ := gitrepo.ParseConfig(readSmall(file)) // what precedes a fault is still good
+	for _, s := range settings {
 		switch {
-		case s.name != "path" || s.section != "include" && (s.section != "includeif" || !g.applies(s.subsection)):
+		case s.Key != "path" || s.Section != "include" && (s.Section != "includeif" || !g.applies(s.Subsection)):
 			g.settings = append(g.settings, s)
 		case g.policy.CanWrite(file): // a command could have chosen what is included
-		case filepath.IsAbs(s.value) || strings.HasPrefix(s.value, "~/"):
-			g.read(g.policy.Absolute(s.value))
+		case filepath.IsAbs(s.Value) || strings.HasPrefix(s.Value, "~/"):
+			g.read(g.policy.Absolute(s.Value))
 		default:
-			g.read(filepath.Join(filepath.Dir(name), s.value))
+			g.read(filepath.Join(filepath.Dir(name), s.Value))
 		}
 	}
 }
