@@ -127,7 +127,8 @@ func TestToolchainsGitSettings(t *testing.T) {
 [includeIf "gitdir:~/elsewhere/"]
 	path = ~/other
 `)
-		const script = "git init -q; for key in user.name user.email alias.long color.diff.meta merge.conflictstyle; do git config $key; done; git config --bool pull.rebase"
+		f.finish(f.plain("git", "init", "-q")).want(t, 0)
+		const script = "for key in user.name user.email alias.long color.diff.meta merge.conflictstyle; do git config $key; done; git config --bool pull.rebase"
 		c := f.serve()
 		f.finish(f.plain("bash", "-c", script)).want(t, 0, "work@", "diff3").equals(t, "settings", outcomeOf(t, c.bash(script)))
 		if all := c.output("git config -l; cat /etc/gitconfig"); strings.Contains(all, "hunter2") {
