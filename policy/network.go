@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Network says what commands may connect to. With an empty Allow that is nothing.
+type Network struct {
+	// An entry is a name, "*.name", "*", an address or a range, with an optional port.
+	// Without one, an entry allows ports 80 and 443, or denies them all. Deny wins.
+	Allow []string `json:"allow"`
+	Deny  []string `json:"deny" merge:"add"`
+	// Hosts gives names their addresses, which may be private. The name must still be allowed.
+	Hosts map[string]string `json:"hosts"`
+	// Publish lists the sandbox's ports that appear on the host's loopback, as PORT or HOSTPORT:PORT.
+	Publish []string `json:"publish"`
+	// MaxConnections holds for a session. For it and IdleTimeout, zero means no limit.
+	MaxConnections int64    `json:"max_connections"`
+	IdleTimeout    Duration `json:"idle_timeout"`
+}
+
+// A networkError keeps the key apart, so that the loader can add where its value came from.
+type networkError struct {
+	key, entry string
+	problem    error
+}
+
+func (e *networkError) Error() string { return fmt.Sprintf("%s: %q: %v", e.key, e.entry, e.problem) }
+
+// Rules checks the whole section and compiles it.
+func (n Network) Rules() (*NetworkRules, error) {
+	rules := &NetworkRules{hosts: map[string]netip.Addr{}, published: map[uint16]uint16{}}
+	for _, text := range n.Publish {
+		if err := rules.addPublished(text); err != nil {
+			return nil, &networkError{"network.publish", text, err}
+		}
+	}
+	for _, text := range n.Allow {
+		if err := rules.addAllowed(text); err != nil {
+			return nil, &networkError{"network.allow", text, err}
+		}
+	}
+	for _, text := range n.Deny {
+		entries, err := parseHostEntry(text)
+		if err != nil {
+			return nil, &networkError{"network.deny", text, err}
+		}
+		rules.deny = append(rules.deny, entries...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
+		if err := rules.addHost(name, n.Hosts[name]); err != nil {
+			return nil, &networkError{"network.hosts", name, err}
+		}
+	}
+	return rules, nil
+}
+
+func (r *NetworkRules) addPublished(text string) error {
+	outer, inner, differ := strings.Cut(strings.TrimSpace(text), ":")
+	if !differ {
+		inner = outer
+	}
+	hostPort, outerErr := parsePort(outer)
+	port, innerErr := parsePort(inner)
+	if outerErr != nil || innerErr != nil {
+		return fmt.Errorf("write PORT or HOSTPORT:PORT, with numbers from 1 to %d", maxPort)
+	}
+	if earlier, ok := r.published[hostPort]; ok && earlier != port {
+		return fmt.Errorf("the host's port %d already leads to port %d", hostPort, earlier)
+	}
+	r.published[hostPort] = port
+	return nil
+}
+
+// addAllowed needs the published ports to be in place.
+func (r *NetworkRules) addAllowed(text string) error {
+	entries, err := parseHostEntry(text)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		ports := []uint16{e.port}
+		if e.port == anyPort {
+			ports = []uint16{80, 443}
+		}
+		for _, e.port = range ports {
+			if e.isLoopback() && r.published[e.port] == e.port {
+				return fmt.Errorf("port %d is also in network.publish, so connections would go round in a circle", e.port)
+			}
+			r.allow = append(r.allow, e)
+		}
+	}
+	return nil
+}
+
+func (r *NetworkRules) addHost(name, address string) error {
+	name, err := parseHostName(strings.TrimSpace(name))
+	if err != nil {
+		return err
+	}
+	addr, err := netip.ParseAddr(strings.TrimSpace(address))
+	if err != nil || addr.Zone() != "" {
+		return fmt.Errorf("%q is not an address such as 10.0.0.5 or fd00::5; ports belong in network.allow", address)
+	}
+	if earlier, ok := r.hosts[name]; ok && earlier != addr.Unmap() {
+		return fmt.Errorf("another spelling of this name has the address %v", earlier)
+	}
+	r.hosts[name] = addr.Unmap()
+	return nil
+}

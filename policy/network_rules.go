@@ -1,0 +1,78 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// NetworkRules is a compiled [Network]. It never changes, so goroutines may share it.
+type NetworkRules struct {
+	// Every entry of allow has a port.
+	allow, deny []hostEntry
+	hosts       map[string]netip.Addr
+	published   map[uint16]uint16
+}
+
+// With returns rules that also allow entries, such as the hosts approved for a session. Deny still wins.
+func (r *NetworkRules) With(entries ...string) (*NetworkRules, error) {
+	extended := *r
+	extended.allow = slices.Clip(r.allow)
+	for _, text := range entries {
+		if err := extended.addAllowed(text); err != nil {
+			return nil, &networkError{"--allow-host", text, err}
+		}
+	}
+	return &extended, nil
+}
+
+// Name says whether name is allowed on port, and if not, whether network.deny is why.
+// Port 0 asks whether any port is allowed. The name "*" asks about public addresses that no entry lists.
+func (r *NetworkRules) Name(name string, port uint16) (allowed, denied bool) {
+	name = foldHostName(name)
+	denies := func(port uint16) bool {
+		return slices.ContainsFunc(r.deny, func(e hostEntry) bool { return e.coversPort(port) && e.matchesName(name) })
+	}
+	for _, e := range r.allow {
+		if (port == anyPort || port == e.port) && e.matchesName(name) {
+			if denied = denies(e.port); !denied {
+				return true, false
+			}
+		}
+	}
+	return false, denied || denies(port)
+}
+
+// Address says whether network.allow lists addr for port, and if not, whether network.deny is why.
+// Allowing "*" lists no address, but denying it denies them all.
+func (r *NetworkRules) Address(addr netip.Addr, port uint16) (listed, denied bool) {
+	addr = addr.Unmap().WithZone("")
+	holds := func(e hostEntry) bool { return e.coversPort(port) && e.prefix.Contains(addr) }
+	if slices.ContainsFunc(r.deny, func(e hostEntry) bool { return holds(e) || e.name == "*" && e.coversPort(port) }) {
+		return false, true
+	}
+	return slices.ContainsFunc(r.allow, holds), false
+}
+
+// Pinned returns the address that network.hosts gives name.
+func (r *NetworkRules) Pinned(name string) (netip.Addr, bool) {
+	addr, ok := r.hosts[foldHostName(name)]
+	return addr, ok
+}
+
+// Loopback returns the ports of the host's loopback that network.allow lists by a single address.
+func (r *NetworkRules) Loopback() []netip.AddrPort {
+	var list []netip.AddrPort
+	for _, e := range r.allow {
+		if !e.isLoopback() {
+			continue
+		}
+		if listed, _ := r.Address(e.prefix.Addr(), e.port); listed {
+			list = append(list, netip.AddrPortFrom(e.prefix.Addr(), e.port))
+		}
+	}
+	return list
+}
+
+// Published maps ports of the host's loopback to ports of the sandbox.
+func (r *NetworkRules) Published() map[uint16]uint16 { return maps.Clone(r.published) }
