@@ -1,0 +1,331 @@
+package egress
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestAllowedNameIsResolvedOnceAndThatAddressDialled(t *testing.T) {
+	s := newSite(t, allow("allowed.test 22"), Options{})
+	s.serveWith(echo)
+	e := s.wantEcho("Allowed.TEST:22")
+	if e.Kind != Connection || e.Host != "allowed.test" || e.Port != 22 || e.Address.String() != publicAddress || e.Refused() {
+		t.Errorf("%+v", e)
+	}
+	s.wantOutside("allowed.test", publicAddress+":22")
+}
+
+func TestRefusalsNameTheFlagAndApprovalsApplyAtOnce(t *testing.T) {
+	s := newSite(t, allow("allowed.test 443"), Options{})
+	s.serveWith(echo)
+	for address, flag := range map[string]string{
+		"allowed.test:22": "allowed.test:22", "allowed.test:80": "allowed.test", publicAddress + ":443": publicAddress,
+		"[" + publicAddress6 + "]:22": "[" + publicAddress6 + "]:22",
+	} {
+		e := s.wantRejected(address, NotAllowed)
+		if e.AllowHost() != flag {
+			t.Errorf("%s: the flag is %q", address, e.AllowHost())
+		}
+		s.change(func() { s.rules = allow("allowed.test 443", fmt.Sprint(e.Host, " ", e.Port)) })
+		s.wantEcho(address)
+	}
+}
+
+func TestStarReachesPublicAddressesOnItsPortsOnly(t *testing.T) {
+	s := newSite(t, fakeRules{allow: []string{"* 443"}, deny: []string{"11.0.0.2 443"}}, Options{})
+	s.serveWith(echo)
+	s.wantEcho(publicAddress + ":443")
+	s.wantEcho("[" + publicAddress6 + "]:443")
+	s.wantRejected(publicAddress+":22", NotAllowed)
+	s.wantRejected("11.0.0.2:443", Denied)
+	s.wantRejected("127.200.0.1:443", Forgotten)
+	s.wantOutside("", publicAddress+":443 ["+publicAddress6+"]:443")
+}
+
+func TestConnectFailsWhenTheServerIsDown(t *testing.T) {
+	s := newSite(t, allow("* 22"), Options{})
+	s.wantRejected("allowed.test:22", Failed)
+	if e := s.wantRejected("absent.test:22", Failed); e.Refused() || !strings.Contains(e.Detail, "no address") {
+		t.Errorf("%+v", e)
+	}
+}
+
+func TestUDPFailsAtOnce(t *testing.T) {
+	s := newSite(t, allow("* 443"), Options{})
+	for _, address := range []string{"192.0.2.1:443", "[2001:db8::1]:443"} {
+		var err error
+		if s.ns.do(func() { _, err = net.Dial("udp", address) }); !errors.Is(err, unix.ENETUNREACH) {
+			t.Errorf("%s: %v", address, err)
+		}
+	}
+}
+
+func TestSandboxKeepsItsOwnLoopback(t *testing.T) {
+	s := newSite(t, allow("* 80"), Options{})
+	for _, address := range []string{"127.0.0.1:80", "127.0.0.2:80", "[::1]:80"} {
+		if _, err := s.connectTo(address); !errors.Is(err, unix.ECONNREFUSED) {
+			t.Errorf("%s: %v", address, err)
+		}
+		serveOn(t, must(s.listen("tcp", address)), echo)
+		if reply, err := exchange(must(s.connectTo(address)), "hi"); reply != "hi" {
+			t.Errorf("%s: %q, %v", address, reply, err)
+		}
+	}
+	if s.Close(); len(s.events) > 0 {
+		t.Errorf("%+v", <-s.events)
+	}
+}
+
+func TestPortClash(t *testing.T) {
+	s := newSite(t, allow("allowed.test 5432", publicAddress6+" 5432"), Options{})
+	s.serveWith(echo)
+	open := must(s.connectTo("allowed.test:5432"))
+	must(open.Write([]byte("x")))
+	must(open.Read(make([]byte, 1)))
+
+	own, err := s.listen("tcp", ":5432")
+	if err != nil {
+		t.Fatal("the gate kept the port from a job:", err)
+	}
+	serveOn(t, own, func(*net.TCPConn) { t.Error("a connection for the outside reached the job's own server") })
+	s.wantRejected("allowed.test:5432", PortClash)
+	s.wantRejected("["+publicAddress6+"]:5432", PortClash)
+	own.Close()
+
+	serveOn(t, must(s.listen("tcp", "127.0.0.1:5432")), echo)
+	s.wantEcho("allowed.test:5432")
+}
+
+func TestListedLoopbackPortLeadsToTheHost(t *testing.T) {
+	ns, events := newNamespace(t), make(chan Event, 8)
+	serveOn(t, must(net.Listen("tcp", "127.0.0.1:5432")), echo)
+	rules := allow()
+	s := &site{t: t, ns: ns, events: events}
+	s.Gate = must(Open(Options{Socket: ns.socket, Rules: func() Rules { return rules }, Report: func(e Event) { events <- e }}))
+	defer s.Close()
+
+	rules = fakeRules{allow: []string{"127.0.0.1 5432", "::1 5432", "db.test 5432"}, pinned: map[string]string{"db.test": "127.0.0.1"}}
+	own := must(s.listen("tcp", "127.0.0.1:5432"))
+	s.Refresh()
+	s.wantReported(PortClash)
+	own.Close()
+	s.Refresh()
+	for _, address := range []string{"127.0.0.1:5432", "[::1]:5432", "db.test:5432"} {
+		s.wantEcho(address)
+	}
+}
+
+func TestPublish(t *testing.T) {
+	s := newSite(t, allow(), Options{})
+	if err := s.Publish(8080, 3000); err != nil {
+		t.Fatal(err)
+	}
+	if err := s.Publish(8080, 3001); !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), "127.0.0.1:8080") {
+		t.Errorf("a port in use: %v", err)
+	}
+	visit := func() (string, error) {
+		conn, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.MustParseAddrPort("127.0.0.1:8080")))
+		if err != nil {
+			return "", err
+		}
+		defer conn.Close()
+		return exchange(conn, "hi")
+	}
+	if reply, _ := visit(); reply != "" {
+		t.Errorf("with no server: %q", reply)
+	}
+	s.wantReported(Failed)
+	for _, address := range []string{"127.0.0.1:3000", "[::1]:3000"} {
+		listener := must(s.listen("tcp", address))
+		serveOn(t, listener, func(conn *net.TCPConn) { echo(conn); fmt.Fprint(conn, "!") })
+		reply, err := visit()
+		if e := s.nextEvent(); reply != "hi!" || e.Kind != Inbound || e.Sent != 3 || e.Received != 2 {
+			t.Errorf("%s: %q, %v, %+v", address, reply, err, e)
+		}
+		listener.Close()
+	}
+}
+
+func TestLimitIsShared(t *testing.T) {
+	opts := Options{Limit: NewLimit(1)}
+	first, second := newSite(t, allow("allowed.test 22"), opts), newSite(t, allow("allowed.test 22"), opts)
+	first.serveWith(echo)
+	second.serveWith(echo)
+	must(first.connectTo("allowed.test:22"))
+	second.wantRejected("allowed.test:22", TooMany)
+	first.Close()
+	second.wantEcho("allowed.test:22")
+}
+
+func TestIdleConnectionEnds(t *testing.T) {
+	s := newSite(t, allow("allowed.test 443"), Options{IdleTimeout: 200 * time.Millisecond})
+	s.serveWith(echo)
+	conn, err := s.connectTo("allowed.test:443")
+	if err == nil {
+		_, err = io.ReadAll(conn)
+	}
+	if !errors.Is(err, unix.ECONNRESET) {
+		t.Error(err)
+	}
+	s.wantReported(Idle)
+}
+
+func TestServerSpeaksFirstAndHalfCloses(t *testing.T) {
+	s := newSite(t, allow("allowed.test 7"), Options{})
+	heard := make(chan string)
+	s.serveWith(func(conn *net.TCPConn) {
+		text, _ := exchange(conn, "banner")
+		heard <- text
+	})
+	conn := must(s.connectTo("allowed.test:7"))
+	if banner := must(io.ReadAll(conn)); string(banner) != "banner" {
+		t.Errorf("%q", banner)
+	}
+	must(exchange(conn, "late"))
+	if text := <-heard; text != "late" {
+		t.Errorf("%q", text)
+	}
+}
+
+func TestServersResetIsNotAnEnd(t *testing.T) {
+	s := newSite(t, allow("allowed.test 7"), Options{})
+	s.serveWith(func(conn *net.TCPConn) { must(conn.Read(make([]byte, 1))); reset(conn) })
+	conn := must(s.connectTo("allowed.test:7"))
+	must(conn.Write([]byte("x")))
+	if _, err := io.ReadAll(conn); !errors.Is(err, unix.ECONNRESET) {
+		t.Error(err)
+	}
+}
+
+func TestManyLargeTransfersAtOnce(t *testing.T) {
+	s := newSite(t, allow("allowed.test 7", publicAddress6+" 7"), Options{})
+	s.serveWith(echo)
+	var clients sync.WaitGroup
+	for n := range 64 {
+		clients.Go(func() {
+			text := "\x00" + strings.Repeat(rand.Text(), 40<<10)
+			conn := must(s.connectTo([]string{"allowed.test:7", "[" + publicAddress6 + "]:7"}[n%2]))
+			if reply, err := exchange(conn, text); reply != text {
+				t.Errorf("%d of %d bytes: %v", len(reply), len(text), err)
+			}
+		})
+	}
+	clients.Wait()
+}
+
+func TestRepeatedSYNDialsOnce(t *testing.T) {
+	s := newSite(t, allow(publicAddress+" 7"), Options{})
+	dials := make(chan struct{}, 2)
+	s.outside.dial = func(ctx context.Context, _ string) (net.Conn, error) {
+		dials <- struct{}{}
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	first := syn{attempt{netip.MustParseAddrPort("127.0.0.1:999"), netip.MustParseAddrPort(publicAddress + ":7"), 1}, nil}
+	s.answer(&trap{}, first)
+	s.answer(&trap{}, first)
+	if s.Close(); len(dials) != 1 {
+		t.Errorf("%d dials", len(dials))
+	}
+}
+
+func TestCloseEndsEverything(t *testing.T) {
+	// Other tests' servers may still be closing theirs, so only new descriptors count.
+	descriptors := func() map[string]bool {
+		set := map[string]bool{}
+		for _, entry := range must(os.ReadDir("/proc/self/fd")) {
+			if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); strings.HasPrefix(target, "socket") || strings.HasPrefix(target, "pipe") {
+				set[target] = true
+			}
+		}
+		return set
+	}
+	before := descriptors()
+	s := newSite(t, allow("allowed.test 7", "127.0.0.1 8"), Options{})
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	s.change(func() { s.server = listener.Addr().String() })
+	if err := s.Publish(8081, 1); err != nil {
+		t.Fatal(err)
+	}
+	client, server := must(s.connectTo("allowed.test:7")), must(listener.Accept())
+	must(server.Write([]byte("x")))
+	must(client.Read(make([]byte, 1)))
+
+	s.Close()
+	if e := s.wantReported(""); e.Received != 1 {
+		t.Errorf("%+v", e)
+	}
+	for _, conn := range []net.Conn{client, server} {
+		if _, err := io.ReadAll(conn); !errors.Is(err, unix.ECONNRESET) {
+			t.Error(err)
+		}
+		conn.Close()
+	}
+	listener.Close()
+	if err := s.Publish(8081, 1); !errors.Is(err, net.ErrClosed) {
+		t.Error(err)
+	}
+	for target := range descriptors() {
+		if !before[target] {
+			t.Error("left open:", target)
+		}
+	}
+}
+
+func TestFloodOfRefusalsIsCounted(t *testing.T) {
+	const flood = 5 * refusalBurst
+	s := newSite(t, allow(), Options{})
+	for range flood {
+		if _, err := s.connectTo(publicAddress + ":80"); !errors.Is(err, unix.ECONNREFUSED) {
+			t.Fatal(err)
+		}
+	}
+	s.Close()
+	var total int64
+	for len(s.events) > 0 {
+		e := <-s.events
+		if total += e.Dropped; e.Kind != Overflow {
+			total++
+		}
+	}
+	if total != flood {
+		t.Errorf("%d of %d are accounted for", total, flood)
+	}
+}
+
+func TestThrottle(t *testing.T) {
+	var th throttle
+	now := time.Now()
+	for range refusalBurst + 7 {
+		th.admit(now)
+	}
+	if dropped := th.takeDropped(); dropped != 7 || !th.admit(now.Add(refusalInterval)) || th.admit(now.Add(refusalInterval)) {
+		t.Errorf("dropped %d, or refilled wrongly", dropped)
+	}
+}
+
+func FuzzSYN(f *testing.F) {
+	f.Add([]byte("E\x00\x00\x28\x00\x00@\x00@\x06\x00\x00\x7f\x00\x00\x01\xc0\x00\x02\x01\x8e8\x00P\x9b\xa6\xd5P\x00\x00\x00\x00\x50\x02\xff\xd7A1\x00\x00"))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		s, ok := parseIPv4SYN(packet)
+		if !ok {
+			return
+		}
+		setChecksum(s.from.Addr(), s.to.Addr(), s.header)
+		if again, ok := parseSYN(s.from.Addr(), s.to.Addr(), s.header); !ok || again.attempt != s.attempt {
+			t.Errorf("%+v would be replayed as %+v", s, again)
+		}
+	})
+}

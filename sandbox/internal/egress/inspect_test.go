@@ -1,0 +1,250 @@
+package egress
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+// A recording is a conduit in memory. As a net.Conn it serves crypto/tls.
+type recording struct {
+	net.Conn
+	in  io.Reader
+	out bytes.Buffer
+}
+
+func (r *recording) Read(p []byte) (int, error)  { return r.in.Read(p) }
+func (r *recording) Write(p []byte) (int, error) { return r.out.Write(p) }
+
+func (r *recording) copyN(n int64) error {
+	_, err := io.CopyN(&r.out, r.in, n)
+	return err
+}
+
+func (r *recording) copyAll() error {
+	_, err := r.out.ReadFrom(r.in)
+	return err
+}
+
+func inspected(to target, in io.Reader) (passed string, reason Reason) {
+	r := &recording{in: in}
+	if refused, ok := errors.AsType[*refusal](inspect(r, inspection{target: to})); ok {
+		reason = refused.reason
+	}
+	return r.out.String(), reason
+}
+
+func helloFor(name string) string {
+	r := &recording{in: strings.NewReader("")}
+	// It fails after the hello, for want of a server.
+	_ = tls.Client(r, &tls.Config{ServerName: name, InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}}).Handshake()
+	return r.out.String()
+}
+
+func inRecordsOf(size int, hello string) string {
+	var records []byte
+	for part := range slices.Chunk([]byte(hello[recordHeader:]), size) {
+		records = append(append(records, recordHandshake, 3, 1, 0, byte(len(part))), part...)
+	}
+	return string(records)
+}
+
+const (
+	get        = "GET / HTTP/1.1\r\nHost: allowed.test\r\n\r\n"
+	getOther   = "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n"
+	post       = "POST / HTTP/1.1\r\nHost: allowed.test\r\n"
+	chunked    = post + "Transfer-Encoding: chunked\r\n\r\n"
+	upgrade    = "GET / HTTP/1.1\r\nHost: allowed.test\r\nUpgrade: websocket\r\n\r\n"
+	sslRequest = "\x00\x00\x00\x08\x04\xd2\x16\x2f"
+)
+
+type inspectionCase struct {
+	name string
+	port uint16
+	// passes must come through unchanged. What follows it must be refused for reason.
+	passes, refused string
+	reason          Reason
+}
+
+func inspectionCases() []inspectionCase {
+	hello, otherHello := helloFor("Allowed.test"), helloFor("other.test")
+	return []inspectionCase{
+		{"TLS", 443, hello + "anything", "", ""},
+		{"TLS with no name", 443, helloFor(""), "", ""},
+		{"TLS in records", 443, inRecordsOf(1, hello), "", ""},
+		{"other name", 443, "", otherHello, Mismatch},
+		{"other name in records", 8443, "", inRecordsOf(3, otherHello), Mismatch},
+		{"odd record version", 8443, "", "\x16\x00" + otherHello[2:], Mismatch},
+		{"alert first", 8443, "", "\x15\x03\x01\x00\x02\x01\x00" + otherHello, Unreadable},
+		{"huge hello", 443, "", "\x16\x03\x01\xff\xff\x01", Unreadable},
+		{"NUL in the name", 443, "", helloFor("allowed.test\x00.other.test"), Unreadable},
+		{"Postgres", 5432, sslRequest + hello, "", ""},
+		{"Postgres without TLS", 5432, sslRequest + "\x00\x00\x00\x09\x00\x03\x00\x00\x00", "", ""},
+		{"Postgres to another name", 5432, sslRequest, otherHello, Mismatch},
+		{"SSH on 443", 443, "SSH-2.0-x\r\n\x00\x01", "", ""},
+		{"Redis", 6379, "GET key\r\n", "", ""},
+		{"binary", 7, "\x16\x01\x00\x00\x00\x00" + strings.Repeat("\x00", 2*maxHead), "", ""},
+		{"unknown on a web port", 80, "", "junk\r\n" + getOther, Unreadable},
+		{"kept alive", 80, get + "\r\n" + get + "GET / HTTP/1.0\r\nhOsT:\tALLOWED.test.:80 \r\n\r\n", getOther, Mismatch},
+		{"after empty lines", 8080, "", "\r\n\n" + getOther, Mismatch},
+		{"body", 80, post + "Content-Length: 36\r\n\r\n" + getOther + get, getOther, Mismatch},
+		{"chunks", 80, chunked + "24\r\n" + getOther + "\r\n0\r\nA: b\r\n\r\n", getOther, Mismatch},
+		{"absolute", 80, "GET http://allowed.test?a HTTP/1.1\r\n\r\n", "GET HTTP://other.test/ HTTP/1.1\r\nHost: allowed.test\r\n\r\n", Mismatch},
+		{"user in the target", 80, "", "GET http://allowed.test:80@other.test/ HTTP/1.1\r\n\r\n", Unreadable},
+		{"HTTP/0.9", 8080, "", "GET http://other.test/\r\n", Unreadable},
+		{"CONNECT", 80, "", "CONNECT other.test:80 HTTP/1.1\r\nHost: allowed.test\r\n\r\n", Mismatch},
+		{"CONNECT to another port", 80, "", "CONNECT allowed.test:22 HTTP/1.1\r\n\r\n", Mismatch},
+		{"TLS in a tunnel", 80, "CONNECT allowed.test:80 HTTP/1.1\r\n\r\n", otherHello, Mismatch},
+		{"WebSocket", 80, upgrade + "\x81\x82abcd\n\x00", "", ""},
+		{"declined upgrade", 80, upgrade, getOther, Mismatch},
+		{"HTTP/2", 8080, "", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Unreadable},
+		{"two hosts", 80, "", post + "Host: other.test\r\n\r\n", Unreadable},
+		{"space before the colon", 80, "", post + "Host : other.test\r\n\r\n", Unreadable},
+		{"folded", 80, "", post + " .other.test\r\n\r\n", Unreadable},
+		{"bare CR", 80, "", post + "A: b\rHost: other.test\r\n\r\n", Unreadable},
+		{"two framings", 80, "", post + "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", Unreadable},
+		{"signed length", 80, "", post + "Content-Length: +1\r\n\r\n", Unreadable},
+		{"overlong chunk", 80, chunked + "1\r\na", "b\r\n", Unreadable},
+		{"long request line", 8080, "", "GET /" + strings.Repeat("a", maxHead) + getOther[5:], Unreadable},
+		{"many headers", 80, "", post + strings.Repeat("A: b\r\n", maxFields), Unreadable},
+	}
+}
+
+func TestInspection(t *testing.T) {
+	for _, c := range inspectionCases() {
+		to := target{name: "allowed.test", port: c.port}
+		if passed, reason := inspected(to, strings.NewReader(c.passes+c.refused)); passed != c.passes || reason != c.reason {
+			t.Errorf("%s: %q, passed %.200q", c.name, reason, passed)
+		}
+		// Undecided bytes may go ahead, but never the end of what is refused.
+		passed, reason := inspected(to, iotest.OneByteReader(strings.NewReader(c.passes+c.refused)))
+		early, ok := strings.CutPrefix(passed, c.passes)
+		if !ok || reason != c.reason || !strings.HasPrefix(c.refused, early) || strings.Contains(strings.TrimLeft(early, "\r\n"), "\n") {
+			t.Errorf("%s, by the byte: %q, passed %.200q", c.name, reason, passed)
+		}
+	}
+}
+
+func TestWhatServersReadDifferentlyIsRewritten(t *testing.T) {
+	for in, want := range map[string]string{
+		"GET / HTTP/1.1\nHost: allowed.test\n\n":                get,
+		post + "Upgrade: h2c\r\n\r\n":                           post + "\r\n",
+		chunked + "01;a=\"\r\nx\r\n0\r\nHost: other.test\r\n\n": chunked + "1\r\nx\r\n0\r\n\r\n",
+	} {
+		if passed, _ := inspected(target{name: "allowed.test", port: 80}, strings.NewReader(in)); passed != want {
+			t.Errorf("%q became %q", in, passed)
+		}
+	}
+}
+
+func TestConnectionToAnAddressNamesOnlyAllowedHosts(t *testing.T) {
+	to := target{addr: netip.MustParseAddr("fd00::1"), port: 80, rules: fakeRules{allow: []string{"allowed.test 80"}, deny: []string{"denied.test 80"}}}
+	for host, want := range map[string]Reason{
+		"[fd00::1]": "", "[fd00:0::1]:80": "", "allowed.test": "", "[fd00::2]": Mismatch, "other.test": Mismatch, "denied.test": Denied,
+	} {
+		if _, reason := inspected(to, strings.NewReader(strings.Replace(get, "allowed.test", host, 1))); reason != want {
+			t.Errorf("%s: %q", host, reason)
+		}
+	}
+}
+
+func TestTLSThroughTheGate(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	s := newSite(t, allow("allowed.test 443"), Options{})
+	s.change(func() { s.server = server.Listener.Addr().String() })
+	handshake := func(name string) error {
+		return tls.Client(must(s.connectTo("allowed.test:443")), &tls.Config{ServerName: name, InsecureSkipVerify: true}).Handshake()
+	}
+	if err := handshake("allowed.test"); err != nil {
+		t.Error(err)
+	}
+	if handshake("other.test") == nil {
+		t.Error("another name got through")
+	}
+	if e := s.wantReported(Mismatch); e.Claimed != "other.test" || e.Sent != 0 {
+		t.Errorf("%+v", e)
+	}
+}
+
+func TestCheckHoldsAfterTheServerHasSpokenAndOnLaterRequests(t *testing.T) {
+	s := newSite(t, allow("allowed.test 8080"), Options{})
+	s.serveWith(func(conn *net.TCPConn) { must(conn.Write([]byte("banner"))); echo(conn) })
+	conn := must(s.connectTo("allowed.test:8080"))
+	must(io.ReadFull(conn, make([]byte, len("banner"))))
+	// The server's echo of each part shows that the gate held nothing back.
+	for _, part := range []string{"POST", post[4:] + "Content-Length: 100000\r\n\r\n", strings.Repeat("a", 100000), get} {
+		must(io.WriteString(conn, part))
+		must(io.ReadFull(conn, make([]byte, len(part))))
+	}
+	if reply, _ := exchange(conn, getOther); reply != "" {
+		t.Errorf("%q", reply)
+	}
+	s.wantReported(Mismatch)
+}
+
+// Go's servers judge what the gate passed.
+func FuzzInspection(f *testing.F) {
+	for _, c := range inspectionCases() {
+		if text := c.passes + c.refused; len(text) < 4096 {
+			f.Add(text, c.port == 80 || c.port == 443, uint8(7))
+		}
+	}
+	f.Fuzz(func(t *testing.T, text string, web bool, split uint8) {
+		to := target{name: "allowed.test", port: 8080}
+		if web {
+			to.port = 80
+		}
+		at := min(int(split), len(text))
+		passed, _ := inspected(to, io.MultiReader(strings.NewReader(text[:at]), strings.NewReader(text[at:])))
+		check := func(host string) {
+			if host != "" && strings.TrimSuffix(strings.ToLower(host), ".") != to.name {
+				t.Errorf("a server reads %q in %q", host, passed)
+			}
+		}
+		_ = tls.Server(&recording{in: strings.NewReader(passed)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			if web {
+				check(hello.ServerName)
+			}
+			return nil, io.EOF
+		}}).Handshake()
+		for in := bufio.NewReader(strings.NewReader(passed)); ; {
+			r, err := http.ReadRequest(in)
+			if err != nil {
+				return
+			}
+			host, _ := splitAuthority(r.Host)
+			check(host)
+			if _, err := io.Copy(io.Discard, r.Body); err != nil {
+				return
+			}
+		}
+	})
+}
+
+func FuzzServerName(f *testing.F) {
+	f.Add([]byte(helloFor("allowed.test")[recordHeader:]))
+	f.Fuzz(func(t *testing.T, message []byte) {
+		name, ok := serverName(message)
+		if !ok {
+			return
+		}
+		records := inRecordsOf(200, "12345"+string(message))
+		_ = tls.Server(&recording{in: strings.NewReader(records)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			if hello.ServerName != name {
+				t.Errorf("the gate reads %q, and a server %q", name, hello.ServerName)
+			}
+			return nil, io.EOF
+		}}).Handshake()
+	})
+}
