@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and the init need cgo, which Go turns off where it once found no compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo test test-clients test-vm test-vm-systemd lint
+.PHONY: build demo dist test test-clients test-install test-vm test-vm-systemd bench soak lint
 
 build:
 	@$(DEPS) build
@@ -10,6 +10,10 @@ build:
 
 demo: build
 	@docs/demo.sh bin/cordon
+
+dist:
+	@$(DEPS) build
+	cmd/cordon/packaging/dist dist
 
 # Go cannot see that the black-box tests depend on the binary that they build, so nothing is cached.
 test:
@@ -20,6 +24,10 @@ test-clients:
 	@$(DEPS) test
 	test/clients/run
 
+test-install: dist
+	@$(DEPS) install
+	go test -tags install -count=1 $(TESTFLAGS) -run '^TestInstall' ./test
+
 test-vm:
 	@$(DEPS) vm
 	test/vm/run cgroup2
@@ -28,7 +36,15 @@ test-vm-systemd:
 	@$(DEPS) vm
 	test/vm/run systemd
 
+bench:
+	@$(DEPS) test
+	test/bench/run
+
+soak:
+	@$(DEPS) test
+	go test -tags soak -count=1 -timeout 60m -v -run '^TestSoak' ./test
+
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm,clients ./...
+	go vet -tags vm,clients,install,soak ./...
