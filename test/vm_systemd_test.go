@@ -4,6 +4,8 @@ package test
 
 import (
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -90,4 +92,70 @@ func TestSystemdGivesACgroup(t *testing.T) {
 		start(" --memory 48M").want(t, 103, "is not delegated to this user", "Delegate=yes")
 		start("").want(t, 0, "ran\n", "limits are not enforced")
 	})
+}
+
+// The unit's hardening must leave sandboxes and delegation working, and must hold for the server itself.
+func TestSystemdPackagedService(t *testing.T) {
+	_, err := os.Stat("/run/systemd/system")
+	need(t, err == nil && binDir == "/lane", "the VM lane's systemd")
+	f := rootFixture(t)
+	f.env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + f.home}
+	host := func(script string) outcome { return f.finish(f.plain("sh", "-ec", script)) }
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(host("journalctl --no-pager --unit cordon; systemctl status cordon").stdout)
+		}
+	})
+	const address, config = "127.0.0.1:8700", " --config /etc/cordon/server.yaml"
+	mainPID := func() string {
+		return strings.TrimSpace(host("systemctl show --value --property MainPID cordon").stdout)
+	}
+
+	// The triggers would index every manual page of the host, under emulation.
+	host("dpkg --no-triggers --install /lane/cordon.deb").want(t, 0)
+	host("systemctl is-active cordon").want(t, 3, "inactive")
+	host("systemd-analyze verify --man=no --recursive-errors=no cordon.service").want(t, 0)
+	t.Log(host("systemd-analyze security --no-pager cordon | tail -n 1").stdout)
+	token := strings.TrimSpace(host("cordon token create --name ann --ttl 1d"+config).want(t, 0).stdout)
+	connect := func() *client {
+		eventually(t, "the service", func() bool {
+			conn, err := net.Dial("tcp", address)
+			return err == nil && conn.Close() == nil
+		})
+		return (&site{fixture: f, url: "http://" + address, transport: &http.Transport{}}).client(token, "")
+	}
+	host("printf 'limits: {memory: 64M, call_timeout: 2m}\n' >> /etc/cordon/config.yaml; systemctl enable --now cordon").want(t, 0)
+
+	c, pid := connect(), mainPID()
+	if out := c.output("id -un; uname -n; echo kept > file; pwd; script -qec tty /dev/null"); !strings.HasPrefix(out, "cordon\ncordon\n/var/lib/cordon-workspace\n/dev/pts/") {
+		t.Errorf("a command printed %q", out)
+	}
+	if result := c.bash("head -c 200M /dev/zero | tail -c 200M >/dev/null"); result.LimitHit != "memory" {
+		t.Errorf("the limit did not hold: %+v", result)
+	}
+	if result := c.bash("cat /var/lib/cordon/audit.key"); result.ExitCode != 1 || mainPID() != pid {
+		t.Errorf("want a hidden key and the same server; got %+v, and pid %s after %s", result, mainPID(), pid)
+	}
+
+	// An approved directory is mounted into the live sandbox, by a helper that joins its namespaces.
+	host("mkdir -m 777 /srv/shared; echo shared > /srv/shared/file").want(t, 0)
+	elsewhere := arguments{Command: "cat file", WorkingDir: "/srv/shared"}
+	host("cordon approvals approve "+c.run("run_bash", elsewhere).ApprovalID+config).want(t, 0)
+	if result := c.run("run_bash", elsewhere); result.Stdout != "shared\n" {
+		t.Errorf("in an approved directory: %+v (%v)", result, result.Error)
+	}
+	const write = "setpriv --reuid cordon --regid cordon --clear-groups touch /srv/shared/new"
+	host("nsenter --mount --target "+pid+" "+write).want(t, 1, "Read-only")
+	host(write).want(t, 0)
+
+	// A killed server leaves groups behind in the unit's, and the next must still get it.
+	host("systemctl kill --kill-whom=main --signal=KILL cordon").want(t, 0)
+	eventually(t, "the restart", func() bool { return !slices.Contains([]string{pid, "0"}, mainPID()) })
+	if out := connect().output("cat file"); out != "kept\n" {
+		t.Errorf("after a restart: %q", out)
+	}
+
+	host("dpkg --no-triggers --remove cordon").want(t, 0)
+	host("systemctl is-active cordon || test ! -e /sys/fs/cgroup/system.slice/cordon.service").want(t, 0, "inactive")
+	host("/lane/cordon audit verify"+config).want(t, 0)
 }
