@@ -63,7 +63,7 @@ func (l layout) config(group *cgroups.Cgroup) *configs.Config {
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		c.Devices = append(c.Devices, &devices.Device{Path: "/dev/" + name})
 	}
-	for _, e := range l.plan {
+	for _, e := range l.unstaged() {
 		c.Mounts = append(c.Mounts, l.mount(e))
 	}
 	return c

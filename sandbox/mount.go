@@ -3,11 +3,13 @@ package sandbox
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/opencontainers/runc/libcontainer/configs"
+	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/graft"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
@@ -21,8 +23,12 @@ import (
 func (s *Sandbox) Mount(m Mount, masked ...string) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
+	if s.covers.made == nil {
+		return ErrGone
+	}
 	old := s.mounted
-	if cover := old.innermost(m.Path); cover != nil && cover.kind == hostEntry && cover.Writable == m.Writable {
+	cover := old.innermost(m.Path)
+	if cover != nil && cover.kind == hostEntry && cover.Writable == m.Writable && (m.Layer == "" || m.Layer == cover.Layer) {
 		return nil
 	}
 
@@ -40,19 +46,18 @@ func (s *Sandbox) Mount(m Mount, masked ...string) error {
 			return err
 		}
 	}
-	tree, err := shown.tree(m.Path, old.plan)
-	if err != nil {
-		return err
+	top := shown.innermost(m.Path)
+	switch {
+	case top == nil || top.Path != m.Path || !top.isDir() || cover != nil && cover.kind != homeEntry && cover.kind != tmpEntry:
+		return fmt.Errorf("%s is not a folder outside the sandbox's mounts", m.Path)
+	case old.holdsPrivate(m.Path):
+		return fmt.Errorf("%s would cover the sandbox's private home or /tmp", m.Path)
 	}
-	pid, err := s.init.Pid()
-	if err != nil {
-		return err
-	}
-	if err := graft.Attach(pid, tree); err != nil {
+	if err := s.graft(shown, *top, cover); err != nil {
 		if refused := next.refusedIDMap(err); refused != nil {
 			return idMapError(refused.Path)
 		}
-		return fmt.Errorf("mounting %s: %w", m.Path, err)
+		return err
 	}
 
 	s.mounted = next
@@ -63,45 +68,72 @@ func (s *Sandbox) Mount(m Mount, masked ...string) error {
 	return s.send(wire.Request{Op: wire.OpAccess, Body: body})
 }
 
-// tree describes the part of the plan at and beneath dir, and prepares its mount point in the plan old.
-func (l layout) tree(dir string, old plan) (graft.Tree, error) {
+func (p plan) holdsPrivate(dir string) bool {
+	return slices.ContainsFunc(p, func(e entry) bool { return (e.kind == homeEntry || e.kind == tmpEntry) && safefile.Within(e.Path, dir) })
+}
+
+// graft mounts the part of l at and beneath top, whose mount point lies in cover, or else on the root.
+func (s *Sandbox) graft(l layout, top entry, cover *entry) error {
+	if l.holdsPrivate(top.Path) {
+		return fmt.Errorf("%s would cover the sandbox's private home or /tmp", top.Path)
+	}
 	tree := graft.Tree{Owner: safefile.Owner{}} // an ordinary user is root in the helper's namespace
 	if isRoot() {
 		tree.Owner = l.owner
 	}
-	cover := old.innermost(dir)
-	top := l.innermost(dir)
-	switch {
-	case top == nil || top.Path != dir || !top.isDir() || cover != nil && cover.kind != homeEntry && cover.kind != tmpEntry:
-		return tree, fmt.Errorf("%s is not a folder outside the sandbox's mounts", dir)
-	case slices.ContainsFunc(old, func(e entry) bool { return (e.kind == homeEntry || e.kind == tmpEntry) && safefile.Within(e.Path, dir) }):
-		return tree, fmt.Errorf("%s would cover the sandbox's private home or /tmp", dir)
-	}
-
+	var copies []*os.File
+	defer func() { closeAll(copies) }()
 	for _, e := range l.plan {
-		if !safefile.Within(e.Path, dir) {
+		if !safefile.Within(e.Path, top.Path) {
 			continue
 		}
 		stat, err := l.prepareSource(e)
 		if err != nil {
-			return tree, err
+			return err
 		}
-		described := l.mount(e)
-		m := graft.Mount{Source: described.Source, Path: e.Path, Dev: stat.Dev, Ino: stat.Ino, Attributes: described.RecAttr.Attr_set}
-		if mapping := described.IDMapping; mapping != nil {
-			m.UIDs, m.GIDs = processMapping(mapping.UIDMappings), processMapping(mapping.GIDMappings)
+		m := l.graftMount(e, stat)
+		if e.Layer != "" {
+			staged, err := s.stagedCopy(e)
+			if err != nil {
+				return err
+			}
+			copies = append(copies, staged)
+			m = graft.Mount{Path: e.Path, Attributes: m.Attributes, Copy: len(copies)}
 		}
 		tree.Mounts = append(tree.Mounts, m)
 	}
 
+	var err error
 	switch {
 	case cover == nil:
 		// The root is read-only inside, and an ordinary folder out here.
-		return tree, safefile.MakeMountPoint(l.root(), strings.TrimPrefix(dir, "/"), true, l.owner)
+		err = safefile.MakeMountPoint(l.root(), strings.TrimPrefix(top.Path, "/"), top.isDir(), l.owner)
 	case cover.kind == tmpEntry:
 		tree.Tmpfs = cover.Path
+	default:
+		err = l.prepareMountPoint(top, cover)
 	}
-	return tree, l.prepareMountPoint(*top, cover)
+	if err != nil {
+		return err
+	}
+	pid, err := s.init.Pid()
+	if err != nil {
+		return err
+	}
+	if err := graft.Attach(pid, tree, copies); err != nil {
+		return fmt.Errorf("mounting %s: %w", top.Path, err)
+	}
+	return nil
+}
+
+// graftMount describes e, whose source is the file stat, to the helper.
+func (l layout) graftMount(e entry, stat unix.Stat_t) graft.Mount {
+	described := l.mount(e)
+	m := graft.Mount{Source: described.Source, Path: e.Path, Dev: stat.Dev, Ino: stat.Ino, Attributes: described.RecAttr.Attr_set}
+	if mapping := described.IDMapping; mapping != nil {
+		m.UIDs, m.GIDs = processMapping(mapping.UIDMappings), processMapping(mapping.GIDMappings)
+	}
+	return m
 }
 
 func processMapping(mapping []configs.IDMap) []syscall.SysProcIDMap {

@@ -83,7 +83,15 @@ func makePlan(spec Spec, binary string) (plan, error) {
 			return nil, err
 		}
 	}
-	for _, path := range slices.Sorted(slices.Values(spec.Hidden)) {
+	p.inheritLayers(spec.Mounts)
+	hidden := slices.Clone(spec.Hidden)
+	for _, m := range spec.Mounts {
+		if m.Layer != "" {
+			hidden = append(hidden, m.Layer)
+		}
+	}
+	slices.Sort(hidden)
+	for _, path := range hidden {
 		if err := p.hide(path); err != nil {
 			return nil, err
 		}
@@ -143,7 +151,7 @@ func (p *plan) dropRedundant() {
 	for _, e := range *p {
 		cover := kept.innermost(e.Path)
 		same := cover != nil && cover.kind == hostEntry && e.kind == hostEntry &&
-			cover.Writable == e.Writable && cover.AsOwner == e.AsOwner &&
+			cover.Writable == e.Writable && cover.AsOwner == e.AsOwner && (e.Layer == "" || e.Layer == cover.Layer) &&
 			(!e.AsOwner || cover.stat.Uid == e.stat.Uid)
 		if !same {
 			kept = append(kept, e)
@@ -154,10 +162,11 @@ func (p *plan) dropRedundant() {
 
 // pinParents mounts on itself each writable folder above a guarded entry. A
 // mount point cannot be renamed, so the guarded path cannot be moved aside and
-// replaced with one that the host would then trust.
+// replaced with one that the host would then trust. Nor can a staged folder be
+// moved from the path at which its changes will be applied.
 func (p *plan) pinParents() error {
 	for _, guarded := range slices.Clone(*p) {
-		for dir := filepath.Dir(guarded.Path); dir != "/" && !guarded.Writable; dir = filepath.Dir(dir) {
+		for dir := filepath.Dir(guarded.Path); dir != "/" && (!guarded.Writable || guarded.Layer != ""); dir = filepath.Dir(dir) {
 			cover := p.innermost(dir)
 			if cover == nil || cover.Path == dir || cover.kind != hostEntry || !cover.Writable {
 				continue
@@ -168,7 +177,7 @@ func (p *plan) pinParents() error {
 			}
 			// A pin must not change who may do what, so it keeps the cover's owner.
 			stat.Uid, stat.Gid = cover.stat.Uid, cover.stat.Gid
-			p.put(entry{Mount: Mount{Path: dir, Writable: true, AsOwner: cover.AsOwner}, stat: stat})
+			p.put(entry{Mount: Mount{Path: dir, Writable: true, AsOwner: cover.AsOwner, Layer: cover.Layer}, stat: stat})
 		}
 	}
 	return nil

@@ -53,8 +53,9 @@ func (l layout) prepare() (wire.Setup, error) {
 	if err := errors.Join(l.writeEtc(), l.makeStandIns()); err != nil {
 		return setup, err
 	}
-	for i, e := range l.plan {
-		if err := l.prepareMountPoint(e, l.plan[:i].innermost(e.Path)); err != nil {
+	unstaged := l.unstaged()
+	for i, e := range unstaged {
+		if err := l.prepareMountPoint(e, unstaged[:i].innermost(e.Path)); err != nil {
 			return setup, err
 		}
 		if e.kind == tmpEntry {

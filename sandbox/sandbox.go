@@ -85,7 +85,7 @@ func (h *Host) Start(spec Spec) (*Sandbox, error) {
 		if refused == nil {
 			return nil, withRemedy(err)
 		}
-		if refused.Writable {
+		if refused.Writable || refused.Layer != "" {
 			return nil, idMapError(refused.Path)
 		}
 		// Without the mapping, commands can read what everyone can: less, never more.
@@ -113,6 +113,9 @@ func (s *Sandbox) boot(setup wire.Setup) (err error) {
 		}
 	}
 	if err := s.launch(group); err != nil {
+		return err
+	}
+	if err := s.graftStaged(); err != nil {
 		return err
 	}
 	if err := s.lockDown(setup); err != nil {
@@ -245,6 +248,7 @@ func (s *Sandbox) tearDown() (err error) {
 	}
 	s.busy.Wait()
 	s.closeDoor()
+	s.releaseOverlays()
 	if s.conn != nil {
 		err = s.conn.Close()
 	}

@@ -53,6 +53,11 @@ type Mount struct {
 	// unprivileged uid: it gives them the access that the path's owner has.
 	// Never set it on system directories, whose owner can read /etc/shadow.
 	AsOwner bool `json:"-"`
+	// Layer is the folder of a staged set's layer for Path, or for a folder above it.
+	// Commands then see the host's files through an overlay, and what they write goes
+	// to the layer, as it does in every writable mount beneath Path. All sandboxes of
+	// a program that name a layer see the same files. Without Writable they only read.
+	Layer string `json:"-"`
 }
 
 // A Link is a symbolic link at Path.

@@ -42,10 +42,12 @@ type Mount struct {
 	Attributes   uint64
 	// UIDs and GIDs make it an id-mapped mount.
 	UIDs, GIDs []syscall.SysProcIDMap
+	// Copy, counting from 1, names one of Attach's copies to mount in place of Source.
+	Copy int
 }
 
 // Attach puts the tree into the mount namespace of the process pid, all at once.
-func Attach(pid int, tree Tree) error {
+func Attach(pid int, tree Tree, copies []*os.File) error {
 	mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", pid))
 	if err != nil {
 		return err
@@ -68,7 +70,7 @@ func Attach(pid int, tree Tree) error {
 		mode = "root" // only the host's root may make id-mapped mounts
 	}
 	helper := exec.Command("/proc/self/exe", Argument)
-	helper.Env, helper.Stdin, helper.ExtraFiles = []string{"_CORDON_GRAFT=" + mode}, bytes.NewReader(input), []*os.File{users, mounts}
+	helper.Env, helper.Stdin, helper.ExtraFiles = []string{"_CORDON_GRAFT=" + mode}, bytes.NewReader(input), append([]*os.File{users, mounts}, copies...)
 	if complaint, err := helper.CombinedOutput(); err != nil {
 		if text := strings.TrimSpace(string(complaint)); text != "" {
 			return errors.New(text)

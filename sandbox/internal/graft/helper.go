@@ -77,7 +77,7 @@ func assemble(mounts []Mount) (int, error) {
 	}
 	for i, m := range mounts {
 		if err := move(copies[i], m.Path); err != nil {
-			return -1, err
+			return -1, fmt.Errorf("%s: %w", m.Path, err)
 		}
 	}
 	return clone(copies[0])
@@ -88,7 +88,11 @@ func clone(fd int) (int, error) {
 	return tree, os.NewSyscallError("open_tree", err)
 }
 
-func detach(m Mount) (int, error) {
+// copySource returns a mount of m's source that is attached nowhere.
+func copySource(m Mount) (int, error) {
+	if m.Copy > 0 {
+		return mountNamespaceFD + m.Copy, nil
+	}
 	source, err := safefile.Open(m.Source)
 	if err != nil {
 		return -1, err
@@ -97,7 +101,11 @@ func detach(m Mount) (int, error) {
 	if err := unix.Fstat(source, &stat); err != nil || stat.Dev != m.Dev || stat.Ino != m.Ino {
 		return -1, fmt.Errorf("%s changed while it was being mounted", m.Source)
 	}
-	tree, err := clone(source)
+	return clone(source)
+}
+
+func detach(m Mount) (int, error) {
+	tree, err := copySource(m)
 	if err != nil {
 		return -1, err
 	}
