@@ -67,6 +67,8 @@ type arguments struct {
 	Timeout    float64  `json:"timeout,omitempty"`
 	WorkingDir string   `json:"working_dir,omitempty"`
 	SessionID  string   `json:"session_id,omitempty"`
+	Background bool     `json:"background,omitempty"`
+	PTY        bool     `json:"pty,omitempty"`
 }
 
 func text(t testing.TB, result *mcp.CallToolResult) string {

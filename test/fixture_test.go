@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,12 +21,14 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-const (
-	// testUID needs no account.
-	testUID = 42420
-	// patience bounds every wait. It is long because the VM lane is emulated.
-	patience = 2 * time.Minute
-)
+// testUID needs no account.
+const testUID = 42420
+
+// patience bounds every wait. It is long because the VM lane is emulated; CORDON_TEST_PATIENCE=10s makes a failure quick.
+var patience = func() time.Duration {
+	given, _ := time.ParseDuration(os.Getenv("CORDON_TEST_PATIENCE"))
+	return cmp.Or(given, 2*time.Minute)
+}()
 
 // A caller is somebody who runs cordon.
 type caller struct {

@@ -253,9 +253,11 @@ func TestLifetimeAfterCancel(t *testing.T) {
 
 func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
-		// The parent is the init or, without cgroups, the keeper, which old kernels let a job kill.
+		// The parent is the init or, without cgroups, the keeper, which a job can kill.
 		c := f.serve()
-		c.bash("echo same > /tmp/mark; " + stubborn + "exec probe kill-parent")
+		if job := c.bash("echo same > /tmp/mark; " + stubborn + "exec probe kill-parent").JobID; job != "" {
+			c.raw("job_kill", `{"job_id":%q}`, job).want(t, 0)
+		}
 		eventually(t, "the init to be alone", func() bool { return len(f.processes()) == 1 })
 		if got := c.output("cat /tmp/mark"); got != "same\n" {
 			t.Errorf("the session did not live on: %q", got)

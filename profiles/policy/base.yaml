@@ -198,9 +198,11 @@ limits:
   max_timeout: 1h
   max_sessions: 256
   max_jobs: 64
+  max_background_jobs: 16
 
 output:
   max_size: 32K
+  spool_size: 64M
   format: text
 
 vet:

@@ -10,8 +10,3 @@ filesystem:
               .config/fish, .envrc, .ssh, .config/autostart, .config/systemd, .gitconfig, .config/git, .husky,
               .vscode, .idea, .zed, .devcontainer, .vimrc, .exrc, .nvim.lua,
               .claude, .codex, .cursor, .gemini, .mcp.json]
-
-limits:
-  max_background_jobs: 16
-output:
-  spool_size: 64M

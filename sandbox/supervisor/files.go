@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/fileop"
 	"github.com/cordon/cordon/vet"
 )
@@ -86,7 +87,9 @@ func (r *run) executeFileTool(ctx context.Context) (response fileop.Response) {
 	case response.Error != "":
 		result.ExitCode = 1
 		result.fail(StatusError, CodeExecution, r.file.Path+": "+response.Error)
-		r.explainGuard(result.Error.Message)
+		q := r.inquire(sandbox.Exit{})
+		q.guarded(result.Error.Message)
+		result.Hints = append(result.Hints, q.guardHints...)
 	}
 	result.Truncated = response.Cut
 	return response

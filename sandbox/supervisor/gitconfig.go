@@ -1,13 +1,10 @@
 package supervisor
 
 import (
-	"io"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
@@ -26,34 +23,34 @@ const harmlessGitKeys = `user.name user.email user.useconfigonly author.* commit
 	merge.autostash merge.conflictstyle merge.ff merge.log merge.renamelimit pretty.* protocol.file.allow pull.*
 	push.autosetupremote push.default push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort`
 
-// gitIdentity returns a git configuration with the harmless part of the caller's.
-func gitIdentity(p *policy.Policy) string {
-	reader := gitReader{policy: p}
+// gitSettings returns a git configuration with the harmless part of the caller's, and their global ignore file.
+func gitSettings(p *policy.Policy) (config, ignores string) {
+	reader := gitReader{policy: p, ignoreFile: "~/.config/git/ignore"}
 	for _, file := range p.GitConfigFiles() {
 		reader.read(file)
 	}
 	patterns, redactor := strings.Fields(harmlessGitKeys), audit.NewRedactor(nil)
-	var config gitrepo.Config
-	for _, s := range reader.settings {
-		harmless := slices.ContainsFunc(patterns, func(pattern string) bool {
-			matches, _ := path.Match(pattern, s.Name())
-			return matches
-		})
-		// Without its filter, a large file would be committed whole.
-		harmless = harmless || s.Section == "filter" && s.Subsection == "lfs"
+	settings := slices.DeleteFunc(reader.settings, func(e gitrepo.Entry) bool {
 		// An alias can be any shell text, with a token in it.
-		if harmless && redactor.Redact(s.Value) == s.Value {
-			config = append(config, s)
-		}
+		return redactor.Redact(e.Value) != e.Value || !slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(pattern, e.Name())
+			// Without its filter, a large file would be committed whole.
+			return matches || e.Section == "filter" && e.Subsection == "lfs"
+		})
+	})
+	settings = append(settings, gitrepo.Entry{Section: "core", Key: "excludesfile", Value: "/etc/" + ignoreFile})
+	if file, err := p.Trust(p.Absolute(reader.ignoreFile)); err == nil && !rulesOf(p).Masks(file, "/") {
+		ignores = readSmall(file)
 	}
-	return config.String()
+	return settings.String(), ignores
 }
 
 // A gitReader collects settings in the order that git would meet them.
 type gitReader struct {
-	policy   *policy.Policy
-	settings gitrepo.Config
-	files    int
+	policy     *policy.Policy
+	settings   gitrepo.Config
+	ignoreFile string
+	files      int
 }
 
 func (g *gitReader) read(name string) {
@@ -63,16 +60,19 @@ func (g *gitReader) read(name string) {
 	if g.files++; err != nil || g.files > maxFiles {
 		return
 	}
-	settings, _ := gitrepo.ParseConfig(readSmall(file)) // what precedes a fault is still good
-	for _, s := range settings {
+	config, _ := gitrepo.ParseConfig(readSmall(file)) // what precedes a fault is still good
+	for _, e := range config {
+		includes := e.Name() == "include.path" || e.Name() == "includeif.path" && g.applies(e.Subsection)
 		switch {
-		case s.Key != "path" || s.Section != "include" && (s.Section != "includeif" || !g.applies(s.Subsection)):
-			g.settings = append(g.settings, s)
-		case g.policy.CanWrite(file): // a command could have chosen what is included
-		case filepath.IsAbs(s.Value) || strings.HasPrefix(s.Value, "~/"):
-			g.read(g.policy.Absolute(s.Value))
+		case !includes && e.Name() != "core.excludesfile":
+			g.settings = append(g.settings, e)
+		case g.policy.CanWrite(file): // a command could have chosen what is read
+		case !includes:
+			g.ignoreFile = e.Value
+		case filepath.IsAbs(e.Value) || strings.HasPrefix(e.Value, "~/"):
+			g.read(g.policy.Absolute(e.Value))
 		default:
-			g.read(filepath.Join(filepath.Dir(name), s.Value))
+			g.read(filepath.Join(filepath.Dir(name), e.Value))
 		}
 	}
 }
@@ -84,17 +84,8 @@ func (g *gitReader) applies(condition string) bool {
 	return ok && (filepath.IsAbs(dir) || strings.HasPrefix(dir, "~/")) && safefile.Within(g.policy.Workspace+"/.git", g.policy.Absolute(dir))
 }
 
-// readSmall returns "" for what cannot be read, and does not wait for a FIFO.
+// readSmall returns "" for what cannot be read.
 func readSmall(path string) string {
-	const maxBytes = 256 << 10
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	data, _ := io.ReadAll(io.LimitReader(f, maxBytes))
+	data, _ := safefile.Read(path, gitrepo.MaxConfig)
 	return strings.TrimPrefix(string(data), "\ufeff")
 }

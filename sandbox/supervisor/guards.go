@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/guard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
-	"github.com/cordon/cordon/vet"
 )
 
 // ignoreFile, in the sandbox's /etc, is git's global ignore file.
@@ -63,7 +61,7 @@ func (r *run) keepFromGuardedFolders() {
 		if flag != "" && r.decision.Action != policy.Deny {
 			r.decision.Action, r.decision.About = policy.Deny, policy.AboutDirectory
 			r.decision.Reason = dir + " cannot be approved: it is masked or protected"
-			r.decision.Hints = []string{fmt.Sprintf("The operator can lift that with %s %s.", flag, vet.Quote([]string{dir}))}
+			r.decision.Hints = []string{fmt.Sprintf("The operator can lift that with %s %s.", flag, quote(dir))}
 		}
 	}
 }
@@ -100,28 +98,6 @@ func ignoreLines(paths []string, mounts []sandbox.Mount) string {
 	return strings.Join(append(lines, ""), "\n")
 }
 
-// globalIgnores returns the caller's own global ignore file, so that git sees the files that it sees on the host.
-func globalIgnores(p *policy.Policy) string {
-	read := func(path string) string {
-		if path, err := p.Trust(p.Absolute(path)); err == nil {
-			return readSmall(path)
-		}
-		return ""
-	}
-	named := "~/.config/git/ignore"
-	for _, file := range []string{"~/.config/git/config", "~/.gitconfig"} {
-		config, _ := gitrepo.ParseConfig(read(file))
-		// A command that could write to the home could have named any file.
-		if !p.CanWrite(p.Absolute(file)) {
-			named = cmp.Or(config.Get("core.excludesfile"), named)
-		}
-	}
-	if !filepath.IsAbs(named) && named[0] != '~' || p.CanWrite(p.Absolute(named)) && rulesOf(p).Masks(p.Absolute(named), "/") {
-		return ""
-	}
-	return read(named)
-}
-
 // reportMoves tells the caller and the log what was quarantined.
 func (r *run) reportMoves(moves []guard.Move) {
 	for _, move := range moves {
@@ -136,6 +112,6 @@ func (r *run) reportMoves(moves []guard.Move) {
 			hint += " Its harmless settings were kept."
 		}
 		_ = r.append(record) // the finish record meets the same failure, and reports it
-		r.result.Hints = append(r.result.Hints, fmt.Sprintf("%s A person can rename it back, or allow it with --unprotect %s.", hint, vet.Quote([]string{move.From})))
+		r.result.Hints = append(r.result.Hints, fmt.Sprintf("%s A person can rename it back, or allow it with --unprotect %s.", hint, quote(move.From)))
 	}
 }

@@ -54,7 +54,7 @@ func (r *run) explain(ctx context.Context, exit sandbox.Exit) {
 
 // hints speaks only of what the command itself complained of, and of each kind of cause once.
 func (q *inquiry) hints() []string {
-	var hints []string
+	hints := q.guardHints
 	for _, explain := range []func(complaint) string{
 		q.readOnly, q.missingProgram, q.missingPath, q.missingRepository, q.blocked, q.permissions, q.network, q.filtered, q.ownership,
 	} {

@@ -64,6 +64,9 @@ type inquiry struct {
 	*run
 	policy     *policy.Policy
 	complaints []complaint
+	// guardLines counts the lines that were searched for a masked or protected path.
+	guardLines int
+	guardHints []string
 	// These are empty until there is a complaint. dirs lists where a relative path may start.
 	dirs    []string
 	calls   []vet.Invocation
@@ -97,6 +100,9 @@ func (q *inquiry) scan(stream *capture, certain bool) {
 		if strings.Contains(line, "\x1b") {
 			line = colours().ReplaceAllString(line, "")
 		}
+		if q.guarded(line) {
+			continue
+		}
 		lower := strings.ToLower(line)
 		for kind, phrases := range wordings {
 			if counts[kind] < maxComplaints && hasPhrase(lower, phrases...) {
@@ -122,6 +128,9 @@ func hasPhrase(text string, phrases ...string) bool {
 }
 
 func (q *inquiry) readCommand() {
+	if q.dirs != nil {
+		return
+	}
 	q.dirs, q.granted = []string{q.result.Cwd}, q.session.granted().Directories
 	where := vet.Context{Dir: q.result.Cwd, Home: q.policy.Home, Workspace: q.policy.Workspace}
 	script := policy.Request{Argv: q.request.Argv, Script: q.request.Script}.Command()

@@ -38,8 +38,7 @@ type run struct {
 	// lastEvent is that of the record which finish writes. It is empty where a job will write that.
 	lastEvent audit.Event
 
-	covers     []guard.Cover
-	guardHints int
+	covers []guard.Cover
 }
 
 // Run vets, decides, records and runs a command, and waits for it. Whatever goes

@@ -20,10 +20,8 @@ func (c *caller) spec(writable bool) sandbox.Spec {
 		User:   p.User, Home: p.Home, HomeStore: filepath.Join(p.Homes(p.Workspace, writable), hashOf(c.id)[:24]),
 		TmpSize: int64(limits.TmpSize),
 	}
-	spec.Etc = map[string]string{
-		"gitconfig": gitIdentity(p) + "[core]\n\texcludesFile = /etc/" + ignoreFile + "\n",
-		ignoreFile:  globalIgnores(p) + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
-	}
+	config, ignores := gitSettings(p)
+	spec.Etc = map[string]string{"gitconfig": config, ignoreFile: ignores + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts)}
 	if limits.Memory > 0 {
 		// Room for a job at its limit and a neighbour at its own, a full /tmp and /dev/shm, and the init.
 		const initMemory = 64 << 20

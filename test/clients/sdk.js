@@ -52,6 +52,10 @@ const calls = {
   run_bash: [{ command: "cat; exit 3", stdin: "héllo" }, /"exit_code":3,.*"stdout":"héllo"/],
   shell_exec: [{ command: "echo", args: ["a  b"] }, /"stdout":"a {2}b\\n"/],
   check_command: [{ command: "git push --force" }, /GIT\./],
+  list_jobs: [{}, /"status":"running"/],
+  job_input: [{ job_id: "", text: "typed\n" }, /"bytes_written":6/],
+  job_output: [{ job_id: "", wait: 30 }, /"output":"typed\\n"/],
+  job_kill: [{ job_id: "" }, /"signal":"SIGTERM"/],
   write_file: [{ path: "notes/a.txt", content: "one\n" }, /"bytes_written":4/],
   read_file: [{ path: "notes/a.txt" }, /1\. one/],
   list_workspace: [{}, /notes\/a\.txt/],
@@ -74,8 +78,9 @@ await step("every tool's result fits its schema", () =>
     for (const tool of tools) {
       assert.ok(tool.outputSchema, `${tool.name} has no output schema`);
     }
+    const { job_id } = (await client.callTool({ name: "run_bash", arguments: { command: "cat", background: true } })).structuredContent;
     for (const [name, [args, want]] of Object.entries(calls)) {
-      const result = await client.callTool({ name, arguments: args });
+      const result = await client.callTool({ name, arguments: "job_id" in args ? { ...args, job_id } : args });
       assert.ok(!result.isError, `${name}: ${JSON.stringify(result)}`);
       assert.match(JSON.stringify(result.structuredContent), want);
     }

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
@@ -94,6 +95,14 @@ func (c *console) Read(p []byte) (int, error) {
 	const poll = 100 * time.Millisecond
 	for {
 		c.take()
+		// A read that was pending when the job ended would take what is typed for the shell.
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, -1)
+		if c.isClosed() {
+			return 0, io.EOF
+		} else if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		c.take()
 		n, err := os.Stdin.Read(p)
 		if _, gone := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); errors.Is(err, unix.EIO) && gone == nil {
 			time.Sleep(poll)
@@ -105,6 +114,12 @@ func (c *console) Read(p []byte) (int, error) {
 		}
 		return n, err
 	}
+}
+
+func (c *console) isClosed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.closed
 }
 
 func (c *console) Write(p []byte) (int, error) {
