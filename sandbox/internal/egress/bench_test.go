@@ -3,6 +3,7 @@ package egress
 import (
 	"io"
 	"net"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -45,14 +46,20 @@ func BenchmarkThroughput(b *testing.B) {
 }
 
 // BenchmarkUnusedGate reports a median, since the kernel's removal of earlier namespaces stalls some rounds.
+// It leaves out the four calls of Options.Socket, whose cost is the caller's.
 func BenchmarkUnusedGate(b *testing.B) {
 	var times []time.Duration
 	b.ReportAllocs()
 	for b.Loop() {
 		ns := newNamespace(b)
 		start := time.Now()
-		must(Open(Options{Socket: ns.socket, Rules: func() Rules { return allow() }})).Close()
-		times = append(times, time.Since(start))
+		var excluded time.Duration
+		socket := func(domain, typ, proto int) (*os.File, error) {
+			defer func(asked time.Time) { excluded += time.Since(asked) }(time.Now())
+			return ns.socket(domain, typ, proto)
+		}
+		must(Open(Options{Socket: socket, Rules: func() Rules { return allow() }})).Close()
+		times = append(times, time.Since(start)-excluded)
 		ns.close()
 	}
 	slices.Sort(times)

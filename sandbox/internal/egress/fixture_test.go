@@ -173,16 +173,17 @@ func newSite(t testing.TB, rules fakeRules, opts Options) *site {
 	s := &site{t: t, ns: newNamespace(t), rules: rules, events: make(chan Event, 1<<12)}
 	s.records = map[string][]string{"allowed.test": {publicAddress}}
 	opts.Socket, opts.Report = s.ns.socket, func(e Event) { s.events <- e }
-	opts.Rules = func() Rules {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return s.rules
-	}
+	opts.Rules = s.currentRules
 	s.Gate = must(open(opts, outside{resolve: s.fakeResolve, dial: s.fakeDial, own: func() ([]net.Addr, error) {
 		return []net.Addr{&net.IPNet{IP: net.ParseIP(ownAddress)}}, nil
 	}}))
 	t.Cleanup(s.Close)
 	return s
+}
+
+func (s *site) currentRules() (rules Rules) {
+	s.change(func() { rules = s.rules })
+	return rules
 }
 
 func (s *site) change(f func()) {

@@ -111,12 +111,14 @@ func TestPortClash(t *testing.T) {
 func TestListedLoopbackPortLeadsToTheHost(t *testing.T) {
 	ns, events := newNamespace(t), make(chan Event, 8)
 	serveOn(t, must(net.Listen("tcp", "127.0.0.1:5432")), echo)
-	rules := allow()
 	s := &site{t: t, ns: ns, events: events}
-	s.Gate = must(Open(Options{Socket: ns.socket, Rules: func() Rules { return rules }, Report: func(e Event) { events <- e }}))
+	s.Gate = must(Open(Options{Socket: ns.socket, Rules: s.currentRules, Report: func(e Event) { events <- e }}))
 	defer s.Close()
 
-	rules = fakeRules{allow: []string{"127.0.0.1 5432", "::1 5432", "db.test 5432"}, pinned: map[string]string{"db.test": "127.0.0.1"}}
+	s.change(func() {
+		s.rules = allow("127.0.0.1 5432", "::1 5432", "db.test 5432")
+		s.rules.pinned = map[string]string{"db.test": "127.0.0.1"}
+	})
 	own := must(s.listen("tcp", "127.0.0.1:5432"))
 	s.Refresh()
 	s.wantReported(PortClash)

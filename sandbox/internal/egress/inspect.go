@@ -93,13 +93,17 @@ func (i *inspection) follow() error {
 // identify reads until the protocol is plain. Unless strict, it passes the undecided bytes on meanwhile:
 // they are not a whole request yet, and in an unknown protocol the client may be waiting for an answer to them.
 func (i *inspection) identify(strict bool) (protocol, error) {
-	for want := 1; ; want = i.in.Buffered() + 1 {
-		if _, err := i.in.Peek(want); err != nil {
+	for seen, blanks := 0, 0; ; seen = i.in.Buffered() {
+		if _, err := i.in.Peek(seen + 1); err != nil {
 			return undecided, err
 		}
 		start, _ := i.in.Peek(i.in.Buffered())
-		if found := classify(start); found != undecided {
-			return found, nil
+		blanks = len(start) - len(trimBlanks(start[blanks:]))
+		// Only these can change the answer. Asking for each byte would let a slow client cost quadratic time.
+		if seen < preludeLength || len(start) == maxHead || bytes.IndexByte(start[max(seen, blanks):], '\n') >= 0 {
+			if found := classify(start); found != undecided {
+				return found, nil
+			}
 		}
 		if !strict {
 			if _, err := i.conduit.Write(start[i.early:]); err != nil {
@@ -124,15 +128,19 @@ func classify(start []byte) protocol {
 	if bytes.HasPrefix(start, []byte("\x00\x00\x00\x08\x04\xd2\x16\x2f")) || bytes.HasPrefix(start, []byte("\x00\x00\x00\x08\x04\xd2\x16\x30")) {
 		return postgresPrelude
 	}
-	line, _, whole := bytes.Cut(bytes.TrimLeft(start, "\r\n"), []byte("\n"))
+	line, _, whole := bytes.Cut(trimBlanks(start), []byte("\n"))
 	if !whole && len(start) < maxHead {
 		return undecided
+	}
+	if !whole {
+		// What starts like a request line, and outgrows the buffer, is left for the parser to refuse.
+		if words := bytes.Fields(start); len(words) == 0 || isToken(string(words[0])) {
+			return protocolHTTP
+		}
 	}
 	words := strings.Fields(string(line))
 	isVersion := func(word string) bool { return strings.HasPrefix(strings.ToUpper(word), "HTTP/") }
 	switch n := len(words); {
-	case !whole && (n == 0 || isToken(words[0]) && len(words[0]) < len(line)):
-		return protocolHTTP // It may be a request line that outgrows the buffer.
 	case n > 1 && isVersion(words[n-1]), n > 2 && isVersion(words[2]):
 		return protocolHTTP
 	case n > 1 && words[0] == "GET" && strings.Contains(words[1], "://"):
@@ -141,6 +149,11 @@ func classify(start []byte) protocol {
 		return protocolSSH
 	}
 	return opaque
+}
+
+// trimBlanks drops what some servers skip before a request, control characters included.
+func trimBlanks(text []byte) []byte {
+	return bytes.TrimLeftFunc(text, func(c rune) bool { return c <= ' ' })
 }
 
 // pass sends the next n bytes on unchanged.

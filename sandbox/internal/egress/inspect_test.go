@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -107,6 +108,8 @@ func inspectionCases() []inspectionCase {
 		{"TLS in a tunnel", 80, "CONNECT allowed.test:80 HTTP/1.1\r\n\r\n", otherHello, Mismatch},
 		{"WebSocket", 80, upgrade + "\x81\x82abcd\n\x00", "", ""},
 		{"declined upgrade", 80, upgrade, getOther, Mismatch},
+		{"declined upgrade, then blanks", 80, upgrade, " \x00\r\n" + getOther, Unreadable},
+		{"declined upgrade, then a long method", 80, upgrade, strings.Repeat("A", maxHead) + getOther, Unreadable},
 		{"HTTP/2", 8080, "", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Unreadable},
 		{"two hosts", 80, "", post + "Host: other.test\r\n\r\n", Unreadable},
 		{"space before the colon", 80, "", post + "Host : other.test\r\n\r\n", Unreadable},
@@ -123,14 +126,16 @@ func inspectionCases() []inspectionCase {
 func TestInspection(t *testing.T) {
 	for _, c := range inspectionCases() {
 		to := target{name: "allowed.test", port: c.port}
-		if passed, reason := inspected(to, strings.NewReader(c.passes+c.refused)); passed != c.passes || reason != c.reason {
+		if passed, reason := inspected(to, io.MultiReader(strings.NewReader(c.passes), strings.NewReader(c.refused))); passed != c.passes || reason != c.reason {
 			t.Errorf("%s: %q, passed %.200q", c.name, reason, passed)
 		}
-		// Undecided bytes may go ahead, but never the end of what is refused.
-		passed, reason := inspected(to, iotest.OneByteReader(strings.NewReader(c.passes+c.refused)))
-		early, ok := strings.CutPrefix(passed, c.passes)
-		if !ok || reason != c.reason || !strings.HasPrefix(c.refused, early) || strings.Contains(strings.TrimLeft(early, "\r\n"), "\n") {
-			t.Errorf("%s, by the byte: %q, passed %.200q", c.name, reason, passed)
+		// However the bytes arrive, undecided ones may go ahead, but never a whole line of what is refused.
+		for _, pace := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader} {
+			passed, reason := inspected(to, pace(strings.NewReader(c.passes+c.refused)))
+			early, ok := strings.CutPrefix(passed, c.passes)
+			if !ok || reason != c.reason || !strings.HasPrefix(c.refused, early) || bytes.Contains(trimBlanks([]byte(early)), []byte("\n")) {
+				t.Errorf("%s, paced: %q, passed %.200q", c.name, reason, passed)
+			}
 		}
 	}
 }
@@ -159,7 +164,9 @@ func TestConnectionToAnAddressNamesOnlyAllowedHosts(t *testing.T) {
 }
 
 func TestTLSThroughTheGate(t *testing.T) {
-	server := httptest.NewTLSServer(http.NotFoundHandler())
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
 	defer server.Close()
 	s := newSite(t, allow("allowed.test 443"), Options{})
 	s.change(func() { s.server = server.Listener.Addr().String() })
