@@ -45,6 +45,12 @@ func (c *Config) check() error {
 	if c.patterns, err = c.compilePatterns(); err != nil {
 		return err
 	}
+	if c.network, err = c.Network.Rules(); err != nil {
+		if bad, ok := errors.AsType[*networkError](err); ok {
+			err = fmt.Errorf("%s: %w", c.origin(bad.key), err)
+		}
+		return err
+	}
 	return c.checkVet()
 }
 

@@ -28,6 +28,7 @@ type Config struct {
 	Filesystem  Filesystem  `json:"filesystem"`
 	Environment Environment `json:"environment"`
 	Limits      Limits      `json:"limits"`
+	Network     Network     `json:"network"`
 	Output      Output      `json:"output"`
 	Vet         Vet         `json:"vet"`
 	Audit       Audit       `json:"audit"`
@@ -40,6 +41,7 @@ type Config struct {
 	files []file
 	// patterns is Commands.DangerousPatterns, compiled when the layers were checked.
 	patterns []*regexp2.Regexp
+	network  *NetworkRules
 	environ  environ
 	flags    Options
 }

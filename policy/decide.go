@@ -27,12 +27,13 @@ const (
 	AboutDirectory Subject = "directory"
 	AboutClass     Subject = "class"
 	AboutCommand   Subject = "command"
+	AboutHost      Subject = "host"
 )
 
 // A Need is something that a person must approve.
 type Need struct {
 	About Subject `json:"about"`
-	// Name is the directory, the class or the command.
+	// Name is the directory, the class, the command or the host.
 	Name string `json:"name"`
 }
 
@@ -40,6 +41,7 @@ type Need struct {
 type Grants struct {
 	Directories []string
 	Classes     []Class
+	Hosts       []string
 }
 
 // A Request is a command to decide on.

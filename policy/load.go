@@ -34,6 +34,8 @@ type Options struct {
 	ReadOnly, Writable []string
 	// Unmask and Unprotect lift a mask or a protection from a path, with all that is beneath it.
 	Unmask, Unprotect []string
+	// AllowHosts adds to network.allow.
+	AllowHosts []string
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
 	Env []string
 
@@ -213,6 +215,9 @@ func (c *Config) mergeFlags() (err error) {
 		if flag.given {
 			err = errors.Join(err, c.mergeText(c.field(flag.key), flag.text, "", flag.name))
 		}
+	}
+	for _, host := range opts.AllowHosts {
+		err = errors.Join(err, c.mergeText(c.field("network.allow"), host, ",", "--allow-host"))
 	}
 	for _, variable := range opts.Env {
 		name, value, hasValue := strings.Cut(variable, "=")

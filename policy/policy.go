@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/cordon/cordon/vet"
@@ -39,6 +40,8 @@ type Policy struct {
 	StateDir, ScratchDir string
 	// Env is the environment of commands.
 	Env []string `json:"-"`
+	// Network is Config.Network, compiled.
+	Network *NetworkRules `json:"-"`
 	// RequireCgroup says that a command must not run without its limits.
 	RequireCgroup bool
 	// Warnings describe entries that were left out.
@@ -112,7 +115,7 @@ func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
 }
 
 func resolve(c *Config) (_ *Policy, err error) {
-	p := &Policy{Config: c, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
+	p := &Policy{Config: c, Network: c.network, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
 	if p.vetter, err = c.Vetter(); err != nil {
 		return nil, err
 	}
@@ -139,6 +142,14 @@ func resolve(c *Config) (_ *Policy, err error) {
 
 // Hash identifies the policy: the configuration, and the paths that it led to.
 func (p *Policy) Hash() string { return p.hash }
+
+// ProxyVariable returns one of the variables that name the host's proxy, such as HTTPS_PROXY.
+func (p *Policy) ProxyVariable(name string) string {
+	if !strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
+		return ""
+	}
+	return p.Config.environ[name]
+}
 
 // Vetter has the configured rules.
 func (p *Policy) Vetter() *vet.Vetter { return p.vetter }

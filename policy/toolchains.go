@@ -18,7 +18,8 @@ const defaultGoProxy = "https://proxy.golang.org,direct"
 // reaches reports whether commands can connect to a host.
 func (c *Config) reaches(host string) bool {
 	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
+	allowed, _ := c.network.Name(host, anyPort)
+	return allowed || host == "localhost" || err == nil && address.IsLoopback()
 }
 
 // downloadsAfresh reports whether path is the host's cache of a registry that commands can

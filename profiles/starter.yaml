@@ -19,6 +19,13 @@ commands:
 filesystem:
   # More folders for commands to read, such as a toolchain.
   # read_only: [/opt/sdk]
+  # More names that commands cannot read, or cannot change, at any depth.
+  # masked: ['*.pem']
+  # protected: [Makefile]
+
+network:
+  # What commands may connect to. With none, they have no network.
+  # allow: [registry.npmjs.org, '*.github.com', 'github.com:22']
 
 environment:
   # More variables to pass on. A name may end in *.

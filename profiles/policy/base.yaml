@@ -200,6 +200,10 @@ limits:
   max_jobs: 64
   max_background_jobs: 16
 
+network:
+  max_connections: 256
+  idle_timeout: 10m
+
 output:
   max_size: 32K
   spool_size: 64M

@@ -32,6 +32,8 @@ const (
 	Finish Event = "finish"
 	// Job is input for a job, or the end of the processes that a command left running.
 	Job Event = "job"
+	// Connection is one through the network gate, or a refused lookup. Its status is allowed or denied.
+	Connection Event = "connection"
 	// Quarantine is a protected path that was moved aside.
 	Quarantine Event = "quarantine"
 	// Check and Vet are questions about a command, which run nothing.
@@ -65,10 +67,11 @@ type Record struct {
 	Status    string `json:"status"`
 	// Tool names a file tool. Those have a Start and a Finish, like commands.
 	Tool string `json:"tool,omitempty"`
-	// JobID is the id of the job that went on after the command, or was given input.
+	// JobID is the id of the job that went on after the command, was given input, or made the connection.
 	JobID string `json:"job_id,omitempty"`
 	// Path is where a quarantined file now lies.
-	Path string `json:"path,omitempty"`
+	Path    string   `json:"path,omitempty"`
+	Network *Network `json:"network,omitempty"`
 	// Remote is the address that a request came from.
 	Remote string `json:"remote,omitempty"`
 
@@ -97,6 +100,24 @@ type Record struct {
 	Torn string `json:"torn,omitempty"`
 	Prev string `json:"prev"`
 	MAC  string `json:"mac,omitempty"`
+}
+
+// Network describes a Connection.
+type Network struct {
+	// Kind is connection, lookup, inbound, or overflow for a record that holds only Unrecorded.
+	Kind string `json:"kind"`
+	Host string `json:"host"`
+	Port uint16 `json:"port"`
+	// Address is the one that was dialled or refused.
+	Address       string `json:"address,omitempty"`
+	Proxy         string `json:"proxy,omitempty"`
+	BytesSent     int64  `json:"bytes_sent"`
+	BytesReceived int64  `json:"bytes_received"`
+	// Reason says why it was refused or cut short, and Claimed which other host the client named.
+	Reason  string `json:"reason,omitempty"`
+	Claimed string `json:"claimed,omitempty"`
+	// Unrecorded counts the refusals before it that came too fast to be recorded.
+	Unrecorded int64 `json:"unrecorded,omitempty"`
 }
 
 // Usage is what a command consumed.

@@ -29,7 +29,7 @@ const (
 	ApprovalPending  = "pending"
 	ApprovalApproved = "approved"
 	ApprovalDenied   = "denied"
-	// ApprovalActive is a directory or a class that a live session has been granted.
+	// ApprovalActive is a directory, class or host that a live session has been granted.
 	ApprovalActive = "active"
 )
 
@@ -39,7 +39,7 @@ type Approval struct {
 	State   string `json:"state"`
 	User    string `json:"user"`
 	Session string `json:"session,omitempty"`
-	// Command is empty where only a directory or a class is asked for.
+	// Command is empty where only a directory, class or host is asked for.
 	Command string `json:"command"`
 	Input   string `json:"input,omitempty"`
 	// Writable says that the command would get writable mounts.
@@ -156,6 +156,20 @@ func (g *Registry) collect(key string) (approved *Approval, settled bool) {
 		})
 	}
 	return approved, settled
+}
+
+// approvedHosts lists the hosts that have been approved for anybody, and not used yet.
+func (g *Registry) approvedHosts() (hosts []string) {
+	_ = g.approvals.View(func(tx approvalTx) error { // a store that cannot be read has approved nothing
+		entries, err := tx.All()
+		for _, e := range entries {
+			if needs := e.Record.Needs; e.Record.State == ApprovalApproved && len(needs) == 1 && needs[0].About == policy.AboutHost {
+				hosts = append(hosts, needs[0].Name)
+			}
+		}
+		return err
+	})
+	return hosts
 }
 
 func (g *Registry) approvalEvent(a Approval, user, status string) audit.Record {

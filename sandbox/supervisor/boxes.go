@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/guard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
@@ -21,15 +22,27 @@ type box struct {
 	// covers is found, as the sandbox takes it.
 	found  []guard.Cover
 	covers []sandbox.Cover
+	// gate is nil where noGate says why.
+	gate   *egress.Gate
+	noGate error
+	// published says of each host port that was tried whether it leads here.
+	published map[uint16]bool
+}
+
+// Close may be called again.
+func (b *box) Close() error {
+	if b.gate != nil {
+		b.gate.Close()
+	}
+	return b.Sandbox.Close()
 }
 
 // A readyBox is a sandbox with everything in place for one job.
 type readyBox struct {
 	*sandbox.Sandbox
-	// replaced says that the session's last one has gone.
-	replaced bool
-	covers   []guard.Cover
-	moves    []guard.Move
+	hints  []string
+	covers []guard.Cover
+	moves  []guard.Move
 }
 
 // closeBoxes leaves them in place, so that the next command is told of the change. It needs se.mu.
@@ -50,7 +63,7 @@ func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir string) (re
 	b := se.boxes[writable]
 	if b != nil && b.Check() != nil {
 		_ = b.Close() // closing the host removes what is left, and reports it
-		b, ready.replaced = nil, true
+		b, ready.hints = nil, []string{"The session has a new sandbox, so /tmp is empty."}
 	}
 	if b == nil {
 		if b, ready.moves, err = se.build(host, writable); err != nil {
@@ -59,6 +72,13 @@ func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir string) (re
 		se.boxes[writable] = b
 	}
 	ready.Sandbox = b.Sandbox
+	if b.noGate != nil && len(se.settle().Hosts) > 0 {
+		ready.hints = append(ready.hints, fmt.Sprintf("The approved hosts cannot be reached: %v.", b.noGate))
+	}
+	// A port can lead to one sandbox only, and a server is likelier in the one that can write.
+	if b.gate != nil && (writable || !se.caller.mayWrite()) {
+		ready.hints = append(ready.hints, se.network.publish(b)...)
+	}
 
 	for i, g := range se.grants {
 		if g.About != policy.AboutDirectory || slices.Contains(b.granted, g.Name) {
@@ -89,7 +109,13 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 	}()
 	spec := se.caller.spec(writable)
 	started, err := host.Start(spec)
-	return &box{Sandbox: started, mounts: spec.Mounts}, <-scanned, err
+	b := &box{Sandbox: started, mounts: spec.Mounts, published: map[uint16]bool{}}
+	if err == nil && !se.isPreview {
+		if err = se.network.open(b); err != nil {
+			err = errors.Join(err, b.Close())
+		}
+	}
+	return b, <-scanned, err
 }
 
 func (se *session) mountGranted(b *box, dir string, writable bool) ([]guard.Move, error) {

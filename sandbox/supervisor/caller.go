@@ -34,6 +34,10 @@ func (c *caller) forbidden(readOnly bool) []policy.Class {
 	return classes
 }
 
+func (c *caller) mayWrite() bool {
+	return slices.Contains(c.permissions, PermitWrite) && slices.ContainsFunc(c.policy.Mounts, func(m policy.Mount) bool { return m.Writable })
+}
+
 // AcceptKey makes key a token with every permission, for as long as this
 // supervisor lives. Call it before the first request. A key that "cordon token
 // create" made needs no accepting, and stays revocable.

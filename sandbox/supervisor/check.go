@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -25,10 +26,12 @@ type Explanation struct {
 	Class policy.Class `json:"class"`
 	Uses  []policy.Use `json:"uses,omitempty"`
 
-	Profile   string          `json:"profile"`
-	Mounts    []sandbox.Mount `json:"mounts"`
-	Limits    sandbox.Limits  `json:"limits"`
-	TimeoutMS int64           `json:"timeout_ms"`
+	Profile string          `json:"profile"`
+	Mounts  []sandbox.Mount `json:"mounts"`
+	// Hosts lists what it may connect to, less network.deny.
+	Hosts     []string       `json:"hosts,omitempty"`
+	Limits    sandbox.Limits `json:"limits"`
+	TimeoutMS int64          `json:"timeout_ms"`
 }
 
 // Check explains the decision on a request, and runs nothing. Its error is an *Error.
@@ -46,6 +49,7 @@ func (s *Supervisor) Check(req Request) (Explanation, error) {
 		Decision: d.Action, Reason: d.Reason, Hints: d.Hints, Needs: d.Needs,
 		Vet: d.Report, Class: d.Class, Uses: d.Uses,
 		Profile: c.policy.Config.Profile, Mounts: c.mounts(d.Writable, append(question.Granted.Directories, d.Directories...)),
+		Hosts:  slices.Concat(c.policy.Config.Network.Allow, question.Granted.Hosts),
 		Limits: c.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(c.policy.Config.Limits.Timeout)).Milliseconds(),
 	}
 	if d.Action != policy.Allow {

@@ -60,7 +60,7 @@ func (r *run) execute(ctx context.Context) {
 		cleanUps = append(cleanUps, r.session.watch.Writing())
 	}
 	j := r.newJob()
-	cleanUps = append(cleanUps, j.release)
+	cleanUps = append(cleanUps, j.release, r.session.network.follow(j))
 	detached = r.supervise(ctx, box, j, cleanUp)
 }
 
@@ -163,10 +163,7 @@ func (r *run) acquireSandbox() (*sandbox.Sandbox, error) {
 		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
 	}
 	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.result.Cwd)
-	if ready.replaced {
-		r.result.Hints = append(r.result.Hints, "The session has a new sandbox, so /tmp is empty.")
-	}
-	r.covers = ready.covers
+	r.covers, r.result.Hints = ready.covers, append(r.result.Hints, ready.hints...)
 	r.reportMoves(ready.moves)
 	return ready.Sandbox, err
 }

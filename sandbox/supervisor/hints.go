@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,9 @@ func (r *run) explain(ctx context.Context, exit sandbox.Exit) {
 	hit(met(sandbox.LimitCPU), sandbox.LimitCPU, "")
 	hit(result.Truncated, "output", "The middle of the output is left out. A result holds %v of each stream (output.max_size).", config.Output.MaxSize)
 
-	result.Hints = append(result.Hints, q.hints()...)
+	refused, approvalID := r.explainRefusals(exit.Code != 0)
+	q.gateSpoke, result.ApprovalID = refused != nil, cmp.Or(approvalID, result.ApprovalID)
+	result.Hints = slices.Concat(result.Hints, refused, q.hints())
 	if exit.Leftovers {
 		result.Hints = append(result.Hints, "Processes that were still running when the command exited have been ended.")
 	}

@@ -20,7 +20,7 @@ var (
 )
 
 func (q *inquiry) network(c complaint) string {
-	if c.problem != isUnreachable {
+	if c.problem != isUnreachable || q.gateSpoke {
 		return ""
 	}
 	target := remoteAddress(c.line)

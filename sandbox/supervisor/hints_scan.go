@@ -67,6 +67,8 @@ type inquiry struct {
 	// guardLines counts the lines that were searched for a masked or protected path.
 	guardLines int
 	guardHints []string
+	// gateSpoke says that the network gate has hints of its own.
+	gateSpoke bool
 	// These are empty until there is a complaint. dirs lists where a relative path may start.
 	dirs    []string
 	calls   []vet.Invocation

@@ -23,6 +23,7 @@ var errKilled, errNoRoom = errors.New("killed"), errors.New("no room for another
 type job struct {
 	// run is as it was at the start.
 	run     run
+	id      string
 	started time.Time
 	process *sandbox.Job
 
@@ -31,9 +32,10 @@ type job struct {
 	end   context.CancelCauseFunc
 	clock *time.Timer
 	// output is nil where nobody could ask for it.
-	output *spool
-	input  *inputQueue
-	sizes  chan WindowSize
+	output   *spool
+	input    *inputQueue
+	sizes    chan WindowSize
+	refusals refusals
 
 	// done is closed once result is set.
 	done   chan struct{}
@@ -41,12 +43,13 @@ type job struct {
 }
 
 func (r *run) newJob() *job {
-	j := &job{started: time.Now(), input: newInputQueue(), done: make(chan struct{})}
+	j := &job{id: r.result.ID, started: time.Now(), input: newInputQueue(), done: make(chan struct{})}
 	j.ctx, j.end = context.WithCancelCause(r.session.lifetime)
 	if !r.request.NoJob {
 		j.output = &spool{dir: r.config.StateDir, capacity: int64(r.caller.policy.Config.Output.SpoolSize)}
 	}
 	j.limit(r.timeout())
+	r.refusals = &j.refusals
 	return j
 }
 

@@ -83,7 +83,7 @@ func (s *Supervisor) withSession(who Access, what string, use func(*session) err
 
 func (se *session) findJob(id string) (*job, error) {
 	for _, j := range se.jobs.all() {
-		if j.run.result.ID == id {
+		if j.id == id {
 			return j, nil
 		}
 	}
@@ -141,6 +141,9 @@ func (j *job) page(offset int64) JobPage {
 	page.Output, page.Offset, page.NextOffset = string(data), from, from+int64(len(data))
 	if !utf8.Valid(data) {
 		page.OutputBase64 = base64.StdEncoding.EncodeToString(data)
+	}
+	if page.Status == StatusRunning && len(data) > 0 {
+		page.Hints, _ = j.run.explainRefusals(false)
 	}
 	if err != nil {
 		page.Hints = append(page.Hints, fmt.Sprintf("The output from here on could not be kept: %v.", err))

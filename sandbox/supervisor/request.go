@@ -38,7 +38,9 @@ type run struct {
 	// lastEvent is that of the record which finish writes. It is empty where a job will write that.
 	lastEvent audit.Event
 
-	covers []guard.Cover
+	// These are set once it has a job.
+	covers   []guard.Cover
+	refusals *refusals
 }
 
 // Run vets, decides, records and runs a command, and waits for it. Whatever goes
@@ -55,7 +57,7 @@ func (s *Supervisor) Run(ctx context.Context, req Request) Result {
 	}, func() { r.execute(ctx) })
 }
 
-// Ask requests a directory or a class of commands for the rest of a session. It
+// Ask requests a directory, a class of commands or a host for the rest of a session. It
 // grants nothing itself: the Result is a success only if the session has it already.
 func (s *Supervisor) Ask(who Access, need policy.Need) Result {
 	r := s.newRun(Request{Token: who.Token, Session: who.Session}, fmt.Sprintf("ask for the %s %s", need.About, need.Name))
@@ -65,6 +67,9 @@ func (s *Supervisor) Ask(who Access, need policy.Need) Result {
 		question := policy.Request{Dir: p.Locate(""), Granted: granted, Forbidden: r.caller.forbidden(false)}
 		use := policy.Use{Name: "any", Class: policy.Read}
 		switch class := policy.Class(need.Name); {
+		case need.About == policy.AboutHost:
+			r.result.Cwd = p.Workspace
+			return r.session.network.decideHost(need.Name)
 		case need.About == policy.AboutDirectory:
 			if question.Dir = p.Locate(need.Name); p.IsPrivate(question.Dir) {
 				return policy.Decision{Action: policy.Deny, About: need.About, Reason: fmt.Sprintf(

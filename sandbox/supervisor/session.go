@@ -23,8 +23,11 @@ type session struct {
 	lifetime context.Context
 	stop     context.CancelCauseFunc
 
-	watch *guard.Watch
-	jobs  jobTable
+	// isPreview marks one that exists for a single unapproved command, and must leave no trace.
+	isPreview bool
+	network   *network
+	watch     *guard.Watch
+	jobs      jobTable
 
 	// The supervisor's mutex guards these two.
 	requests int
@@ -40,7 +43,7 @@ type session struct {
 	boxes map[bool]*box
 }
 
-// A grant is a directory or a class, with the id of the approval that gave it, if one did.
+// A grant is a directory, class or host, with the id of the approval that gave it, if one did.
 type grant struct {
 	policy.Need
 	approval string
@@ -58,15 +61,27 @@ func (se *session) granted() policy.Grants {
 		return settled
 	})
 	se.dropRevoked()
+	return se.settle()
+}
 
-	var grants policy.Grants
-	for _, g := range se.grants {
-		if g.About == policy.AboutDirectory {
-			grants.Directories = append(grants.Directories, g.Name)
-		} else {
-			grants.Classes = append(grants.Classes, policy.Class(g.Name))
+// settle brings the network in line with the grants, and returns them. It needs se.mu.
+func (se *session) settle() (grants policy.Grants) {
+	se.network.settle(func(collected []Approval) []string {
+		for _, a := range collected {
+			se.add(a.Needs, a.ID)
 		}
-	}
+		for _, g := range se.grants {
+			switch g.About {
+			case policy.AboutDirectory:
+				grants.Directories = append(grants.Directories, g.Name)
+			case policy.AboutHost:
+				grants.Hosts = append(grants.Hosts, g.Name)
+			default:
+				grants.Classes = append(grants.Classes, policy.Class(g.Name))
+			}
+		}
+		return grants.Hosts
+	})
 	return grants
 }
 
@@ -83,6 +98,7 @@ func (se *session) grant(needs []policy.Need, approval string) {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	se.add(needs, approval)
+	se.settle()
 }
 
 func (se *session) approvalIDs() []string {
@@ -153,7 +169,9 @@ func (se *session) close() error {
 	se.stop(errClosed)
 	se.mu.Lock()
 	defer se.mu.Unlock()
-	err := errors.Join(se.closeBoxes(), se.eachApproval(func(tx approvalTx, id string) error { return tx.Delete(activeKey(id)) }))
+	err := se.closeBoxes()
+	se.settle()
+	err = errors.Join(err, se.eachApproval(func(tx approvalTx, id string) error { return tx.Delete(activeKey(id)) }))
 	se.grants = nil
 	for _, j := range se.jobs.all() {
 		j.output.close()

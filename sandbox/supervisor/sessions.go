@@ -31,14 +31,22 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 		if err := s.checkRoom(c); err != nil {
 			return nil, err
 		}
-		se = &session{key: key, registry: s.Registry, caller: c, boxes: map[bool]*box{}, watch: guard.New(rulesOf(c.policy), s.config.StateDir)}
-		se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
+		se = s.newSession(c, name)
 		s.sessions[key] = se
 		// The request that got us here is counted, so Close is still waiting.
 		s.startSweeper.Do(func() { s.requests.Go(s.sweep) })
 	}
 	se.requests++
 	return se, nil
+}
+
+func (s *Supervisor) newSession(c *caller, name string) *session {
+	se := &session{
+		key: sessionKey{c.id, name}, registry: s.Registry, caller: c, boxes: map[bool]*box{},
+		network: s.newNetwork(c, name), watch: guard.New(rulesOf(c.policy), s.config.StateDir),
+	}
+	se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
+	return se
 }
 
 // checkRoom keeps the last eighth of the sessions for callers who have none, so that one cannot lock out the rest. It needs s.mu.

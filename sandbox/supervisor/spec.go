@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/guard"
 )
 
@@ -21,7 +22,10 @@ func (c *caller) spec(writable bool) sandbox.Spec {
 		TmpSize: int64(limits.TmpSize),
 	}
 	config, ignores := gitSettings(p)
-	spec.Etc = map[string]string{"gitconfig": config, ignoreFile: ignores + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts)}
+	spec.Etc = map[string]string{
+		"resolv.conf": egress.ResolvConf, "gitconfig": config,
+		ignoreFile: ignores + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
+	}
 	if limits.Memory > 0 {
 		// Room for a job at its limit and a neighbour at its own, a full /tmp and /dev/shm, and the init.
 		const initMemory = 64 << 20

@@ -61,6 +61,7 @@ const calls = {
   list_workspace: [{}, /notes\/a\.txt/],
   list_directories: [{}, /"session_approved_directories":\[\]/],
   approve_directory: [{ directory: process.cwd() }, /"success":true/],
+  approve_host: [{ host: "allowed.test" }, /"approval_id"/],
   vet_command: [{ command: "ls" }, /"verdict":"clean"/],
   vet_command_chain: [{ command: "ls && git push --force" }, /GIT\./],
   list_detection_rules: [{}, /GIT\.RESET_HARD/],

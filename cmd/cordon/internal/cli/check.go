@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -71,6 +72,7 @@ func printExplanation(e supervisor.Explanation) {
 	}
 	row("writable", paths[true]...)
 	row("read-only", paths[false]...)
+	row("network", cmp.Or(strings.Join(e.Hosts, ", "), "none"))
 
 	limit := func(name string, isSet bool, value string) string {
 		if !isSet {

@@ -32,6 +32,7 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 	flags.StringArrayVar(&opts.Writable, "rw", nil, "also mount `PATH`, writable")
 	flags.StringArrayVar(&opts.Unmask, "unmask", nil, "let commands read the masked `PATH`, such as .env")
 	flags.StringArrayVar(&opts.Unprotect, "unprotect", nil, "let commands change the protected `PATH`, such as .git/config")
+	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil, "let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
 	flags.TextVar(&opts.Timeout, "timeout", opts.Timeout, "end a command after this `TIME`, such as 30s")
 	flags.TextVar(&opts.Memory, "memory", opts.Memory, "limit a command's memory to `SIZE`, such as 256M")

@@ -33,6 +33,8 @@ func Approval(a supervisor.Approval) string {
 			row(label, "the directory "+need.Name+", like the workspace, for the rest of the session")
 		case policy.AboutClass:
 			row(label, need.Name+" commands, for the rest of the session")
+		case policy.AboutHost:
+			row(label, "connections to "+need.Name+", and so sending it anything, for the rest of the session")
 		case policy.AboutCommand:
 			row(label, "this command, once")
 		}

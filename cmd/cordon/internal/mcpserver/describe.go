@@ -82,7 +82,7 @@ func commandHelp(p *policy.Policy) help {
 	h.Capabilities.Supported, h.Capabilities.Blocked = classes(commands), list(commands.Blocked)
 	h.Capabilities.Chaining = separatorSupport(p.Config, "Supported", "Not supported")
 	h.Capabilities.Restrictions = "Every program in a command is checked, and the strictest class wins. Writing to a file makes it a write. " +
-		"The answer to a program in no list is: " + string(commands.Unlisted) + ". There is no network."
+		"The answer to a program in no list is: " + string(commands.Unlisted) + ". " + networkNote(p)
 	h.Examples = []example{
 		{"ls -la", "List the workspace"},
 		{"find . -name '*.md'", "Find files by name"},

@@ -28,7 +28,7 @@ func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervi
 		return nil
 	}
 	// Whoever holds a token can write a client that says yes. On a shared server that must not open the host unasked.
-	opensHost := slices.ContainsFunc(a.Needs, func(n policy.Need) bool { return n.About == policy.AboutDirectory })
+	opensHost := slices.ContainsFunc(a.Needs, func(n policy.Need) bool { return n.About == policy.AboutDirectory || n.About == policy.AboutHost })
 	if s.HTTP && opensHost && !s.policy.Config.SetByOperator("security.client_approval") {
 		return nil
 	}

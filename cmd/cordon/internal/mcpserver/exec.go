@@ -45,6 +45,7 @@ type checkInput struct {
 
 func (s *Server) addExecTools() {
 	annotations, lifetime := changes(true), s.lifetimeNote()
+	annotations.OpenWorldHint = new(len(s.policy.Config.Network.Allow) > 0)
 	addTool(s, &mcp.Tool{
 		Name: "run_bash", Annotations: annotations,
 		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,

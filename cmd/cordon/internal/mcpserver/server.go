@@ -43,7 +43,7 @@ type Server struct {
 func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, error) {
 	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
 	described := p.Config.Server
-	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do not exist for a command, and there is no network."
+	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do not exist for a command. " + networkNote(p)
 	if !opts.HTTP && opts.Token == "" {
 		instructions += " The workspace is " + p.Workspace + "."
 	}
@@ -65,6 +65,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 		{"files", true, s.addFileTools},
 		{"vet", true, s.addVetTools},
 		{"commands", commands.Unlisted == policy.Deny || len(commands.Approve) > 0, s.addCommandTools},
+		{"network", len(p.Config.Network.Allow) > 0, s.addNetworkTools},
 	}
 	var known []string
 	for _, set := range sets {

@@ -1,0 +1,31 @@
+package mcpserver
+
+import (
+	"context"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/policy"
+)
+
+type approveHostInput struct {
+	Host string `json:"host" jsonschema:"A host name, with :PORT unless that is 80 or 443."`
+	inSession
+}
+
+func (s *Server) addNetworkTools() {
+	addTool(s, &mcp.Tool{
+		Name: "approve_host", Annotations: changes(false),
+		Description: "Ask a person to let this session connect to a host. Calling it grants nothing by itself.",
+	}, func(_ context.Context, token string, in approveHostInput) (reply[asked], error) {
+		return s.ask(in.access(token), policy.Need{About: policy.AboutHost, Name: in.Host}), nil
+	})
+}
+
+func networkNote(p *policy.Policy) string {
+	if allowed := p.Config.Network.Allow; len(allowed) > 0 {
+		return "The network is closed, except to " + strings.Join(allowed, ", ") + "."
+	}
+	return "There is no network."
+}
