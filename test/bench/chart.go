@@ -1,0 +1,54 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"html"
+	"math"
+	"slices"
+	"strings"
+)
+
+const (
+	chartWidth, plotLeft, plotWidth = 660, 200, 390
+	plotTop, barPitch, barHeight    = 36, 26, 16
+	// An image cannot know its page's colour, so these are mid tones that show on white and on black.
+	inkColour, ourColour, otherColour = "#747d87", "#2f81f7", "#8c959f"
+)
+
+// chart draws the back-to-back medians of "true". It needs at least one.
+func chart(timings []timing) string {
+	bars := slices.DeleteFunc(slices.Clone(timings), func(t timing) bool {
+		return t.pace != backToBack || t.row != "exec" && t.row != "oneshot"
+	})
+	slices.SortFunc(bars, func(a, b timing) int { return cmp.Compare(a.samples.median(), b.samples.median()) })
+	power := func(t timing) float64 { return math.Log10(inMillis(t.samples.median())) }
+	// The axis starts far enough down for the shortest bar to have a length.
+	low, high := math.Floor(power(bars[0])-0.2), math.Ceil(power(bars[len(bars)-1]))
+	length := func(power float64) float64 { return plotWidth * (power - low) / (high - low) }
+	bottom := plotTop + len(bars)*barPitch
+
+	var out strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintf(&out, format+"\n", args...) }
+	const title = "Time to run true: median, log scale, shorter is better"
+	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="sans-serif" font-size="13" fill="%s">`,
+		chartWidth, bottom+26, inkColour)
+	line(`<title>%s</title><text x="%d" y="20" font-weight="bold" text-anchor="middle">%[1]s</text>`, title, chartWidth/2)
+	for tick := int(low); tick <= int(high); tick++ {
+		x := plotLeft + length(float64(tick))
+		line(`<path d="M%.0f %dV%d" stroke="%s" opacity=".25"/><text x="%.0[1]f" y="%[5]d" font-size="11" text-anchor="middle">%g ms</text>`,
+			x, plotTop, bottom, inkColour, bottom+16, math.Pow10(tick))
+	}
+	for i, bar := range bars {
+		top, width := plotTop+i*barPitch+(barPitch-barHeight)/2, length(power(bar))
+		colour, emphasis := otherColour, ""
+		if bar.ours {
+			colour, emphasis = ourColour, fmt.Sprintf(` fill="%s" font-weight="bold"`, ourColour)
+		}
+		line(`<rect x="%d" y="%d" width="%.0f" height="%d" rx="2" fill="%s"/>`, plotLeft, top, width, barHeight, colour)
+		line(`<g%s><text x="%d" y="%d" text-anchor="end">%s</text><text x="%.0f" y="%[3]d">%[6]s ms</text></g>`,
+			emphasis, plotLeft-8, top+barHeight-3, html.EscapeString(bar.name), plotLeft+width+6, millis(bar.samples.median()))
+	}
+	line(`</svg>`)
+	return out.String()
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	idleSessions = 200
+	// settling lets work that follows a reply come to its end.
+	settling = 500 * time.Millisecond
+)
+
+func idleMemory(l *lab, r *report) error {
+	s, err := l.serve(l.workspace)
+	if err != nil {
+		return err
+	}
+	time.Sleep(settling)
+	before, err := footprintOf(s.cmd.Process.Pid)
+	if err != nil {
+		return err
+	}
+	sessions := min(idleSessions, l.samples)
+	for range sessions {
+		if _, err := s.newSession(); err != nil {
+			return err
+		}
+	}
+	time.Sleep(settling)
+	after, err := footprintOf(s.cmd.Process.Pid)
+	if err != nil {
+		return err
+	}
+	if after.processes <= sessions {
+		return fmt.Errorf("%d sessions have only %d processes beneath the server, so some memory is not counted", sessions, after.processes-1)
+	}
+	r.size(fmt.Sprintf("PSS of a session, with %d at once", sessions), (after.bytes-before.bytes)/int64(sessions), atMost(10))
+	return nil
+}

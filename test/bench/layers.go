@@ -1,0 +1,61 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// namespaceCount is user, mount, PID, network, IPC, UTS and cgroup.
+const namespaceCount = 7
+
+type isolation struct {
+	Namespaces  []string `json:"namespaces"`
+	Cgroup      string   `json:"cgroup"`
+	Seccomp     bool     `json:"seccomp"`
+	LandlockABI int      `json:"landlock_abi"`
+}
+
+// checkLayers refuses to measure a sandbox that does less than the targets are about.
+func (l *lab) checkLayers(r *report) error {
+	out, err := l.output(l.cordonRun(l.workspace, "--json", "--", "true"))
+	if err != nil {
+		return err
+	}
+	var got result
+	if err := json.Unmarshal([]byte(out), &got); err != nil {
+		return fmt.Errorf("reading cordon's result: %w", err)
+	}
+	i := got.Isolation
+	if i == nil || len(i.Namespaces) < namespaceCount || i.Cgroup == "none" || !i.Seccomp || i.LandlockABI == 0 {
+		return fmt.Errorf("a layer is missing here, so the figures would flatter; see cordon doctor, or run as root: %s", out)
+	}
+	r.note("Layers: namespaces (%s), %s cgroups, seccomp, Landlock ABI %d.", strings.Join(i.Namespaces, ", "), i.Cgroup, i.LandlockABI)
+	return nil
+}
+
+// checkLog wants a vetted start and a finish for every command of the run, in a sound chain.
+func (l *lab) checkLog(r *report) error {
+	if _, err := l.output(l.command(l.workspace, l.binary, "audit", "verify")); err != nil {
+		return err
+	}
+	out, err := l.output(l.command(l.workspace, l.binary, "audit", "show", "--json"))
+	if err != nil {
+		return err
+	}
+	vetted := map[string]int{}
+	for line := range strings.Lines(out) {
+		var record struct{ Event, Verdict string }
+		if err := json.Unmarshal([]byte(line), &record); err != nil {
+			return fmt.Errorf("reading the log: %w", err)
+		}
+		if record.Verdict != "" {
+			vetted[record.Event]++
+		}
+	}
+	if vetted["start"] != l.calls || vetted["finish"] != l.calls {
+		return fmt.Errorf("after %d commands the log has %d starts and %d finishes with a verdict", l.calls, vetted["start"], vetted["finish"])
+	}
+	r.note("The log verifies, with a verdict, a start and a finish for each of %d commands.", l.calls)
+	return nil
+}

@@ -1,0 +1,116 @@
+// Bench measures cordon beside a bare exec and each installed peer, and prints Markdown. Start it with test/bench/run.
+//
+// A missed target is a result. The exit status is 1 only when cordon failed, lacked a layer or lost a record.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// A row is one piece of work with its targets.
+type row struct {
+	name    string
+	measure func(*lab, *report) error
+}
+
+var rows = []row{
+	{"exec", warmExec},
+	{"bash", warmBash},
+	{"oneshot", oneShot},
+	{"session", firstCall},
+	{"build", goBuild},
+	{"pipe", throughput},
+	{"idle", idleMemory},
+	{"tree", largeTree},
+}
+
+type options struct {
+	source, cordon, chart, only string
+	samples                     int
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.only, "only", strings.Join(rowNames(), ","), "the `rows` to measure")
+	flag.IntVar(&o.samples, "n", 500, "the most `samples` of each figure, and of idle sessions; 20 makes a quick run")
+	flag.StringVar(&o.cordon, "cordon", "", "measure this `binary` instead of building one")
+	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of the rows exec and oneshot to this `file`")
+	flag.StringVar(&o.source, "source", ".", "the repository's `folder`")
+	flag.Parse()
+	if err := run(o); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func rowNames() (names []string) {
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+func (o options) chosen() ([]row, error) {
+	if o.samples < 1 || flag.NArg() > 0 {
+		return nil, errors.New("-n must be at least 1, and there are no operands; see -help")
+	}
+	names := strings.Split(o.only, ",")
+	if o.chart != "" && !slices.Contains(names, "exec") && !slices.Contains(names, "oneshot") {
+		return nil, errors.New("-chart draws the rows exec and oneshot; add one to -only")
+	}
+	var chosen []row
+	for _, name := range names {
+		i := slices.Index(rowNames(), name)
+		if i < 0 {
+			return nil, fmt.Errorf("there is no row %q; choose from %s", name, strings.Join(rowNames(), ","))
+		}
+		chosen = append(chosen, rows[i])
+	}
+	return chosen, nil
+}
+
+func run(o options) (err error) {
+	chosen, err := o.chosen()
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	l, err := newLab(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.remove()) }()
+	if err := l.installCordon(); err != nil {
+		return err
+	}
+
+	var r report
+	r.note("Hardware: %s.", l.hardware())
+	if err := l.checkLayers(&r); err != nil {
+		return err
+	}
+	for _, row := range chosen {
+		fmt.Fprintln(os.Stderr, "measuring", row.name)
+		r.row = row.name
+		if err := errors.Join(row.measure(l, &r), l.stopServers()); err != nil {
+			return fmt.Errorf("%s: %w", row.name, err)
+		}
+	}
+	if err := l.checkLog(&r); err != nil {
+		return err
+	}
+	fmt.Print(r.markdown())
+	if o.chart == "" {
+		return nil
+	}
+	return os.WriteFile(o.chart, []byte(chart(r.timings)), 0o644)
+}

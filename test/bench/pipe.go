@@ -1,0 +1,68 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"time"
+)
+
+const (
+	streamBytes = 1 << 30
+	maxStreams  = 5
+	// lookEvery so many bytes, the memory of a stream is measured.
+	lookEvery = 64 << 20
+)
+
+func throughput(l *lab, r *report) error {
+	source := []string{"head", "-c", fmt.Sprint(streamBytes), "/dev/zero"}
+	confined := func() *exec.Cmd { return l.cordonRun(l.workspace, append([]string{"--"}, source...)...) }
+	inside := &contender{name: "1 GiB, cordon run", ours: true, once: func() (time.Duration, error) { return l.drain(confined(), nil) }}
+	bare := &contender{name: "1 GiB, bare pipe", once: func() (time.Duration, error) { return l.drain(l.command(l.workspace, source...), nil) }}
+	if err := alternate(r, l.longRounds(maxStreams), inside, bare); err != nil {
+		return err
+	}
+	r.compare(inside, bare, atMost(2))
+
+	// Looking takes time, so it has a stream of its own.
+	var peak int64
+	_, err := l.drain(confined(), func(pid int) error {
+		now, err := footprintOf(pid)
+		peak = max(peak, now.bytes)
+		return err
+	})
+	r.size("peak PSS of all its processes", peak, under(64))
+	return err
+}
+
+// drain times a whole process while reading its output. It calls look, if there is one, along the way.
+func (l *lab) drain(cmd *exec.Cmd, look func(pid int) error) (time.Duration, error) {
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return 0, err
+	}
+	buffer := make([]byte, 1<<20)
+	start := time.Now()
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	var total, n int
+	for nextLook := lookEvery; err == nil; total += n {
+		if look != nil && total >= nextLook && nextLook < streamBytes {
+			nextLook += lookEvery
+			if err = look(cmd.Process.Pid); err != nil {
+				break
+			}
+		}
+		n, err = output.Read(buffer)
+	}
+	output.Close()
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	if err = errors.Join(err, l.explain(cmd, cmd.Wait())); err == nil && total != streamBytes {
+		err = fmt.Errorf("%d bytes came, of %d", total, streamBytes)
+	}
+	return time.Since(start), err
+}
