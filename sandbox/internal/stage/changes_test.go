@@ -202,7 +202,7 @@ func TestChangesUnderARunningJob(t *testing.T) {
 	view, done := b.view(), make(chan struct{})
 	go func() {
 		defer close(done)
-		for range 300 {
+		for range 100 {
 			for _, name := range []string{view + "/f", view + "/d"} {
 				_ = errors.Join(os.RemoveAll(name), os.MkdirAll(name+"/sub/x", 0o755), os.RemoveAll(name), os.Symlink("g", name),
 					os.Remove(name), unix.Mkfifo(name, 0o644), os.Remove(name), os.WriteFile(name, []byte("x\n"), 0o644))

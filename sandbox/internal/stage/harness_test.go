@@ -48,6 +48,7 @@ func TestAllAsAnOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("the other tests are this one")
 	}
+	t.Parallel()
 	rerun(t, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 42420, Gid: 42420}})
 }
 

@@ -128,6 +128,20 @@ func TestTheHostGoesOnAfterAKill(t *testing.T) {
 	b.equal(b.conflicts(err), "changed g, changed spare/f")
 }
 
+func TestTheHostMeddlesWithASpareName(t *testing.T) {
+	for script, want := range map[string]string{"rm .cordon-*": "deleted f", "echo longer | tee .cordon-*": "changed f"} {
+		b := newBench(t, smallTree)
+		b.run("echo x > f")
+		killIn(b, swapping, func() bool { return true })
+		b.host(script)
+		_, err := b.set.Resume(Rules{})
+		b.equal(b.conflicts(err), want)
+		check(t, b.set.RollBack())
+		b.apply()
+		b.equal(b.host("cat f; ls -A"), "x\nd\nf\ng\nspare\n")
+	}
+}
+
 func TestAFullDisk(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root, to mount")

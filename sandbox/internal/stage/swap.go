@@ -83,6 +83,8 @@ func checkSwap(l *layer, at site) error {
 		if p.current.Ino != at.Old.Ino || p.current.Mode != at.Old.Mode && p.current.Mode != at.New.Mode {
 			return conflictAt(l, at.step, hostChanged)
 		}
+	case p.fresh.exists() && !p.fresh.resembles(at.New):
+		return conflictAt(l, at.step, hostChanged)
 	case at.Put && !p.fresh.exists():
 		// The swap is done, unless someone cleared the spare name away.
 		if !p.current.exists() || p.current.Ino == at.Old.Ino && !p.retired.exists() {
