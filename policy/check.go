@@ -29,6 +29,8 @@ func (c *Config) check() error {
 		return c.invalid("limits.cpus", "it must lie between %v and %d", minCPUs, maxCPUs)
 	case (c.Server.TLSCert == "") != (c.Server.TLSKey == ""):
 		return errors.New("server.tls_cert and server.tls_key (--tls-cert, --tls-key) go together")
+	case c.Stage.Expiry == 0:
+		return c.invalid("stage.expiry", "it must be more than 0, such as 7d")
 	case limits.TmpSize == 0:
 		return c.invalid("limits.tmp_size", "it must be more than 0")
 	case c.Output.SpoolSize < minSpool:

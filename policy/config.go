@@ -29,6 +29,7 @@ type Config struct {
 	Environment Environment `json:"environment"`
 	Limits      Limits      `json:"limits"`
 	Network     Network     `json:"network"`
+	Stage       Stage       `json:"stage"`
 	Output      Output      `json:"output"`
 	Vet         Vet         `json:"vet"`
 	Audit       Audit       `json:"audit"`
@@ -132,6 +133,17 @@ type Limits struct {
 	MaxJobs     int64 `json:"max_jobs"`
 	// MaxBackgroundJobs holds for each session.
 	MaxBackgroundJobs int64 `json:"max_background_jobs"`
+}
+
+// Stage concerns staged changes.
+type Stage struct {
+	// Enabled makes the writable directories overlays.
+	Enabled bool `json:"enabled"`
+	// MaxSize bounds one set; zero is no limit. Expiry runs from its last command.
+	MaxSize Size     `json:"max_size"`
+	Expiry  Duration `json:"expiry"`
+	// Apply is the answer to a caller who asks to apply its own changes.
+	Apply Action `json:"apply" oneof:"allow ask deny"`
 }
 
 // Output bounds what a result carries.

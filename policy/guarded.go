@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -102,6 +103,13 @@ func (r *resolver) exception(path string) (string, error) {
 		err = r.checkLinks(dir)
 	}
 	return literal(filepath.Join(dir.path, filepath.Base(path))), err
+}
+
+// GuardedIn returns the patterns that hold for commands in a workspace, which has no link in its path.
+func (c *Config) GuardedIn(workspace string) (Guarded, error) {
+	r := &resolver{Policy: &Policy{Config: c, Workspace: workspace}}
+	err := errors.Join(r.findHome(), r.findGuarded())
+	return r.Guarded, err
 }
 
 // IsChosen reports whether the operator named the mount, which the profile's system and toolchain folders are not.

@@ -36,6 +36,8 @@ type Options struct {
 	Unmask, Unprotect []string
 	// AllowHosts adds to network.allow.
 	AllowHosts []string
+	// Stage sets stage.enabled.
+	Stage bool
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
 	Env []string
 
@@ -207,6 +209,7 @@ func (c *Config) mergeFlags() (err error) {
 		{"--profile", "profile", opts.Profile, opts.Profile != ""},
 		{"--tls-cert", "server.tls_cert", opts.TLSCert, opts.TLSCert != ""},
 		{"--tls-key", "server.tls_key", opts.TLSKey, opts.TLSKey != ""},
+		{"--stage", "stage.enabled", "true", opts.Stage},
 		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},
 		{"--memory", "limits.memory", opts.Memory.String(), opts.Memory != 0},
 		{"--pids", "limits.pids", strconv.FormatInt(opts.Pids, 10), opts.Pids != 0},

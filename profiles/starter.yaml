@@ -27,6 +27,10 @@ network:
   # What commands may connect to. With none, they have no network.
   # allow: [registry.npmjs.org, '*.github.com', 'github.com:22']
 
+stage:
+  # Keep what commands write from the real files, until `cordon changes apply`.
+  # enabled: true
+
 environment:
   # More variables to pass on. A name may end in *.
   # allow: [MYAPP_*]

@@ -67,8 +67,12 @@ func makePlan(spec Spec, binary string) (plan, error) {
 	if err := checkPath(spec.Home); err != nil {
 		return nil, fmt.Errorf("the home: %w", err)
 	}
+	homeKind := homeEntry
+	if spec.HomeStore == "" {
+		homeKind = tmpEntry
+	}
 	for _, private := range []entry{
-		{Mount: Mount{Path: spec.Home, Writable: true}, kind: homeEntry},
+		{Mount: Mount{Path: spec.Home, Writable: true}, kind: homeKind},
 		{Mount: Mount{Path: "/tmp", Writable: true}, kind: tmpEntry},
 		{Mount: Mount{Path: "/dev/shm", Writable: true}, kind: tmpEntry},
 	} {

@@ -63,8 +63,8 @@ type Sandbox struct {
 
 // Start builds a sandbox. Where the host is why that fails, the error says what would mend it.
 func (h *Host) Start(spec Spec) (*Sandbox, error) {
-	if spec.TmpSize <= 0 || spec.User == "" || spec.HomeStore == "" {
-		return nil, errors.New("a sandbox needs a User, a HomeStore and a TmpSize")
+	if spec.TmpSize <= 0 || spec.User == "" {
+		return nil, errors.New("a sandbox needs a User and a TmpSize")
 	}
 	spec.Hidden = append(slices.Clip(spec.Hidden), filepath.Dir(h.scratch.Path))
 	p, err := makePlan(spec, h.binary)

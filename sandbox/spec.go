@@ -35,6 +35,7 @@ type Spec struct {
 	User string
 	// Home is a private folder, unless a mount with AsOwner covers it. Its
 	// contents are kept in the host folder HomeStore, which is created if need be.
+	// With none, it is like /tmp.
 	Home, HomeStore string
 	// TmpSize is the capacity in bytes of /tmp, and that of /dev/shm.
 	TmpSize int64

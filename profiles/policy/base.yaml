@@ -204,6 +204,11 @@ network:
   max_connections: 256
   idle_timeout: 10m
 
+stage:
+  max_size: 4G
+  expiry: 7d
+  apply: ask
+
 output:
   max_size: 32K
   spool_size: 64M

@@ -34,6 +34,8 @@ const (
 	Job Event = "job"
 	// Connection is one through the network gate, or a refused lookup. Its status is allowed or denied.
 	Connection Event = "connection"
+	// Stage has the statuses begun, unused, applying, applied, rolled_back, discarded, expired and error.
+	Stage Event = "stage"
 	// Quarantine is a protected path that was moved aside.
 	Quarantine Event = "quarantine"
 	// Check and Vet are questions about a command, which run nothing.
@@ -65,13 +67,16 @@ type Record struct {
 	Command   string `json:"command"`
 	Directory string `json:"directory"`
 	Status    string `json:"status"`
-	// Tool names a file tool. Those have a Start and a Finish, like commands.
+	// Tool names a file tool, or is "preview". Those have a Start and a Finish, like commands.
 	Tool string `json:"tool,omitempty"`
 	// JobID is the id of the job that went on after the command, was given input, or made the connection.
 	JobID string `json:"job_id,omitempty"`
 	// Path is where a quarantined file now lies.
 	Path    string   `json:"path,omitempty"`
 	Network *Network `json:"network,omitempty"`
+	// Changes is what the set ChangesID held after a command, or what an apply carried over.
+	ChangesID string   `json:"changes_id,omitempty"`
+	Changes   *Changes `json:"changes,omitempty"`
 	// Remote is the address that a request came from.
 	Remote string `json:"remote,omitempty"`
 
@@ -118,6 +123,13 @@ type Network struct {
 	Claimed string `json:"claimed,omitempty"`
 	// Unrecorded counts the refusals before it that came too fast to be recorded.
 	Unrecorded int64 `json:"unrecorded,omitempty"`
+}
+
+// Changes counts staged files.
+type Changes struct {
+	Added   int `json:"added"`
+	Changed int `json:"changed"`
+	Deleted int `json:"deleted"`
 }
 
 // Usage is what a command consumed.

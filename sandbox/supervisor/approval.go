@@ -50,6 +50,9 @@ type Approval struct {
 	Created   time.Time     `json:"created"`
 	// Expires does not apply while it is active.
 	Expires time.Time `json:"expires"`
+	// Workspace is set where the command can be previewed, and Preview once it has been.
+	Workspace string `json:"workspace,omitempty"`
+	Preview   string `json:"preview,omitempty"`
 	// AnsweredBy says who answered, and where.
 	AnsweredBy string `json:"answered_by,omitempty"`
 }

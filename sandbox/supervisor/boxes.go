@@ -11,6 +11,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/guard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
 // A box is one of a session's sandboxes. The session's mutex guards it.
@@ -43,6 +44,7 @@ type readyBox struct {
 	hints  []string
 	covers []guard.Cover
 	moves  []guard.Move
+	stage  *stage.Set
 }
 
 // closeBoxes leaves them in place, so that the next command is told of the change. It needs se.mu.
@@ -53,12 +55,18 @@ func (se *session) closeBoxes() (err error) {
 	return err
 }
 
-// sandboxFor returns the sandbox for a command that runs in dir, and may write or not.
-func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir string) (ready readyBox, err error) {
+// sandboxFor returns the sandbox for a command that runs in dir, and may write or not. Pair it with jobEnded.
+func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir, command string) (ready readyBox, err error) {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	if se.lifetime.Err() != nil {
 		return ready, context.Cause(se.lifetime)
+	}
+	if se.isStaged() {
+		if err := se.openStage(command); err != nil {
+			return ready, fmt.Errorf("its changes cannot be staged: %w", err)
+		}
+		ready.stage = se.stage
 	}
 	b := se.boxes[writable]
 	if b != nil && b.Check() != nil {
@@ -97,17 +105,35 @@ func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir string) (re
 	if err := b.cover(covers); err != nil {
 		return ready, fmt.Errorf("the masked and protected paths could not be covered: %w", err)
 	}
+	se.running++
 	return ready, nil
 }
 
+func (se *session) jobEnded() {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	se.running--
+}
+
 func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move, error) {
+	spec := se.caller.spec(writable)
+	if se.isPreview {
+		spec.HomeStore = ""
+	}
+	if se.stage != nil {
+		all := se.caller.mounts(true, nil)
+		if err := se.layer(spec.Mounts, func(path string) bool {
+			return slices.ContainsFunc(all, func(m sandbox.Mount) bool { return m.Path == path && m.Writable })
+		}); err != nil {
+			return nil, nil, err
+		}
+	}
 	// The scan takes less time than the start, and passes with it.
 	scanned := make(chan []guard.Move)
 	go func() {
 		se.watch.Add(se.caller.roots()...)
 		scanned <- se.watch.Sweep()
 	}()
-	spec := se.caller.spec(writable)
 	started, err := host.Start(spec)
 	b := &box{Sandbox: started, mounts: spec.Mounts, published: map[uint16]bool{}}
 	if err == nil && !se.isPreview {
@@ -119,7 +145,8 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 }
 
 func (se *session) mountGranted(b *box, dir string, writable bool) ([]guard.Move, error) {
-	se.watch.Add(guard.Root{Path: dir, Writable: se.caller.grantedMount(dir, true).Writable, Scan: true})
+	root := guard.Root{Path: dir, Writable: se.caller.grantedMount(dir, true).Writable, Scan: true}
+	se.watch.Add(root)
 	covers, moves := se.watch.Look(dir)
 	var masked []string
 	for _, c := range covers {
@@ -128,6 +155,12 @@ func (se *session) mountGranted(b *box, dir string, writable bool) ([]guard.Move
 		}
 	}
 	m := se.caller.grantedMount(dir, writable)
+	if se.stage != nil && root.Writable {
+		var err error
+		if m.Layer, err = se.stage.Layer(dir); err != nil {
+			return moves, err
+		}
+	}
 	if err := b.Mount(m, masked...); err != nil {
 		return moves, err
 	}

@@ -28,6 +28,8 @@ type Explanation struct {
 
 	Profile string          `json:"profile"`
 	Mounts  []sandbox.Mount `json:"mounts"`
+	// Staged says that the writable mounts would be overlays.
+	Staged bool `json:"staged,omitempty"`
 	// Hosts lists what it may connect to, less network.deny.
 	Hosts     []string       `json:"hosts,omitempty"`
 	Limits    sandbox.Limits `json:"limits"`
@@ -50,7 +52,7 @@ func (s *Supervisor) Check(req Request) (Explanation, error) {
 		Vet: d.Report, Class: d.Class, Uses: d.Uses,
 		Profile: c.policy.Config.Profile, Mounts: c.mounts(d.Writable, append(question.Granted.Directories, d.Directories...)),
 		Hosts:  slices.Concat(c.policy.Config.Network.Allow, question.Granted.Hosts),
-		Limits: c.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(c.policy.Config.Limits.Timeout)).Milliseconds(),
+		Staged: c.policy.Config.Stage.Enabled, Limits: c.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(c.policy.Config.Limits.Timeout)).Milliseconds(),
 	}
 	if d.Action != policy.Allow {
 		e.Code = refusalCode(d)

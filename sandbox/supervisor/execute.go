@@ -56,11 +56,13 @@ func (r *run) execute(ctx context.Context) {
 	if box == nil {
 		return
 	}
-	if r.decision.Writable {
+	j := r.newJob()
+	cleanUps = append(cleanUps, r.session.jobEnded, j.release, r.session.network.follow(j))
+	if r.decision.Writable && r.stage != nil {
+		cleanUps = append(cleanUps, r.followStage(j))
+	} else if r.decision.Writable {
 		cleanUps = append(cleanUps, r.session.watch.Writing())
 	}
-	j := r.newJob()
-	cleanUps = append(cleanUps, j.release, r.session.network.follow(j))
 	detached = r.supervise(ctx, box, j, cleanUp)
 }
 
@@ -82,8 +84,11 @@ func (r *run) prepare() *sandbox.Sandbox {
 	}
 	go func() { recorded <- r.log.Sync() }()
 	box, err := r.acquireSandbox()
-	if err := <-recorded; err != nil {
-		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", err))
+	if unrecorded := <-recorded; unrecorded != nil {
+		if err == nil {
+			r.session.jobEnded()
+		}
+		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", unrecorded))
 		return nil
 	}
 	if err != nil {
@@ -162,8 +167,8 @@ func (r *run) acquireSandbox() (*sandbox.Sandbox, error) {
 		}
 		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
 	}
-	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.result.Cwd)
-	r.covers, r.result.Hints = ready.covers, append(r.result.Hints, ready.hints...)
+	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.result.Cwd, r.safe(r.result.Command, loggedLineBytes))
+	r.covers, r.stage, r.result.Hints = ready.covers, ready.stage, append(r.result.Hints, ready.hints...)
 	r.reportMoves(ready.moves)
 	return ready.Sandbox, err
 }
@@ -307,7 +312,9 @@ func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
 		r.collectOutput()
 	}
 	r.explain(ctx, exit)
-	if r.decision.Writable {
+	if r.stage != nil {
+		r.reportStage(errors.Is(context.Cause(ctx), errStageFull))
+	} else if r.decision.Writable {
 		r.reportMoves(r.session.watch.Sweep())
 	}
 }

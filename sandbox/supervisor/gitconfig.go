@@ -39,7 +39,7 @@ func gitSettings(p *policy.Policy) (config, ignores string) {
 		})
 	})
 	settings = append(settings, gitrepo.Entry{Section: "core", Key: "excludesfile", Value: "/etc/" + ignoreFile})
-	if file, err := p.Trust(p.Absolute(reader.ignoreFile)); err == nil && !rulesOf(p).Masks(file, "/") {
+	if file, err := p.Trust(p.Absolute(reader.ignoreFile)); err == nil && !newRules(p.Guarded).Masks(file, "/") {
 		ignores = readSmall(file)
 	}
 	return settings.String(), ignores

@@ -17,8 +17,7 @@ import (
 // ignoreFile, in the sandbox's /etc, is git's global ignore file.
 const ignoreFile = "gitignore"
 
-func rulesOf(p *policy.Policy) *guard.Rules {
-	g := p.Guarded
+func newRules(g policy.Guarded) *guard.Rules {
 	return guard.NewRules(g.Masked, g.Unmasked, g.Protected, g.Unprotected)
 }
 
@@ -52,7 +51,7 @@ func (c *caller) repositories(mounts []sandbox.Mount) []sandbox.Mount {
 // keepFromGuardedFolders denies a grant of what would be masked or protected if it lay in a mount.
 func (r *run) keepFromGuardedFolders() {
 	for _, dir := range r.decision.Directories {
-		rules, flag := rulesOf(r.caller.policy), ""
+		rules, flag := newRules(r.caller.policy.Guarded), ""
 		if rules.Masks(dir, "/") {
 			flag = "--unmask"
 		} else if rules.Protects(dir, "/") {

@@ -21,13 +21,15 @@ type JobState struct {
 	Cwd     string    `json:"cwd"`
 	Started time.Time `json:"started"`
 	// ExitCode is nil while it runs. It and the fields below are as in a Result.
-	ExitCode   *int     `json:"exit_code,omitempty"`
-	DurationMS int64    `json:"duration_ms"`
-	Signal     string   `json:"signal,omitempty"`
-	TimedOut   bool     `json:"timed_out,omitempty"`
-	LimitHit   string   `json:"limit_hit,omitempty"`
-	Error      *Error   `json:"error,omitempty"`
-	Hints      []string `json:"hints,omitempty"`
+	ExitCode   *int           `json:"exit_code,omitempty"`
+	DurationMS int64          `json:"duration_ms"`
+	Signal     string         `json:"signal,omitempty"`
+	TimedOut   bool           `json:"timed_out,omitempty"`
+	LimitHit   string         `json:"limit_hit,omitempty"`
+	Error      *Error         `json:"error,omitempty"`
+	Hints      []string       `json:"hints,omitempty"`
+	ChangesID  string         `json:"changes_id,omitempty"`
+	Changes    *audit.Changes `json:"changes,omitempty"`
 	// OutputBytes counts standard output and error together.
 	OutputBytes int64 `json:"output_bytes"`
 }
@@ -55,6 +57,7 @@ func (j *job) state() JobState {
 		last := j.result
 		state.Status, state.ExitCode, state.DurationMS, state.Signal = last.Status, &last.ExitCode, last.DurationMS, last.Signal
 		state.TimedOut, state.LimitHit, state.Error, state.Hints = last.TimedOut, last.LimitHit, last.Error, slices.Clone(last.Hints)
+		state.ChangesID, state.Changes = last.ChangesID, last.Changes
 	}
 	state.OutputBytes, _ = j.output.size()
 	return state

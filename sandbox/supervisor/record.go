@@ -79,6 +79,8 @@ func (r *run) record(event audit.Event, status Status) audit.Record {
 	record.ApprovedBy, record.ApprovalID = r.approval.AnsweredBy, cmp.Or(r.approval.ID, r.result.ApprovalID, strings.Join(r.heldApprovals, ","))
 	if r.file != nil {
 		record.Tool = string(r.file.Op)
+	} else if r.session != nil && r.session.isPreview {
+		record.Tool = "preview"
 	}
 	return record
 }
@@ -86,7 +88,7 @@ func (r *run) record(event audit.Event, status Status) audit.Record {
 func (r *run) finishRecord() audit.Record {
 	result := r.result
 	record := r.record(r.lastEvent, result.Status)
-	record.JobID = result.JobID
+	record.JobID, record.ChangesID, record.Changes = result.JobID, result.ChangesID, result.Changes
 	record.ExitCode, record.DurationMS, record.LimitHit, record.Usage = &result.ExitCode, result.DurationMS, result.LimitHit, result.Usage
 	if result.Error != nil {
 		record.Error = r.safe(result.Error.Message, maxField)

@@ -5,10 +5,11 @@ import (
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/stage"
 	"github.com/cordon/cordon/sandbox/internal/store"
 )
 
-// A Registry is the operator's side of the state folder: tokens, approvals and
+// A Registry is the operator's side of the state folder: tokens, approvals, staged changes and
 // the log that records what is done with them. Servers that are running see its
 // changes at once. It is safe for concurrent use.
 type Registry struct {
@@ -17,6 +18,9 @@ type Registry struct {
 	redactor  *audit.Redactor
 	tokens    store.Store[Token]
 	approvals store.Store[approvalRecord]
+	changes   stage.Store
+	// wanted has a record for each staged set that a process is waiting to take from a session.
+	wanted store.Store[bool]
 }
 
 // OpenRegistry returns the registry in the configuration's state folder.
@@ -27,6 +31,8 @@ func OpenRegistry(c *policy.Config) *Registry {
 		config: c, log: log, redactor: audit.NewRedactor(nil),
 		tokens:    store.Store[Token]{StateDir: c.StateDir, Name: "tokens"},
 		approvals: store.Store[approvalRecord]{StateDir: c.StateDir, Name: "approvals"},
+		changes:   stage.Store{StateDir: c.StateDir},
+		wanted:    store.Store[bool]{StateDir: c.StateDir, Name: "wanted"},
 	}
 }
 

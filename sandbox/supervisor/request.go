@@ -13,6 +13,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/fileop"
 	"github.com/cordon/cordon/sandbox/internal/guard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/stage"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -24,6 +25,8 @@ type run struct {
 	file *fileop.Request
 	// asksOnly marks a request for a grant, with no command.
 	asksOnly bool
+	// previewable marks one whose command is bash text, which can be run again from its approval.
+	previewable bool
 
 	caller   *caller
 	session  *session
@@ -41,6 +44,10 @@ type run struct {
 	// These are set once it has a job.
 	covers   []guard.Cover
 	refusals *refusals
+	// stage is the session's set, which the job may grow to stageCap, and staged is what it then held.
+	stage    *stage.Set
+	stageCap int64
+	staged   stage.Report
 }
 
 // Run vets, decides, records and runs a command, and waits for it. Whatever goes
@@ -49,6 +56,7 @@ type run struct {
 func (s *Supervisor) Run(ctx context.Context, req Request) Result {
 	req.NoJob = req.NoJob && !req.Background
 	r := s.newRun(req, policy.Request{Argv: req.Argv, Script: req.Script}.Command())
+	r.previewable = true
 	return r.perform(func(granted policy.Grants) policy.Decision {
 		question := r.caller.question(req, granted)
 		r.result.Cwd = question.Dir.Path
@@ -202,6 +210,9 @@ func (r *run) seekApproval() bool {
 	if !r.asksOnly {
 		question.Command, question.Input, question.Writable = r.result.Command, r.request.Input, d.Writable
 	}
+	if r.previewable {
+		question.Workspace = r.caller.policy.Workspace
+	}
 	answer, err := r.ask(r.caller, question)
 	switch {
 	case err != nil:
@@ -219,6 +230,9 @@ func (r *run) seekApproval() bool {
 		r.result.ApprovalID, r.result.Approval = answer.ID, &answer
 		r.result.fail(StatusApprovalRequired, refusalCode(d), "approval required: "+d.Reason,
 			append(d.Hints, fmt.Sprintf("A person can approve it with `cordon approvals approve %s`; then repeat the same call.", answer.ID))...)
+		if answer.CanPreview() {
+			r.result.Hints = append(r.result.Hints, fmt.Sprintf("`cordon approvals preview %s` first shows them what it would do to files.", answer.ID))
+		}
 	}
 	return false
 }

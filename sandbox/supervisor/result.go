@@ -126,7 +126,7 @@ type Result struct {
 	Truncated   bool  `json:"truncated,omitempty"`
 	StdoutBytes int64 `json:"stdout_bytes,omitempty"`
 	StderrBytes int64 `json:"stderr_bytes,omitempty"`
-	// LimitHit is the first of memory, pids, tmp, timeout, cpu and output that applies.
+	// LimitHit is the first of memory, pids, tmp, timeout, cpu and output that applies, or stage.
 	LimitHit string       `json:"limit_hit,omitempty"`
 	Usage    *audit.Usage `json:"usage,omitempty"`
 	// Vet is nil when the verdict is clean.
@@ -136,7 +136,10 @@ type Result struct {
 	Hints      []string `json:"hints,omitempty"`
 	ApprovalID string   `json:"approval_id,omitempty"`
 	// JobID names what is still running, or the output that was cut.
-	JobID     string             `json:"job_id,omitempty"`
+	JobID string `json:"job_id,omitempty"`
+	// Changes counts all that the session has staged. ChangesID names that, unless it is nothing.
+	ChangesID string             `json:"changes_id,omitempty"`
+	Changes   *audit.Changes     `json:"changes,omitempty"`
 	Isolation *sandbox.Isolation `json:"isolation,omitempty"`
 
 	// Approval is the question to put to a person, when the status is StatusApprovalRequired.

@@ -6,10 +6,12 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
 type sessionKey struct{ caller, name string }
@@ -41,6 +43,14 @@ type session struct {
 	// boxes has a sandbox for commands that may write (true), and one for those
 	// that may not. Within one, a job could write through its sibling's /proc entry.
 	boxes map[bool]*box
+	// running counts the jobs in those.
+	running int
+	// stage is nil until a staged command runs, and after the set with stageID has been let go of.
+	stage   *stage.Set
+	stageID string
+	omitted map[stage.Omission]bool
+	// stageSize is as of the end of the last job.
+	stageSize atomic.Int64
 }
 
 // A grant is a directory, class or host, with the id of the approval that gave it, if one did.
@@ -116,7 +126,7 @@ func (se *session) approvalIDs() []string {
 func (se *session) isEmpty() bool {
 	se.mu.Lock()
 	defer se.mu.Unlock()
-	return len(se.boxes)+len(se.grants)+len(se.awaited) == 0
+	return len(se.boxes)+len(se.grants)+len(se.awaited) == 0 && se.stage == nil
 }
 
 func (se *session) await(key string) {
@@ -169,7 +179,7 @@ func (se *session) close() error {
 	se.stop(errClosed)
 	se.mu.Lock()
 	defer se.mu.Unlock()
-	err := se.closeBoxes()
+	err := se.leaveStage()
 	se.settle()
 	err = errors.Join(err, se.eachApproval(func(tx approvalTx, id string) error { return tx.Delete(activeKey(id)) }))
 	se.grants = nil

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -43,7 +41,7 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 func (s *Supervisor) newSession(c *caller, name string) *session {
 	se := &session{
 		key: sessionKey{c.id, name}, registry: s.Registry, caller: c, boxes: map[bool]*box{},
-		network: s.newNetwork(c, name), watch: guard.New(rulesOf(c.policy), s.config.StateDir),
+		network: s.newNetwork(c, name), watch: guard.New(newRules(c.policy.Guarded), s.config.StateDir),
 	}
 	se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
 	return se
@@ -128,10 +126,7 @@ func (s *Supervisor) sweep() {
 			return
 		case <-ticker.C:
 		}
-		s.mu.Lock()
-		sessions := slices.Collect(maps.Values(s.sessions))
-		s.mu.Unlock()
-		for _, se := range sessions {
+		for _, se := range s.allSessions() {
 			s.review(se)
 		}
 	}
@@ -158,6 +153,9 @@ func (s *Supervisor) review(se *session) {
 	if !idle && se.lifetime.Err() == nil {
 		if se.granted(); busy {
 			se.renewCovers()
+		}
+		if id := se.stagedID(); id != "" && s.isWanted(id) {
+			_ = se.release(id) // whoever wants it reports that it is busy
 		}
 		return
 	}

@@ -71,6 +71,10 @@ const calls = {
   list_available_commands: [{}, /blocked/],
   get_command_help: [{}, /example/],
   get_configuration: [{}, /security/],
+  list_changes: [{}, /"state":"live"/],
+  diff_changes: [{}, /\+one/],
+  apply_changes: [{}, /"applied":\{"added":[1-9]/],
+  discard_changes: [{ session_id: "spare" }, /"changes_id"/],
 };
 
 await step("every tool's result fits its schema", () =>

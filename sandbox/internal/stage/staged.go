@@ -38,6 +38,14 @@ func (v Staged) Names(path string) (names []string, err error) {
 	return names, err
 }
 
+// IsLink reports whether a symbolic link is staged at path.
+func (v Staged) IsLink(path string) bool {
+	return v.at(path, false, func(parent *dir, name string) error {
+		_, err := parent.readlink(name)
+		return err
+	}) == nil
+}
+
 // OnHost reports whether the host has anything at path. If it cannot tell, it says yes.
 func (v Staged) OnHost(path string) bool {
 	return !gone(v.at(path, true, func(parent *dir, name string) error {

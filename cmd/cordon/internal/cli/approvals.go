@@ -2,10 +2,15 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,9 +37,10 @@ func approvalsCommand() *cobra.Command {
 	}
 	return group("approvals", "Answer requests for approval",
 		listCommand("List the requests, and the approvals in use", (*supervisor.Registry).Approvals, printApprovals),
+		previewCommand(),
 		change("approve", "Approve a request; the caller then repeats its call", "Approved", answer(true)),
 		change("deny", "Deny a request", "Denied", answer(false)),
-		change("revoke", "Withdraw an answer, or a directory or class that a session is using", "Revoked", (*supervisor.Registry).Revoke))
+		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using", "Revoked", (*supervisor.Registry).Revoke))
 }
 
 // answerer names the person behind sudo, as far as sudo says.
@@ -58,18 +64,51 @@ func printApprovals(approvals []supervisor.Approval) error {
 	return err
 }
 
+func previewCommand() *cobra.Command {
+	var opts policy.Options
+	cmd := &cobra.Command{
+		Use: "preview ID", Short: "Run a request's command in a throwaway stage, and show what it does to files", Args: cobra.ExactArgs(1),
+		Long: "Run a request's command in a throwaway stage with no network, and show what it does to files.\n\nGive it the flags that the caller's cordon has, such as --ro and --rw.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			config, err := policy.LoadConfig(opts)
+			if err != nil {
+				return err
+			}
+			approvals, err := supervisor.OpenRegistry(config).Approvals()
+			i := slices.IndexFunc(approvals, func(a supervisor.Approval) bool { return a.ID == args[0] })
+			if i < 0 {
+				return errors.Join(err, fmt.Errorf("there is no approval %q: it was used, or has expired", args[0]))
+			}
+			opts.Workspace = cmp.Or(opts.Workspace, approvals[i].Workspace)
+			p, err := loadPolicy(opts)
+			if err != nil {
+				return err
+			}
+			s := supervisor.New(p)
+			defer closeSupervisor(s)
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			defer stop()
+			approval, err := s.Preview(ctx, args[0])
+			if err == nil {
+				fmt.Print(display.Approval(approval))
+			}
+			return asFailure(err)
+		},
+	}
+	addPolicyFlags(cmd, &opts)
+	return cmd
+}
+
 // askAtTerminal reports whether the person at the terminal approved. Any signal is a no.
-func askAtTerminal(s *supervisor.Supervisor, a supervisor.Approval, signals <-chan os.Signal) (bool, error) {
-	fmt.Fprintf(os.Stderr, "cordon: this needs your approval.\n%sRun it? [y/N] ", display.Approval(a))
+func askAtTerminal(ctx context.Context, s *supervisor.Supervisor, a supervisor.Approval, signals <-chan os.Signal) (bool, error) {
+	fmt.Fprintf(os.Stderr, "cordon: this needs your approval.\n%s", display.Approval(a))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	answers := make(chan string, 1)
-	go func() {
-		// A terminal gives one line to a read, so this takes nothing that is the command's.
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
+	go func() { answers <- prompt(ctx, s, a) }()
 	select {
 	case answer := <-answers:
-		if slices.Contains([]string{"y", "yes"}, answer) {
+		if answer == "y" || answer == "yes" {
 			_, err := s.Answer(a.ID, true, answerer()+" at the terminal")
 			return err == nil, err
 		}
@@ -79,4 +118,25 @@ func askAtTerminal(s *supervisor.Supervisor, a supervisor.Approval, signals <-ch
 	// Not a denial, which would also refuse the same person's next try.
 	_, err := s.Revoke(a.ID)
 	return false, err
+}
+
+// prompt returns the person's answer, after a preview if they ask for one.
+func prompt(ctx context.Context, s *supervisor.Supervisor, a supervisor.Approval) string {
+	for offer := a.CanPreview(); ctx.Err() == nil; offer = false {
+		if offer {
+			fmt.Fprintln(os.Stderr, "Answer p for a preview of what it does to files.")
+		}
+		fmt.Fprint(os.Stderr, "Run it? [y/N] ")
+		// A terminal gives one line to a read, so this takes nothing that is the command's.
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		if answer := strings.ToLower(strings.TrimSpace(line)); !offer || answer != "p" && answer != "preview" {
+			return answer
+		}
+		if previewed, err := s.Preview(ctx, a.ID); err != nil {
+			say(err.Error())
+		} else {
+			fmt.Fprint(os.Stderr, display.Preview(previewed))
+		}
+	}
+	return ""
 }

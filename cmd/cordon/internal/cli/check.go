@@ -70,7 +70,7 @@ func printExplanation(e supervisor.Explanation) {
 	for _, m := range e.Mounts {
 		paths[m.Writable] = append(paths[m.Writable], m.Path)
 	}
-	row("writable", paths[true]...)
+	row(map[bool]string{false: "writable", true: "staged"}[e.Staged], paths[true]...)
 	row("read-only", paths[false]...)
 	row("network", cmp.Or(strings.Join(e.Hosts, ", "), "none"))
 

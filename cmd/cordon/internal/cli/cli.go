@@ -38,7 +38,7 @@ func Main(args []string) int {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(),
-		serveCommand(), approvalsCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(), versionCommand())
+		serveCommand(), approvalsCommand(), changesCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(), versionCommand())
 
 	args, err := translate(args)
 	if err == nil {

@@ -34,6 +34,7 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 	flags.StringArrayVar(&opts.Unprotect, "unprotect", nil, "let commands change the protected `PATH`, such as .git/config")
 	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil, "let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
+	flags.BoolVar(&opts.Stage, "stage", false, "keep what commands write from the real files, until \"cordon changes apply\"")
 	flags.TextVar(&opts.Timeout, "timeout", opts.Timeout, "end a command after this `TIME`, such as 30s")
 	flags.TextVar(&opts.Memory, "memory", opts.Memory, "limit a command's memory to `SIZE`, such as 256M")
 	flags.Int64Var(&opts.Pids, "pids", 0, "limit a command to `N` processes and threads")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -47,7 +48,7 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 
 			result := s.Run(ctx, request)
 			if result.Approval != nil && !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-				approved, err := askAtTerminal(s, *result.Approval, request.Signals)
+				approved, err := askAtTerminal(ctx, s, *result.Approval, request.Signals)
 				if approved {
 					result = s.Run(ctx, request)
 				} else if result.Hints, result.Error.Message = nil, "not approved, so nothing ran"; err != nil {
@@ -90,6 +91,9 @@ func report(result supervisor.Result, asJSON bool) error {
 		for _, hint := range result.Hints {
 			say("hint: " + hint)
 		}
+		if result.ChangesID != "" && result.Changes != nil {
+			say(fmt.Sprintf("staged as %s: %s. See `cordon changes diff`, then apply or discard.", result.ChangesID, countsText(*result.Changes)))
+		}
 		if result.Status == supervisor.StatusApprovalRequired && result.Hints != nil {
 			say("hint: The operator can also approve it with --yes.")
 		}
@@ -97,7 +101,7 @@ func report(result supervisor.Result, asJSON bool) error {
 	switch {
 	case result.TimedOut:
 		return exitStatus(exitTimeout)
-	case result.Error != nil && (result.Signal == "" || result.ExitCode < 0):
+	case result.Error != nil && (result.Signal == "" || result.ExitCode < 0 || result.LimitHit == "stage"):
 		return exitStatus(result.Error.Code)
 	}
 	return exitStatus(result.ExitCode)

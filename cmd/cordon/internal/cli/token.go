@@ -20,10 +20,14 @@ const tokenVariable = "CORDON_TOKEN"
 
 // withRegistry gives cmd a --config flag, and has it run act on the registry that this leads to.
 func withRegistry(cmd *cobra.Command, act func(registry *supervisor.Registry, args []string) error) *cobra.Command {
-	var opts policy.Options
-	addConfigFlag(cmd, &opts)
+	return withOptions(cmd, &policy.Options{}, act)
+}
+
+// withOptions is withRegistry for a command that has flags of its own in opts.
+func withOptions(cmd *cobra.Command, opts *policy.Options, act func(registry *supervisor.Registry, args []string) error) *cobra.Command {
+	addConfigFlag(cmd, opts)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		config, err := policy.LoadConfig(opts)
+		config, err := policy.LoadConfig(*opts)
 		if err != nil {
 			return err
 		}

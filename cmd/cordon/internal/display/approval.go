@@ -40,5 +40,13 @@ func Approval(a supervisor.Approval) string {
 		}
 		label = ""
 	}
-	return out.String()
+	return out.String() + Preview(a)
+}
+
+// Preview is the line of Approval that says what the command did in a throwaway stage, if it has run there.
+func Preview(a supervisor.Approval) string {
+	if a.Preview == "" {
+		return ""
+	}
+	return fmt.Sprintf("%-10s %s\n", "Preview:", Line(a.Preview))
 }

@@ -1,6 +1,7 @@
 package mcpserver
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	questionName, answerField = "approval", "approve"
+	questionName, answerField, previewField = "approval", "approve", "preview"
 	// maxQuestion is as much as a dialog can be trusted to show. Nobody should approve what was cut off.
 	maxQuestion = 4000
 )
@@ -40,16 +41,17 @@ func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervi
 	if len(message) > maxQuestion {
 		return nil
 	}
+	// Some clients accept a form with no field by themselves.
+	form := &jsonschema.Schema{
+		Type: "object", Required: []string{answerField},
+		Properties: map[string]*jsonschema.Schema{answerField: {Type: "boolean", Title: "Approve"}},
+	}
+	if a.CanPreview() && a.Preview == "" {
+		form.Properties[previewField] = &jsonschema.Schema{Type: "boolean", Title: "First show me what it does to files"}
+	}
 	return &mcp.CallToolResult{
-		RequestState: s.state(a.ID, token),
-		InputRequests: mcp.InputRequestMap{questionName: &mcp.ElicitParams{
-			Mode: "form", Message: message,
-			// Some clients accept a form with no field by themselves.
-			RequestedSchema: &jsonschema.Schema{
-				Type: "object", Required: []string{answerField},
-				Properties: map[string]*jsonschema.Schema{answerField: {Type: "boolean", Title: "Approve"}},
-			},
-		}},
+		RequestState:  s.state(a.ID, token),
+		InputRequests: mcp.InputRequestMap{questionName: &mcp.ElicitParams{Mode: "form", Message: message, RequestedSchema: form}},
 	}
 }
 
@@ -62,12 +64,20 @@ func (s *Server) state(id, token string) string {
 }
 
 // takeAnswer records a person's answer if the request carries one, and reports whether it did.
-func (s *Server) takeAnswer(request *mcp.CallToolRequest, token string) bool {
+// Their asking for a preview is no answer, and the question is put again with it.
+func (s *Server) takeAnswer(ctx context.Context, request *mcp.CallToolRequest, token string) bool {
 	state := request.Params.RequestState
 	id, _, _ := strings.Cut(state, ".")
 	answer, ok := request.Params.InputResponses[questionName].(*mcp.ElicitResult)
 	if !ok || answer == nil || !hmac.Equal([]byte(state), []byte(s.state(id, token))) {
 		return false
+	}
+	if wanted, _ := answer.Content[previewField].(bool); wanted && answer.Action == "accept" {
+		_, err := s.supervisor.Preview(ctx, id)
+		if err != nil {
+			s.Log.Warn("a preview failed", "cause", err.Error())
+		}
+		return err != nil
 	}
 	// A dialog that was dismissed leaves the request open for "cordon approvals".
 	if answer.Action == "accept" || answer.Action == "decline" {

@@ -47,8 +47,9 @@ type wrapped[T any] struct {
 }
 
 type written struct {
-	Path  string `json:"path"`
-	Bytes int    `json:"bytes_written"`
+	Path      string `json:"path"`
+	Bytes     int    `json:"bytes_written"`
+	ChangesID string `json:"changes_id,omitempty"`
 }
 
 type directories struct {
@@ -80,7 +81,7 @@ func (s *Server) addFileTools() {
 	addTool(s, &mcp.Tool{Name: "write_file", Annotations: changes(true), Description: "Create or replace a text file in one step."},
 		func(ctx context.Context, token string, in writeFileInput) (reply[written], error) {
 			path, result := s.supervisor.WriteFile(ctx, in.access(token), in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
-			return reply[written]{value: written{path, len(in.Content)}, from: result}, failure(result)
+			return reply[written]{value: written{path, len(in.Content), result.ChangesID}, from: result}, failure(result)
 		})
 
 	addTool(s, &mcp.Tool{

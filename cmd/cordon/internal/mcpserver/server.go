@@ -44,6 +44,9 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
 	described := p.Config.Server
 	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do not exist for a command. " + networkNote(p)
+	if p.Config.Stage.Enabled {
+		instructions += " Changes to files are staged: commands see them, and the host does not until they are applied."
+	}
 	if !opts.HTTP && opts.Token == "" {
 		instructions += " The workspace is " + p.Workspace + "."
 	}
@@ -66,6 +69,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 		{"vet", true, s.addVetTools},
 		{"commands", commands.Unlisted == policy.Deny || len(commands.Approve) > 0, s.addCommandTools},
 		{"network", len(p.Config.Network.Allow) > 0, s.addNetworkTools},
+		{"changes", p.Config.Stage.Enabled, s.addChangeTools},
 	}
 	var known []string
 	for _, set := range sets {

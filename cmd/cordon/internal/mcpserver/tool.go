@@ -41,8 +41,8 @@ func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 			return nil, nil, errors.New("the call did not pass the guard")
 		}
 		c.handled = true
-		answered := s.takeAnswer(request, c.token)
 		defer reportProgress(ctx, request)()
+		answered := s.takeAnswer(ctx, request, c.token)
 		r, err := handle(ctx, c.token, in)
 		c.status = r.from.Status
 
