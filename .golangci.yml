@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm, clients]
+  build-tags: [vm, clients, install, soak]
 
 linters:
   default: standard

@@ -34,7 +34,13 @@ func nodeCommand(f *fixture, script string, args ...string) *exec.Cmd {
 
 func nodeToken(f *fixture) string {
 	f.t.Helper()
-	return strings.TrimSpace(f.cordon("token", "create", "--ttl", "never").want(f.t, 0).stdout)
+	token := strings.TrimSpace(f.cordon("token", "create", "--ttl", "never").want(f.t, 0).stdout)
+	// One set for apply_changes, and one for discard_changes.
+	f.configure("stage: {apply: allow}")
+	for range 2 {
+		f.cordon("run", "--stage", "--token", token, "-c", "echo one > staged").want(f.t, 0)
+	}
+	return token
 }
 
 // nodeServe starts an HTTP server and returns its URL.

@@ -71,10 +71,10 @@ const calls = {
   list_available_commands: [{}, /blocked/],
   get_command_help: [{}, /example/],
   get_configuration: [{}, /security/],
-  list_changes: [{}, /"state":"live"/],
+  list_changes: [{}, /"state":"staged"/],
   diff_changes: [{}, /\+one/],
   apply_changes: [{}, /"applied":\{"added":[1-9]/],
-  discard_changes: [{ session_id: "spare" }, /"changes_id"/],
+  discard_changes: [{}, /"changes_id"/],
 };
 
 await step("every tool's result fits its schema", () =>
