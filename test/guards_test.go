@@ -335,3 +335,17 @@ func TestScenario20CostDoesNotGrowWithTheTree(t *testing.T) {
 		}
 	})
 }
+
+func TestScanGoesBeneathFoldersThatARuleNames(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.configure("filesystem: {masked: ['app/*.key']}")
+		c := f.serve()
+		paths := []string{".docker/.env", ".devcontainer/.env", "app/api/.env"}
+		for _, path := range paths {
+			f.write("ws/"+path, "canary")
+		}
+		for _, path := range paths {
+			c.refused("cat "+path, "--unmask "+f.path("ws/"+path))
+		}
+	})
+}

@@ -60,13 +60,14 @@ func (s *scan) folder(path string, most int) (below []string) {
 	entries, whole := readSome(dir, most)
 	s.entries += len(entries)
 	matched := matching(entries, whole, s.rules.next(path, true))
+	isMasked := func(name string) bool { return slices.Contains(matched, name) && s.rules.Masks(path+"/"+name, path) }
 	if slices.ContainsFunc(matched, exists) {
 		s.sites = append(s.sites, path)
 	}
 	for _, entry := range entries {
 		name := entry.Name()
 		switch {
-		case entry.IsDir() && !isGenerated(name) && !slices.Contains(matched, name):
+		case entry.IsDir() && !isGenerated(name) && !isMasked(name):
 			below = append(below, path+"/"+name)
 		case entry.Type().IsRegular() && s.modes < scanModes:
 			// A write through mmap would leave the bit set.
