@@ -349,3 +349,10 @@ func TestScanGoesBeneathFoldersThatARuleNames(t *testing.T) {
 		}
 	})
 }
+
+func TestEveryFolderAboveTheWorkingDirectoryIsChecked(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("ws/apps/web/.env", "canary")
+		f.cordon("run", "--cwd", f.path("ws/apps/web"), "-c", "mkdir ../.vscode").want(t, 0, ".vscode"+aside)
+	})
+}

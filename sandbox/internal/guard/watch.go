@@ -108,14 +108,14 @@ func (w *Watch) addSite(dir string, visited bool) {
 
 // visit adds a working directory and the folders above it, wherever its links lead.
 func (w *Watch) visit(dir string) {
-	if slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir && s.seen[dir] != stamp{} }) {
-		return
+	// A folder that has been surveyed was reached through no link.
+	if !slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir && s.seen[dir] != stamp{} }) {
+		dir, _ = resolve(dir)
 	}
-	dir, _ = resolve(dir)
 	if w.writers == 0 {
 		spare := 0
 		for i := len(w.sites) - 1; i >= 0; i-- {
-			if s := w.sites[i]; s.visited && len(s.covers) == 0 {
+			if s := w.sites[i]; s.visited && len(s.covers) == 0 && !safefile.Within(dir, s.dir) {
 				if spare++; spare > maxVisited {
 					w.sites = slices.Delete(w.sites, i, i+1)
 				}
