@@ -356,3 +356,10 @@ func TestEveryFolderAboveTheWorkingDirectoryIsChecked(t *testing.T) {
 		f.cordon("run", "--cwd", f.path("ws/apps/web"), "-c", "mkdir ../.vscode").want(t, 0, ".vscode"+aside)
 	})
 }
+
+func TestANewGitFileMustLeadWhereCordonLooks(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		// The private home is such a place: commands write to it, and the host has it under another name.
+		f.cordon("run", "-c", "echo gitdir: "+f.path("elsewhere/.git/modules/x")+" > .git").want(t, 0, ".git"+aside)
+	})
+}

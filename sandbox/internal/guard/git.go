@@ -39,10 +39,10 @@ func (s *survey) dotGit(path string) {
 		s.repository(target)
 	default:
 		gitDir, ok := gitrepo.Linked(filepath.Dir(path))
-		if ok {
-			gitDir, _ = resolve(gitDir)
-		}
-		s.protect(path, path, func() bool { return s.isHarmless(path, dotGitFile) })
+		gitDir, links := resolve(gitDir)
+		// Commands can also write where no survey goes, such as the private home, and a link can be turned there.
+		isWatched := len(links) == 0 && s.rootOf(gitDir).Path != ""
+		s.protect(path, path, func() bool { return isWatched && s.isHarmless(path, dotGitFile) })
 		if ok && s.exists(path) {
 			s.repository(gitDir)
 		}
