@@ -363,3 +363,13 @@ func TestANewGitFileMustLeadWhereCordonLooks(t *testing.T) {
 		f.cordon("run", "-c", "echo gitdir: "+f.path("elsewhere/.git/modules/x")+" > .git").want(t, 0, ".git"+aside)
 	})
 }
+
+func TestMasksAreRememberedAfterManyHaveGone(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.makeRepository()
+		f.cordon("run", "-c", "touch .env.{1..300}").want(t, 0)
+		f.onHost("rm .env.*; echo canary > .env")
+		f.cordon("run", "--yes", "-c", "git update-index --add --cacheinfo 100644,$(git rev-parse :file),.env").want(t, 0)
+		f.cordon("run", "--", "cat", ".env").want(t, 1, "--unmask")
+	})
+}

@@ -58,7 +58,7 @@ func (m memory) wasMasked(path string) bool {
 // keep adds to the record. An entry leaves it only when its file is gone: this session may have been told to unmask it.
 func (m memory) keep(root string, found finds) {
 	known := m.known[root]
-	if len(merge(known.Sites, found.Sites)) == len(known.Sites) && len(merge(known.Masked, found.Masked)) == len(known.Masked) {
+	if !gains(known.Sites, found.Sites) && !gains(known.Masked, found.Masked) {
 		return
 	}
 	_ = m.store.Update(func(tx store.Tx[finds]) error { // as in recall
@@ -67,6 +67,12 @@ func (m memory) keep(root string, found finds) {
 		m.known[root] = finds{merge(slices.DeleteFunc(old.Sites, isGone), found.Sites), merge(slices.DeleteFunc(old.Masked, isGone), found.Masked)}
 		return tx.Put(keyOf(root), m.known[root])
 	})
+}
+
+// gains reports whether something is new, and there is room for it once what is gone has left.
+func gains(older, newer []string) bool {
+	return slices.ContainsFunc(newer, func(path string) bool { return !slices.Contains(older, path) }) &&
+		(len(older) < maxRemembered || slices.ContainsFunc(older, isGone))
 }
 
 // merge puts the older first, so that new entries cannot push them out.
