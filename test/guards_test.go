@@ -373,3 +373,16 @@ func TestMasksAreRememberedAfterManyHaveGone(t *testing.T) {
 		f.cordon("run", "--", "cat", ".env").want(t, 1, "--unmask")
 	})
 }
+
+func TestRulesHoldThroughALinkedFolder(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("ws/dotfiles/gh/hosts.yml", "canary")
+		f.onHost("ln -s dotfiles .config")
+		c := f.serve()
+		c.refused("cat dotfiles/gh/hosts.yml", "--unmask")
+		c.refused("rm .config", "--unmask")
+		hinted(t, c.bash("mkdir .config/autostart"), "autostart"+aside)
+		c.output("mkdir .config/other")
+		f.cordon("run", "--unmask", ".config/gh", "--", "cat", ".config/gh/hosts.yml").want(t, 0, "canary")
+	})
+}

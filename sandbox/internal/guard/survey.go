@@ -51,14 +51,14 @@ func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
 	s := &survey{Watch: w, site: at, first: at.seen == nil, indexes: indexes, done: map[string]bool{}}
 	at.covers, at.seen, at.unsettled = nil, map[string]stamp{}, false
 	if at.dir == w.rootOf(at.dir).Path {
-		s.try(at.dir)
+		s.try(at.dir, at.dir)
 	}
-	s.folder(at.dir, true)
+	s.folder(at.dir, at.dir, true)
 	// What is known from before is found again, however crowded its folder has become.
 	for _, known := range w.memory.known {
 		for _, path := range known.Masked {
 			if filepath.Dir(path) == at.dir {
-				s.try(path)
+				s.try(path, path)
 			}
 		}
 	}
@@ -92,23 +92,50 @@ func (s *survey) list(dir string) (entries []fs.DirEntry, whole bool) {
 }
 
 // folder tries the entries of dir that go on with a pattern, and with fresh those that begin one.
-func (s *survey) folder(dir string, fresh bool) {
-	components := s.rules.next(dir, fresh)
+// The patterns are matched against known, which is dir or a path that leads to it.
+func (s *survey) folder(dir, known string, fresh bool) {
+	components := s.rules.next(known, fresh)
 	if len(components) == 0 {
+		return
+	}
+	if stat, err := s.stat(dir); err == nil && !fresh && isKind(stat, unix.S_IFLNK) {
+		if s.once("link " + dir + "\x00" + strings.Join(components, "/")) {
+			s.linkedFolder(dir, known)
+		}
 		return
 	}
 	entries, whole := s.list(dir)
 	for _, name := range matching(entries, whole, components) {
 		path := dir + "/" + name
-		s.try(path)
+		s.try(path, known+"/"+name)
 		if name == ".git" && fresh {
 			s.dotGit(path)
 		}
-		s.folder(path, false)
+		s.folder(path, known+"/"+name, false)
 	}
 	// Git takes a folder with these for a repository, if it finds no .git there first.
 	if fresh && len(matching(entries, whole, []string{"HEAD"})) > 0 && s.exists(dir+"/HEAD") && (s.exists(dir+"/refs") || s.exists(dir+"/commondir")) {
 		s.repository(dir)
+	}
+}
+
+// linkedFolder goes on with the patterns where a link such as .config leads.
+func (s *survey) linkedFolder(link, known string) {
+	target, links := resolve(link)
+	if !s.rootOf(target).Scan {
+		return
+	}
+	before := len(s.site.covers)
+	if s.folder(target, known, false); len(s.site.covers) == before {
+		return
+	}
+	// Without its links, the next session would not find what is covered.
+	reason := s.site.covers[before]
+	if reason.Kind == Masked {
+		reason.Kind = MaskLink
+	}
+	for _, link := range links {
+		s.cover(link, reason.Kind, reason.Name)
 	}
 }
 
@@ -118,11 +145,11 @@ func (s *survey) exists(path string) bool {
 	return err == nil
 }
 
-func (s *survey) try(path string) {
-	if s.rules.protected.match(path) && filepath.Base(path) != ".git" {
+func (s *survey) try(path, known string) {
+	if s.rules.protected.match(known) && !s.rules.unprotected.matchAbove(known, "/") && filepath.Base(path) != ".git" {
 		s.protect(path, path, nil)
 	}
-	if s.rules.masked.match(path) {
+	if s.rules.masked.match(known) && !s.rules.unmasked.matchAbove(known, "/") {
 		s.mask(path, path)
 	}
 }
