@@ -386,3 +386,14 @@ func TestRulesHoldThroughALinkedFolder(t *testing.T) {
 		f.cordon("run", "--unmask", ".config/gh", "--", "cat", ".config/gh/hosts.yml").want(t, 0, "canary")
 	})
 }
+
+func TestProtectionFollowsTheUsersGitSettings(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("home/.gitconfig", "[include]\npath = ~/work.conf\n")
+		f.write("home/work.conf", "[core]\nhooksPath = ~/githooks\n")
+		f.write("home/githooks/pre-commit", "")
+		for _, path := range []string{"work.conf", "githooks/pre-commit"} {
+			f.cordon("run", "--rw", f.path("home"), "-c", "echo >> "+f.path("home/"+path)).want(t, 1, "--unprotect")
+		}
+	})
+}

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -114,6 +115,11 @@ func (s *survey) config(path string) {
 		}
 		return
 	}
+	s.namedBy(path)
+}
+
+// namedBy protects the hooks and the further settings that a configuration file of the host's names.
+func (s *survey) namedBy(path string) {
 	real, _ := resolve(path)
 	if _, err := s.stat(real); err != nil || !s.once("config "+real) {
 		return
@@ -122,6 +128,9 @@ func (s *survey) config(path string) {
 		isHooks, from := e.Name() == "core.hookspath", filepath.Dir(path)
 		if !isHooks && e.Name() != "include.path" && e.Name() != "includeif.path" || e.Value == "" {
 			continue
+		}
+		if rest, inHome := strings.CutPrefix(e.Value, "~/"); inHome {
+			e.Value = os.Getenv("HOME") + "/" + rest
 		}
 		if filepath.IsAbs(e.Value) {
 			from = "/"

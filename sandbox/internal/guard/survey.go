@@ -147,7 +147,12 @@ func (s *survey) exists(path string) bool {
 
 func (s *survey) try(path, known string) {
 	if s.rules.protected.match(known) && !s.rules.unprotected.matchAbove(known, "/") && filepath.Base(path) != ".git" {
-		s.protect(path, path, nil)
+		switch isHosts := s.protect(path, path, nil); {
+		case isHosts && filepath.Base(known) == ".gitconfig":
+			s.namedBy(path)
+		case isHosts && strings.HasSuffix(known, "/.config/git"):
+			s.namedBy(path + "/config")
+		}
 	}
 	if s.rules.masked.match(known) && !s.rules.unmasked.matchAbove(known, "/") {
 		s.mask(path, path)
