@@ -29,7 +29,7 @@ type Cover struct {
 // covers is what Cover has done so far.
 type covers struct {
 	root int
-	// under holds, for a writable mount with pins, the mount that now lies beneath its copy.
+	// under holds, for each writable folder of the host's, the mount that now lies beneath its copy.
 	under map[string]int
 	// made has the id of each mount, which tells it from any other at its place.
 	made map[visit.Bind]uint64
@@ -44,6 +44,14 @@ func (s *Sandbox) Cover(wanted []Cover) error {
 	if s.covers.made == nil {
 		return ErrGone
 	}
+	// Before any job is in it: one left in a buried mount would meet the pins, and miss the covers.
+	for _, mount := range s.mounted.plan {
+		if mount.kind == hostEntry && mount.Writable && mount.isDir() {
+			if err := s.bury(mount.Path); err != nil {
+				return err
+			}
+		}
+	}
 	var binds, pins []visit.Bind
 	for _, c := range wanted {
 		mount := s.mounted.innermost(c.Path)
@@ -56,11 +64,7 @@ func (s *Sandbox) Cover(wanted []Cover) error {
 		}
 		binds = append(binds, b)
 		for dir := filepath.Dir(c.Path); mount.Writable && len(dir) > len(mount.Path); dir = filepath.Dir(dir) {
-			under, err := s.underside(mount.Path)
-			if err != nil {
-				return err
-			}
-			at := visit.Place{Dir: under, Path: dir[len(mount.Path)+1:]}
+			at := visit.Place{Dir: s.covers.under[mount.Path], Path: dir[len(mount.Path)+1:]}
 			pins = append(pins, visit.Bind{From: at, Onto: at, ReadOnly: true})
 		}
 	}
@@ -77,24 +81,24 @@ func outerFirst(binds []visit.Bind) []visit.Bind {
 	return slices.CompactFunc(binds, func(a, b visit.Bind) bool { return a.Onto == b.Onto })
 }
 
-// underside returns where a mount's pins go. A folder that is a mount point anywhere
+// bury makes a place for a mount's pins. A folder that is a mount point anywhere
 // in the namespace cannot be renamed. But rename and link also fail across a mount's
 // edge, so the pins go in a mount that is then buried under a copy of itself.
-func (s *Sandbox) underside(path string) (int, error) {
-	if under, ok := s.covers.under[path]; ok {
-		return under, nil
+func (s *Sandbox) bury(path string) error {
+	if _, done := s.covers.under[path]; done {
+		return nil
 	}
 	under, err := s.door.Open(path, unix.O_PATH)
 	if err != nil {
-		return -1, err
+		return err
 	}
 	outcomes, err := s.door.Mount([]visit.Bind{{From: s.covers.place(path), Onto: s.covers.place(path)}})
 	if err = errors.Join(append(outcomes, err)...); err != nil {
 		unix.Close(under)
-		return -1, fmt.Errorf("preparing %s for masks: %w", path, err)
+		return fmt.Errorf("preparing %s for masks: %w", path, err)
 	}
 	s.covers.under[path] = under
-	return under, nil
+	return nil
 }
 
 func (s *Sandbox) bindMissing(binds []visit.Bind) error {

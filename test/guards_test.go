@@ -397,3 +397,17 @@ func TestProtectionFollowsTheUsersGitSettings(t *testing.T) {
 		}
 	})
 }
+
+func TestLaterCoversReachARunningJob(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		c := f.serve()
+		job := c.background("touch started; until [ -e go ]; do sleep 0.05; done; cat .env; touch app/built && echo built")
+		eventually(t, "the job's start", func() bool { return f.exists("ws/started") })
+		f.write("ws/.env", "canary")
+		f.write("ws/app/.env", "canary")
+		c.run("run_bash", arguments{Command: "touch ../go", WorkingDir: f.path("ws/app")})
+		if got := c.finished(job).Output; got != "cat: .env: Permission denied\nbuilt\n" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
