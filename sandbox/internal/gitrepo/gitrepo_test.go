@@ -71,6 +71,7 @@ func TestHarmless(t *testing.T) {
 	for text, want := range map[string]bool{
 		"[user]name=a": true, "[remote \"o\"]url=git@example.com:a": true, "[remote \"o\"]url=ext::sh": false, "[remote \"o\"]uploadpack=x": false,
 		"[core]fsmonitor=x": false, "[include]path=x": false, "[alias]st=status": false, "[submodule \"a\"]update=!x": false, "[merge \"a\"]driver=x": false,
+		"[submodule \"a\"]update=none": true, "[core]hooksPath=/dev/null": true, "[core]hooksPath=x": false, "[branch \"a\"]vscode-merge-base=o/a": true,
 	} {
 		if config, _ := ParseConfig(text); config[0].Harmless() != want {
 			t.Errorf("%s: want %v", text, want)

@@ -16,9 +16,9 @@ func harmlessKeys(section string) string {
 	case "user", "author", "committer":
 		return "name email useconfigonly"
 	case "remote":
-		return "url pushurl fetch push mirror promisor partialclonefilter tagopt prune pushdefault"
+		return "url pushurl fetch push mirror promisor partialclonefilter tagopt prune pushdefault followremotehead gh-resolved"
 	case "branch":
-		return "remote pushremote merge rebase description autosetupmerge autosetuprebase sort"
+		return "remote pushremote merge rebase description autosetupmerge autosetuprebase sort vscode-merge-base github-pr-owner-number github-pr-base-branch gh-merge-base"
 	case "submodule":
 		return "url active branch recurse"
 	case "init", "pull", "push", "fetch", "merge", "rebase", "rerere", "commit", "tag", "diff", "gc", "maintenance", "index", "receive", "lfs", "feature":
@@ -31,6 +31,11 @@ func harmlessKeys(section string) string {
 // Harmless reports whether a setting cannot make git run a program of the setter's choice.
 func (e Entry) Harmless() bool {
 	if e.Section == "advice" || e.Section == "color" {
+		return true
+	}
+	// These keys can name a program, and these values do not.
+	if slices.Contains(strings.Fields("submodule.update=none submodule.update=checkout submodule.update=rebase submodule.update=merge "+
+		"core.fsmonitor=false core.hookspath=/dev/null"), e.Name()+"="+e.Value) {
 		return true
 	}
 	// "ext::command" is an address, and so is an option for ssh.
