@@ -209,7 +209,7 @@ func TestMasksInAnApprovedDirectory(t *testing.T) {
 		f.write("other/.claude/settings.json", "{}")
 		f.write("home/.ssh/key", "canary")
 		c := f.serve()
-		spy := c.background(fmt.Sprintf("until [ -d %s ]; do :; done; cat %[1]s/.env", f.path("other")))
+		spy := c.background(fmt.Sprintf("until [ -e %s/.env ]; do :; done; cat %[1]s/.env", f.path("other")))
 		hinted(t, c.run("run_bash", arguments{Command: "echo > .claude/settings.json", WorkingDir: f.path("other")}), "--unprotect")
 		if page := c.finished(spy); !strings.Contains(page.Output, "Permission denied") {
 			t.Errorf("a job that was waiting for the mount read %q", page.Output)
@@ -383,7 +383,7 @@ func TestRulesHoldThroughALinkedFolder(t *testing.T) {
 		c.refused("rm .config", "--unmask")
 		hinted(t, c.bash("mkdir .config/autostart"), "autostart"+aside)
 		c.output("mkdir .config/other")
-		f.cordon("run", "--unmask", ".config/gh", "--", "cat", ".config/gh/hosts.yml").want(t, 0, "canary")
+		f.cordon("run", "--unmask", "dotfiles/gh", "--", "cat", ".config/gh/hosts.yml").want(t, 0, "canary")
 	})
 }
 
