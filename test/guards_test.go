@@ -411,3 +411,21 @@ func TestLaterCoversReachARunningJob(t *testing.T) {
 		}
 	})
 }
+
+func TestMasksOutlastTheHidingOfTheirReason(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.write("ws/.aws/README", "tracked\n")
+		f.makeRepository()
+		f.onHost(`mkdir conf closed crowded; echo canary | tee conf/a conf/b .aws/credentials
+			ln -s ../conf/a closed/.env; ln -s ../conf/b crowded/.env.local`)
+		for _, script := range []string{"chmod 0 closed .aws; touch crowded/{1..3000}", "chmod 755 closed .aws; rm closed/.env", ":"} {
+			if o := f.cordon("run", "--yes", "-c", "cat conf/*; "+script+"; cat .aws/credentials"); strings.Contains(o.stdout, "canary") {
+				t.Errorf("%s: %+v", script, o)
+			}
+		}
+		// A mask ends with its reason.
+		f.onHost("rm closed/.env")
+		f.cordon("run", "--", "cat", "conf/a").want(t, 0, "canary")
+		f.cordon("run", "--unmask", ".aws", "--", "cat", ".aws/credentials").want(t, 0, "canary")
+	})
+}

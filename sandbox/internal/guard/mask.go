@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -52,6 +53,26 @@ func (s *survey) maskTarget(link, name string) {
 	// Without its link, the next session would not know the file for a secret.
 	for _, link := range links {
 		if s.masks[target] {
+			s.cover(link, MaskLink, name)
+		}
+	}
+}
+
+// maskAgain masks a path that name once led to or held, unless that is seen to be so no longer.
+func (s *survey) maskAgain(path, name string) {
+	if !s.rules.masked.match(name) || s.rules.unmasked.matchAbove(name, "/") {
+		return
+	}
+	target, links := resolve(name)
+	if _, err := s.stat(target); errors.Is(err, fs.ErrPermission) && !safefile.Within(path, target) {
+		// The way ends at a link in a folder that a command has closed.
+		links = append(links, target)
+	} else if !safefile.Within(path, target) {
+		return
+	}
+	s.mask(path, name)
+	for _, link := range links {
+		if slices.Contains(s.site.covers, Cover{path, Masked, name}) {
 			s.cover(link, MaskLink, name)
 		}
 	}

@@ -1,10 +1,12 @@
 package guard
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/cordon/cordon/sandbox/internal/safefile"
@@ -19,6 +21,8 @@ const maxRemembered = 256
 type finds struct {
 	Sites  []string `json:"sites"`
 	Masked []string `json:"masked"`
+	// Names holds the path that a rule matched, for those of Masked that it only leads to or holds.
+	Names map[string]string `json:"names,omitempty"`
 }
 
 type memory struct {
@@ -58,15 +62,26 @@ func (m memory) wasMasked(path string) bool {
 // keep adds to the record. An entry leaves it only when its file is gone: this session may have been told to unmask it.
 func (m memory) keep(root string, found finds) {
 	known := m.known[root]
-	if !gains(known.Sites, found.Sites) && !gains(known.Masked, found.Masked) {
+	if !gains(known.Sites, found.Sites) && !gains(known.Masked, found.Masked) && maps.Equal(known.Names, namesOf(known.Masked, known, found)) {
 		return
 	}
 	_ = m.store.Update(func(tx store.Tx[finds]) error { // as in recall
 		entry, _ := tx.Get(keyOf(root))
 		old := entry.Record
-		m.known[root] = finds{merge(slices.DeleteFunc(old.Sites, isGone), found.Sites), merge(slices.DeleteFunc(old.Masked, isGone), found.Masked)}
+		masked := merge(slices.DeleteFunc(old.Masked, isGone), found.Masked)
+		m.known[root] = finds{merge(slices.DeleteFunc(old.Sites, isGone), found.Sites), masked, namesOf(masked, old, found)}
 		return tx.Put(keyOf(root), m.known[root])
 	})
+}
+
+func namesOf(masked []string, older, newer finds) map[string]string {
+	names := map[string]string{}
+	for _, path := range masked {
+		if name := cmp.Or(newer.Names[path], older.Names[path]); name != "" {
+			names[path] = name
+		}
+	}
+	return names
 }
 
 // gains reports whether something is new, and there is room for it once what is gone has left.

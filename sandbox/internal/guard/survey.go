@@ -60,6 +60,9 @@ func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
 			if filepath.Dir(path) == at.dir {
 				s.try(path, path)
 			}
+			if name := known.Names[path]; name != "" && at.dir == w.rootOf(path).Path {
+				s.maskAgain(path, name)
+			}
 		}
 	}
 	return s.moves

@@ -194,17 +194,19 @@ func (w *Watch) remember() {
 		if !root.Scan || !root.Writable {
 			continue
 		}
-		sites, masked := map[string]bool{}, map[string]bool{}
+		sites, masked, names := map[string]bool{}, map[string]bool{}, map[string]string{}
 		for _, s := range w.sites {
 			for _, c := range s.covers {
 				if s.dir != root.Path && safefile.Within(s.dir, root.Path) {
 					sites[s.dir] = true
 				}
 				if c.Kind == Masked && safefile.Within(c.Path, root.Path) {
-					masked[c.Path] = true
+					if masked[c.Path] = true; c.Name != c.Path {
+						names[c.Path] = c.Name
+					}
 				}
 			}
 		}
-		w.memory.keep(root.Path, finds{Sites: slices.Sorted(maps.Keys(sites)), Masked: slices.Sorted(maps.Keys(masked))})
+		w.memory.keep(root.Path, finds{Sites: slices.Sorted(maps.Keys(sites)), Masked: slices.Sorted(maps.Keys(masked)), Names: names})
 	}
 }
