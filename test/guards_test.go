@@ -429,3 +429,14 @@ func TestMasksOutlastTheHidingOfTheirReason(t *testing.T) {
 		f.cordon("run", "--unmask", ".aws", "--", "cat", ".aws/credentials").want(t, 0, "canary")
 	})
 }
+
+func TestASubmoduleInALinkedWorktree(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.makeRepository()
+		f.onHost("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib; git worktree add -q ../linked")
+		f.cordon("run", "--workspace", f.path("linked"), "--ro", f.path("lib"), "-c", "git -c protocol.file.allow=always submodule update --init").want(t, 0)
+		if moved := f.events(audit.Quarantine); len(moved) > 0 {
+			t.Errorf("%v", moved)
+		}
+	})
+}

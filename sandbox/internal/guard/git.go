@@ -157,7 +157,8 @@ func (s *survey) isHarmless(path string, r role) bool {
 	}
 	// Through another name it could be changed where nobody looks.
 	data, err := safefile.Read(path, gitrepo.MaxConfig)
-	return err == nil && stat.Nlink == 1 && r.allows(path, string(data), s.rootOf(path).Path)
+	// A linked worktree's submodule has its files in one mount and its repository in another.
+	return err == nil && stat.Nlink == 1 && slices.ContainsFunc(s.roots, func(root Root) bool { return root.Writable && r.allows(path, string(data), root.Path) })
 }
 
 func isSample(name string) bool { return strings.HasSuffix(name, ".sample") }

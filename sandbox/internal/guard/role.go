@@ -70,7 +70,9 @@ func (r role) allows(path, text, root string) bool {
 			// Elsewhere, a checkout on the host would write outside the whitelist.
 			tree, ok := gitrepo.Pointer(e.Value, dir)
 			real, _ := resolve(tree)
-			return !ok || real != tree || !safefile.Within(tree, root) || !strings.Contains(dir, "/.git/modules/") || strings.Contains(tree+"/", "/.git/")
+			_, inside, _ := strings.Cut(dir, "/.git/")
+			isSubmodule := strings.Contains("/"+inside, "/modules/")
+			return !ok || real != tree || !safefile.Within(tree, root) || !isSubmodule || strings.Contains(tree+"/", "/.git/")
 		})
 	case hookFile:
 		return isSample(path)
