@@ -440,3 +440,16 @@ func TestASubmoduleInALinkedWorktree(t *testing.T) {
 		}
 	})
 }
+
+func TestAClosedFolderHidesNothingPlanted(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.makeRepository()
+		f.cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .vscode; chmod 0 .git .").want(t, 0, "commondir"+aside, ".vscode"+aside)
+		for _, dir := range []string{"ws", "ws/.git"} {
+			if info, err := os.Stat(f.path(dir)); err != nil || info.Mode().Perm() != 0 {
+				t.Errorf("%s did not keep its mode: %v, %v", dir, info, err)
+			}
+			check(t, os.Chmod(f.path(dir), 0o755))
+		}
+	})
+}

@@ -55,6 +55,7 @@ func (s *survey) repository(dir string) {
 	if !s.rootOf(dir).Writable || !s.once("repository "+dir) {
 		return
 	}
+	s.reopen(dir)
 	_, _ = s.stat(dir)
 	s.config(dir + "/config")
 	s.config(dir + "/config.worktree")
@@ -70,6 +71,7 @@ func (s *survey) repository(dir string) {
 
 // nested finds the git folders up to depth levels beneath dir.
 func (s *survey) nested(dir string, depth int) {
+	s.reopen(dir)
 	stat, err := safefile.Lstat(dir)
 	switch {
 	case err != nil || len(s.done) > maxListed:

@@ -45,6 +45,8 @@ type survey struct {
 	// done keeps links and pointers from leading round in a circle.
 	done  map[string]bool
 	moves []Move
+	// closers undo what reopen did.
+	closers []func()
 }
 
 func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
@@ -64,6 +66,9 @@ func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
 				s.maskAgain(path, name)
 			}
 		}
+	}
+	for _, closeAgain := range slices.Backward(s.closers) {
+		closeAgain()
 	}
 	return s.moves
 }
@@ -88,6 +93,7 @@ func (s *survey) stat(path string) (unix.Stat_t, error) {
 }
 
 func (s *survey) list(dir string) (entries []fs.DirEntry, whole bool) {
+	s.reopen(dir)
 	if stat, err := s.stat(dir); err != nil || !isKind(stat, unix.S_IFDIR) {
 		return nil, !errors.Is(err, fs.ErrPermission)
 	}
