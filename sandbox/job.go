@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"strconv"
 	"syscall"
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
@@ -98,9 +96,8 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 	s := j.sandbox
 	files, err := j.streams.open(c, s)
 	if err == nil && s.host.cgroups != nil {
-		var entries []*os.File
-		entries, err = j.makeGroup(c.Limits)
-		files = append(files, entries...)
+		b := s.takeBerth(c.Limits)
+		j.group, files, err = b.group, append(files, b.entries...), b.err
 	}
 	if err == nil {
 		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, Terminal: c.Terminal != nil}
@@ -129,17 +126,6 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 		// It may be running all the same, so it is ended like any other job.
 		return nil
 	}
-}
-
-func (j *Job) makeGroup(limits Limits) (_ []*os.File, err error) {
-	tree := j.sandbox.host.cgroups
-	if !tree.CanLimitCPU() {
-		limits.CPUs = 0
-	}
-	if j.group, err = tree.AddJob(j.sandbox.name, "job-"+strconv.FormatUint(j.id, 10), cgroup.Limits(limits)); err != nil {
-		return nil, fmt.Errorf("making the job's cgroup: %w", err)
-	}
-	return j.group.Entries()
 }
 
 func startError(event wire.Event, c Command) error {

@@ -153,8 +153,7 @@ func (j *Job) isEmpty() bool {
 	if j.group == nil {
 		return len(j.emptied) > 0
 	}
-	pids, err := j.group.Pids()
-	return err == nil && len(pids) == 0
+	return j.group.IsEmpty()
 }
 
 // awaitEmpty waits until the job has no process, calling each before every look after the first.

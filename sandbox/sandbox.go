@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/cgroups"
@@ -47,8 +48,9 @@ type Sandbox struct {
 	gone chan struct{}
 
 	// busy counts jobs that may still have a cgroup.
-	busy  sync.WaitGroup
-	close func() error
+	busy   sync.WaitGroup
+	close  func() error
+	groups atomic.Int64
 
 	// mounted is the layout with what Mount has added.
 	mounting sync.Mutex
@@ -58,6 +60,7 @@ type Sandbox struct {
 	mu      sync.Mutex
 	closing bool
 	lastJob uint64
+	standby *berth
 	jobs    map[uint64]*Job
 }
 
@@ -247,10 +250,14 @@ func (s *Sandbox) tearDown() (err error) {
 		<-s.gone
 	}
 	s.busy.Wait()
+	if b := s.standby; b != nil && b.group != nil {
+		closeAll(b.entries)
+		err = b.group.Remove()
+	}
 	s.closeDoor()
 	s.releaseOverlays()
 	if s.conn != nil {
-		err = s.conn.Close()
+		err = errors.Join(err, s.conn.Close())
 	}
 	if s.container != nil {
 		err = errors.Join(err, s.container.Destroy())

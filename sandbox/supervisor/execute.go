@@ -114,6 +114,10 @@ func (r *run) supervise(ctx context.Context, box *sandbox.Sandbox, j *job, clean
 		r.notStarted(j.ctx, err)
 		return false
 	}
+	// The next command's cgroup is made while this one runs.
+	if !r.request.NoJob {
+		box.Expect(r.caller.limits())
+	}
 	if r.request.Signals != nil {
 		go forward(j.ctx, r.request.Signals, j.process)
 	}

@@ -6,11 +6,9 @@ package cgroup
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
@@ -52,6 +50,8 @@ type Job interface {
 	// Entries opens the files to which a process writes "0" in order to join.
 	Entries() ([]*os.File, error)
 	Pids() ([]int, error)
+	// IsEmpty is quicker than Pids.
+	IsEmpty() bool
 	// Kill sends SIGKILL to every process. Repeat it until Pids is empty.
 	Kill() error
 	// Usage must not be called during a Kill.
@@ -198,17 +198,4 @@ func write(dir, file, value string) error {
 func exists(dir, file string) bool {
 	_, err := os.Stat(filepath.Join(dir, file))
 	return err == nil
-}
-
-// pidsRefused reads pids.events, which containerd/cgroups does not report.
-func pidsRefused(dir string) (bool, error) {
-	words, err := readWords(filepath.Join(dir, "pids.events"))
-	if err != nil {
-		return false, err
-	}
-	if len(words) < 2 || words[0] != "max" {
-		return false, fmt.Errorf("unexpected pids.events in %s: %q", dir, words)
-	}
-	count, err := strconv.ParseUint(words[1], 10, 64)
-	return count > 0, err
 }

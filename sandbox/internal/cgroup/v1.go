@@ -20,8 +20,8 @@ type v1Tree struct {
 	// own is the tree's path within the hierarchy of each controller.
 	own map[cgroup1.Name]string
 	// dirs is the tree's directory in every hierarchy, since libcontainer joins them all.
-	dirs    []string
-	hasSwap bool
+	dirs            []string
+	hasSwap, hasCPU bool
 }
 
 func openV1(opts Options, version string) (Tree, error) {
@@ -44,6 +44,7 @@ func openV1(opts Options, version string) (Tree, error) {
 		return nil, errors.Join(fmt.Errorf("%w; %s", err, remedy), t.Close())
 	}
 	t.hasSwap = exists(t.dir(cgroup1.Memory, ""), "memory.memsw.limit_in_bytes")
+	t.hasCPU = t.own[cgroup1.Cpu] != "" && exists(t.dir(cgroup1.Cpu, ".."), "cpu.cfs_quota_us")
 	return t, nil
 }
 
@@ -104,9 +105,7 @@ func (t *v1Tree) create(sub string, controllers []cgroup1.Name, resources *specs
 
 func (t *v1Tree) Version() string { return t.version }
 
-func (t *v1Tree) CanLimitCPU() bool {
-	return t.own[cgroup1.Cpu] != "" && exists(t.dir(cgroup1.Cpu, ".."), "cpu.cfs_quota_us")
-}
+func (t *v1Tree) CanLimitCPU() bool { return t.hasCPU }
 
 func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error) {
 	if memory > 0 {
@@ -144,6 +143,14 @@ func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	if job.group, err = t.create(job.sub, job.controllers, resources); err != nil {
 		return nil, errors.Join(err, job.Remove())
 	}
+	memory, pids := t.dir(cgroup1.Memory, job.sub), t.dir(cgroup1.Pids, job.sub)
+	job.gauges = gauges{
+		cpu: openGauge(t.dir(cgroup1.Cpuacct, job.sub), "cpuacct.usage"), peak: openGauge(memory, "memory.max_usage_in_bytes"),
+		oom: openGauge(memory, "memory.oom_control"), refusals: openGauge(pids, "pids.events"), members: openGauge(pids, "pids.current"),
+	}
+	if limits.CPUs > 0 {
+		job.throttling = openGauge(t.dir(cgroup1.Cpu, job.sub), "cpu.stat")
+	}
 	return job, nil
 }
 
@@ -161,6 +168,7 @@ type v1Job struct {
 	sub         string
 	controllers []cgroup1.Name
 	group       cgroup1.Cgroup
+	gauges
 	// refused is settled by the first Kill, whose own refusals are not the job's.
 	refused *bool
 }
@@ -169,7 +177,7 @@ func (j *v1Job) Entries() ([]*os.File, error) {
 	var files []*os.File
 	for _, controller := range j.controllers {
 		// Unlike cgroup.procs, tasks moves the writer without a lock on all processes.
-		f, err := os.OpenFile(filepath.Join(j.tree.dir(controller, j.sub), "tasks"), os.O_WRONLY, 0)
+		f, err := openEntry(j.tree.dir(controller, j.sub), "tasks")
 		if err != nil {
 			for _, opened := range files {
 				opened.Close()
@@ -208,25 +216,35 @@ func (j *v1Job) pidsRefused() (bool, error) {
 	if j.refused != nil {
 		return *j.refused, nil
 	}
-	return pidsRefused(j.tree.dir(cgroup1.Pids, j.sub))
+	count, err := j.refusals.read("max")
+	return count > 0, err
+}
+
+func (j *v1Job) IsEmpty() bool {
+	// The count includes those that have ended and await their parent.
+	if count, err := j.members.read(""); err == nil && count == 0 {
+		return true
+	}
+	pids, err := j.Pids()
+	return err == nil && len(pids) == 0
 }
 
 func (j *v1Job) Usage() (Usage, error) {
-	stats, err := j.group.Stat(cgroup1.IgnoreNotExist)
-	if err != nil {
-		return Usage{}, err
+	var errs [5]error
+	var cpu, peak, kills, throttled int64
+	var refused bool
+	cpu, errs[0] = j.cpu.read("")
+	peak, errs[1] = j.peak.read("")
+	kills, errs[2] = j.oom.read("oom_kill")
+	refused, errs[3] = j.pidsRefused()
+	if slices.Contains(j.controllers, cgroup1.Cpu) {
+		throttled, errs[4] = j.throttling.read("nr_throttled")
 	}
-	refused, err := j.pidsRefused()
-	return Usage{
-		CPU:         time.Duration(stats.GetCPU().GetUsage().GetTotal()),
-		PeakMemory:  int64(stats.GetMemory().GetUsage().GetMax()),
-		OOMKilled:   stats.GetMemoryOomControl().GetOomKill() > 0,
-		PidsRefused: refused,
-		Throttled:   stats.GetCPU().GetThrottling().GetThrottledPeriods() > 0,
-	}, err
+	return Usage{time.Duration(cpu), peak, kills > 0, refused, throttled > 0}, errors.Join(errs[:]...)
 }
 
 func (j *v1Job) Remove() (err error) {
+	j.close()
 	for _, controller := range j.controllers {
 		err = errors.Join(err, removeAll(j.tree.dir(controller, j.sub)))
 	}

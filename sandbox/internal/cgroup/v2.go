@@ -103,6 +103,10 @@ func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	if job.group, err = cgroup2.NewManager(parent, "/"+name, resources); err != nil {
 		return nil, err
 	}
+	job.gauges = gauges{
+		cpu: openGauge(job.dir, "cpu.stat"), peak: openGauge(job.dir, "memory.peak"), oom: openGauge(job.dir, "memory.events"),
+		refusals: openGauge(job.dir, "pids.events"), members: openGauge(job.dir, "cgroup.events"),
+	}
 	return job, nil
 }
 
@@ -114,11 +118,12 @@ type v2Job struct {
 	dir       string
 	group     *cgroup2.Manager
 	throttled bool
+	gauges
 }
 
 func (j *v2Job) Entries() ([]*os.File, error) {
 	// The kernel checks a move against whoever opened the file, and so lets the job use this one.
-	f, err := os.OpenFile(filepath.Join(j.dir, "cgroup.procs"), os.O_WRONLY, 0)
+	f, err := openEntry(j.dir, "cgroup.procs")
 	if err != nil {
 		return nil, err
 	}
@@ -142,19 +147,25 @@ func (j *v2Job) Kill() error {
 	return j.group.Kill()
 }
 
-func (j *v2Job) Usage() (Usage, error) {
-	stats, err := j.group.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatMemoryEvents)
-	if err != nil {
-		return Usage{}, err
-	}
-	refused, err := pidsRefused(j.dir)
-	return Usage{
-		CPU:         time.Duration(stats.GetCPU().GetUsageUsec()) * time.Microsecond,
-		PeakMemory:  int64(stats.GetMemory().GetMaxUsage()),
-		OOMKilled:   stats.GetMemoryEvents().GetOomKill() > 0,
-		PidsRefused: refused,
-		Throttled:   stats.GetCPU().GetNrThrottled() > 0,
-	}, err
+func (j *v2Job) IsEmpty() bool {
+	populated, err := j.members.read("populated")
+	return err == nil && populated == 0
 }
 
-func (j *v2Job) Remove() error { return removeAll(j.dir) }
+func (j *v2Job) Usage() (Usage, error) {
+	var errs [4]error
+	var cpu, kills, refused, throttled int64
+	peak, _ := j.peak.read("") // older kernels lack it
+	cpu, errs[0] = j.cpu.read("usage_usec")
+	kills, errs[1] = j.oom.read("oom_kill")
+	refused, errs[2] = j.refusals.read("max")
+	if j.throttled {
+		throttled, errs[3] = j.cpu.read("nr_throttled")
+	}
+	return Usage{time.Duration(cpu) * time.Microsecond, peak, kills > 0, refused > 0, throttled > 0}, errors.Join(errs[:]...)
+}
+
+func (j *v2Job) Remove() error {
+	j.close()
+	return removeAll(j.dir)
+}
