@@ -55,6 +55,8 @@ type Server struct {
 	LogLevel    string `json:"log_level" oneof:"debug info warning error critical"`
 	TLSCert     string `json:"tls_cert"`
 	TLSKey      string `json:"tls_key"`
+	// SpareSandboxes is how many callers have one built ahead for their next session.
+	SpareSandboxes int64 `json:"spare_sandboxes"`
 	// AllowedHosts lists the names, besides localhost and addresses, that an HTTP request may be for.
 	AllowedHosts []string `json:"allowed_hosts"`
 	// AllowedOrigins lists the web pages that may call the server.

@@ -37,7 +37,7 @@ type covers struct {
 
 // Cover puts in place those of the covers that are not. Call it before each job: when the
 // host replaces a file, the kernel drops what was mounted on it. A path that is
-// not there, or is in no mount of the host's files, is passed over.
+// not there, goes through a link, or is in no mount of the host's files, is passed over.
 func (s *Sandbox) Cover(wanted []Cover) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
@@ -114,7 +114,7 @@ func (s *Sandbox) bindMissing(binds []visit.Bind) error {
 		switch b := binds[i]; {
 		case failure == nil:
 			s.covers.made[b] = mountAt(b.Onto)
-		case !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, unix.ENOTDIR):
+		case !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, unix.ENOTDIR) && !errors.Is(failure, unix.ELOOP):
 			err = errors.Join(err, fmt.Errorf("covering %s: %w", strings.TrimPrefix(b.Onto.Path, "./"), failure))
 		}
 	}

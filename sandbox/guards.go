@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,7 +13,7 @@ import (
 //
 // When the host replaces a file, as an editor does, the kernel drops what was
 // mounted on it. If that was a guard, commands could now write to the file, so
-// Check ends the sandbox. Start checks too.
+// Check ends the sandbox, as it does when a writable mount itself has gone. Start checks too.
 func (s *Sandbox) Check() error {
 	select {
 	case <-s.gone:
@@ -29,7 +31,30 @@ func (s *Sandbox) Check() error {
 			return fmt.Errorf("%w: the host replaced %s, which it had guarded", ErrGone, path)
 		}
 	}
+	for _, e := range s.mounted.plan {
+		if e.Writable && e.isStale() {
+			s.kill()
+			return fmt.Errorf("%w: the host deleted or replaced %s", ErrGone, e.Path)
+		}
+	}
 	return nil
+}
+
+// IsCurrent reports whether each mount still shows what the host has at its path.
+func (s *Sandbox) IsCurrent() bool {
+	s.mounting.Lock()
+	defer s.mounting.Unlock()
+	return !slices.ContainsFunc(s.mounted.plan, entry.isStale)
+}
+
+func (e entry) isStale() bool {
+	var now unix.Stat_t
+	if e.kind != hostEntry {
+		return false
+	}
+	// A command can close a folder above it, and that changes nothing.
+	err := unix.Lstat(e.Path, &now)
+	return !errors.Is(err, unix.EACCES) && (err != nil || now.Dev != e.stat.Dev || now.Ino != e.stat.Ino)
 }
 
 // guards lists the hidden and read-only entries that lie in the host's own files, and hide or protect them.

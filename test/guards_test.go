@@ -242,7 +242,7 @@ func TestNewRepositoriesStayWhileHarmless(t *testing.T) {
 			"config":                         "mkdir objects refs; cp .git/HEAD .; git config -f config core.fsmonitor planted",
 			".config/git":                    "mkdir -p .config/git; chmod 500 .config",
 		} {
-			hinted(t, c.bash(script), "--unprotect "+f.path("ws/"+path)+".")
+			hinted(t, c.bash(script), "--unprotect "+f.path("ws/"+path)+" ")
 			if data, _ := os.ReadFile(f.path("ws/" + path)); !f.exists("ws/"+path+aside) || strings.Contains(string(data), "planted") {
 				t.Errorf("%s was not moved aside", path)
 			}

@@ -98,14 +98,15 @@ func TestStageCarriesOverNothingProtected(t *testing.T) {
 		f.write("outside/file", "canary")
 		result := f.result("--stage", "--yes", "-c", `! cat .env && ! touch .git/hooks/x && echo two > file && git commit -qam second && git init -q fine &&
 			git init -q bad && git -C bad config core.fsmonitor planted && touch bad/.git/hooks/pre-commit .mcp.json team.conf &&
-			mkdir -p real/git && ln -s real .config && ln -s ../outside out && mkdir objects refs && touch HEAD && git config -f config core.pager planted && touch .git/commondir`)
+			mkdir -p real/git && ln -s real .config && ln -s ../outside out && mkdir objects refs && touch HEAD && git config -f config core.pager planted &&
+			touch .git/commondir && echo gitdir: $HOME/.git/modules/x > real/.git`)
 		if hinted(t, result, "will not be applied", "--unprotect"); result.ExitCode != 0 || f.exists("ws/.mcp.json"+aside) {
 			t.Fatalf("%+v", result)
 		}
 		f.cordon("changes", "apply").want(t, 0, "left out")
 		for path, want := range map[string]bool{
 			"fine/.git/config": true, "fine/.git/hooks/pre-commit.sample": true, "bad/.git/HEAD": true, "out": true, "HEAD": true,
-			"bad/.git/config": false, "bad/.git/hooks/pre-commit": false, ".mcp.json": false, ".git/commondir": false, ".config": false, "config": false, "team.conf": false,
+			"bad/.git/config": false, "bad/.git/hooks/pre-commit": false, ".mcp.json": false, ".git/commondir": false, ".config": false, "config": false, "team.conf": false, "real/.git": false,
 		} {
 			if f.exists("ws/"+path) != want {
 				t.Errorf("%s: want %v", path, want)

@@ -4,6 +4,7 @@ version: 1
 server:
   name: cordon
   log_level: info
+  spare_sandboxes: 4
 
 security:
   directory_mode: approval

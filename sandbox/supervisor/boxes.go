@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
@@ -17,6 +18,9 @@ import (
 // A box is one of a session's sandboxes. The session's mutex guards it.
 type box struct {
 	*sandbox.Sandbox
+	spec sandbox.Spec
+	// network is that of the session which has it.
+	network atomic.Pointer[network]
 	// mounts includes the granted directories, which granted lists.
 	mounts  []sandbox.Mount
 	granted []string
@@ -73,13 +77,17 @@ func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir, command st
 		_ = b.Close() // closing the host removes what is left, and reports it
 		b, ready.hints = nil, []string{"The session has a new sandbox, so /tmp is empty."}
 	}
+	if len(se.boxes) == 0 && !se.isStaged() {
+		if sp := se.supervisor.takeSpare(se.caller, writable); sp != nil {
+			b = se.adopt(sp, writable)
+		}
+	}
 	if b == nil {
 		if b, ready.moves, err = se.build(host, writable); err != nil {
 			return ready, fmt.Errorf("the sandbox could not be built: %w", err)
 		}
-		se.boxes[writable] = b
 	}
-	ready.Sandbox = b.Sandbox
+	se.boxes[writable], ready.Sandbox = b, b.Sandbox
 	if b.noGate != nil && len(se.settle().Hosts) > 0 {
 		ready.hints = append(ready.hints, fmt.Sprintf("The approved hosts cannot be reached: %v.", b.noGate))
 	}
@@ -135,8 +143,8 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 		scanned <- se.watch.Sweep()
 	}()
 	started, err := host.Start(spec)
-	b := &box{Sandbox: started, mounts: spec.Mounts, published: map[uint16]bool{}}
-	if err == nil && !se.isPreview {
+	b := &box{Sandbox: started, spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
+	if b.network.Store(se.network); err == nil && !se.isPreview {
 		if err = se.network.open(b); err != nil {
 			err = errors.Join(err, b.Close())
 		}

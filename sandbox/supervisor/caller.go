@@ -38,6 +38,11 @@ func (c *caller) mayWrite() bool {
 	return slices.Contains(c.permissions, PermitWrite) && slices.ContainsFunc(c.policy.Mounts, func(m policy.Mount) bool { return m.Writable })
 }
 
+// writesUnasked reports whether the caller's commands get the writable sandbox from the start.
+func (c *caller) writesUnasked() bool {
+	return c.mayWrite() && !slices.Contains(c.policy.Config.Commands.Approve, policy.Write)
+}
+
 // AcceptKey makes key a token with every permission, for as long as this
 // supervisor lives. Call it before the first request. A key that "cordon token
 // create" made needs no accepting, and stays revocable.

@@ -102,7 +102,7 @@ func (r *run) reportMoves(moves []guard.Move) {
 	for _, move := range moves {
 		record := r.record(audit.Quarantine, StatusSuccess)
 		record.Path = r.safe(move.To, maxField)
-		hint := fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while a command ran, and is now %s.", move.From, filepath.Base(move.To))
+		hint := fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while a command or job ran (perhaps by the user or an editor), and is now %s.", move.From, filepath.Base(move.To))
 		switch {
 		case move.Err != nil:
 			record.Status, record.Path, record.Error = string(StatusError), r.safe(move.From, maxField), move.Err.Error()
@@ -111,6 +111,6 @@ func (r *run) reportMoves(moves []guard.Move) {
 			hint += " Its harmless settings were kept."
 		}
 		_ = r.append(record) // the finish record meets the same failure, and reports it
-		r.result.Hints = append(r.result.Hints, fmt.Sprintf("%s A person can rename it back, or allow it with --unprotect %s.", hint, quote(move.From)))
+		r.result.Hints = append(r.result.Hints, fmt.Sprintf("%s A person can rename it back, or allow it with --unprotect %s (filesystem.unprotected).", hint, quote(move.From)))
 	}
 }

@@ -13,6 +13,9 @@ import (
 // maxGuardHints keeps a failed "rm -rf" or "grep -r" from filling the result.
 const maxGuardHints = 3
 
+// separators are what messages put round a path.
+const separators = " \t'\"`‘’“”():,[]"
+
 // guarded adds the hint for a complaint about a masked or protected path, and reports whether the line is one.
 func (q *inquiry) guarded(line string) bool {
 	lower := strings.ToLower(line)
@@ -22,12 +25,14 @@ func (q *inquiry) guarded(line string) bool {
 	}
 	q.guardLines++
 	q.readCommand()
-	words := strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(" \t'\"`‘’“”():,[]", c) })
+	words := strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(separators, c) })
 	words = words[:min(len(words), 4*maxNames)]
 	// Last of all, a relative path is taken for the end of one: a script may have changed directory.
 	for _, from := range slices.Backward(append([]string{""}, q.dirs...)) {
 		names := func(path string, beneath bool) bool {
-			return strings.Contains(filepath.Base(path), " ") && strings.Contains(line, filepath.Base(path)) ||
+			// A path with a separator in it is not among the words.
+			tail := strings.TrimPrefix(path, from+"/")
+			return beneath && strings.ContainsAny(tail, separators) && strings.Contains(line, tail) ||
 				slices.ContainsFunc(words, func(word string) bool { return isNameOf(word, from, path, beneath) })
 		}
 		for _, c := range q.covers {

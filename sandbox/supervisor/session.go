@@ -18,9 +18,9 @@ type sessionKey struct{ caller, name string }
 
 // A session is a set of grants and sandboxes that belongs to one caller.
 type session struct {
-	key      sessionKey
-	registry *Registry
-	caller   *caller
+	key        sessionKey
+	supervisor *Supervisor
+	caller     *caller
 	// lifetime ends with the session, and its commands with it.
 	lifetime context.Context
 	stop     context.CancelCauseFunc
@@ -64,7 +64,7 @@ func (se *session) granted() policy.Grants {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	se.awaited = slices.DeleteFunc(se.awaited, func(key string) bool {
-		approved, settled := se.registry.collect(key)
+		approved, settled := se.supervisor.collect(key)
 		if approved != nil {
 			se.add(approved.Needs, approved.ID)
 		}
@@ -142,7 +142,7 @@ func (se *session) eachApproval(visit func(tx approvalTx, id string) error) erro
 	if !slices.ContainsFunc(se.grants, func(g grant) bool { return g.approval != "" }) {
 		return nil
 	}
-	return se.registry.approvals.View(func(tx approvalTx) (err error) {
+	return se.supervisor.approvals.View(func(tx approvalTx) (err error) {
 		for _, g := range se.grants {
 			if g.approval != "" {
 				err = errors.Join(err, visit(tx, g.approval))

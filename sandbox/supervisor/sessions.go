@@ -40,7 +40,7 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 
 func (s *Supervisor) newSession(c *caller, name string) *session {
 	se := &session{
-		key: sessionKey{c.id, name}, registry: s.Registry, caller: c, boxes: map[bool]*box{},
+		key: sessionKey{c.id, name}, supervisor: s, caller: c, boxes: map[bool]*box{},
 		network: s.newNetwork(c, name), watch: guard.New(newRules(c.policy.Guarded), s.config.StateDir),
 	}
 	se.lifetime, se.stop = context.WithCancelCause(s.lifetime)

@@ -29,7 +29,7 @@ func (se *session) isStaged() bool {
 
 // openStage takes the session's set again after it was let go, or starts one. It needs se.mu.
 func (se *session) openStage(command string) (err error) {
-	g, c := se.registry, se.caller
+	g, c := se.supervisor, se.caller
 	if se.stage == nil && se.stageID != "" {
 		if se.stage, err = g.changes.Open(se.stageID); err != nil && !errors.Is(err, stage.ErrNotFound) {
 			return err
@@ -91,7 +91,7 @@ func (se *session) leaveStage() error {
 	if empty := failure == nil && len(report.Changes)+len(report.LeftOut) == 0; se.isPreview {
 		err = errors.Join(err, se.stage.Discard())
 	} else if empty && se.stage.Discard() == nil {
-		err = errors.Join(err, se.registry.noteChanges(se.stage.Info(), se.caller.name, "unused", nil, nil))
+		err = errors.Join(err, se.supervisor.noteChanges(se.stage.Info(), se.caller.name, "unused", nil, nil))
 	}
 	se.stage.Close()
 	se.stage = nil

@@ -44,6 +44,8 @@ type Supervisor struct {
 	mu       sync.Mutex
 	host     *sandbox.Host
 	sessions map[sessionKey]*session
+	// spares is in the order of their making.
+	spares []*spare
 	// policies holds those of tokens, by workspace and profile.
 	policies map[[2]string]*policy.Policy
 }
@@ -69,6 +71,9 @@ func (s *Supervisor) shutDown() (err error) {
 
 	for _, session := range s.sessions {
 		err = errors.Join(err, session.close())
+	}
+	for _, sp := range s.spares {
+		err = errors.Join(err, sp.close())
 	}
 	if s.host != nil {
 		err = errors.Join(err, s.host.Close())

@@ -25,11 +25,13 @@ type scan struct {
 	folders, entries, modes int
 	// sites are the folders in which a name matched.
 	sites, setuid []string
+	// listed gets the stamp of each folder.
+	listed map[string]stamp
 }
 
 // scanTree goes level by level, so that what it leaves out is the deepest.
-func scanTree(rules *Rules, root Root) (sites, setuid []string) {
-	s := &scan{rules: rules}
+func scanTree(rules *Rules, root Root, listed map[string]stamp) (sites, setuid []string) {
+	s := &scan{rules: rules, listed: listed}
 	if !root.Writable {
 		s.modes = scanModes
 	}
@@ -57,6 +59,10 @@ func (s *scan) folder(path string, most int) (below []string) {
 	var stat unix.Stat_t
 	exists := func(name string) bool { return unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil }
 
+	// One that could still change unseen gets a stamp that nothing has.
+	if s.listed[path] = (stamp{}); unix.Fstat(fd, &stat) == nil && !stampOf(stat).isRecent() {
+		s.listed[path] = stampOf(stat)
+	}
 	entries, whole := readSome(dir, most)
 	s.entries += len(entries)
 	matched := matching(entries, whole, s.rules.next(path, true))

@@ -218,6 +218,7 @@ func (s *survey) protectTarget(path, name string) {
 	// A folder that holds the workspace would take all work with it.
 	if !safefile.Within(s.dir, target) && s.rootOf(target).Writable {
 		_, _ = s.stat(filepath.Dir(target))
+		s.named[target] = true
 		s.protect(target, name, nil)
 	}
 }

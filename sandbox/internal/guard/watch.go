@@ -65,6 +65,10 @@ type Watch struct {
 	tracked map[string]stamp
 	// masks holds the paths that this session masks, which it cannot unmask again.
 	masks map[string]bool
+	// named holds the paths that the host's links and settings lead to, whether they exist or not.
+	named map[string]bool
+	// scanned holds the folders that were scanned.
+	scanned map[string]stamp
 }
 
 // New returns a watch that remembers its finds in the state folder.
@@ -72,6 +76,7 @@ func New(rules *Rules, stateDir string) *Watch {
 	return &Watch{
 		rules: rules, memory: newMemory(stateDir), began: time.Now(),
 		hosts: map[string]bool{}, tolerated: map[string]bool{}, tracked: map[string]stamp{}, masks: map[string]bool{},
+		named: map[string]bool{}, scanned: map[string]stamp{},
 	}
 }
 
@@ -88,7 +93,7 @@ func (w *Watch) Add(roots ...Root) {
 		if !root.Scan {
 			continue
 		}
-		sites, setuid := scanTree(w.rules, root)
+		sites, setuid := scanTree(w.rules, root, w.scanned)
 		for _, dir := range append(w.memory.recall(root.Path), sites...) {
 			w.addSite(dir, false)
 		}
@@ -98,6 +103,18 @@ func (w *Watch) Add(roots ...Root) {
 			}
 		}
 	}
+}
+
+// IsCurrent reports whether a new scan would list the same folders with the same entries.
+func (w *Watch) IsCurrent() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for dir, was := range w.scanned {
+		if !was.isAt(dir) {
+			return false
+		}
+	}
+	return true
 }
 
 func (w *Watch) addSite(dir string, visited bool) {

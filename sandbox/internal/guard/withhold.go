@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -26,7 +27,7 @@ func (w *Watch) Withholds(path string, staged Staged) bool {
 	if w.rules.unprotected.matchAbove(path, "/") {
 		return false
 	}
-	if slices.ContainsFunc(w.covers, func(c Cover) bool { return c.Path == path }) {
+	if w.named[path] || slices.ContainsFunc(w.covers, func(c Cover) bool { return c.Path == path }) {
 		return true
 	}
 	isNew, r := !staged.OnHost(path), gitRole(path)
@@ -47,10 +48,28 @@ func (w *Watch) Withholds(path string, staged Staged) bool {
 		// A link would give a protected name to files that have another.
 		return staged.IsLink(path)
 	}
+	if r == dotGitFile && !w.staysInside(path, string(data), staged) {
+		return true
+	}
 	return !isNew || err != nil || !r.allows(path, string(data), w.rootOf(path).Path)
 }
 
+// staysInside reports whether a .git file names a repository in the staged directories, through no link.
+func (w *Watch) staysInside(path, text string, staged Staged) bool {
+	gitDir, ok := gitrepo.Pointer(strings.TrimPrefix(text, "gitdir: "), filepath.Dir(path))
+	_, links := resolve(gitDir)
+	for dir := gitDir; ok && w.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
+		ok = !staged.IsLink(dir)
+	}
+	return ok && len(links) == 0 && w.rootOf(gitDir).Path != ""
+}
+
 func (w *Watch) leadsToProtected(path string) bool {
+	for named := range w.named {
+		if safefile.Within(named, path) {
+			return true
+		}
+	}
 	protected := Rules{protected: w.rules.protected}
 	return len(protected.next(path, false)) > 0 || strings.Contains(path, "/.git/modules") || strings.Contains(path, "/.git/worktrees")
 }

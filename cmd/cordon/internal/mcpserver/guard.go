@@ -39,6 +39,10 @@ func (s *Server) guard(next mcp.MethodHandler) mcp.MethodHandler {
 		}()
 		tool, ok := request.(*mcp.CallToolRequest)
 		if !ok || tool.Params == nil {
+			// A client that is looking around will soon call.
+			if extra := request.GetExtra(); s.HTTP && extra != nil && bearer(extra.Header) != "" {
+				s.supervisor.KeepReady(bearer(extra.Header))
+			}
 			return next(ctx, method, request)
 		}
 

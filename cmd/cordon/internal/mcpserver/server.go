@@ -88,6 +88,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 
 // ServeStdio serves one client until it goes away or ctx ends.
 func (s *Server) ServeStdio(ctx context.Context) error {
+	s.supervisor.KeepReady(s.Token)
 	if err := s.mcp.Run(ctx, &mcp.StdioTransport{}); err != nil && !errors.Is(err, context.Canceled) {
 		return fmt.Errorf("the MCP connection failed: %w", err)
 	}
