@@ -32,7 +32,7 @@ const (
 	Unreadable Reason = "unreadable"      // the gate could not tell which host the client was naming
 	Forgotten  Reason = "unknown_address" // a stand-in address that the resolver does not know
 	TooMany    Reason = "too_many_connections"
-	PortClash  Reason = "port_clash" // a job holds the port, on 0.0.0.0 or on that very address
+	PortClash  Reason = "port_clash" // a job holds a port that the gate needs
 )
 
 // These reasons concern connections that were allowed.

@@ -88,7 +88,7 @@ func TestSandboxKeepsItsOwnLoopback(t *testing.T) {
 	}
 }
 
-func TestPortClash(t *testing.T) {
+func TestJobAndGateShareAPort(t *testing.T) {
 	s := newSite(t, allow("allowed.test 5432", publicAddress6+" 5432"), Options{})
 	s.serveWith(echo)
 	open := must(s.connectTo("allowed.test:5432"))
@@ -100,9 +100,16 @@ func TestPortClash(t *testing.T) {
 		t.Fatal("the gate kept the port from a job:", err)
 	}
 	serveOn(t, own, func(*net.TCPConn) { t.Error("a connection for the outside reached the job's own server") })
-	s.wantRejected("allowed.test:5432", PortClash)
-	s.wantRejected("["+publicAddress6+"]:5432", PortClash)
+	s.wantEcho("allowed.test:5432")
+	s.wantEcho("[" + publicAddress6 + "]:5432")
+	s.wantRejected(publicAddress+":5432", NotAllowed)
+
+	// The job's server can restart while a connection that was made beside it is open.
+	beside := must(s.connectTo("allowed.test:5432"))
+	must(beside.Write([]byte("x")))
+	must(beside.Read(make([]byte, 1)))
 	own.Close()
+	must(s.listen("tcp", ":5432")).Close()
 
 	serveOn(t, must(s.listen("tcp", "127.0.0.1:5432")), echo)
 	s.wantEcho("allowed.test:5432")

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // handshakeTimeout matters only if the client gave up during the dial, or the machine stalls.
@@ -15,6 +17,8 @@ const handshakeTimeout = 5 * time.Second
 // A lasting one would keep jobs from listening on its port on 0.0.0.0.
 type door struct {
 	listener *net.TCPListener
+	// forced says that a job has the port too, and so that connections arrive in repair mode.
+	forced bool
 	// expected is keyed by the client's address.
 	expected map[netip.AddrPort]chan *net.TCPConn
 }
@@ -53,16 +57,15 @@ func (g *Gate) expect(a attempt, arrival chan *net.TCPConn) error {
 	defer g.doors.mu.Unlock()
 	d := g.doors.open[a.to]
 	if d == nil {
-		listener, err := g.listenInside(a.to, func(fd int) error { return impersonate(fd, domainOf(a.to.Addr()), doorFilter()) })
-		if err != nil {
+		var err error
+		if d, err = g.openDoor(a.to); err != nil {
 			return err
 		}
-		d = &door{listener, map[netip.AddrPort]chan *net.TCPConn{}}
 		if g.doors.open == nil {
 			g.doors.open = map[netip.AddrPort]*door{}
 		}
 		g.doors.open[a.to] = d
-		g.running.Go(func() { g.acceptAll(listener, func(conn *net.TCPConn) { g.doors.deliver(d, conn) }) })
+		g.running.Go(func() { g.acceptAll(d.listener, func(conn *net.TCPConn) { g.doors.deliver(d, conn) }) })
 	}
 	if d.expected[a.from] != nil {
 		return errors.New("an earlier attempt from the same port is still pending")
@@ -71,7 +74,40 @@ func (g *Gate) expect(a attempt, arrival chan *net.TCPConn) error {
 	return nil
 }
 
+// openDoor listens even where a job does so on 0.0.0.0. A socket in repair mode, which needs a capability
+// that jobs lack, may bind any port, and the kernel gives a SYN to the listener with the exact address.
+func (g *Gate) openDoor(at netip.AddrPort) (*door, error) {
+	d := &door{expected: map[netip.AddrPort]chan *net.TCPConn{}}
+	prepare := func(fd int) error {
+		if d.forced {
+			// If a security module refuses this, bind reports the clash.
+			_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON)
+		}
+		return impersonate(fd, domainOf(at.Addr()), doorFilter())
+	}
+	var err error
+	d.listener, err = g.listenInside(at, prepare)
+	if _, d.forced = errors.AsType[*refusal](err); d.forced {
+		d.listener, err = g.listenInside(at, prepare)
+	}
+	return d, err
+}
+
+// endRepair makes conn an ordinary connection. That clears SO_REUSEADDR, without which it would keep a job off its port.
+func endRepair(conn *net.TCPConn) error {
+	return control(conn, func(fd int) error {
+		return errors.Join(
+			unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP),
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+		)
+	})
+}
+
 func (ds *doors) deliver(d *door, conn *net.TCPConn) {
+	if d.forced && endRepair(conn) != nil {
+		reset(conn)
+		return
+	}
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	peer, _ := conn.RemoteAddr().(*net.TCPAddr)

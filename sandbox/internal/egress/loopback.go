@@ -15,7 +15,7 @@ func loopbackAddresses() []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 }
 
-// Refresh listens on the ports of [Rules.Loopback] that are new. Call it after an approval: the sandbox's
+// Refresh listens on the ports of [Rules.Loopback] that are new. Open calls it: the sandbox's
 // own loopback is not trapped, so these are the only rules that the gate must know of in advance.
 // A port that cannot be had is reported, and tried again by the next call.
 func (g *Gate) Refresh() {
