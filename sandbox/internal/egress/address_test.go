@@ -81,3 +81,10 @@ func TestSilentAddressDoesNotHoldUpTheNext(t *testing.T) {
 		t.Error(addr, err)
 	}
 }
+
+func TestNameWithoutADotIsFoundInTheHostsFile(t *testing.T) {
+	found, err := realOutside().resolve(t.Context(), "localhost")
+	if err != nil || !found[0].Unmap().IsLoopback() {
+		t.Errorf("%v, %v", found, err)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -33,16 +34,25 @@ type outside struct {
 
 func realOutside() outside {
 	return outside{
-		resolve: func(ctx context.Context, name string) ([]netip.Addr, error) {
-			// The dot keeps search domains from turning an allowed name into another.
-			// The C library's resolver could not be cancelled, and would then miss /etc/hosts.
-			return (&net.Resolver{PreferGo: true}).LookupNetIP(ctx, "ip", name+".")
-		},
+		resolve: resolveOnHost,
 		dial: func(ctx context.Context, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
 		},
 		own: net.InterfaceAddrs,
 	}
+}
+
+// resolveOnHost uses Go's resolver, since the C library's could not be cancelled.
+func resolveOnHost(ctx context.Context, name string) ([]netip.Addr, error) {
+	// With the dot below, a name such as "db" would not match its line in /etc/hosts.
+	if !strings.Contains(name, ".") {
+		noServer := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
+		if found, err := (&net.Resolver{PreferGo: true, Dial: noServer}).LookupNetIP(ctx, "ip", name); err == nil {
+			return found, nil
+		}
+	}
+	// The dot keeps search domains from turning an allowed name into another.
+	return (&net.Resolver{PreferGo: true}).LookupNetIP(ctx, "ip", name+".")
 }
 
 // An upstream is a connection that leads to a target.

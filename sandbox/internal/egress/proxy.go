@@ -61,7 +61,8 @@ func parseProxyServer(text string) (*proxyServer, error) {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" {
+	// After an unescaped "/", "?" or "#" in a password, its start would pass for the proxy's address, and be logged.
+	if err != nil || u.Hostname() == "" || u.User == nil && strings.Contains(text, "@") {
 		return nil, errors.New("it is not a URL such as http://user:password@proxy.example.com:3128")
 	}
 	usualPort, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[u.Scheme]

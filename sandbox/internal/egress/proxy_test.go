@@ -144,3 +144,9 @@ func TestTunnelThroughSOCKS(t *testing.T) {
 	s.wantEcho("allowed.test:22")
 	s.wantOutside("allowed.test", "proxy.test:1080")
 }
+
+func TestPasswordIsNotTakenForTheProxysAddress(t *testing.T) {
+	if server, err := parseProxyServer("http://me:1234/5@proxy.test:3128"); err == nil {
+		t.Errorf("the proxy is %s", server.address)
+	}
+}
