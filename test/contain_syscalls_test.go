@@ -68,10 +68,12 @@ func TestContainNetwork(t *testing.T) {
 			{"loop unix @" + f.dir + "-own", "ok", "ok"},
 		})
 
-		// With loopback the only interface, there is no way out to try.
-		devices := f.cordon("run", "--", "cat", "/proc/net/dev").want(t, 0, " lo:").stdout
-		if routes := f.cordon("run", "--", "cat", "/proc/net/route").want(t, 0).stdout; strings.Count(routes, "\n") > 1 {
-			t.Errorf("the sandbox has routes:\n%s%s", routes, devices)
+		// The gate's routes all lead to loopback. Other devices, such as a kernel's fallback tunnels, have none.
+		routes := f.cordon("run", "--", "tail", "-n", "+2", "/proc/net/route").want(t, 0, "lo\t").stdout
+		for route := range strings.Lines(routes) {
+			if !strings.HasPrefix(route, "lo\t") {
+				t.Errorf("the sandbox has a route out: %s", route)
+			}
 		}
 	})
 }

@@ -106,15 +106,14 @@ func TestHintsMissingGrant(t *testing.T) {
 
 func TestHintsNetwork(t *testing.T) {
 	t.Parallel()
-	const remedy = "--allow-host 192.0.2.1:80 (network.allow)"
+	const remedy = "Only TCP"
 	newFixture(t, self()).serve().wantHints([]hintRow{
-		{says("bash: connect: Network is unreachable"), "--allow-host HOST:PORT"},
-		{says("bash: line 1: /dev/tcp/192.0.2.1/80: Network is unreachable"), remedy},
-		{says("dial tcp 192.0.2.1:80: connect: network is unreachable"), remedy},
-		{says("Error: connect ENETUNREACH 192.0.2.1:80 - Local (0.0.0.0:0)"), remedy},
-		{says("curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms: Couldn't connect to server"), remedy},
-		{says("dial tcp [2001:db8::1]:80: connect: network is unreachable"), "--allow-host [2001:db8::1]:80"},
-		{says("OSError: [Errno 101] Network is unreachable"), "--allow-host"},
+		{says("bash: line 1: /dev/udp/192.0.2.1/123: Network is unreachable"), remedy},
+		{says("dial udp [2001:db8::1]:123: connect: network is unreachable"), remedy},
+		{says("Error: send ENETUNREACH 192.0.2.1:123"), remedy},
+		{says("OSError: [Errno 101] Network is unreachable"), remedy},
+		// The gate has refused nothing, so this host is down.
+		{says("curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms: Couldn't connect to server"), noHint},
 		{says("curl: (7) Failed to connect to 127.0.0.1 port 80 after 0 ms: Couldn't connect to server"), noHint},
 		{"echo Network is unreachable; false", noHint},
 	})

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -13,47 +12,15 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-var (
-	addresses = lazyPattern(`\[([0-9a-fA-F:]+)\](?::(\d+))?|\b(\d+\.\d+\.\d+\.\d+)(?:(?::|/| port |['"], ?)(\d+))?`)
-	// fileNames matches what may be a file's name, which says nothing of the operation that failed.
-	fileNames = lazyPattern("'[^']*'|\"[^\"]*\"|‘[^’]*’|\\S*/\\S*[^\\s:]")
-)
+// fileNames matches what may be a file's name, which says nothing of the operation that failed.
+var fileNames = lazyPattern("'[^']*'|\"[^\"]*\"|‘[^’]*’|\\S*/\\S*[^\\s:]")
 
+// network explains what finds no route. The gate answers TCP, and has its own hints for what it refuses.
 func (q *inquiry) network(c complaint) string {
-	if c.problem != isUnreachable || q.gateSpoke {
+	if c.problem != isUnreachable || q.gateSpoke || !c.certain || !hasPhrase(strings.ToLower(c.line), "unreachable", "enetunreach") {
 		return ""
 	}
-	target := remoteAddress(c.line)
-	// curl says the same of a closed port on loopback, so it must name an address.
-	if target == "" && (!c.certain || strings.Contains(c.line, "connect to server")) {
-		return ""
-	}
-	if target == "" {
-		target = remoteAddress(q.result.Command)
-	}
-	if target == "" {
-		target = "HOST:PORT"
-	}
-	return fmt.Sprintf("The sandbox's network is closed but for its own loopback. The operator can open a destination with --allow-host %s (network.allow).", target)
-}
-
-// remoteAddress returns the first address in text that is not the sandbox's own, with its port if that follows.
-func remoteAddress(text string) string {
-	for _, match := range addresses().FindAllStringSubmatch(text, maxNames) {
-		address, err := netip.ParseAddr(match[1] + match[3])
-		if err != nil || address.IsLoopback() || address.IsUnspecified() {
-			continue
-		}
-		host, port := address.String(), match[2]+match[4]
-		if address.Is6() {
-			host = "[" + host + "]"
-		}
-		// A resolver's failure is about the name that was sought, and not about its server.
-		if port != "53" {
-			return strings.TrimSuffix(host+":"+port, ":")
-		}
-	}
-	return ""
+	return "Only TCP can leave the sandbox, to the hosts that --allow-host (network.allow) names. No flag or setting lets UDP or ICMP out."
 }
 
 // filtered explains what the seccomp filter and the lack of capabilities refuse.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"regexp"
@@ -29,6 +30,10 @@ type refusal struct {
 }
 
 func (rs *refusals) add(e egress.Event, certain bool) {
+	// A host that is down is not the sandbox's doing, and the client can say so itself.
+	if e.Reason == "" || e.Kind == egress.Inbound || e.Reason == egress.Failed && e.Proxy == "" {
+		return
+	}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	known := slices.ContainsFunc(rs.list, func(r refusal) bool {
@@ -51,8 +56,7 @@ func (r *run) explainRefusals(failed bool) (hints []string, approvalID string) {
 	stderr, _, _ := r.stderr.text()
 	said := strings.ToLower(r.result.Command + "\n" + stderr + "\n" + stdout)
 	for _, e := range list {
-		// A host that is down is not the sandbox's doing, and the client can say so itself.
-		if !e.certain && !failed && !strings.Contains(said, e.Host) || e.Reason == egress.Failed && (!failed || e.Proxy == "") {
+		if !failed && (e.Reason == egress.Failed || !e.certain && !strings.Contains(said, e.Host)) {
 			continue
 		}
 		if e.Reason != egress.NotAllowed {
@@ -64,11 +68,14 @@ func (r *run) explainRefusals(failed bool) (hints []string, approvalID string) {
 			host, note = withLikelyPort(e.Host, said)
 		}
 		hint := fmt.Sprintf("The sandbox may not reach %s. The operator can allow it with --allow-host %s (network.allow)%s.", host, host, note)
-		if id := r.askForHost(host); id != "" {
-			hint += fmt.Sprintf(" A person can approve it for the session with `cordon approvals approve %s`; then try again.", id)
-			if approvalID == "" {
-				approvalID = id
-			}
+		switch answer := r.askForHost(host); answer.State {
+		case ApprovalPending:
+			hint += fmt.Sprintf(" A person can approve it for the session with `cordon approvals approve %s`; then try again.", answer.ID)
+			approvalID = cmp.Or(approvalID, answer.ID)
+		case ApprovalDenied:
+			hint += " A person has denied the request for it."
+		case ApprovalApproved:
+			hint = fmt.Sprintf("%s was refused at first, and has since been approved for the session.", host)
 		}
 		hints = append(hints, hint)
 	}
@@ -77,43 +84,62 @@ func (r *run) explainRefusals(failed bool) (hints []string, approvalID string) {
 
 // withLikelyPort adds the port, which a lookup does not show, where the command or its output does.
 func withLikelyPort(name, said string) (host, note string) {
-	quoted := regexp.QuoteMeta(name)
-	if match := regexp.MustCompile(quoted + `(?::| port |['"], ?)(\d{1,5})\b`).FindStringSubmatch(said); match != nil {
-		if match[1] == "80" || match[1] == "443" {
-			return name, ""
+	whole := `(?:^|[^\w.-])` + regexp.QuoteMeta(name)
+	for _, pattern := range []string{
+		whole + `(?::| port |['"], ?)(\d{1,5})\b`,
+		// The options of psql, ssh and their like, after the name or before it.
+		whole + `(?: [^\n;|&]*?)? (?:-p ?|--port[ =]|port=)(\d{1,5})\b`,
+		` (?:-p ?|--port[ =]|port=)(\d{1,5})\b[^\n;|&]*?` + whole + `(?:$|[^\w.-])`,
+	} {
+		match := regexp.MustCompile(pattern).FindStringSubmatch(said)
+		if match == nil {
+			continue
 		}
-		return name + ":" + match[1], ""
+		if port, err := strconv.ParseUint(match[1], 10, 16); err == nil && port != 0 {
+			return egress.Event{Host: name, Port: uint16(port), Reason: egress.NotAllowed}.AllowHost(), ""
+		}
 	}
-	if strings.Contains(said, "could not resolve hostname "+name) {
+	switch {
+	case strings.Contains(said, "could not resolve hostname "+name+":"):
 		return name + ":22", ""
+	case strings.Contains(said, `could not translate host name "`+name+`"`):
+		return name + ":5432", ""
 	}
 	return name, ", adding :PORT for a port other than 80 and 443"
 }
 
-// askForHost returns the id of a pending approval, where a person could give one.
-func (r *run) askForHost(host string) string {
+// askForHost returns where the request for a host stands. Its state is empty where a person could not approve it.
+func (r *run) askForHost(host string) Approval {
 	d := r.session.network.decideHost(host)
+	if d.Action == policy.Allow {
+		return Approval{State: ApprovalApproved}
+	}
 	if d.Action != policy.Ask || r.session.isPreview {
-		return ""
+		return Approval{}
 	}
 	question := r.session.network.question(d.Needs[0].Name)
-	// The hint names the flag whatever comes of this.
 	answer, err := r.ask(r.caller, question)
 	switch {
-	case err == nil && answer.State == ApprovalApproved:
+	case err != nil:
+		// The hint names the flag whatever comes of this.
+		return Approval{}
+	case answer.State == ApprovalApproved:
 		r.session.grant(answer.Needs, answer.ID)
-	case err == nil && answer.State == ApprovalPending:
+	case answer.State == ApprovalPending:
 		r.session.await(approvalKey(r.caller, question))
-		return answer.ID
 	}
-	return ""
+	return answer
 }
 
 func gateHint(e egress.Event) string {
 	target := targetOf(e)
 	switch e.Reason {
 	case egress.Denied:
-		return fmt.Sprintf("The sandbox may not reach %s: network.deny covers it, and no flag overrides that.", target)
+		covered := cmp.Or(e.Claimed, "it")
+		if e.Claimed == "" && e.Address.IsValid() && e.Address.String() != e.Host {
+			covered = "its address"
+		}
+		return fmt.Sprintf("The sandbox may not reach %s: network.deny covers %s, and no flag overrides that.", target, covered)
 	case egress.Private:
 		listed := net.JoinHostPort(e.Address.String(), strconv.Itoa(int(e.Port)))
 		return fmt.Sprintf("%s leads to an address that is private or the host's own. The operator can list it with --allow-host %s, or in network.hosts.", target, listed)

@@ -18,8 +18,20 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/egress"
 )
 
-// approvalPoll is how often a flood of refused names may make us read the approvals.
-const approvalPoll = 200 * time.Millisecond
+const (
+	// approvalPoll is how often a flood of refused names may make us read the approvals.
+	approvalPoll = 200 * time.Millisecond
+	// maxEndedSpans is how many ended jobs are remembered, since a connection is reported only when its far end has closed too.
+	maxEndedSpans = 256
+)
+
+// A span is the time in which a job could have made a connection.
+type span struct {
+	job            string
+	started, ended time.Time
+	// refusals is nil once the job has ended.
+	refusals *refusals
+}
 
 // A network is a session's side of its gates. It never takes the session's
 // mutex, which is held while a gate is closed and waited for.
@@ -35,9 +47,9 @@ type network struct {
 	// collected holds approvals that a lookup has used, until the session takes them over.
 	collected []Approval
 	// approved holds the hosts that awaited their first use, as of polled.
-	approved []string
-	polled   time.Time
-	running  []*job
+	approved       []string
+	polled         time.Time
+	running, ended []*span
 }
 
 func (s *Supervisor) newNetwork(c *caller, session string) *network {
@@ -142,12 +154,27 @@ func (n *network) publish(b *box) (hints []string) {
 func (n *network) follow(j *job) (stop func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.running = append(n.running, j)
+	s := &span{job: j.id, started: j.started, refusals: &j.refusals}
+	n.running = append(n.running, s)
 	return func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.running = slices.DeleteFunc(n.running, func(other *job) bool { return other == j })
+		n.running = slices.DeleteFunc(n.running, func(other *span) bool { return other == s })
+		s.ended, s.refusals = time.Now(), nil
+		n.ended = append(n.ended[max(0, len(n.ended)+1-maxEndedSpans):], s)
 	}
+}
+
+// spansAt returns the jobs that were running at a moment.
+func (n *network) spansAt(moment time.Time) (found []span) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, s := range slices.Concat(n.running, n.ended) {
+		if !s.started.After(moment) && (s.ended.IsZero() || s.ended.After(moment)) {
+			found = append(found, *s)
+		}
+	}
+	return found
 }
 
 func (n *network) report(e egress.Event) {
@@ -167,15 +194,13 @@ func (n *network) report(e egress.Event) {
 	}
 
 	// The gate cannot tell a sandbox's jobs apart.
-	n.mu.Lock()
-	candidates := slices.DeleteFunc(slices.Clone(n.running), func(j *job) bool { return j.started.After(e.Start) })
-	n.mu.Unlock()
-	for _, j := range candidates {
+	candidates := n.spansAt(e.Start)
+	for _, c := range candidates {
 		if len(candidates) == 1 {
-			record.JobID = j.id
+			record.JobID = c.job
 		}
-		if e.Reason != "" && e.Kind != egress.Inbound {
-			j.refusals.add(e, len(candidates) == 1)
+		if c.refusals != nil {
+			c.refusals.add(e, len(candidates) == 1)
 		}
 	}
 	_ = s.append(record) // the job's own record meets the same failure, and reports it
@@ -192,7 +217,14 @@ func (n *network) decideHost(host string) policy.Decision {
 		return deny(err, byOperator)
 	}
 	name, _, _ := strings.Cut(entry, ":")
-	switch allowed, denied := n.rules.Load().Name(name, port); {
+	rules := n.rules.Load()
+	allowed, denied := rules.Name(name, port)
+	// A bare name asks for port 80 too.
+	if allowed && entry == name {
+		plainAllowed, plainDenied := rules.Name(name, 80)
+		allowed = plainAllowed || plainDenied
+	}
+	switch {
 	case allowed:
 		return policy.Decision{Action: policy.Allow}
 	case denied:
