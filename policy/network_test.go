@@ -129,3 +129,25 @@ func FuzzDenyWinsOverTheSameEntry(f *testing.F) {
 		}
 	})
 }
+
+func TestWhichGoProxiesCanBeReached(t *testing.T) {
+	for _, test := range []struct {
+		allow, proxy string
+		want         bool
+	}{
+		{"*", "off", false},
+		{"git.test", "direct", true},
+		{"proxy.test", "proxy.test/go", true},
+		{"proxy.test", "https://other.test", false},
+		{"10.0.0.0/24:3000", "http://10.0.0.5:3000", true},
+		{"10.0.0.0/24:3000", "http://10.0.1.5:3000", false},
+	} {
+		rules, err := Network{Allow: []string{test.allow}}.Rules()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := (&Config{network: rules}).reachesGoProxy(test.proxy); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}

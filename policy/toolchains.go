@@ -17,9 +17,24 @@ const defaultGoProxy = "https://proxy.golang.org,direct"
 
 // reaches reports whether commands can connect to a host.
 func (c *Config) reaches(host string) bool {
-	address, err := netip.ParseAddr(host)
 	allowed, _ := c.network.Name(host, anyPort)
-	return allowed || host == "localhost" || err == nil && address.IsLoopback()
+	if address, err := netip.ParseAddr(host); err == nil {
+		return allowed || address.IsLoopback() || slices.ContainsFunc(c.network.allow, func(e hostEntry) bool { return e.prefix.Contains(address) })
+	}
+	return allowed || host == "localhost"
+}
+
+// reachesGoProxy reports whether commands can download from an entry of GOPROXY.
+func (c *Config) reachesGoProxy(entry string) bool {
+	if entry == "off" || entry == "direct" {
+		return entry == "direct" && len(c.network.allow) > 0
+	}
+	// Go takes an entry with no scheme for https.
+	if !strings.Contains(entry, "://") {
+		entry = "https://" + entry
+	}
+	source, err := url.Parse(entry)
+	return err == nil && (source.Scheme == "file" || c.reaches(source.Hostname()))
 }
 
 // downloadsAfresh reports whether path is the host's cache of a registry that commands can
@@ -93,8 +108,7 @@ func (r *resolver) adaptGoModules(env environ, hostCache string) {
 	}
 	proxies := cmp.Or(env["GOPROXY"], defaultGoProxy)
 	first := proxies[:strings.IndexAny(proxies+",", ",|")]
-	source, err := url.Parse(first)
-	if err != nil || source.Scheme != "file" && !r.Config.reaches(source.Hostname()) || !r.isReadOnly(hostCache) {
+	if !r.Config.reachesGoProxy(first) || !r.isReadOnly(hostCache) {
 		return
 	}
 	// The cache comes second, since it would answer "@latest" with the newest version that it happens
