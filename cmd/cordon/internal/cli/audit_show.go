@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -117,7 +118,24 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 	detail("approval", r.ApprovalID)
 	detail("remote", r.Remote)
 	detail("dir", r.Directory)
-	if r.Command == "" {
+	if n := r.Network; n != nil {
+		detail("kind", n.Kind)
+		if n.Port == 0 {
+			detail("host", n.Host)
+		} else {
+			detail("host", net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
+			detail("sent", strconv.FormatInt(n.BytesSent, 10))
+			detail("received", strconv.FormatInt(n.BytesReceived, 10))
+		}
+		detail("reason", n.Reason)
+		detail("claimed", n.Claimed)
+		detail("address", n.Address)
+		detail("proxy", n.Proxy)
+		if n.Unrecorded > 0 {
+			detail("unrecorded", strconv.FormatInt(n.Unrecorded, 10))
+		}
+	}
+	if r.Command == "" || r.Network != nil {
 		detail("error", r.Error)
 		return line, nil
 	}
