@@ -27,7 +27,7 @@ func namespaces() []configs.NamespaceType {
 }
 
 // config describes the layout to libcontainer.
-func (l layout) config(group *cgroups.Cgroup) *configs.Config {
+func (l layout) config(group *cgroups.Cgroup, mounts plan) *configs.Config {
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	c := &configs.Config{
 		Rootfs:     l.root(),
@@ -63,7 +63,7 @@ func (l layout) config(group *cgroups.Cgroup) *configs.Config {
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		c.Devices = append(c.Devices, &devices.Device{Path: "/dev/" + name})
 	}
-	for _, e := range l.unstaged() {
+	for _, e := range mounts {
 		c.Mounts = append(c.Mounts, l.mount(e))
 	}
 	return c
@@ -131,8 +131,8 @@ func umask() *uint32 {
 	return new(uint32(mask))
 }
 
-// initProcess describes the resident init. The caller closes its ExtraFiles.
-func (l layout) initProcess(control *os.File, stderr io.Writer) (*libcontainer.Process, error) {
+// initProcess describes the resident init. It runs the sealed copy of this program, if there is one. The caller closes its ExtraFiles.
+func (l layout) initProcess(control, sealed *os.File, stderr io.Writer) (*libcontainer.Process, error) {
 	p := &libcontainer.Process{
 		Init:       true,
 		Args:       []string{"/proc/self/exe", resident.Argument},
@@ -141,10 +141,15 @@ func (l layout) initProcess(control *os.File, stderr io.Writer) (*libcontainer.P
 		ExtraFiles: []*os.File{control},
 		Stderr:     stderr,
 	}
+	if sealed != nil {
+		p.ExtraFiles, p.Args[0] = append(p.ExtraFiles, sealed), "/proc/self/fd/4"
+	}
 	if !isRoot() {
 		p.Env = append(p.Env, resident.IdentityEnv(os.Geteuid(), os.Getegid())...)
 		need := []string{"CAP_SETFCAP"}
 		p.Capabilities = &configs.Capabilities{Bounding: need, Permitted: need, Effective: need}
+	}
+	if !isRoot() || sealed != nil {
 		return p, nil
 	}
 

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/opencontainers/runc/libcontainer/exeseal"
+
 	"github.com/cordon/cordon/profiles"
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/filter"
@@ -46,6 +48,7 @@ type Host struct {
 	cgroups   cgroup.Tree
 	noCgroups error
 	sandboxes atomic.Int64
+	sealed    atomic.Pointer[os.File]
 }
 
 // Open sweeps up what killed programs left in the scratch folder, and finds a
@@ -109,8 +112,30 @@ func (h *Host) CanEnforce(limits Limits) error {
 	return nil
 }
 
+// keepSealedCopy holds on to the copy in memory that an init runs, where libcontainer had to make
+// one. Later inits then share it, and do not each keep tens of megabytes.
+func (h *Host) keepSealedCopy(pid int) {
+	if h.sealed.Load() != nil {
+		return
+	}
+	exe, err := os.Open(fmt.Sprintf("/proc/%d/exe", pid))
+	if err == nil && (!exeseal.IsCloned(exe) || !h.sealed.CompareAndSwap(nil, exe)) {
+		exe.Close()
+	}
+}
+
+// sealedCopy returns a file for the caller to close, or nil.
+func (h *Host) sealedCopy() *os.File {
+	if kept := h.sealed.Load(); kept != nil {
+		copied, _ := duplicate(kept) // without it, the init runs a copy of its own
+		return copied
+	}
+	return nil
+}
+
 // Close removes the scratch folder and the cgroups. Close the sandboxes first.
 func (h *Host) Close() error {
+	h.sealed.Swap(nil).Close()
 	if h.cgroups != nil {
 		if err := h.cgroups.Close(); err != nil {
 			return errors.Join(err, h.scratch.Abandon())

@@ -125,7 +125,10 @@ func (s *Sandbox) boot(setup wire.Setup) (err error) {
 		return err
 	}
 	go s.dispatch()
-	return s.openDoor()
+	if pid, err := s.init.Pid(); err == nil {
+		s.host.keepSealedCopy(pid)
+	}
+	return nil
 }
 
 // launch has libcontainer make the namespaces and mounts, and start the init in them.
@@ -135,15 +138,23 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 		return err
 	}
 	s.conn = conn
-	process, err := s.layout.initProcess(control, &s.complaint)
+	process, err := s.layout.initProcess(control, s.host.sealedCopy(), &s.complaint)
 	defer closeAll(process.ExtraFiles)
 	if err != nil {
 		return err
 	}
-	if s.container, err = libcontainer.Create(s.layout.dir, "state", s.layout.config(group)); err != nil {
+	mounts, plain := s.layout.unstaged().split()
+	// These come first, so that libcontainer never meets a folder that is made and not yet its own.
+	if err := s.layout.makeTopMountPoints(mounts); err != nil {
 		return err
 	}
-	if err := s.container.Start(process); err != nil {
+	made := make(chan error, 1)
+	go func() { made <- s.layout.makeTopMountPoints(plain) }()
+	if s.container, err = libcontainer.Create(s.layout.dir, "state", s.layout.config(group, mounts)); err == nil {
+		err = s.container.Start(process)
+	}
+	unmade := <-made
+	if err != nil {
 		return err
 	}
 	s.init = process
@@ -155,7 +166,10 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 		_, _ = process.Wait() // that it ended is all that matters
 		close(s.gone)
 	}()
-	if err != nil {
+	if err := errors.Join(err, unmade, s.openDoor()); err != nil {
+		return err
+	}
+	if err := s.mountPlain(plain); err != nil {
 		return err
 	}
 	return s.container.Exec()

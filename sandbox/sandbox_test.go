@@ -115,6 +115,8 @@ func TestMountSourceSwappedAfterThePlan(t *testing.T) {
 	swap()
 	s, err := startAltered(t, h, spec, func(setup *wire.Setup) { swap(); setup.Mounts = nil })
 	check(t, err)
+	// Nor may the check before each job see it.
+	s.mounted.plan = nil
 	if got := output(t, s, "cat "+dir+"/work/canary"); got != "secret" {
 		t.Errorf("without the check, the swap gave %q", got)
 	}

@@ -25,7 +25,7 @@ func readAll(t *testing.T, patterns ...string) string {
 }
 
 func TestDocsEverySecurityClaimHasItsTest(t *testing.T) {
-	tests := readAll(t, "*_test.go", "../sandbox/*_test.go")
+	tests := readAll(t, "*_test.go", "../sandbox/*_test.go", "../sandbox/internal/*/*_test.go")
 	names := regexp.MustCompile(`Test[A-Z]\w+`).FindAllString(readAll(t, "../SECURITY.md"), -1)
 	if len(names) == 0 {
 		t.Error("SECURITY.md names no test")

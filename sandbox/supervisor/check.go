@@ -30,10 +30,12 @@ type Explanation struct {
 	Mounts  []sandbox.Mount `json:"mounts"`
 	// Staged says that the writable mounts would be overlays.
 	Staged bool `json:"staged,omitempty"`
-	// Hosts lists what it may connect to, less network.deny.
-	Hosts     []string       `json:"hosts,omitempty"`
-	Limits    sandbox.Limits `json:"limits"`
-	TimeoutMS int64          `json:"timeout_ms"`
+	// Hosts lists what it may connect to, less DeniedHosts.
+	Hosts       []string       `json:"hosts,omitempty"`
+	DeniedHosts []string       `json:"denied_hosts,omitempty"`
+	Published   []string       `json:"published,omitempty"`
+	Limits      sandbox.Limits `json:"limits"`
+	TimeoutMS   int64          `json:"timeout_ms"`
 }
 
 // Check explains the decision on a request, and runs nothing. Its error is an *Error.
@@ -51,7 +53,8 @@ func (s *Supervisor) Check(req Request) (Explanation, error) {
 		Decision: d.Action, Reason: d.Reason, Hints: d.Hints, Needs: d.Needs,
 		Vet: d.Report, Class: d.Class, Uses: d.Uses,
 		Profile: c.policy.Config.Profile, Mounts: c.mounts(d.Writable, append(question.Granted.Directories, d.Directories...)),
-		Hosts:  slices.Concat(c.policy.Config.Network.Allow, question.Granted.Hosts),
+		Hosts:       slices.Concat(c.policy.Config.Network.Allow, question.Granted.Hosts),
+		DeniedHosts: c.policy.Config.Network.Deny, Published: c.policy.Config.Network.Publish,
 		Staged: c.policy.Config.Stage.Enabled, Limits: c.limits(), TimeoutMS: cmp.Or(req.Timeout, time.Duration(c.policy.Config.Limits.Timeout)).Milliseconds(),
 	}
 	if d.Action != policy.Allow {

@@ -45,7 +45,7 @@ var wordings = [...][]string{
 	isDenied:       {"permission denied", "eacces"},
 	isNotPermitted: {"operation not permitted", "eperm", "must be superuser", "writable by group", "sudo: ", "su: ", "doas: "},
 	isInvalid:      {"invalid argument", "einval"},
-	isUnreachable:  {"network is unreachable", "network unreachable", "enetunreach", "connect to server"},
+	isUnreachable:  {"network is unreachable", "network unreachable", "enetunreach"},
 	isFull:         {"no space left on device"},
 }
 

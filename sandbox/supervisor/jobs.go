@@ -145,7 +145,7 @@ func (j *job) page(offset int64) JobPage {
 	if !utf8.Valid(data) {
 		page.OutputBase64 = base64.StdEncoding.EncodeToString(data)
 	}
-	if page.Status == StatusRunning && len(data) > 0 {
+	if page.Status == StatusRunning {
 		page.Hints, _ = j.run.explainRefusals(false)
 	}
 	if err != nil {

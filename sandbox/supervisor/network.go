@@ -126,7 +126,7 @@ func (n *network) open(b *box) error {
 	proxy, err := egress.ParseProxy(p.ProxyVariable)
 	if err == nil {
 		b.gate, err = egress.Open(egress.Options{
-			Socket: b.Socket, Rules: func() egress.Rules { return n }, Report: n.report,
+			Socket: b.Socket, Rules: func() egress.Rules { return b.network.Load() }, Report: func(e egress.Event) { b.network.Load().report(e) },
 			Proxy: proxy, Limit: n.limit, IdleTimeout: time.Duration(p.Config.Network.IdleTimeout),
 		})
 	}

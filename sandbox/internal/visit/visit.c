@@ -14,11 +14,13 @@
 
 // Older headers lack these, and newer ones clash over them. They are the same on every architecture.
 enum { OPEN_TREE = 428, MOVE_MOUNT = 429, OPENAT2 = 437, MOUNT_SETATTR = 442 };
-enum { NO_SYMLINKS = 0x04, CLONE_TREE = 0x01, RECURSIVE = 0x8000, BOTH_PATHS_EMPTY = 0x44, READ_ONLY = 0x01 };
+enum { NO_SYMLINKS = 0x04, CLONE_TREE = 0x01, RECURSIVE = 0x8000, BOTH_PATHS_EMPTY = 0x44 };
+enum { READ_ONLY = 0x01, NO_SETUID = 0x02, NO_DEVICES = 0x04 };
 
 struct visit {
 	int users, other;
-	int (*work)(struct visit *);
+	// work runs in the other namespace, and prepare, if set, before that is entered.
+	int (*work)(struct visit *), (*prepare)(struct visit *);
 	int domain, type, protocol;
 	struct cordon_bind *binds;
 	int count, result;
@@ -27,7 +29,7 @@ struct visit {
 static int visitor(void *argument)
 {
 	struct visit *v = argument;
-	if ((v->users >= 0 && setns(v->users, CLONE_NEWUSER) < 0) || setns(v->other, 0) < 0)
+	if ((v->users >= 0 && setns(v->users, CLONE_NEWUSER) < 0) || (v->prepare != NULL && v->prepare(v) < 0) || setns(v->other, 0) < 0)
 		v->result = -errno;
 	else
 		v->result = v->work(v);
@@ -61,7 +63,7 @@ static int make_socket(struct visit *v)
 
 int cordon_visit_socket(int users, int network, int domain, int type, int protocol)
 {
-	return pay(&(struct visit){ users, network, make_socket, domain, type, protocol });
+	return pay(&(struct visit){ users, network, make_socket, NULL, domain, type, protocol });
 }
 
 static int open_path(int dir, const char *path)
@@ -70,30 +72,60 @@ static int open_path(int dir, const char *path)
 	return syscall(OPENAT2, dir, path, how, sizeof how);
 }
 
+// copy returns a mount of the file that is attached nowhere.
+static int copy(int dir, const char *path, int read_only)
+{
+	uint64_t attributes[4] = { READ_ONLY | NO_SETUID | NO_DEVICES };
+	int from = open_path(dir, path);
+	if (from < 0)
+		return -1;
+	int tree = syscall(OPEN_TREE, from, "", CLONE_TREE | O_CLOEXEC | AT_EMPTY_PATH | RECURSIVE);
+	if (tree >= 0 && read_only && syscall(MOUNT_SETATTR, tree, "", AT_EMPTY_PATH | RECURSIVE, attributes, sizeof attributes) < 0) {
+		close(tree);
+		tree = -1;
+	}
+	// A close that succeeds leaves errno alone.
+	close(from);
+	return tree;
+}
+
+// An ordinary user may copy only the mounts of a namespace of their own.
+static int copy_from_host(struct visit *v)
+{
+	if (v->users >= 0 && unshare(CLONE_NEWNS) < 0)
+		return -1;
+	for (struct cordon_bind *b = v->binds; b < v->binds + v->count; b++)
+		if ((b->tree = copy(b->from_dir, b->from, b->read_only)) < 0)
+			b->error = errno;
+	return 0;
+}
+
 static void bind_one(struct cordon_bind *b)
 {
-	uint64_t attributes[4] = { READ_ONLY };
 	struct stat target;
-	int from = -1, tree = -1, onto = open_path(b->onto_dir, b->onto);
+	int onto = open_path(b->onto_dir, b->onto);
 	if (onto < 0 || fstat(onto, &target) < 0 ||
-	    (from = open_path(b->from_dir, b->from_if_dir != NULL && S_ISDIR(target.st_mode) ? b->from_if_dir : b->from)) < 0 ||
-	    (tree = syscall(OPEN_TREE, from, "", CLONE_TREE | O_CLOEXEC | AT_EMPTY_PATH | RECURSIVE)) < 0 ||
-	    (b->read_only && syscall(MOUNT_SETATTR, tree, "", AT_EMPTY_PATH | RECURSIVE, attributes, sizeof attributes) < 0) ||
-	    syscall(MOVE_MOUNT, tree, "", onto, "", BOTH_PATHS_EMPTY) < 0)
+	    (b->tree < 0 && (b->tree = copy(b->from_dir, b->from_if_dir != NULL && S_ISDIR(target.st_mode) ? b->from_if_dir : b->from, b->read_only)) < 0) ||
+	    syscall(MOVE_MOUNT, b->tree, "", onto, "", BOTH_PATHS_EMPTY) < 0)
 		b->error = errno;
-	close(tree);
-	close(from);
+	close(b->tree);
 	close(onto);
+	b->tree = -1;
 }
 
 static int bind_all(struct visit *v)
 {
-	for (int i = 0; i < v->count; i++)
-		bind_one(&v->binds[i]);
+	for (struct cordon_bind *b = v->binds; b < v->binds + v->count; b++)
+		if (b->error == 0)
+			bind_one(b);
 	return 0;
 }
 
-int cordon_visit_bind(int users, int mounts, struct cordon_bind *binds, int count)
+int cordon_visit_bind(int users, int mounts, struct cordon_bind *binds, int count, int from_host)
 {
-	return pay(&(struct visit){ users, mounts, bind_all, .binds = binds, .count = count });
+	int result = pay(&(struct visit){ users, mounts, bind_all, from_host ? copy_from_host : NULL, .binds = binds, .count = count });
+	for (int i = 0; i < count; i++)
+		if (binds[i].tree >= 0)
+			close(binds[i].tree);
+	return result;
 }

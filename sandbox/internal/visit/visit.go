@@ -79,7 +79,7 @@ func (d *Door) Open(path string, flags int) (int, error) {
 	return fd, nil
 }
 
-// A Place is a relative path from an open folder of the sandbox.
+// A Place is a path from an open folder of the sandbox, or an absolute one from the root of its mounts.
 type Place struct {
 	Dir  int
 	Path string
@@ -90,11 +90,17 @@ type Bind struct {
 	From, Onto Place
 	// FromIfDir, if set, takes the place of From.Path where Onto is a folder.
 	FromIfDir string
-	ReadOnly  bool
+	// ReadOnly also turns off setuid bits and devices.
+	ReadOnly bool
 }
 
 // Mount makes the binds in order, and returns how each went.
-func (d *Door) Mount(binds []Bind) ([]error, error) {
+func (d *Door) Mount(binds []Bind) ([]error, error) { return d.mount(binds, 0) }
+
+// Import is Mount for sources that are absolute paths of the host.
+func (d *Door) Import(binds []Bind) ([]error, error) { return d.mount(binds, 1) }
+
+func (d *Door) mount(binds []Bind, fromHost C.int) ([]error, error) {
 	var texts []*C.char
 	text := func(s string) *C.char {
 		if s == "" {
@@ -111,7 +117,7 @@ func (d *Door) Mount(binds []Bind) ([]error, error) {
 	list := make([]C.struct_cordon_bind, len(binds))
 	for i, b := range binds {
 		list[i] = C.struct_cordon_bind{
-			from_dir: C.int(b.From.Dir), onto_dir: C.int(b.Onto.Dir), from: text(b.From.Path), from_if_dir: text(b.FromIfDir), onto: text(b.Onto.Path),
+			from_dir: C.int(b.From.Dir), onto_dir: C.int(b.Onto.Dir), from: text(b.From.Path), from_if_dir: text(b.FromIfDir), onto: text(b.Onto.Path), tree: -1,
 		}
 		if b.ReadOnly {
 			list[i].read_only = 1
@@ -120,7 +126,7 @@ func (d *Door) Mount(binds []Bind) ([]error, error) {
 
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	if result := C.cordon_visit_bind(C.int(d.users), C.int(d.mounts), unsafe.SliceData(list), C.int(len(list))); result < 0 {
+	if result := C.cordon_visit_bind(C.int(d.users), C.int(d.mounts), unsafe.SliceData(list), C.int(len(list)), fromHost); result < 0 {
 		return nil, fmt.Errorf("entering the sandbox's mounts: %w", unix.Errno(-result))
 	}
 	outcomes := make([]error, len(list))

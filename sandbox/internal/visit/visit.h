@@ -9,9 +9,11 @@ struct cordon_bind {
 	int read_only;
 	// error is set to the errno with which it failed.
 	int error;
+	// tree starts as -1.
+	int tree;
 };
 
 // These enter the user namespace `users`, unless it is -1, and then the other
-// one. They return a negative errno if they fail.
+// one. With from_host, the sources are the caller's files. They return a negative errno if they fail.
 int cordon_visit_socket(int users, int network, int domain, int type, int protocol);
-int cordon_visit_bind(int users, int mounts, struct cordon_bind *binds, int count);
+int cordon_visit_bind(int users, int mounts, struct cordon_bind *binds, int count, int from_host);

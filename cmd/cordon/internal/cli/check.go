@@ -73,6 +73,8 @@ func printExplanation(e supervisor.Explanation) {
 	row(map[bool]string{false: "writable", true: "staged"}[e.Staged], paths[true]...)
 	row("read-only", paths[false]...)
 	row("network", cmp.Or(strings.Join(e.Hosts, ", "), "none"))
+	row("denied", e.DeniedHosts...)
+	row("published", e.Published...)
 
 	limit := func(name string, isSet bool, value string) string {
 		if !isSet {
