@@ -5,20 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/sandbox/internal/fileop"
 )
 
 func (r *run) execute(ctx context.Context) {
@@ -184,67 +177,6 @@ func (r *run) timeout() time.Duration {
 	return cmp.Or(r.request.Timeout, time.Duration(r.caller.policy.Config.Limits.Timeout))
 }
 
-func (r *run) command(j *job, stdout, stderr io.Writer) sandbox.Command {
-	tee := func(c *capture, w io.Writer) io.Writer {
-		if j.output == nil {
-			return io.MultiWriter(c, w)
-		}
-		return io.MultiWriter(c, j.output, w)
-	}
-	c := sandbox.Command{
-		Args: r.request.Argv, Dir: r.result.Cwd, Env: append(slices.Clip(r.caller.policy.Env), "PWD="+r.result.Cwd),
-		Stdin: r.request.Stdin, Stdout: tee(r.stdout, stdout), Limits: r.caller.limits(), KeepLeftovers: !r.request.NoJob,
-	}
-	if r.request.Input != "" {
-		c.Stdin = strings.NewReader(r.request.Input)
-	}
-	if r.request.Background && c.Stdin == nil {
-		c.Stdin = j.input
-	} else {
-		_ = j.input.add("", true) // it fails only on text
-	}
-	if !r.request.MergeOutput {
-		c.Stderr = tee(r.stderr, stderr)
-	}
-	if r.request.Terminal != nil {
-		if c.Terminal = new(*r.request.Terminal); c.Terminal.Resized == nil {
-			j.sizes = make(chan WindowSize)
-			c.Terminal.Resized = j.sizes
-		}
-		if !slices.ContainsFunc(c.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
-			c.Env = append(c.Env, "TERM=xterm")
-		}
-	}
-	switch {
-	case r.file != nil:
-		// This same program, whose runtime needs a few threads and some memory whatever the limits.
-		c.Path, c.Args, c.Env = "/proc/self/exe", []string{"cordon", fileop.Argument}, []string{"GOMAXPROCS=1"}
-		c.Limits = sandbox.Limits{Memory: 256 << 20, Pids: 32}
-	case c.Args != nil:
-		c.Path = c.Args[0]
-	default:
-		// Not by PATH, which may lead to a folder that commands can write to.
-		c.Path, c.Args = "/bin/bash", bashArgs(r.request.Script)
-	}
-	return c
-}
-
-// bashArgs passes a script that is too long for one argument in several, which bash joins again.
-func bashArgs(script string) []string {
-	// The kernel's limit is 128 KiB with the final NUL.
-	const maxArg = 128<<10 - 1
-	if len(script) <= maxArg {
-		return []string{"bash", "-c", "--", script}
-	}
-	var joined string
-	var parts []string
-	for part := range slices.Chunk([]byte(script), maxArg) {
-		parts = append(parts, string(part))
-		joined += "${" + strconv.Itoa(len(parts)) + "}"
-	}
-	return append([]string{"bash", "-c", `eval "set --; ` + joined + `"`, "bash"}, parts...)
-}
-
 func forward(ctx context.Context, signals <-chan os.Signal, job *sandbox.Job) {
 	for {
 		select {
@@ -258,67 +190,5 @@ func forward(ctx context.Context, signals <-chan os.Signal, job *sandbox.Job) {
 		case <-ctx.Done():
 			return
 		}
-	}
-}
-
-func (r *run) notStarted(ctx context.Context, err error) {
-	failure, ok := errors.AsType[*fs.PathError](err)
-	switch {
-	case ctx.Err() != nil:
-		r.conclude(ctx, sandbox.Exit{Code: -1, Interrupted: true}, nil)
-	case ok && failure.Op == sandbox.OpChdir:
-		r.result.fail(StatusError, CodeDirectory, fmt.Sprintf("cannot enter the directory %s: %v", failure.Path, failure.Err))
-	case ok && failure.Op == sandbox.OpExec && errors.Is(err, fs.ErrNotExist):
-		r.result.ExitCode = CodeNotFound
-		r.result.fail(StatusError, CodeNotFound, failure.Path+": no such program in the sandbox"+orInterpreter(failure.Path), r.missingProgramHints(failure.Path)...)
-	case ok && failure.Op == sandbox.OpExec:
-		r.result.ExitCode = CodeCannotRun
-		r.result.fail(StatusError, CodeCannotRun, fmt.Sprintf("%s: cannot be executed: %v", failure.Path, failure.Err))
-	default:
-		r.notRun(err)
-	}
-}
-
-// orInterpreter covers a script whose #! line names a missing program, which exec reports in the same way.
-func orInterpreter(path string) string {
-	if strings.Contains(path, "/") {
-		return ", or no such interpreter as its #! line names"
-	}
-	return ""
-}
-
-func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
-	result := &r.result
-	result.ExitCode, result.Status = exit.Code, StatusError
-	if exit.Signal != 0 {
-		result.Signal = cmp.Or(unix.SignalName(exit.Signal), "SIG"+strconv.Itoa(int(exit.Signal)))
-	}
-	result.Usage = &audit.Usage{CPUMS: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemory}
-	switch {
-	case exit.Interrupted && (errors.Is(context.Cause(ctx), errTimeout) || errors.Is(context.Cause(ctx), context.DeadlineExceeded)):
-		result.Status, result.TimedOut, result.ExitCode = StatusTimeout, true, -1
-	case errors.Is(err, sandbox.ErrGone):
-		result.fail(StatusError, CodeExecution, err.Error(), "The session's next command gets a new sandbox, with an empty /tmp.")
-	case err != nil:
-		result.fail(StatusError, CodeExecution, err.Error())
-	case exit.Interrupted && r.session.lifetime.Err() != nil:
-		ended := asError(context.Cause(r.session.lifetime))
-		result.fail(StatusError, ended.Code, "the command was ended: "+ended.Message)
-	case exit.Interrupted && errors.Is(context.Cause(ctx), errKilled):
-		result.fail(StatusError, CodeExecution, "the job was ended by job_kill")
-	case exit.Interrupted:
-		result.fail(StatusError, CodeExecution, "the command was cancelled")
-	case exit.Code == 0:
-		result.Status = StatusSuccess
-	}
-	// What a job writes is read with JobOutput, which cuts nothing.
-	if result.JobID == "" {
-		r.collectOutput()
-	}
-	r.explain(ctx, exit)
-	if r.stage != nil {
-		r.reportStage(errors.Is(context.Cause(ctx), errStageFull))
-	} else if r.decision.Writable {
-		r.reportMoves(r.session.watch.Sweep())
 	}
 }
