@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
+	"runtime"
+	runtimemetrics "runtime/metrics"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +17,7 @@ import (
 )
 
 // metrics are written in Prometheus's text format by hand. Its client library
-// would be initialised at every launch of every sandbox, for these five figures.
+// would be initialised at every launch of every sandbox, for these few figures.
 type metrics struct {
 	refusedTokens atomic.Int64
 
@@ -51,6 +54,13 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	single("cordon_sessions", "gauge", "Live sessions.", int64(sessions))
 	single("cordon_jobs", "gauge", "Commands that are running.", int64(jobs))
 	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.", s.metrics.refusedTokens.Load())
+	single("cordon_goroutines", "gauge", "Goroutines of the server.", int64(runtime.NumGoroutine()))
+	single("cordon_heap_bytes", "gauge", "Heap that the last garbage collection found in use.", runtimeFigure("/gc/heap/live:bytes"))
+	single("cordon_gc_cycles_total", "counter", "Garbage collections.", runtimeFigure("/gc/cycles/total:gc-cycles"))
+	// A gap in the series is truer than a zero.
+	if open, err := os.ReadDir("/proc/self/fd"); err == nil {
+		single("cordon_open_descriptors", "gauge", "File descriptors of the server.", int64(len(open)))
+	}
 
 	s.metrics.mu.Lock()
 	calls := maps.Clone(s.metrics.calls)
@@ -66,4 +76,11 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_, _ = w.Write([]byte(out.String())) // a scraper that has gone needs no answer
+}
+
+// runtimeFigure does not stop the world, as runtime.ReadMemStats would.
+func runtimeFigure(name string) int64 {
+	sample := []runtimemetrics.Sample{{Name: name}}
+	runtimemetrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
 }
