@@ -1,0 +1,118 @@
+//go:build soak
+
+package test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+)
+
+// soakRevisions has one of each era, which the server handles apart.
+var soakRevisions = []string{"2026-07-28", "2025-11-25"}
+
+// A soakClient returns its errors, since it runs off the test's goroutine and some are expected.
+type soakClient struct {
+	server          *soakServer
+	ledger          *ledger
+	token, revision string
+	session         *mcp.ClientSession
+	line            *cuttableLine
+}
+
+// connectAll gives each client a token, and so a session and a sandbox, of its own.
+func (s *soakServer) connectAll(l *ledger, tokens []string) (clients []*soakClient) {
+	s.t.Helper()
+	for i, token := range tokens {
+		c, err := s.dial(l, token, soakRevisions[i%len(soakRevisions)])
+		check(s.t, err)
+		s.t.Cleanup(c.close)
+		clients = append(clients, c)
+	}
+	return clients
+}
+
+func (f *fixture) lastingTokens(n int) (tokens []string) {
+	for range n {
+		tokens = append(tokens, f.token("--ttl", "never"))
+	}
+	return tokens
+}
+
+func (s *soakServer) dial(l *ledger, token, revision string) (c *soakClient, err error) {
+	c = &soakClient{server: s, ledger: l, token: token, revision: revision, line: &cuttableLine{}}
+	transport := &mcp.StreamableClientTransport{
+		Endpoint: s.url + "/mcp", MaxRetries: -1,
+		HTTPClient: &http.Client{Transport: withToken{token, &http.Transport{DialContext: c.line.dial}}},
+	}
+	c.session, err = mcp.NewClient(&mcp.Implementation{Name: "soak", Version: "1"}, nil).
+		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
+	return c, err
+}
+
+func (c *soakClient) close() {
+	_ = c.session.Close() // the line may have been cut, or the server killed
+	c.line.cut()
+}
+
+// A cuttableLine is a client's connections, which can all be lost without a goodbye.
+type cuttableLine struct {
+	mu    sync.Mutex
+	conns []net.Conn
+	isCut bool
+}
+
+func (l *cuttableLine) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isCut {
+		return nil, net.ErrClosed
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err == nil {
+		l.conns = append(l.conns, conn)
+	}
+	return conn, err
+}
+
+func (l *cuttableLine) cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, conn := range l.conns {
+		conn.Close()
+	}
+	l.conns, l.isCut = nil, true
+}
+
+// askTool returns a tool's value. A failure that has one, such as a refused command's result, is no error.
+func askTool[Out, In any](ctx context.Context, c *soakClient, tool string, in In) (value Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	result, err := c.session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: in})
+	if err != nil {
+		return value, fmt.Errorf("%s: %w", tool, err)
+	}
+	if result.StructuredContent == nil {
+		said, err := json.Marshal(result.Content)
+		return value, errors.Join(fmt.Errorf("%s: %s", tool, said), err)
+	}
+	encoded, err := json.Marshal(result.StructuredContent)
+	return value, errors.Join(err, json.Unmarshal(encoded, &value))
+}
+
+func (c *soakClient) bash(ctx context.Context, in arguments) (supervisor.Result, error) {
+	return askTool[supervisor.Result](ctx, c, "run_bash", in)
+}
+
+func unexpected(result supervisor.Result) error {
+	text, err := json.Marshal(result)
+	return errors.Join(fmt.Errorf("unexpected result %s", text), err)
+}
