@@ -189,13 +189,8 @@ func (c *soakClient) cancel(mark string) error {
 }
 
 func (c *soakClient) dropConnection(mark string) error {
-	doomed, err := c.server.dial(c.ledger, c.token, c.revision)
-	if err != nil {
-		return err
-	}
-	defer doomed.close()
-	return doomed.interrupt(context.Background(), mark, func() error {
-		doomed.line.cut()
+	err := c.interrupt(context.Background(), mark, func() error {
+		c.line.cut()
 		if c.revision == soakRevisions[0] {
 			c.ledger.enter(mark, owed{status: supervisor.StatusError, errorText: "cancelled"})
 			return nil
@@ -204,6 +199,8 @@ func (c *soakClient) dropConnection(mark string) error {
 		c.ledger.enter(mark, owed{status: supervisor.StatusSuccess})
 		return os.Remove(c.server.path("marks/" + mark))
 	})
+	c.close()
+	return errors.Join(err, c.connect())
 }
 
 type jobArguments struct {

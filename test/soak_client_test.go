@@ -32,8 +32,8 @@ type soakClient struct {
 func (s *soakServer) connectAll(l *ledger, tokens []string) (clients []*soakClient) {
 	s.t.Helper()
 	for i, token := range tokens {
-		c, err := s.dial(l, token, soakRevisions[i%len(soakRevisions)])
-		check(s.t, err)
+		c := &soakClient{server: s, ledger: l, token: token, revision: soakRevisions[i%len(soakRevisions)]}
+		check(s.t, c.connect())
 		s.t.Cleanup(c.close)
 		clients = append(clients, c)
 	}
@@ -47,15 +47,18 @@ func (f *fixture) lastingTokens(n int) (tokens []string) {
 	return tokens
 }
 
-func (s *soakServer) dial(l *ledger, token, revision string) (c *soakClient, err error) {
-	c = &soakClient{server: s, ledger: l, token: token, revision: revision, line: &cuttableLine{}}
+func (c *soakClient) connect() error {
+	line := &cuttableLine{}
 	transport := &mcp.StreamableClientTransport{
-		Endpoint: s.url + "/mcp", MaxRetries: -1,
-		HTTPClient: &http.Client{Transport: withToken{token, &http.Transport{DialContext: c.line.dial}}},
+		Endpoint: c.server.url + "/mcp", MaxRetries: -1,
+		HTTPClient: &http.Client{Transport: withToken{c.token, &http.Transport{DialContext: line.dial}}},
 	}
-	c.session, err = mcp.NewClient(&mcp.Implementation{Name: "soak", Version: "1"}, nil).
-		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
-	return c, err
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "soak", Version: "1"}, nil).
+		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: c.revision})
+	if err == nil {
+		c.session, c.line = session, line
+	}
+	return err
 }
 
 func (c *soakClient) close() {

@@ -169,7 +169,8 @@ func TestSoakFullDisk(t *testing.T) {
 
 func TestSoakDeletedWorkspace(t *testing.T) {
 	f := soakFixture(t)
-	cause := `^10[23]: .*` + regexp.QuoteMeta(f.workspace) + `.*(no such file|does not exist|deleted|replaced)`
+	path := regexp.QuoteMeta(f.workspace)
+	cause := `^10[23]: .*(` + path + `: no such file|deleted or replaced ` + path + `)`
 	tr := f.beginTrial(newLedger(), f.lastingTokens(loadClients))
 	wantNewWorkspace := func(when string) {
 		t.Helper()
@@ -184,6 +185,7 @@ func TestSoakDeletedWorkspace(t *testing.T) {
 
 	check(t, os.RemoveAll(f.workspace))
 	tr.wantClear(cause, tr.touch(""), tr.touch("during the fault"))
+	tr.awaitFailures()
 	wantNewWorkspace("made again after a call had failed")
 	tr.awaitProgress()
 
