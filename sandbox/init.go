@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"os"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/opencontainers/runc/libcontainer"
@@ -13,6 +14,10 @@ import (
 )
 
 var initCalled atomic.Bool
+
+// libcontainer joins a sandbox's mounts on a thread that it then lets die, which the first thread
+// cannot do: it would keep that sandbox's mounts for good. This keeps the first thread for main.
+func init() { runtime.LockOSThread() }
 
 // Init must be the first call in main, and in TestMain. A sandbox is built by
 // running this program again; in those runs Init takes over and does not return.

@@ -40,7 +40,8 @@ func (s *Supervisor) prepareSpare(c *caller, pause time.Duration) {
 	}
 	var evicted *spare
 	if len(s.spares) >= most {
-		evicted, s.spares = s.spares[0], slices.Delete(s.spares, 0, 1)
+		evicted = s.spares[0]
+		s.spares = slices.Delete(s.spares, 0, 1)
 	}
 	sp := &spare{s.newSession(c, ""), make(chan struct{})}
 	s.spares = append(s.spares, sp)
