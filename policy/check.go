@@ -58,6 +58,7 @@ func (c *Config) check() error {
 
 func (c *Config) checkVet() error {
 	vetter, err := c.Vetter()
+	c.vetter = vetter
 	if err != nil {
 		var places []string
 		for _, key := range []string{"vet.disable", "vet.severity", "vet.rules"} {

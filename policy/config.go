@@ -43,6 +43,7 @@ type Config struct {
 	// patterns is Commands.DangerousPatterns, compiled when the layers were checked.
 	patterns []*regexp2.Regexp
 	network  *NetworkRules
+	vetter   *vet.Vetter
 	environ  environ
 	flags    Options
 }

@@ -15,10 +15,6 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// rootScratchDir lies outside the state folder, because root's sandboxes run
-// under a uid that cannot enter that.
-const rootScratchDir = "/run/cordon"
-
 // A Policy is a configuration resolved against this host. Its paths go through
 // no link. Treat it as read-only.
 type Policy struct {
@@ -114,10 +110,7 @@ func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
 }
 
 func resolve(c *Config) (_ *Policy, err error) {
-	p := &Policy{Config: c, Network: c.network, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
-	if p.vetter, err = c.Vetter(); err != nil {
-		return nil, err
-	}
+	p := &Policy{Config: c, Network: c.network, vetter: c.vetter, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
 	r := &resolver{Policy: p}
 	for _, step := range []func() error{r.findHome, r.findOwnFiles, r.findMounts, r.refuseWritableLinks, r.findGuarded} {
 		if err := step(); err != nil {

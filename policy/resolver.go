@@ -1,10 +1,29 @@
 package policy
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
+
+// Root's scratch folder lies outside the state folder, because its sandboxes run under a uid that cannot enter that.
+const rootScratchDir, sharedScratchDir = "/run/cordon", "/dev/shm/cordon"
+
+// prefersSharedMemory reports whether /run is on a disk, where making and removing a
+// sandbox's mount points takes a fifth of a launch, and /dev/shm can serve instead.
+func prefersSharedMemory() bool {
+	isTmpfs := func(path string) bool {
+		var fs unix.Statfs_t
+		return isDir(path) && unix.Statfs(path, &fs) == nil && fs.Type == unix.TMPFS_MAGIC && fs.Flags&unix.ST_RDONLY == 0
+	}
+	var stat unix.Stat_t
+	err := unix.Lstat(sharedScratchDir, &stat)
+	isOurs := errors.Is(err, unix.ENOENT) || err == nil && stat.Uid == 0 && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	return isOurs && !isTmpfs(filepath.Dir(rootScratchDir)) && isTmpfs(filepath.Dir(sharedScratchDir))
+}
 
 // resolver fills in a Policy's paths.
 type resolver struct {
@@ -45,6 +64,10 @@ func (r *resolver) findOwnFiles() error {
 	if os.Geteuid() == 0 {
 		if r.ScratchDir, err = own(rootScratchDir); err != nil {
 			return err
+		}
+		// It is not located, since anybody could put a link there.
+		if prefersSharedMemory() {
+			r.ScratchDir, r.Hidden = sharedScratchDir, append(r.Hidden, sharedScratchDir)
 		}
 	}
 	// The default places count even when this run does not use them: the next one may.

@@ -71,6 +71,11 @@ func (s *Sandbox) boot(setup wire.Setup) (err error) {
 	if err := s.launch(group); err != nil {
 		return err
 	}
+	if meanwhile := s.layout.spec.Meanwhile; meanwhile != nil {
+		if err := meanwhile(s); err != nil {
+			return err
+		}
+	}
 	if err := s.graftStaged(); err != nil {
 		return err
 	}
@@ -103,8 +108,15 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 	}
 	made := make(chan error, 1)
 	go func() { made <- s.layout.makeTopMountPoints(plain) }()
-	if s.container, err = libcontainer.Create(s.layout.dir, "state", s.layout.config(group, mounts)); err == nil {
-		err = s.container.Start(process)
+	config := s.layout.config(group, mounts)
+	defer lendUserNamespaces(config.Mounts)()
+	if s.container, err = libcontainer.Create(s.layout.dir, "state", config); err == nil {
+		start := func() error { return s.container.Start(process) }
+		if tree := s.host.cgroups; tree != nil {
+			err = tree.Launch(s.name, start)
+		} else {
+			err = start()
+		}
 	}
 	unmade := <-made
 	if err != nil {

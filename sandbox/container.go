@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/resident"
+	"github.com/cordon/cordon/sandbox/internal/visit"
 )
 
 // allIDs is the number of valid uids.
@@ -106,6 +107,30 @@ func ownerMapping(owner, sandbox int64) []configs.IDMap {
 	keep(0, min(owner, sandbox))
 	keep(owner+1, sandbox)
 	return mapping
+}
+
+// lendUserNamespaces gives the id-mapped mounts their namespaces, for each of which libcontainer would start this program again.
+func lendUserNamespaces(mounts []*configs.Mount) (giveBack func()) {
+	made := map[string]int{}
+	for _, m := range mounts {
+		if m.IDMapping == nil {
+			continue
+		}
+		key := fmt.Sprint(*m.IDMapping)
+		if _, ok := made[key]; !ok {
+			fd, err := visit.UserNamespace(processMapping(m.IDMapping.UIDMappings), processMapping(m.IDMapping.GIDMappings))
+			if err != nil {
+				continue // libcontainer tries too, and its failures have their remedies
+			}
+			made[key] = fd
+		}
+		m.IDMapping = &configs.MountIDMapping{Recursive: true, UserNSPath: fmt.Sprint("/proc/self/fd/", made[key])}
+	}
+	return func() {
+		for _, fd := range made {
+			unix.Close(fd)
+		}
+	}
 }
 
 // refusedIDMap returns the entry whose filesystem made libcontainer fail with err, or nil.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/exeseal"
 
 	"github.com/cordon/cordon/profiles"
@@ -60,7 +62,11 @@ func Open(opts HostOptions) (*Host, error) {
 	if !initCalled.Load() {
 		return nil, errors.New("cordon's Init must be called first in main")
 	}
-	go seccompPrograms() //nolint:errcheck // a head start; Start gets the result
+	// Start needs these, and has other things to wait for first.
+	go func() {
+		_, _ = json.Marshal(libcontainer.State{}) // its first encoding takes a millisecond
+		_, _ = seccompPrograms()
+	}()
 
 	binary, err := os.Executable()
 	if err != nil {

@@ -35,8 +35,6 @@ func Init() {
 		resident.Main()
 	case os.Args[1] == graft.Argument:
 		graft.Main()
-	case os.Args[1] == graft.HoldArgument:
-		graft.Hold()
 	case os.Args[1] == fileop.Argument:
 		fileop.Main()
 	}

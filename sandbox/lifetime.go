@@ -27,8 +27,9 @@ const (
 
 // supervise sees a started job to its end. The clock is ours: nothing here waits on the init for long.
 func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
-	defer j.release()
 	defer close(j.done)
+	// In a goroutine of its own, so that whoever waits is the next to run.
+	defer func() { go j.release() }()
 	j.exit.Code = -1
 
 	var last *wire.Event
@@ -172,7 +173,7 @@ func (j *Job) awaitEmpty(limit time.Duration, each func()) bool {
 	return true
 }
 
-// release makes sure that nothing of the job is left. It runs after Wait has returned.
+// release makes sure that nothing of the job is left. Wait does not wait for it.
 func (j *Job) release() {
 	s := j.sandbox
 	defer s.busy.Done()

@@ -44,6 +44,9 @@ type Spec struct {
 	Memory int64
 	// Etc holds more files for /etc, by name.
 	Etc map[string]string
+
+	// Meanwhile is called while the init starts, and may call Socket and Expect. Its error fails the start.
+	Meanwhile func(*Sandbox) error
 }
 
 // A Mount makes a file or folder of the host visible, with the mounts beneath it.

@@ -73,7 +73,7 @@ func (f *fixture) awaitStubborn() string {
 // traces lists the folders, cgroups and mounts on the host that bear name.
 func (f *fixture) traces(name string) []string {
 	var found []string
-	for _, root := range []string{"/run/cordon", f.state + "/run", "/sys/fs/cgroup"} {
+	for _, root := range []string{"/run/cordon", "/dev/shm/cordon", f.state + "/run", "/sys/fs/cgroup"} {
 		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
 			if base := filepath.Base(path); strings.HasPrefix(base, name) && !strings.HasSuffix(base, ".scope") {
 				found = append(found, path)

@@ -142,12 +142,18 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 		se.watch.Add(se.caller.roots()...)
 		scanned <- se.watch.Sweep()
 	}()
-	started, err := host.Start(spec)
-	b := &box{Sandbox: started, spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
-	if b.network.Store(se.network); err == nil && !se.isPreview {
-		if err = se.network.open(b); err != nil {
-			err = errors.Join(err, b.Close())
+	b := &box{spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
+	b.network.Store(se.network)
+	spec.Meanwhile = func(starting *sandbox.Sandbox) error {
+		b.Sandbox = starting
+		if starting.Expect(se.caller.limits()); se.isPreview {
+			return nil
 		}
+		return se.network.open(b)
+	}
+	_, err := host.Start(spec)
+	if err != nil && b.gate != nil {
+		b.gate.Close()
 	}
 	return b, <-scanned, err
 }

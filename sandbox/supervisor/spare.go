@@ -88,7 +88,6 @@ func (sp *spare) prepare(host *sandbox.Host) error {
 		return err
 	}
 	sp.boxes[writable] = b
-	b.Expect(sp.caller.limits())
 	covers, _ := sp.watch.Look(sp.caller.policy.Workspace)
 	return b.cover(covers)
 }

@@ -69,6 +69,8 @@ func (s *Supervisor) shutDown() (err error) {
 	s.mu.Unlock()
 	s.requests.Wait()
 
+	// The disk works while the sandboxes are removed. Closing the log reports a failure.
+	go s.log.Sync() //nolint:errcheck // see above
 	for _, session := range s.sessions {
 		err = errors.Join(err, session.close())
 	}

@@ -68,6 +68,8 @@ type Tree interface {
 	// AddSandbox makes a sandbox's group, with a bound on memory unless that is 0,
 	// and says where libcontainer is to put the init.
 	AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error)
+	// Launch calls start, which has libcontainer start that init.
+	Launch(sandbox string, start func() error) error
 	AddJob(sandbox, job string, limits Limits) (Job, error)
 	RemoveSandbox(sandbox string) error
 	Close() error

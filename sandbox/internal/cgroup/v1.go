@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"time"
 
@@ -19,7 +20,7 @@ type v1Tree struct {
 	name, version string
 	// own is the tree's path within the hierarchy of each controller.
 	own map[cgroup1.Name]string
-	// dirs is the tree's directory in every hierarchy, since libcontainer joins them all.
+	// dirs is the tree's directory in every hierarchy, since libcontainer may join them all.
 	dirs            []string
 	hasSwap, hasCPU bool
 }
@@ -115,12 +116,33 @@ func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 		}
 	}
 	// A relative name goes beneath our own group in each hierarchy. Given as a
-	// name and not as a path, it lets a user skip the hierarchies that are closed to them.
+	// name and not as a path, it lets libcontainer skip the hierarchies that are closed to it.
 	return &runccgroups.Cgroup{
 		Name:      filepath.Join(t.name, sandbox, initGroup),
-		Rootless:  os.Geteuid() != 0,
+		Rootless:  true,
 		Resources: &runccgroups.Resources{},
 	}, nil
+}
+
+// Launch has the init born in the sandbox's group. libcontainer would move it into every hierarchy, and the
+// first move waits for an RCU grace period, which takes as long as all the rest of its work.
+func (t *v1Tree) Launch(sandbox string, start func() error) error {
+	dir := t.dir(cgroup1.Memory, sandbox)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	result := make(chan error)
+	go func() {
+		// The thread is changed for good, and so ends with this goroutine.
+		runtime.LockOSThread()
+		// A thread moves itself with no wait, and its children inherit the group. Seeing
+		// the hierarchies read-only, libcontainer leaves them alone; if any of this fails, it does the move.
+		if write(dir, "tasks", "0") == nil && unix.Unshare(unix.CLONE_NEWNS) == nil {
+			_ = unix.MountSetattr(unix.AT_FDCWD, mountPoint, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		}
+		result <- start()
+	}()
+	return <-result
 }
 
 func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {

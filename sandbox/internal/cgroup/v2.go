@@ -84,6 +84,8 @@ func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 	}, nil
 }
 
+func (t *v2Tree) Launch(_ string, start func() error) error { return start() }
+
 func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	resources := &cgroup2.Resources{Pids: &cgroup2.Pids{Max: limits.Pids}}
 	if limits.Memory > 0 {

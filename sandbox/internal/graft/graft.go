@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// Argument is the command-line argument that selects Main, and HoldArgument the one for Hold.
-	Argument, HoldArgument = "cordon-graft", "cordon-hold-namespace"
+	// Argument is the command-line argument that selects Main.
+	Argument = "cordon-graft"
 
 	userNamespaceFD, mountNamespaceFD = 3, 4
 )

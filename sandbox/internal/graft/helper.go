@@ -7,16 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"runtime"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/visit"
 )
 
 // Main runs the helper and does not return. Exiting closes the descriptors that it opens.
@@ -27,12 +25,6 @@ func Main() {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	os.Exit(0)
-}
-
-// Hold keeps a user namespace alive until standard input ends, and does not return.
-func Hold() {
-	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
 }
 
@@ -114,7 +106,7 @@ func detach(m Mount) (int, error) {
 		return tree, os.NewSyscallError("mount_setattr", err)
 	}
 
-	users, err := userNamespace(m.UIDs, m.GIDs)
+	users, err := visit.UserNamespace(m.UIDs, m.GIDs)
 	if err != nil {
 		return -1, err
 	}
@@ -124,22 +116,6 @@ func detach(m Mount) (int, error) {
 		return -1, fmt.Errorf("failed to set MOUNT_ATTR_IDMAP on %s: %w", m.Path, err)
 	}
 	return tree, nil
-}
-
-// userNamespace returns one with the mappings. Only a new process can make it.
-func userNamespace(uids, gids []syscall.SysProcIDMap) (int, error) {
-	holder := exec.Command("/proc/self/exe", HoldArgument)
-	holder.Env = []string{}
-	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids}
-	input, err := holder.StdinPipe()
-	if err != nil {
-		return -1, err
-	}
-	if err := holder.Start(); err != nil {
-		return -1, err
-	}
-	fd, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return fd, errors.Join(err, input.Close(), holder.Wait())
 }
 
 func move(tree int, path string) error {

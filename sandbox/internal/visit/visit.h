@@ -17,3 +17,6 @@ struct cordon_bind {
 // one. With from_host, the sources are the caller's files. They return a negative errno if they fail.
 int cordon_visit_socket(int users, int network, int domain, int type, int protocol);
 int cordon_visit_bind(int users, int mounts, struct cordon_bind *binds, int count, int from_host);
+
+// cordon_user_namespace returns a new one with these maps, or a negative errno.
+int cordon_user_namespace(const char *uid_map, const char *gid_map);

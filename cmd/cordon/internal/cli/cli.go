@@ -16,6 +16,8 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
+const gcPercent = 300
+
 // An exitStatus ends the program with no further message.
 type exitStatus int
 
@@ -26,6 +28,11 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 func Main(args []string) int {
 	// libcontainer warns of things that we handle, on a stream that belongs to the command.
 	logrus.SetOutput(io.Discard)
+
+	// The heap is small and short-lived, so the default would collect during a launch, and every few calls.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 
 	root := &cobra.Command{
 		Use:           "cordon",
