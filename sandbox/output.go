@@ -25,8 +25,8 @@ var relayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
 type outlet struct {
 	*os.File
 	// ending makes that copy the last. After any other, caughtUp gets a value.
-	ending   atomic.Bool
-	caughtUp chan struct{}
+	ending, woken atomic.Bool
+	caughtUp      chan struct{}
 	// done is closed once err is set.
 	done chan struct{}
 	err  error
@@ -37,6 +37,7 @@ func newOutlet(f *os.File) *outlet {
 }
 
 func (o *outlet) wake() {
+	o.woken.Store(true)
 	_ = o.SetReadDeadline(time.Now()) // it fails on a pipe that has reached its end
 }
 
@@ -53,12 +54,23 @@ func (o *outlet) pump(w io.Writer) error {
 	buffer, _ := relayBuffers.Get().(*relayBuffer)
 	defer relayBuffers.Put(buffer)
 	for {
-		// The wrappers keep io from bypassing the buffer.
-		_, err := io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{o.File}, buffer[:])
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+		n, err := o.Read(buffer[:])
+		if err == nil {
+			if _, err = w.Write(buffer[:n]); err != nil {
+				return err
+			}
+			if tap, ok := w.(Tap); ok && n >= bulkSign {
+				o.bulk(tap)
+			}
+			continue
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 		// In this order, no wake is lost.
+		o.woken.Store(false)
 		_ = o.SetReadDeadline(time.Time{})
 		last := o.ending.Load()
 		if err := o.drain(w, buffer[:]); err != nil || last {

@@ -196,6 +196,7 @@ func (s *streams) close() {
 	s.unread.Close()
 	s.terminal.Close()
 	for _, o := range s.outputs {
+		o.woken.Store(true)
 		o.Close()
 	}
 }

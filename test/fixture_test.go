@@ -105,6 +105,10 @@ func newFixtureIn(t testing.TB, parent string, c caller) *fixture {
 	f := &fixture{caller: c, t: t, dir: dir, state: filepath.Join(dir, "state")}
 	f.workspace, f.home = f.mkdir("ws"), f.mkdir("home")
 	f.env = []string{"HOME=" + f.home, "CORDON_STATE_DIR=" + f.state, "PATH=" + binDir + ":/usr/bin:/bin:/usr/sbin:/sbin", "LANG=C"}
+	// Under emulation a second sandbox would double each test's time.
+	if os.Getenv("CORDON_TEST_CGROUP") != "" {
+		f.withoutSpares()
+	}
 	return f
 }
 
@@ -138,6 +142,12 @@ func (f *fixture) read(rel string) string {
 func (f *fixture) exists(rel string) bool {
 	_, err := os.Lstat(f.path(rel))
 	return err == nil
+}
+
+// withoutSpares is for a test that counts a server's processes or descriptors.
+func (f *fixture) withoutSpares() *fixture {
+	f.env = append(f.env, "CORDON_SERVER_SPARE_SANDBOXES=0")
+	return f
 }
 
 // configure writes the caller's own configuration file.

@@ -300,7 +300,7 @@ func TestTwoCordonsInOneRepository(t *testing.T) {
 	})
 }
 
-// The time is in BenchmarkTreeSize. This counts what a call does, which does not depend on the machine's load.
+// The benchmark has the time. This counts what a call does, which does not depend on the machine's load.
 func TestScenario20CostDoesNotGrowWithTheTree(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
 		f.onHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; touch big/{1..40}/f{1..100}; sleep 0.1")
@@ -322,7 +322,7 @@ func TestScenario20CostDoesNotGrowWithTheTree(t *testing.T) {
 			deep = append(deep, fmt.Sprintf("big/%d", i))
 		}
 		watch(append(deep, ".", "p1", "big")...)
-		c := f.serve()
+		c := f.withoutSpares().serve()
 		c.refused("cat p15/.env", "--unmask")
 		if !listed() {
 			t.Fatal("the scan at the start was not seen, so this proves nothing")

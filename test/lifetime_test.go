@@ -210,7 +210,7 @@ func TestLifetimeAfterSIGKILLWhileStarting(t *testing.T) {
 
 func TestLifetimeAfterTimeout(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
-		c := f.serve()
+		c := f.withoutSpares().serve()
 		withNeighbour(t, f, c, func() {
 			check(t, os.Remove(f.path("ws/ready")))
 			// The timeout has to leave time for the child to start, however slow the machine is.
@@ -229,7 +229,7 @@ func TestLifetimeAfterTimeout(t *testing.T) {
 
 func TestLifetimeAfterCancel(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
-		c := f.serve()
+		c := f.withoutSpares().serve()
 		ctx, cancel := context.WithCancel(context.Background())
 		wait := c.start(ctx, arguments{Command: "echo same > /tmp/mark; " + stubborn + "sleep 300"})
 		name := f.awaitStubborn()
@@ -254,7 +254,7 @@ func TestLifetimeAfterCancel(t *testing.T) {
 func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
 		// The parent is the init or, without cgroups, the keeper, which a job can kill.
-		c := f.serve()
+		c := f.withoutSpares().serve()
 		if job := c.bash("echo same > /tmp/mark; " + stubborn + "exec probe kill-parent").JobID; job != "" {
 			c.raw("job_kill", `{"job_id":%q}`, job).want(t, 0)
 		}
@@ -267,7 +267,7 @@ func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 
 func TestLifetimeWhenTheInitDies(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
-		c := f.serve()
+		c := f.withoutSpares().serve()
 		c.output("true")
 		init, ok := f.find("cordon-resident-init")
 		if !ok {

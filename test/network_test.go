@@ -248,7 +248,7 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		// The server never ends a connection, so only the gate can.
 		o, published := tcpOrigin(t, func(*net.TCPConn) { <-t.Context().Done() }), freePort(t)
 		f.pinNames("publish: ['" + published + "']\nsecurity: {session_timeout: 1s}")
-		cmd := f.serveCommand("--allow-host", o.host)
+		cmd := f.withoutSpares().serveCommand("--allow-host", o.host)
 		stacks, err := os.Create(f.path("stacks"))
 		check(t, err)
 		defer stacks.Close()

@@ -234,3 +234,23 @@ func TestRunLeavesUnreadInputInAFile(t *testing.T) {
 	loop := `while read -r a; do cordon run -c 'read -r b; echo $b' 2>/dev/null; echo "after $a"; done < ` + list
 	f.finish(f.plain("bash", "-c", loop)).want(t, 0, "two\nafter one\nfour\nafter three\n")
 }
+
+func TestRunSplicesALongStreamWhole(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		const script = "seq 3000000"
+		want := f.onHost(script + " | md5sum")
+		if got := f.onHost("cordon run -c '" + script + "' | md5sum"); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+		records := f.records()
+		if sample := records[len(records)-1].Output; sample[0] != "1" || sample[len(sample)-1] != "3000000" || sample[len(sample)-2] != "2999999" {
+			t.Errorf("the log has %q", sample)
+		}
+		// A reader that goes away ends the command as it would outside, and one that stalls does not hold up a timeout.
+		got := f.onHost(`cordon run -- yes | head -c 5000000 | wc -c; echo ${PIPESTATUS[0]}
+			{ cordon run --timeout 1s -- yes || echo $? > status; } | { head -c 5000000 >/dev/null; until [ -s status ]; do sleep 0.05; done; }; cat status`)
+		if got != "5000000\n141\n124\n" {
+			t.Errorf("got %q", got)
+		}
+	})
+}

@@ -231,7 +231,7 @@ func TestHTTPCapsAndIdleSessions(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, self())
 	f.configure("limits: {max_sessions: 1, max_jobs: 1}\nsecurity: {session_timeout: 1ms}")
-	s := f.serveHTTP()
+	s := f.withoutSpares().serveHTTP()
 	c := s.client(f.token("--ttl", "never"), "")
 	wait := c.start(context.Background(), arguments{Command: "echo > ready; sleep 2.5; until [ -e go ]; do sleep 0.05; done"})
 	eventually(t, "the command", func() bool { return f.exists("ws/ready") })

@@ -3,6 +3,9 @@ package supervisor
 import (
 	"encoding/base64"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
 	"sync"
 	"unicode/utf8"
 )
@@ -34,6 +37,42 @@ func (c *capture) Write(p []byte) (int, error) {
 	}
 	c.tail = append(c.tail, rest...)
 	return len(p), nil
+}
+
+// A tap is a capture on the way to a caller's pipe.
+type tap struct {
+	*capture
+	pipe *os.File
+}
+
+func (t tap) Write(p []byte) (int, error) {
+	_, _ = t.capture.Write(p) // it cannot fail
+	return t.pipe.Write(p)
+}
+
+func (t tap) Bypass() (*os.File, int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// With the tail full, the stream is known to be one that is cut.
+	if len(t.head) < t.headSize || t.total < int64(t.headSize+t.tailSize) {
+		return nil, 0
+	}
+	return t.pipe, t.tailSize
+}
+
+func (t tap) Bypassed(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.total, t.tail = t.total+int64(n), t.tail[:0]
+}
+
+func asPipe(w io.Writer) *os.File {
+	if f, ok := w.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+			return f
+		}
+	}
+	return nil
 }
 
 func lastBytes(b []byte, n int) []byte { return b[max(len(b)-n, 0):] }

@@ -10,9 +10,12 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/fileop"
 )
 
-func (r *run) command(j *job, stdout, stderr io.Writer) sandbox.Command {
-	tee := func(c *capture, w io.Writer) io.Writer {
+func (r *run) command(j *job, stdout, stderr *loan) sandbox.Command {
+	tee := func(c *capture, w *loan) io.Writer {
 		if j.output == nil {
+			if pipe := asPipe(w.to); pipe != nil {
+				return tap{c, pipe}
+			}
 			return io.MultiWriter(c, w)
 		}
 		return io.MultiWriter(c, j.output, w)

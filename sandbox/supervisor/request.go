@@ -53,7 +53,10 @@ type run struct {
 // wrong is in the Result. When ctx ends, Run ends the command with all its
 // processes, and returns within a second with the output so far.
 func (s *Supervisor) Run(ctx context.Context, req Request) Result {
-	req.NoJob = req.NoJob && !req.Background
+	if req.Background {
+		// JobOutput has one stream, and only one pipe keeps the order of the writes.
+		req.NoJob, req.MergeOutput = false, req.MergeOutput || req.Stdout == nil && req.Stderr == nil
+	}
 	r := s.newRun(req, policy.Request{Argv: req.Argv, Script: req.Script}.Command())
 	r.previewable = true
 	return r.perform(func(granted policy.Grants) policy.Decision {

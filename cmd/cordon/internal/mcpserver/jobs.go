@@ -26,7 +26,7 @@ type jobInputInput struct {
 	Text    string `json:"text,omitempty" jsonschema:"Sent as it is, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C."`
 	Close   bool   `json:"close,omitempty" jsonschema:"End the input after the text."`
 	Rows    uint16 `json:"rows,omitempty" jsonschema:"With columns, resizes the job's terminal."`
-	Columns uint16 `json:"columns,omitempty"`
+	Columns uint16 `json:"columns,omitempty" jsonschema:"With rows, resizes the job's terminal."`
 }
 
 type jobList struct {
