@@ -34,17 +34,31 @@ func (o *outlet) bulk(tap Tap) {
 	if to == nil || end > bulkPipeSize/4 {
 		return
 	}
-	// Whatever fails here, the next read or write meets too, and reports.
-	_ = control(to, func(out int) error {
-		return control(o.File, func(in int) error { return o.splice(in, out, end, tap) })
-	})
+	// Go's poller would be woken by every write of the job's, so it loses the pipe meanwhile.
+	in := -1
+	if control(o.file, func(fd int) (err error) {
+		// Without the larger pipes it only takes more turns.
+		if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bulkPipeSize); !errors.Is(err, unix.EBADF) { // a terminal's answer
+			in, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		}
+		return err
+	}) != nil {
+		return
+	}
+	o.file.Close()
+	// Whatever fails here, the next write meets too, and reports.
+	_ = control(to, func(out int) error { return o.splice(in, out, end, tap) })
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.file = os.NewFile(uintptr(in), "pipe"); o.closed {
+		o.file.Close()
+	} else if o.woken.Load() {
+		_ = o.file.SetReadDeadline(time.Now())
+	}
 }
 
 func (o *outlet) splice(in, out, end int, tap Tap) error {
-	// Without the larger pipes it only takes more turns.
-	if _, err := unix.FcntlInt(uintptr(in), unix.F_SETPIPE_SZ, bulkPipeSize); errors.Is(err, unix.EBADF) {
-		return err // it is a terminal
-	}
 	_, _ = unix.FcntlInt(uintptr(out), unix.F_SETPIPE_SZ, bulkPipeSize)
 	for !o.woken.Load() {
 		waiting, _ := unix.IoctlGetInt(in, unix.TIOCINQ)
@@ -59,7 +73,7 @@ func (o *outlet) splice(in, out, end int, tap Tap) error {
 		case err == nil:
 			tap.Bypassed(int(n))
 		case errors.Is(err, unix.EAGAIN):
-			// With a limit, since the files cannot be closed meanwhile.
+			// With a limit, in order to notice the end of the job.
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(out), Events: unix.POLLOUT}}, int(flushWait.Milliseconds()/2))
 		default:
 			return err

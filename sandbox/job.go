@@ -68,10 +68,10 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 		go j.release()
 		return nil, err
 	}
-	j.streams.relay(c)
 	if c.Terminal != nil {
-		go j.attend(c.Terminal, j.streams.outputs[0].File)
+		go j.attend(c.Terminal, j.streams.outputs[0].file)
 	}
+	j.streams.relay(c)
 	go j.supervise(ctx, c.KeepLeftovers)
 	return j, nil
 }

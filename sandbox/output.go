@@ -23,7 +23,11 @@ var relayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
 // Its reader never waits for the end of the file, since another job may hold it
 // open for ever. A deadline that has passed tells the reader to copy what is there.
 type outlet struct {
-	*os.File
+	// Only the reader replaces file, and so only others need mu to use it.
+	mu     sync.Mutex
+	file   *os.File
+	closed bool
+
 	// ending makes that copy the last. After any other, caughtUp gets a value.
 	ending, woken atomic.Bool
 	caughtUp      chan struct{}
@@ -33,18 +37,28 @@ type outlet struct {
 }
 
 func newOutlet(f *os.File) *outlet {
-	return &outlet{File: f, caughtUp: make(chan struct{}, 1), done: make(chan struct{})}
+	return &outlet{file: f, caughtUp: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 func (o *outlet) wake() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.woken.Store(true)
-	_ = o.SetReadDeadline(time.Now()) // it fails on a pipe that has reached its end
+	_ = o.file.SetReadDeadline(time.Now()) // it fails on a pipe that has reached its end
+}
+
+func (o *outlet) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.woken.Store(true)
+	o.closed = true
+	o.file.Close()
 }
 
 func (o *outlet) relay(w io.Writer) {
 	defer close(o.done)
 	// If the reader has gone away, this gives the job the SIGPIPE that it would get outside.
-	defer o.Close()
+	defer o.close()
 	if err := o.pump(w); err != nil && !errors.Is(err, syscall.EPIPE) {
 		o.err = fmt.Errorf("passing on the output: %w", err)
 	}
@@ -54,7 +68,7 @@ func (o *outlet) pump(w io.Writer) error {
 	buffer, _ := relayBuffers.Get().(*relayBuffer)
 	defer relayBuffers.Put(buffer)
 	for {
-		n, err := o.Read(buffer[:])
+		n, err := o.file.Read(buffer[:])
 		if err == nil {
 			if _, err = w.Write(buffer[:n]); err != nil {
 				return err
@@ -71,7 +85,7 @@ func (o *outlet) pump(w io.Writer) error {
 		}
 		// In this order, no wake is lost.
 		o.woken.Store(false)
-		_ = o.SetReadDeadline(time.Time{})
+		_ = o.file.SetReadDeadline(time.Time{})
 		last := o.ending.Load()
 		if err := o.drain(w, buffer[:]); err != nil || last {
 			return err
@@ -88,10 +102,10 @@ func (o *outlet) drain(w io.Writer, buffer []byte) error {
 	// A terminal holds up to this much besides what it admits to.
 	const uncounted = 128 << 10
 	var waiting int
-	_ = control(o.File, func(fd int) (err error) { waiting, err = unix.IoctlGetInt(fd, unix.TIOCINQ); return err })
+	_ = control(o.file, func(fd int) (err error) { waiting, err = unix.IoctlGetInt(fd, unix.TIOCINQ); return err })
 	for waiting += uncounted; waiting > 0; {
 		var n int
-		if control(o.File, func(fd int) (err error) { n, err = unix.Read(fd, buffer); return err }) != nil || n <= 0 {
+		if control(o.file, func(fd int) (err error) { n, err = unix.Read(fd, buffer); return err }) != nil || n <= 0 {
 			return nil
 		}
 		if _, err := w.Write(buffer[:n]); err != nil {

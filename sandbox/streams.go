@@ -196,7 +196,6 @@ func (s *streams) close() {
 	s.unread.Close()
 	s.terminal.Close()
 	for _, o := range s.outputs {
-		o.woken.Store(true)
-		o.Close()
+		o.close()
 	}
 }

@@ -214,7 +214,9 @@ func TestLifetimeAfterTimeout(t *testing.T) {
 		withNeighbour(t, f, c, func() {
 			check(t, os.Remove(f.path("ws/ready")))
 			// The timeout has to leave time for the child to start, however slow the machine is.
-			startUp := c.bash(stubborn).DurationMS
+			trial := c.bash(stubborn)
+			c.raw("job_kill", `{"job_id":%q}`, trial.JobID).want(t, 0)
+			startUp := trial.DurationMS
 			check(t, os.Remove(f.path("ws/ready")))
 			result := c.run("run_bash", arguments{Command: `trap 'echo got TERM' TERM; ` + stubborn + "while :; do sleep 300; done", Timeout: 1 + 2*float64(startUp)/1000})
 			if result.Status != supervisor.StatusTimeout || !result.TimedOut || result.ExitCode != -1 || result.LimitHit != "timeout" ||
