@@ -56,7 +56,7 @@ func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 		gone:      make(chan struct{}), jobs: map[uint64]*Job{},
 	}
 	s.layout = layout{plan: p, spec: spec, dir: filepath.Join(h.scratch.Path, s.name), owner: h.outside}
-	s.mounted, s.close = s.layout, sync.OnceValue(s.tearDown)
+	s.mounted, s.guarded, s.close = s.layout, p.guards(), sync.OnceValue(s.tearDown)
 	return s
 }
 

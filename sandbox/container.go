@@ -161,7 +161,7 @@ func (l layout) initProcess(control, sealed *os.File, stderr io.Writer) (*libcon
 	p := &libcontainer.Process{
 		Init:       true,
 		Args:       []string{"/proc/self/exe", resident.Argument},
-		Env:        []string{"HOME=/", "GOMAXPROCS=3"},
+		Env:        []string{"HOME=/", "GOMAXPROCS=2"},
 		Cwd:        "/",
 		ExtraFiles: []*os.File{control},
 		Stderr:     stderr,

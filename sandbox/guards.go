@@ -25,7 +25,7 @@ func (s *Sandbox) Check() error {
 	if s.covers.made == nil {
 		return ErrGone
 	}
-	for _, path := range s.mounted.guards() {
+	for _, path := range s.guarded {
 		if !s.isMountPoint(path) {
 			s.kill()
 			return fmt.Errorf("%w: the host replaced %s, which it had guarded", ErrGone, path)

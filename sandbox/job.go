@@ -22,7 +22,9 @@ type Job struct {
 	sandbox *Sandbox
 	id      uint64
 	// group is nil on a host without cgroups. The job then has a keeper in the sandbox.
-	group   cgroup.Job
+	group cgroup.Job
+	// next, if set, is the limits of the job to expect after this one.
+	next    *Limits
 	streams streams
 
 	// One for each thing that the init may report, which it reports once.
@@ -98,6 +100,9 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 	if err == nil && s.host.cgroups != nil {
 		b := s.takeBerth(c.Limits)
 		j.group, files, err = b.group, append(files, b.entries...), b.err
+		if b.ahead {
+			j.next = &b.limits
+		}
 	}
 	if err == nil {
 		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, Terminal: c.Terminal != nil}

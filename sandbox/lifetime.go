@@ -28,8 +28,7 @@ const (
 // supervise sees a started job to its end. The clock is ours: nothing here waits on the init for long.
 func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
 	defer close(j.done)
-	// In a goroutine of its own, so that whoever waits is the next to run.
-	defer func() { go j.release() }()
+	defer j.sandbox.later(j.release)
 	j.exit.Code = -1
 
 	var last *wire.Event
@@ -180,6 +179,9 @@ func (j *Job) release() {
 	if !j.awaitEmpty(killPatience, j.killAll) {
 		s.kill()
 		<-s.gone
+	}
+	if j.next != nil {
+		s.Expect(*j.next)
 	}
 	if j.group != nil {
 		_ = j.group.Remove() // closing the sandbox tries again, and reports it

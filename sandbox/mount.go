@@ -60,7 +60,7 @@ func (s *Sandbox) Mount(m Mount, masked ...string) error {
 		return err
 	}
 
-	s.mounted = next
+	s.mounted, s.guarded = next, next.guards()
 	body, err := json.Marshal(next.access())
 	if err != nil {
 		return err

@@ -45,12 +45,16 @@ type Sandbox struct {
 	// mounted is the layout with what Mount has added.
 	mounting sync.Mutex
 	mounted  layout
-	covers   covers
+	// guarded is its guards.
+	guarded []string
+	covers  covers
 
 	mu      sync.Mutex
 	closing bool
 	lastJob uint64
-	standby *berth
+	// standby has up to reserve cgroups besides the next job's.
+	standby []*berth
+	reserve int
 	jobs    map[uint64]*Job
 }
 
@@ -119,9 +123,10 @@ func (s *Sandbox) tearDown() (err error) {
 		<-s.gone
 	}
 	s.busy.Wait()
-	if b := s.standby; b != nil && b.group != nil {
-		closeAll(b.entries)
-		err = b.group.Remove()
+	for _, b := range s.standby {
+		if closeAll(b.entries); b.group != nil {
+			err = errors.Join(err, b.group.Remove())
+		}
 	}
 	s.closeDoor()
 	s.releaseOverlays()

@@ -4,9 +4,24 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 )
+
+// housekeepingPause is how long work that no caller waits for keeps out of the way of a result.
+const housekeepingPause = time.Millisecond
+
+// later calls work soon, and at once if the sandbox has gone.
+func (s *Sandbox) later(work func()) {
+	go func() {
+		select {
+		case <-time.After(housekeepingPause):
+		case <-s.gone:
+		}
+		work()
+	}()
+}
 
 // A berth is a new cgroup, with the files by which a job joins it.
 type berth struct {
@@ -14,36 +29,49 @@ type berth struct {
 	group   cgroup.Job
 	entries []*os.File
 	err     error
-	// made is closed once the three above are set.
+	// ahead marks one that Expect made.
+	ahead bool
+	// made is closed once group, entries and err are set.
 	made chan struct{}
 }
 
-// Expect has the cgroup for a job with these limits made ahead of time, which is most of the cost of starting one.
+// Expect has the cgroup for a job with these limits made ahead of time, which is most of the
+// cost of starting one. Another is made after each job that takes it.
 func (s *Sandbox) Expect(limits Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.host.cgroups != nil && s.standby == nil && !s.closing {
-		b := &berth{limits: limits, made: make(chan struct{})}
-		s.standby = b
+	if s.host.cgroups != nil && len(s.standby) <= s.reserve && !s.closing {
+		b := &berth{limits: limits, ahead: true, made: make(chan struct{})}
+		s.standby = append(s.standby, b)
 		s.busy.Go(func() { s.build(b) })
 	}
 }
 
 // takeBerth returns a cgroup that no job has used. Even after an error, the caller removes it.
 func (s *Sandbox) takeBerth(limits Limits) *berth {
-	s.mu.Lock()
-	b := s.standby
-	ready := b != nil && b.limits == limits
-	if ready {
-		s.standby = nil
-	}
-	s.mu.Unlock()
-	if ready {
+	if b := s.takeStandby(limits); b != nil {
 		<-b.made
 		return b
 	}
-	b = &berth{limits: limits, made: make(chan struct{})}
+	b := &berth{limits: limits, made: make(chan struct{})}
 	s.build(b)
+	return b
+}
+
+func (s *Sandbox) takeStandby(limits Limits) *berth {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.standby) == 0 || s.standby[0].limits != limits {
+		return nil
+	}
+	b := s.standby[0]
+	s.standby = s.standby[1:]
+	select {
+	case <-b.made:
+	default:
+		// Jobs come faster than one can be made, so there will be two.
+		s.reserve = 1
+	}
 	return b
 }
 

@@ -139,6 +139,7 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 	// The scan takes less time than the start, and passes with it.
 	scanned := make(chan []guard.Move)
 	go func() {
+		_ = se.supervisor.log.Sync() // so does the disk; the command's own Sync reports a failure
 		se.watch.Add(se.caller.roots()...)
 		scanned <- se.watch.Sweep()
 	}()

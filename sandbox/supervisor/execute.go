@@ -69,15 +69,16 @@ func (r *run) reserveJob() error {
 
 // prepare writes the start record and returns the sandbox, or else fills in the result.
 func (r *run) prepare() *sandbox.Sandbox {
-	// No record, no run. The disk works while the sandbox is built.
-	recorded := make(chan error, 1)
+	// No record, no run.
 	if err := r.append(r.record(audit.Start, StatusRunning)); err != nil {
 		r.notRecorded(err)
 		return nil
 	}
-	go func() { recorded <- r.log.Sync() }()
 	box, err := r.acquireSandbox()
-	if unrecorded := <-recorded; unrecorded != nil {
+	if err == nil && r.file == nil {
+		box.Expect(r.caller.limits())
+	}
+	if unrecorded := r.log.Sync(); unrecorded != nil {
 		if err == nil {
 			r.session.jobEnded()
 		}
@@ -106,10 +107,6 @@ func (r *run) supervise(ctx context.Context, box *sandbox.Sandbox, j *job, clean
 	if j.process, err = box.Start(j.ctx, r.command(j, loans[0], loans[1])); err != nil {
 		r.notStarted(j.ctx, err)
 		return false
-	}
-	// The next command's cgroup is made while this one runs.
-	if !r.request.NoJob {
-		box.Expect(r.caller.limits())
 	}
 	if r.request.Signals != nil {
 		go forward(j.ctx, r.request.Signals, j.process)

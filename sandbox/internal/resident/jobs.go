@@ -55,6 +55,28 @@ func newJobs(conn *wire.Conn, rules ruleset, sized []string) (*jobs, error) {
 	}, nil
 }
 
+// serve handles requests until one fails. The spawner reads them itself, since each change of thread
+// would add to every job, and hands back those that its Landlock domain would get in the way of.
+func (t *jobs) serve() (err error) {
+	for err == nil {
+		var request wire.Request
+		t.spawner.do(func() {
+			for err == nil {
+				// Waiting here wakes this thread directly, and not by way of Go's poller.
+				_, _ = unix.Poll([]unix.PollFd{{Fd: controlFD, Events: unix.POLLIN}}, -1)
+				if request, err = t.conn.Receive(); err != nil || request.Op != wire.OpSpawn {
+					return
+				}
+				err = t.handle(request)
+			}
+		})
+		if err == nil {
+			err = t.handle(request)
+		}
+	}
+	return err
+}
+
 func (t *jobs) handle(r wire.Request) error {
 	defer func() {
 		for _, fd := range r.FDs {
@@ -99,7 +121,7 @@ func (t *jobs) setAccess(body []byte) error {
 	return err
 }
 
-// start needs t.mu.
+// start needs t.mu, and the spawner's thread.
 func (t *jobs) start(r wire.Request) error {
 	program, err := wire.DecodeProgram(r.Body, int(r.Arg))
 	if err != nil {
@@ -118,7 +140,7 @@ func (t *jobs) start(r wire.Request) error {
 	j := &job{id: r.Job, terminal: r.Terminal, grouped: len(fds) > standardStreams}
 	var started start
 	if j.grouped && !j.terminal {
-		started = t.spawner.do(func() start { return spawn(program, fds, false, noFD) })
+		started = spawn(program, fds, false, noFD)
 	} else {
 		started = t.spawnKept(j, program, fds)
 	}

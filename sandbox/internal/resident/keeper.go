@@ -20,7 +20,7 @@ func (t *jobs) spawnKept(j *job, program wire.Program, fds []int) start {
 	if err != nil {
 		return start{Step: wire.StepFork, Errno: int32(unix.EMFILE)}
 	}
-	keeper := t.spawner.do(func() start { return spawn(program, fds, j.terminal, int(keepersEnd.Fd())) })
+	keeper := spawn(program, fds, j.terminal, int(keepersEnd.Fd()))
 	keepersEnd.Close()
 	if keeper.Step != 0 {
 		reports.Close()

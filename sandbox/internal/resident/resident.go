@@ -82,15 +82,7 @@ func run() error {
 	}
 
 	go table.reap()
-	for {
-		request, err := conn.Receive()
-		if err != nil {
-			return err
-		}
-		if err := table.handle(request); err != nil {
-			return err
-		}
-	}
+	return table.serve()
 }
 
 // makeLinks does its best: a link is only a second name for a mount, and what

@@ -46,8 +46,11 @@ func (s spawner) serve(rules ruleset, ready chan<- error) {
 	}
 }
 
-func (s spawner) do(work func() start) start {
-	result := make(chan start, 1)
-	s <- func() { result <- work() }
-	return <-result
+func (s spawner) do(work func()) {
+	done := make(chan struct{})
+	s <- func() {
+		defer close(done)
+		work()
+	}
+	<-done
 }
