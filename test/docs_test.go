@@ -1,9 +1,11 @@
 package test
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,18 +43,36 @@ func TestDocsConfiguration(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, self())
 	f.mkdir("home/projects")
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readAll(t, "../docs/*.md"), -1)
+	examples := codeBlocks(t, "docs/*.md", "yaml")
 	if len(examples) == 0 {
 		t.Error("the docs have no example")
 	}
 	for _, example := range examples {
-		f.cordon("config", "check", f.write("example.yaml", example[1])).want(t, 0, "ok")
+		f.cordon("config", "check", f.write("example.yaml", example)).want(t, 0, "ok")
 	}
 
 	manual := readAll(t, "../docs/configuration.md", "../docs/migrating.md")
 	for _, setting := range decode[[]policy.Setting](t, f.cordon("config", "show", "--json").stdout) {
 		if name := setting.Key[strings.LastIndexByte(setting.Key, '.')+1:]; !regexp.MustCompile("[.`]" + name + "[`:]").MatchString(manual) {
 			t.Errorf("%s is not in the manual", setting.Key)
+		}
+	}
+}
+
+func TestDocsLinks(t *testing.T) {
+	link, heading := regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
+	code, punctuation := regexp.MustCompile("(?s)```.*?```"), regexp.MustCompile(`[^\w -]`)
+	for _, page := range manualPages(t) {
+		for _, found := range link.FindAllStringSubmatch(code.ReplaceAllString(readAll(t, "../"+page), ""), -1) {
+			target := filepath.Join("..", filepath.Dir(page), cmp.Or(found[1], filepath.Base(page)))
+			text, err := os.ReadFile(target)
+			anchors := []string{""}
+			for _, h := range heading.FindAllStringSubmatch(string(text), -1) {
+				anchors = append(anchors, "#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
+			}
+			if err != nil || !slices.Contains(anchors, found[2]) {
+				t.Errorf("%s: %s%s leads nowhere", page, found[1], found[2])
+			}
 		}
 	}
 }

@@ -113,7 +113,9 @@ func TestNetworkGitOverSSH(t *testing.T) {
 	})
 }
 
-func TestNetworkNpmInstall(t *testing.T) {
+// npmRegistry serves one package, tiny, whose index.js is the greeting.
+func npmRegistry(t *testing.T) *origin {
+	t.Helper()
 	needProgram(t, "npm")
 	registry := newFixture(t, self())
 	registry.write("ws/package/package.json", `{"name": "tiny", "version": "1.0.0"}`)
@@ -122,6 +124,11 @@ func TestNetworkNpmInstall(t *testing.T) {
 	o := httpsOrigin(t, http.FileServer(http.Dir(registry.workspace)).ServeHTTP)
 	registry.write("ws/tiny", `{"name": "tiny", "dist-tags": {"latest": "1.0.0"},
 		"versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": "https://`+o.host+`/tiny.tgz"}}}}`)
+	return o
+}
+
+func TestNetworkNpmInstall(t *testing.T) {
+	o := npmRegistry(t)
 	forEachCaller(t, func(_ *testing.T, f *fixture) {
 		f.write("ws/package.json", "{}")
 		// npm would try a refused name again for over a minute.

@@ -39,7 +39,12 @@ type site struct {
 
 func (f *fixture) serveHTTP(flags ...string) *site {
 	f.t.Helper()
-	cmd := f.serveCommand(append(flags, "--http", "127.0.0.1:0")...)
+	return f.site(f.serveCommand(append(flags, "--http", "127.0.0.1:0")...))
+}
+
+// site starts a server, and learns its address from its first line.
+func (f *fixture) site(cmd *exec.Cmd) *site {
+	f.t.Helper()
 	log, err := cmd.StderrPipe()
 	check(f.t, err)
 	check(f.t, cmd.Start())
