@@ -7,8 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"reflect"
+	"sync"
 	"testing"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/sandbox/supervisor"
@@ -46,6 +48,33 @@ func (f *fixture) connect(transport mcp.Transport, server *exec.Cmd, opts *mcp.C
 	check(f.t, err)
 	f.t.Cleanup(func() { session.Close() })
 	return &client{session, f.t, server}
+}
+
+// outputSchemas holds a *jsonschema.Resolved for each tool's name. Every server has the same.
+var outputSchemas sync.Map
+
+// CallTool also checks that the result fits the tool's schema, since strict clients drop one that does not.
+func (c *client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
+	if _, known := outputSchemas.Load(params.Name); !known {
+		for tool, err := range c.Tools(ctx, nil) {
+			if err != nil {
+				return nil, err
+			}
+			published, _ := json.Marshal(tool.OutputSchema) // it was JSON a moment ago
+			schema, err := decode[*jsonschema.Schema](c.t, string(published)).Resolve(nil)
+			check(c.t, err)
+			outputSchemas.Store(tool.Name, schema)
+		}
+	}
+	result, err := c.ClientSession.CallTool(ctx, params)
+	if err == nil && result.StructuredContent != nil {
+		schema, _ := outputSchemas.Load(params.Name)
+		structured, _ := json.Marshal(result.StructuredContent) // as above
+		if err := schema.(*jsonschema.Resolved).Validate(decode[any](c.t, string(structured))); err != nil {
+			c.t.Errorf("the result of %s does not fit its schema: %v", params.Name, err)
+		}
+	}
+	return result, err
 }
 
 // raw calls a tool with arguments written as JSON.

@@ -113,13 +113,11 @@ func TestServeAutoModeMountsADirectoryOnFirstUse(t *testing.T) {
 func TestServeSchemas(t *testing.T) {
 	t.Parallel()
 	c := newFixture(t, self()).serve()
-	outputs := map[string]*jsonschema.Schema{}
 	for tool, err := range c.Tools(context.Background(), nil) {
 		check(t, err)
 		published, err := json.Marshal(tool)
 		check(t, err)
 		schemas := decode[struct{ InputSchema, OutputSchema *jsonschema.Schema }](t, string(published))
-		outputs[tool.Name] = schemas.OutputSchema
 		if schemas.InputSchema.Type != "object" || schemas.OutputSchema.Type != "object" || tool.Annotations == nil {
 			t.Errorf("%s: %s", tool.Name, published)
 		}
@@ -131,17 +129,15 @@ func TestServeSchemas(t *testing.T) {
 		}
 	}
 
-	// Strict clients drop a result that does not fit its schema, and a refusal is a result too.
+	// CallTool checks each against its schema, and a refusal is a result too.
 	for _, test := range []struct{ tool, command string }{
 		{"run_bash", "true"}, {"run_bash", "seq 100000; printf '\\xff' >&2"}, {"run_bash", "git push -f"}, {"run_bash", "if"}, {"run_bash", ""},
 		{"shell_exec", "a|b"}, {"check_command", "git push -f"}, {"check_command", ""}, {"vet_command", "ls"}, {"vet_command_chain", "if"},
 	} {
 		result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: test.tool, Arguments: arguments{Command: test.command}})
 		check(t, err)
-		schema, err := outputs[test.tool].Resolve(nil)
-		check(t, err)
-		if err := schema.Validate(decode[any](t, text(t, result))); err != nil {
-			t.Errorf("%s %q: %v", test.tool, test.command, err)
+		if result.StructuredContent == nil {
+			t.Errorf("%s %q has no structured result", test.tool, test.command)
 		}
 	}
 }

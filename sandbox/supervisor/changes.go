@@ -177,7 +177,7 @@ func (g *Registry) carry(owner, user, id string, apply func(*stage.Set, stage.Ru
 		}
 		result, err := apply(set, rules)
 		applied = Applied{id, audit.Changes(result.Applied), audit.Changes(result.Remaining), leftOut(result.LeftOut)}
-		return &applied.Applied, err
+		return &applied.Changes, err
 	})
 	return applied, err
 }

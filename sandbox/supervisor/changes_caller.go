@@ -94,7 +94,7 @@ func (s *Supervisor) ApplyChanges(who Access, id string, paths []string) (applie
 				return applyUnchanged(set, fingerprint, rules, paths)
 			})
 		}
-		if r.result.Status, r.result.Changes = StatusSuccess, &applied.Applied; failure != nil {
+		if r.result.Status, r.result.Changes = StatusSuccess, &applied.Changes; failure != nil {
 			r.result.fail(StatusError, CodeExecution, failure.Error())
 		}
 	})

@@ -54,7 +54,7 @@ type ChangeReport struct {
 // Applied says what an apply did. With nothing Remaining, the set is gone.
 type Applied struct {
 	ID        string        `json:"changes_id"`
-	Applied   audit.Changes `json:"applied"`
+	Changes   audit.Changes `json:"applied"`
 	Remaining audit.Changes `json:"remaining"`
 	LeftOut   []LeftOut     `json:"left_out,omitempty"`
 }

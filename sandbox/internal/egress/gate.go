@@ -69,8 +69,6 @@ type Gate struct {
 	doors    doors
 	// attempts is the set of SYNs in hand, since clients repeat them while the gate dials.
 	attempts sync.Map
-	// loopback is the set of the host's loopback ports that have a listener in the sandbox.
-	loopback sync.Map
 
 	mu      sync.Mutex
 	sockets []io.Closer
@@ -88,7 +86,7 @@ func open(opts Options, out outside) (*Gate, error) {
 			return nil, fmt.Errorf("opening the network gate: %w", err)
 		}
 	}
-	g.Refresh()
+	g.forwardListedPorts()
 	return g, nil
 }
 

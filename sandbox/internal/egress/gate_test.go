@@ -119,18 +119,13 @@ func TestListedLoopbackPortLeadsToTheHost(t *testing.T) {
 	ns, events := newNamespace(t), make(chan Event, 8)
 	serveOn(t, must(net.Listen("tcp", "127.0.0.1:5432")), echo)
 	s := &site{t: t, ns: ns, events: events}
+	s.rules = allow("127.0.0.1 5432", "::1 5432", "db.test 5432", "127.0.0.1 6000")
+	s.rules.pinned = map[string]string{"db.test": "127.0.0.1"}
+	defer must(s.listen("tcp", "127.0.0.1:6000")).Close()
 	s.Gate = must(Open(Options{Socket: ns.socket, Rules: s.currentRules, Report: func(e Event) { events <- e }}))
 	defer s.Close()
 
-	s.change(func() {
-		s.rules = allow("127.0.0.1 5432", "::1 5432", "db.test 5432")
-		s.rules.pinned = map[string]string{"db.test": "127.0.0.1"}
-	})
-	own := must(s.listen("tcp", "127.0.0.1:5432"))
-	s.Refresh()
 	s.wantReported(PortClash)
-	own.Close()
-	s.Refresh()
 	for _, address := range []string{"127.0.0.1:5432", "[::1]:5432", "db.test:5432"} {
 		s.wantEcho(address)
 	}

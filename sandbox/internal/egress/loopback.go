@@ -15,20 +15,18 @@ func loopbackAddresses() []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 }
 
-// Refresh listens on the ports of [Rules.Loopback] that are new. Open calls it: the sandbox's
-// own loopback is not trapped, so these are the only rules that the gate must know of in advance.
-// A port that cannot be had is reported, and tried again by the next call.
-func (g *Gate) Refresh() {
+// forwardListedPorts listens on the ports of [Rules.Loopback]. The sandbox's own loopback is not
+// trapped, so these are the only rules that the gate must know of in advance. A port that cannot be had is reported.
+func (g *Gate) forwardListedPorts() {
+	seen := map[netip.AddrPort]bool{}
 	for _, at := range g.opts.Rules().Loopback() {
-		if _, known := g.loopback.LoadOrStore(at, struct{}{}); known || isStandIn(at.Addr()) {
+		if seen[at] || isStandIn(at.Addr()) {
 			continue
 		}
+		seen[at] = true
 		// The last two errors come from ::1 where there is no IPv6.
 		if err := g.forwardLoopback(at); err != nil && !isUnsupported(err) && !errors.Is(err, unix.EADDRNOTAVAIL) {
-			g.loopback.Delete(at)
-			if g.ctx.Err() == nil {
-				g.report(Event{Kind: Connection, Host: at.Addr().String(), Port: at.Port(), Start: time.Now()}, err)
-			}
+			g.report(Event{Kind: Connection, Host: at.Addr().String(), Port: at.Port(), Start: time.Now()}, err)
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrUnfit says that a file is not a regular one, or is larger than its reader allows.
-var ErrUnfit = errors.New("not a regular file of a usable size")
+// errUnfit says that a file is not a regular one, or is larger than its reader allows.
+var errUnfit = errors.New("not a regular file of a usable size")
 
 func open(path string, flags uint64) (*os.File, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
@@ -35,7 +35,7 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, &fs.PathError{Op: "read", Path: path, Err: ErrUnfit}
+		return nil, &fs.PathError{Op: "read", Path: path, Err: errUnfit}
 	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(f, data)

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrLink says that a path has a symbolic link in it.
-var ErrLink = errors.New("the path goes through a symbolic link")
+// errLink says that a path has a symbolic link in it.
+var errLink = errors.New("the path goes through a symbolic link")
 
 // Within reports whether path is dir or lies beneath it. It compares by component: /work is not within /wo.
 func Within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
@@ -24,7 +24,7 @@ func Open(path string) (int, error) {
 		Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})
 	if errors.Is(err, unix.ELOOP) {
-		err = ErrLink
+		err = errLink
 	}
 	if err != nil {
 		return -1, &fs.PathError{Op: "open", Path: path, Err: err}

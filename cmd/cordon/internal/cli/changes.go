@@ -147,7 +147,7 @@ func changesApplyCommand() *cobra.Command {
 		} else if asJSON {
 			return printJSON(applied)
 		}
-		fmt.Printf("Applied %s: %s\n", id, countsText(applied.Applied))
+		fmt.Printf("Applied %s: %s\n", id, countsText(applied.Changes))
 		if printLeftOut(os.Stdout, applied.LeftOut); applied.Remaining != (audit.Changes{}) {
 			fmt.Println("Still staged:", countsText(applied.Remaining))
 		}
