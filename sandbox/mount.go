@@ -18,9 +18,11 @@ import (
 
 // Mount adds a folder to the sandbox while it runs. Whatever the Spec hides or
 // makes read-only inside it stays so. Jobs that are already running go on; they
-// can read the folder, and Landlock may keep them from writing to it. They never
-// see the masked paths in it, which Cover should then be given too.
-func (s *Sandbox) Mount(m Mount, masked ...string) error {
+// can read the folder, and Landlock may keep them from writing to it.
+func (s *Sandbox) Mount(m Mount) error { return s.MountMasked(m, nil) }
+
+// MountMasked is Mount for a folder with paths that running jobs must never see. Cover should then be given them too.
+func (s *Sandbox) MountMasked(m Mount, masked []string) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
 	if s.covers.made == nil {

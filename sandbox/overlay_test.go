@@ -167,8 +167,8 @@ func TestOverlayMountedLive(t *testing.T) {
 	s := newStaging(t, "state", "outer/x/inner/file", "outer/file", "outer/x/secret")
 	writer, reader := s.start(s.staged(s.work, true)), s.start(s.staged(s.work, false))
 	mount := func(dir string, masked ...string) {
-		check(t, writer.Mount(s.staged(s.dir+dir, true), masked...))
-		check(t, reader.Mount(s.staged(s.dir+dir, false), masked...))
+		check(t, writer.MountMasked(s.staged(s.dir+dir, true), masked))
+		check(t, reader.MountMasked(s.staged(s.dir+dir, false), masked))
 	}
 	mount("/outer/x/inner")
 	s.expect(writer, "echo staged > outer/x/inner/file", "")

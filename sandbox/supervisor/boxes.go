@@ -176,7 +176,7 @@ func (se *session) mountGranted(b *box, dir string, writable bool) ([]guard.Move
 			return moves, err
 		}
 	}
-	if err := b.Mount(m, masked...); err != nil {
+	if err := b.MountMasked(m, masked); err != nil {
 		return moves, err
 	}
 	b.mounts, b.granted = append(b.mounts, m), append(b.granted, dir)
