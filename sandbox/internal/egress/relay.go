@@ -18,6 +18,7 @@ func (g *Gate) relay(e Event, inner *net.TCPConn, outer net.Conn, carry func(*st
 		_, _ = inner.SetDeadline(time.Unix(1, 0)), outer.SetDeadline(time.Unix(1, 0))
 	}
 	defer context.AfterFunc(g.ctx, interrupt)()
+	unpace(inner)
 	out := &stream{from: inner, to: outer, pipes: &g.pipes}
 	in := &stream{from: outer, to: inner, pipes: &g.pipes}
 	ended := make(chan error, 2)
@@ -68,6 +69,13 @@ func (g *Gate) relay(e Event, inner *net.TCPConn, outer net.Conn, carry func(*st
 			s.to.Close()
 		}
 	}
+}
+
+// unpace takes a connection over the sandbox's loopback, where nothing can be congested, off the
+// host's default algorithm. BBR would set a timer for each packet. Every kernel has Reno, and allows it.
+func unpace(conn *net.TCPConn) {
+	// A refusal costs only speed.
+	_ = control(conn, func(fd int) error { return unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
 }
 
 // idleTime asks the kernel, which spares the copying loops any bookkeeping. Both directions cross conn.
