@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/wire"
@@ -96,28 +99,10 @@ func (s *Sandbox) newJob() (*Job, error) {
 
 func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 	s := j.sandbox
-	files, err := j.streams.open(c, s)
-	if err == nil && s.host.cgroups != nil {
-		b := s.takeBerth(c.Limits)
-		j.group, files, err = b.group, append(files, b.entries...), b.err
-		if b.ahead {
-			j.next = &b.limits
-		}
-	}
-	if err == nil {
-		request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, Terminal: c.Terminal != nil}
-		request.NoInput = c.Stdin == nil && !request.Terminal
-		for _, f := range files {
-			request.FDs = append(request.FDs, int(f.Fd()))
-		}
-		err = s.send(request)
-	}
-	closeAll(files)
-	if err != nil {
+	if err := j.order(c, body); err != nil {
 		j.receive(wire.Event{Kind: wire.Gone})
 		return err
 	}
-
 	select {
 	case event := <-j.started:
 		if event.Kind == wire.Failed {
@@ -131,6 +116,66 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 		// It may be running all the same, so it is ended like any other job.
 		return nil
 	}
+}
+
+// order has the init start the job. After an error its program is not executed.
+func (j *Job) order(c Command, body []byte) error {
+	s := j.sandbox
+	// The init does nothing else while a process waits at the latch, which must not hold up another job.
+	latched := c.Meanwhile != nil && j.isAlone()
+	if c.Meanwhile != nil && !latched {
+		if err := c.Meanwhile(); err != nil {
+			return err
+		}
+	}
+	files, err := j.streams.open(c, s)
+	if err == nil && s.host.cgroups != nil {
+		b := s.takeBerth(c.Limits)
+		j.group, files, err = b.group, append(files, b.entries...), b.err
+		if b.ahead {
+			j.next = &b.limits
+		}
+	}
+	// The read end stays open here too, so that a process that has failed by then causes no SIGPIPE.
+	var latch [2]int
+	request := wire.Request{Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: body, Terminal: c.Terminal != nil, Latched: latched}
+	request.NoInput = c.Stdin == nil && !request.Terminal
+	if err == nil && latched {
+		if err = os.NewSyscallError("pipe2", unix.Pipe2(latch[:], unix.O_CLOEXEC)); err == nil {
+			defer unix.Close(latch[0])
+			defer unix.Close(latch[1])
+			request.FDs = []int{latch[0]}
+		}
+	}
+	if err == nil {
+		for _, f := range files {
+			request.FDs = append(request.FDs, int(f.Fd()))
+		}
+		err = s.send(request)
+	}
+	closeAll(files)
+	if err == nil && latched {
+		if err = c.Meanwhile(); err == nil {
+			_, err = unix.Write(latch[1], []byte{1})
+		}
+	}
+	return err
+}
+
+// isAlone reports whether every other job of the sandbox has ended.
+func (j *Job) isAlone() bool {
+	j.sandbox.mu.Lock()
+	defer j.sandbox.mu.Unlock()
+	for _, other := range j.sandbox.jobs {
+		select {
+		case <-other.done:
+		default:
+			if other != j {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func startError(event wire.Event, c Command) error {

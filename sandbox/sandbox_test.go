@@ -236,3 +236,44 @@ func TestBadSpecs(t *testing.T) {
 		}
 	}
 }
+
+func TestProgramWaitsForMeanwhile(t *testing.T) {
+	for _, variant := range []string{"alone", "beside another job", "under a keeper"} {
+		t.Run(variant, func(t *testing.T) {
+			h, spec, dir := testHost(t)
+			s, err := h.Start(spec)
+			check(t, err)
+			defer s.Close()
+			if variant == "beside another job" {
+				_, err := s.Start(t.Context(), shell("sleep 60", io.Discard))
+				check(t, err)
+			}
+			hasRun := func() bool {
+				// A program that did not wait has had its time.
+				time.Sleep(100 * time.Millisecond)
+				_, err := os.Stat(dir + "/work/ran")
+				return err == nil
+			}
+			c := shell("touch "+dir+"/work/ran", io.Discard)
+			if variant == "under a keeper" {
+				c.Terminal = &Terminal{}
+			}
+
+			refusal := errors.New("refused")
+			c.Meanwhile = func() error { return refusal }
+			if _, err := s.Start(t.Context(), c); !errors.Is(err, refusal) || hasRun() {
+				t.Fatalf("it ran after a refusal, or Start returned %v", err)
+			}
+			early := true
+			c.Meanwhile = func() error {
+				early = hasRun()
+				return nil
+			}
+			job, err := s.Start(t.Context(), c)
+			check(t, err)
+			if exit, err := job.Wait(); early || exit.Code != 0 || !hasRun() {
+				t.Errorf("it ran early: %v; it ended with %+v, %v", early, exit, err)
+			}
+		})
+	}
+}

@@ -97,6 +97,9 @@ type Command struct {
 	Terminal *Terminal
 	// KeepLeftovers lets the job go on until its last process has ended. See Job.Outlived.
 	KeepLeftovers bool
+	// Meanwhile, if set, may be called while the first process is being made. The program is executed
+	// only after it has returned nil. Otherwise Start returns its error.
+	Meanwhile func() error
 
 	// Limits hold only as far as Host.CanEnforce says.
 	Limits Limits

@@ -69,25 +69,18 @@ func (r *run) reserveJob() error {
 
 // prepare writes the start record and returns the sandbox, or else fills in the result.
 func (r *run) prepare() *sandbox.Sandbox {
-	// No record, no run.
+	// No record, no run: supervise also has the program wait until this is on disk.
 	if err := r.append(r.record(audit.Start, StatusRunning)); err != nil {
 		r.notRecorded(err)
 		return nil
 	}
 	box, err := r.acquireSandbox()
-	if err == nil && r.file == nil {
-		box.Expect(r.caller.limits())
-	}
-	if unrecorded := r.log.Sync(); unrecorded != nil {
-		if err == nil {
-			r.session.jobEnded()
-		}
-		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", unrecorded))
-		return nil
-	}
 	if err != nil {
 		r.notRun(err)
 		return nil
+	}
+	if r.file == nil {
+		box.Expect(r.caller.limits())
 	}
 	r.result.Isolation = new(box.Isolation())
 	return box
@@ -103,8 +96,16 @@ func (r *run) supervise(ctx context.Context, box *sandbox.Sandbox, j *job, clean
 	defer unlink()
 
 	loans := []*loan{{to: r.request.Stdout}, {to: r.request.Stderr}}
-	var err error
-	if j.process, err = box.Start(j.ctx, r.command(j, loans[0], loans[1])); err != nil {
+	command := r.command(j, loans[0], loans[1])
+	var err, unrecorded error
+	command.Meanwhile = func() error {
+		unrecorded = r.log.Sync()
+		return cmp.Or(unrecorded, j.ctx.Err())
+	}
+	if j.process, err = box.Start(j.ctx, command); unrecorded != nil {
+		r.notRecorded(fmt.Errorf("the audit record could not be written: %w", unrecorded))
+		return false
+	} else if err != nil {
 		r.notStarted(j.ctx, err)
 		return false
 	}

@@ -127,7 +127,10 @@ func (t *jobs) start(r wire.Request) error {
 	if err != nil {
 		return err
 	}
-	fds := r.FDs
+	fds, latch := r.FDs, noFD
+	if r.Latched && len(fds) > 0 {
+		latch, fds = fds[0], fds[1:]
+	}
 	if r.NoInput {
 		fds = append([]int{t.null}, fds...)
 	}
@@ -140,9 +143,9 @@ func (t *jobs) start(r wire.Request) error {
 	j := &job{id: r.Job, terminal: r.Terminal, grouped: len(fds) > standardStreams}
 	var started start
 	if j.grouped && !j.terminal {
-		started = spawn(program, fds, false, noFD)
+		started = spawn(program, fds, latch, false, noFD)
 	} else {
-		started = t.spawnKept(j, program, fds)
+		started = t.spawnKept(j, program, fds, latch)
 	}
 	select {
 	case t.spawned <- struct{}{}:

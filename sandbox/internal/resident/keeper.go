@@ -15,12 +15,12 @@ import (
 
 // spawnKept starts a job under a keeper, a subreaper that
 // all its processes stay beneath. It needs t.mu.
-func (t *jobs) spawnKept(j *job, program wire.Program, fds []int) start {
+func (t *jobs) spawnKept(j *job, program wire.Program, fds []int, latch int) start {
 	reports, keepersEnd, err := os.Pipe()
 	if err != nil {
 		return start{Step: wire.StepFork, Errno: int32(unix.EMFILE)}
 	}
-	keeper := spawn(program, fds, j.terminal, int(keepersEnd.Fd()))
+	keeper := spawn(program, fds, latch, j.terminal, int(keepersEnd.Fd()))
 	keepersEnd.Close()
 	if keeper.Step != 0 {
 		reports.Close()

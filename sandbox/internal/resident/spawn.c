@@ -22,7 +22,7 @@ struct job {
 	const char *dir, *path;
 	char **argv, **envp;
 	const int *fds;
-	int nfds, terminal;
+	int nfds, latch, terminal;
 };
 
 // The Go runtime raises its own limit on open files. Jobs get the caller's,
@@ -53,6 +53,9 @@ static int become(const struct job *job)
 
 	if (chdir(job->dir) < 0)
 		return CORDON_CHDIR;
+	char go;
+	if (job->latch >= 0 && read(job->latch, &go, 1) != 1)
+		return CORDON_LATCH;
 
 	// SIGURG is the one signal that Go still handles, and no Go code may run here.
 	sigset_t none;
@@ -128,13 +131,13 @@ static char *next_string(char **strings)
 	return s;
 }
 
-struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int terminal, int report)
+struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int latch, int terminal, int report)
 {
 	char **vectors = calloc(argc + envc + 2, sizeof *vectors);
 	if (vectors == NULL)
 		return (struct cordon_start){ 0, CORDON_FORK, ENOMEM };
 
-	struct job job = { .argv = vectors, .envp = vectors + argc + 1, .fds = fds, .nfds = nfds, .terminal = terminal };
+	struct job job = { .argv = vectors, .envp = vectors + argc + 1, .fds = fds, .nfds = nfds, .latch = latch, .terminal = terminal };
 	job.dir = next_string(&strings);
 	job.path = next_string(&strings);
 	for (int i = 0; i < argc; i++)

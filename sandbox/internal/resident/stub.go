@@ -28,7 +28,7 @@ type exit struct {
 	Status, CPUMicros, MaxRSSKiB int64
 }
 
-func spawn(p wire.Program, fds []int, terminal bool, report int) start {
+func spawn(p wire.Program, fds []int, latch int, terminal bool, report int) start {
 	text, err := p.Encode()
 	if err != nil {
 		return start{Step: wire.StepExec, Errno: int32(unix.EINVAL)}
@@ -42,7 +42,7 @@ func spawn(p wire.Program, fds []int, terminal bool, report int) start {
 		isTerminal = 1
 	}
 	result := C.cordon_spawn((*C.char)(unsafe.Pointer(&text[0])), C.int(len(p.Args)), C.int(len(p.Env)),
-		&cFDs[0], C.int(len(fds)), isTerminal, C.int(report))
+		&cFDs[0], C.int(len(fds)), C.int(latch), isTerminal, C.int(report))
 	return start{int32(result.pid), wire.Step(result.step), int32(result.error)}
 }
 

@@ -10,6 +10,7 @@ enum cordon_step {
 	CORDON_CGROUP,
 	CORDON_STREAMS,
 	CORDON_CHDIR,
+	CORDON_LATCH,
 	CORDON_EXEC,
 };
 
@@ -25,13 +26,14 @@ struct cordon_exit {
 
 // cordon_spawn starts a job. strings holds the directory, the program's path,
 // argc arguments and envc variables, each ended by a NUL. fds holds the three
-// standard streams and then the cgroup files to join.
+// standard streams and then the cgroup files to join. Unless latch is -1, the
+// program is executed only after a byte has been read from it.
 //
 // With report at -1, the job is a child of the caller. Otherwise the child is a
 // keeper, which writes a cordon_start and later a cordon_exit to report. With
 // terminal set, standard input is a terminal and the keeper leads its session,
 // since a leader cannot be suspended. It then reports each stop as well.
-struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int terminal, int report);
+struct cordon_start cordon_spawn(char *strings, int argc, int envc, const int *fds, int nfds, int latch, int terminal, int report);
 
 // cordon_shield makes signals from other processes harmless. It returns an errno.
 int cordon_shield(void);

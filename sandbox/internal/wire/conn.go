@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// MaxFDs covers three streams and one cgroup file for each v1 controller.
-	MaxFDs = 8
+	// MaxFDs covers a latch, three streams and one cgroup file for each v1 controller.
+	MaxFDs = 9
 	// MaxBody is above anything that exec accepts.
 	MaxBody = 16 << 20
 	// sendTimeout keeps an init that has stopped reading from hanging its owner.
@@ -29,6 +29,7 @@ type header struct {
 	Size     uint32
 	NoInput  bool
 	Terminal bool
+	Latched  bool
 }
 
 // A Conn is one end of the socket pair. Any number of goroutines may send; one may receive.
@@ -73,7 +74,7 @@ func (c *Conn) Close() error { return c.socket.Close() }
 // Send sends a request with copies of its descriptors. After an error the
 // stream may hold half a message, and must be closed.
 func (c *Conn) Send(r Request) error {
-	frame, err := binary.Append(nil, binary.NativeEndian, header{r.Op, r.Job, r.Arg, uint32(len(r.Body)), r.NoInput, r.Terminal})
+	frame, err := binary.Append(nil, binary.NativeEndian, header{r.Op, r.Job, r.Arg, uint32(len(r.Body)), r.NoInput, r.Terminal, r.Latched})
 	if err != nil {
 		return err
 	}
@@ -113,7 +114,7 @@ func (c *Conn) Receive() (Request, error) {
 	if h.Size > MaxBody {
 		return Request{}, fmt.Errorf("a request of %d bytes is too large", h.Size)
 	}
-	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal}
+	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal, Latched: h.Latched}
 	if r.FDs, err = descriptors(control[:controlSize]); err != nil {
 		return Request{}, err
 	}

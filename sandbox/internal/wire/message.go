@@ -39,6 +39,8 @@ type Request struct {
 	NoInput bool
 	// Terminal makes standard input the job's controlling terminal.
 	Terminal bool
+	// Latched puts a pipe first in FDs. The program is executed once a byte comes, and never if it closes first.
+	Latched bool
 }
 
 // Setup is what the init checks and applies before it takes a job.
@@ -97,6 +99,7 @@ const (
 	StepCgroup
 	StepStreams
 	StepChdir
+	StepLatch
 	StepExec
 )
 
