@@ -106,10 +106,10 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 	if err := s.layout.makeTopMountPoints(mounts); err != nil {
 		return err
 	}
-	made := make(chan error, 1)
-	go func() { made <- s.layout.makeTopMountPoints(plain) }()
 	config := s.layout.config(group, mounts)
 	defer lendUserNamespaces(config.Mounts)()
+	made := make(chan error, 1)
+	go func() { made <- s.layout.makePlainMountPoints(plain) }()
 	if s.container, err = libcontainer.Create(s.layout.dir, "state", config); err == nil {
 		start := func() error { return s.container.Start(process) }
 		if tree := s.host.cgroups; tree != nil {
@@ -134,10 +134,7 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 	if err := errors.Join(err, unmade, s.openDoor()); err != nil {
 		return err
 	}
-	if err := s.mountPlain(plain); err != nil {
-		return err
-	}
-	return s.container.Exec()
+	return s.execWithPlain(plain)
 }
 
 func (s *Sandbox) lockDown(setup wire.Setup) (err error) {

@@ -53,17 +53,14 @@ func (l layout) config(group *cgroups.Cgroup, mounts plan) *configs.Config {
 		MaskPaths:     []string{"/proc/keys", "/proc/key-users", "/proc/timer_list"},
 		Mounts: []*configs.Mount{
 			{Source: "proc", Destination: "/proc", Device: "proc", Flags: inert | unix.MS_NODEV},
-			{Source: "tmpfs", Destination: "/dev", Device: "tmpfs", Flags: inert | unix.MS_RDONLY, Data: "mode=755,size=64k"},
 			{Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0600,uid=0,gid=0,max=256"},
 		},
 	}
 	for _, kind := range namespaces() {
 		c.Namespaces.Add(kind, "")
 	}
-	// In a user namespace these are bound from the host, so they need no numbers.
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
-		c.Devices = append(c.Devices, &devices.Device{Path: "/dev/" + name})
-	}
+	// libcontainer needs this one itself. In a user namespace it is bound from the host, so it takes no numbers.
+	c.Devices = []*devices.Device{{Path: "/dev/null"}}
 	for _, e := range mounts {
 		c.Mounts = append(c.Mounts, l.mount(e))
 	}

@@ -47,7 +47,7 @@ func (l layout) source(e entry) string {
 func (l layout) prepare() (wire.Setup, error) {
 	setup := wire.Setup{Access: l.access()}
 	// The mode is set apart from the umask: the sandbox's uid has to pass through.
-	if err := errors.Join(os.Mkdir(l.dir, 0o700), os.Chmod(l.dir, 0o711), l.mkdir(l.root())); err != nil {
+	if err := errors.Join(os.Mkdir(l.dir, 0o700), os.Chmod(l.dir, 0o711), l.mkdir(l.root()+"/dev")); err != nil {
 		return setup, err
 	}
 	if err := errors.Join(l.writeEtc(), l.makeStandIns()); err != nil {

@@ -123,13 +123,16 @@ func (s *Sandbox) tearDown() (err error) {
 		<-s.gone
 	}
 	s.busy.Wait()
+	s.closeDoor()
+	s.releaseOverlays()
+	// This takes as long as all the rest. A failure shows again below.
+	var removal sync.WaitGroup
+	removal.Go(func() { _ = os.RemoveAll(s.layout.root()) })
 	for _, b := range s.standby {
 		if closeAll(b.entries); b.group != nil {
 			err = errors.Join(err, b.group.Remove())
 		}
 	}
-	s.closeDoor()
-	s.releaseOverlays()
 	if s.conn != nil {
 		err = errors.Join(err, s.conn.Close())
 	}
@@ -139,6 +142,7 @@ func (s *Sandbox) tearDown() (err error) {
 	if s.host.cgroups != nil {
 		err = errors.Join(err, s.host.cgroups.RemoveSandbox(s.name))
 	}
+	removal.Wait()
 	return errors.Join(err, s.layout.remove())
 }
 

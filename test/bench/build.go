@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	maxBuilds = 3
+	maxBuilds = 7
 	// samplesPerLongRun scales -n down for work that takes seconds.
 	samplesPerLongRun = 50
 )
