@@ -68,9 +68,11 @@ func (c *client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp
 	}
 	result, err := c.ClientSession.CallTool(ctx, params)
 	if err == nil && result.StructuredContent != nil {
-		schema, _ := outputSchemas.Load(params.Name)
+		stored, _ := outputSchemas.Load(params.Name)
 		structured, _ := json.Marshal(result.StructuredContent) // as above
-		if err := schema.(*jsonschema.Resolved).Validate(decode[any](c.t, string(structured))); err != nil {
+		if schema, listed := stored.(*jsonschema.Resolved); !listed {
+			c.t.Errorf("%s gave a result, but is not listed", params.Name)
+		} else if err := schema.Validate(decode[any](c.t, string(structured))); err != nil {
 			c.t.Errorf("the result of %s does not fit its schema: %v", params.Name, err)
 		}
 	}
