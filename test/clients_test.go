@@ -102,8 +102,9 @@ func TestClientsTypeScriptSDK(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, self())
+			token := nodeToken(f)
 			cmd := nodeCommand(f, "sdk.js", append([]string{name}, target(f)...)...)
-			cmd.Env = append(cmd.Environ(), "CLIENT_TOKEN="+nodeToken(f))
+			cmd.Env = append(cmd.Environ(), "CLIENT_TOKEN="+token)
 			t.Log("\n" + f.finish(cmd).want(t, 0, "ok: a bad token is refused").stdout)
 		})
 	}
