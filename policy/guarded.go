@@ -105,10 +105,17 @@ func (r *resolver) exception(path string) (string, error) {
 	return literal(filepath.Join(dir.path, filepath.Base(path))), err
 }
 
-// GuardedIn returns the patterns that hold for commands in a workspace, which has no link in its path.
-func (c *Config) GuardedIn(workspace string) (Guarded, error) {
+// GuardedIn returns the patterns that hold for commands in a workspace, which has no link in its path,
+// and under a profile. An empty one means the configuration's.
+func (c *Config) GuardedIn(workspace, profile string) (_ Guarded, err error) {
+	if opts := c.flags; profile != "" && profile != c.Profile {
+		opts.Profile = profile
+		if c, err = build(opts, c.files); err != nil {
+			return Guarded{}, err
+		}
+	}
 	r := &resolver{Policy: &Policy{Config: c, Workspace: workspace}}
-	err := errors.Join(r.findHome(), r.findGuarded())
+	err = errors.Join(r.findHome(), r.findGuarded())
 	return r.Guarded, err
 }
 

@@ -40,11 +40,18 @@ func (s *Sandbox) Check() error {
 	return nil
 }
 
-// IsCurrent reports whether each mount still shows what the host has at its path.
+// IsCurrent reports whether each mount still shows what the host has at its path,
+// and no path that is to be hidden has appeared since.
 func (s *Sandbox) IsCurrent() bool {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
-	return !slices.ContainsFunc(s.mounted.plan, entry.isStale)
+	return !slices.ContainsFunc(s.mounted.plan, entry.isStale) && !slices.ContainsFunc(s.mounted.spec.Hidden, s.mounted.shows)
+}
+
+// shows reports whether the host has a file at path that commands can see.
+func (p plan) shows(path string) bool {
+	cover := p.innermost(path)
+	return cover != nil && cover.kind == hostEntry && unix.Lstat(path, new(unix.Stat_t)) == nil
 }
 
 func (e entry) isStale() bool {

@@ -50,6 +50,19 @@ func TestSpareSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 	})
 }
 
+func TestSpareSandboxShowsNoneOfCordonsFiles(t *testing.T) {
+	forEachCaller(t, func(t *testing.T, f *fixture) {
+		f.mkdir("home/.config")
+		c := f.serve("--ro", f.path("home/.config"))
+		f.sandboxes(1)
+		f.write("home/.config/cordon/late", "canary")
+		f.write("home/.config/other/late", "control")
+		if got := c.bash("cat ~/.config/*/late").Stdout; got != "control" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
 func TestSpareSandboxesAreKeptForTheLatestCallers(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, self())

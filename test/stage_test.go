@@ -183,6 +183,54 @@ func TestStageKeepsCallersApart(t *testing.T) {
 	owner.raw("apply_changes", `{"changes_id":%q}`, id).want(t, 0)
 }
 
+func TestStageDefaultIsNoOtherSessionsSet(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.configure("stage: {enabled: true, apply: allow}")
+	c := f.serve()
+	c.run("run_bash", arguments{Command: "touch theirs", SessionID: "other"})
+	c.raw("discard_changes", `{}`).want(t, 1, "no changes are staged")
+
+	f.cordon("run", "--", "touch", "earlier").want(t, 0)
+	c.output("touch mine")
+	c.raw("apply_changes", `{}`).want(t, 0)
+	for _, repeated := range []string{"apply_changes", "discard_changes"} {
+		c.raw(repeated, `{}`).want(t, 1, "has been applied or discarded")
+	}
+	if sets := f.changeSets(); len(sets) != 2 || !f.exists("ws/mine") || f.exists("ws/earlier") {
+		t.Errorf("%+v", sets)
+	}
+}
+
+func TestStageIsAppliedUnderItsOwnProfile(t *testing.T) {
+	t.Parallel()
+	for profile, applied := range map[string]bool{"strict": false, "workspace": true} {
+		f := newFixture(t, self())
+		f.configure("limits: {enforce: best_effort}")
+		// No scan enters this folder, so no mount protects it.
+		f.mkdir("ws/node_modules/a/.git")
+		f.cordon("run", "--stage", "--yes", "--profile", profile, "--", "touch", "node_modules/a/.git/new", "file").want(t, 0)
+		f.cordon("changes", "apply").want(t, 0)
+		if f.exists("ws/node_modules/a/.git/new") != applied || !f.exists("ws/file") {
+			t.Errorf("under %s, want the file in .git applied: %v", profile, applied)
+		}
+	}
+}
+
+func TestStageIsNotDiscardedWithoutARecord(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.cordon("run", "--stage", "--", "touch", "file").want(t, 0)
+	log := f.path("state/audit.jsonl")
+	check(t, errors.Join(os.Rename(log, log+".aside"), os.Mkdir(log, 0o700)))
+	f.cordon("changes", "discard").want(t, 103, "could not be written")
+	check(t, errors.Join(os.Remove(log), os.Rename(log+".aside", log)))
+	f.cordon("changes", "discard").want(t, 0)
+	if got := f.events(audit.Stage); !slices.Equal(got, []string{"begun", "discarding", "discarded"}) {
+		t.Errorf("the log has %q", got)
+	}
+}
+
 func TestStageInAnApprovedDirectory(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
 		f.configure("security: {directory_mode: auto}")

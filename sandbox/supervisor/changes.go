@@ -22,7 +22,7 @@ var errStageBusy = errors.New("a command is still running in the staged set: wai
 
 // stageRules looks afresh at what is masked and protected in a set's directories.
 func (g *Registry) stageRules(info stage.Info) (stage.Rules, error) {
-	guarded, err := g.config.GuardedIn(info.Workspace)
+	guarded, err := g.config.GuardedIn(info.Workspace, info.Profile)
 	if err != nil {
 		return stage.Rules{}, err
 	}
@@ -60,10 +60,12 @@ func (g *Registry) ChangeSets() ([]ChangeSet, error) { return g.changeSets("") }
 // NewestChangeSet returns the id of the newest set with something in it that stages dir, or a folder above it.
 func (g *Registry) NewestChangeSet(dir string) (string, error) { return g.newestChangeSet("", dir) }
 
+// newestChangeSet, given an owner, passes over the sets that sessions hold.
 func (g *Registry) newestChangeSet(owner, dir string) (string, error) {
 	sets, err := g.listChanges(func(info stage.Info) bool {
 		return (owner == "" || info.OwnerID == owner) && (info.Workspace == dir || slices.ContainsFunc(info.Dirs, func(staged string) bool { return safefile.Within(dir, staged) }))
 	})
+	sets = slices.DeleteFunc(sets, func(s ChangeSet) bool { return owner != "" && s.State == "live" })
 	if err == nil && len(sets) == 0 {
 		err = fmt.Errorf("no changes are staged for %s", dir)
 	}
@@ -154,24 +156,19 @@ func (g *Registry) ResumeChangeSet(id string) (Applied, error) {
 
 // RollBackChangeSet undoes an apply that was interrupted, and leaves its changes staged.
 func (g *Registry) RollBackChangeSet(id string) error {
-	return g.alter("", policy.SystemUser(), id, "rolled_back", func(set *stage.Set) (*audit.Changes, error) { return nil, set.RollBack() })
+	return g.alter("", policy.SystemUser(), id, "rolling_back", "rolled_back", func(set *stage.Set) (*audit.Changes, error) { return nil, set.RollBack() })
 }
 
 // DiscardChangeSet throws a set away.
 func (g *Registry) DiscardChangeSet(id string) error { return g.discard("", policy.SystemUser(), id) }
 
 func (g *Registry) discard(owner, user, id string) error {
-	return g.alter(owner, user, id, "discarded", func(set *stage.Set) (*audit.Changes, error) { return nil, set.Discard() })
+	return g.alter(owner, user, id, "discarding", "discarded", func(set *stage.Set) (*audit.Changes, error) { return nil, set.Discard() })
 }
 
 func (g *Registry) carry(owner, user, id string, apply func(*stage.Set, stage.Rules) (stage.Result, error)) (applied Applied, _ error) {
-	recorded := false
-	err := g.alter(owner, user, id, "applied", func(set *stage.Set) (*audit.Changes, error) {
+	err := g.alter(owner, user, id, "applying", "applied", func(set *stage.Set) (*audit.Changes, error) {
 		rules, err := g.stageRules(set.Info())
-		// No record, no change.
-		if err == nil && !recorded {
-			err, recorded = errors.Join(g.noteChanges(set.Info(), user, "applying", nil, nil), g.log.Sync()), true
-		}
 		if err != nil {
 			return nil, err
 		}
@@ -182,13 +179,17 @@ func (g *Registry) carry(owner, user, id string, apply func(*stage.Set, stage.Ru
 	return applied, err
 }
 
-// alter makes a change to a set, asking a session that has it to let go, and records the outcome.
-func (g *Registry) alter(owner, user, id, done string, change func(*stage.Set) (*audit.Changes, error)) error {
+// alter makes a change to a set, asking a session that has it to let go, and records the attempt and the outcome.
+func (g *Registry) alter(owner, user, id, doing, done string, change func(*stage.Set) (*audit.Changes, error)) error {
 	set, err := g.openChanges(owner, id)
 	if err != nil {
 		return err
 	}
 	defer set.Close()
+	// No record, no change.
+	if err := errors.Join(g.noteChanges(set.Info(), user, doing, nil, nil), g.log.Sync()); err != nil {
+		return err
+	}
 	counts, err := change(set)
 	if errors.Is(err, stage.ErrLive) && g.wanted.Update(func(tx store.Tx[bool]) error { return tx.Put(id, true) }) == nil {
 		for deadline := time.Now().Add(releaseWait); errors.Is(err, stage.ErrLive) && time.Now().Before(deadline); {

@@ -13,7 +13,8 @@ import (
 )
 
 // These are the Registry's methods for a caller, who reaches only their own sets.
-// An empty id means the session's set, or else the newest of the workspace. Paths may be relative to the workspace.
+// An empty id means the session's set. In a session that never had one, it means the workspace's newest that
+// no other session holds. Paths may be relative to the workspace.
 
 // ListChanges lists a caller's sets, newest first.
 func (s *Supervisor) ListChanges(who Access) (sets []ChangeSet, _ error) {
@@ -135,7 +136,12 @@ func (s *Supervisor) findChanges(se *session, id string) (*stage.Set, error) {
 	if id != "" {
 		return s.openChanges(se.caller.id, id)
 	}
-	if set, err := s.openChanges(se.caller.id, se.stagedID()); !errors.Is(err, stage.ErrNotFound) {
+	// A call that is repeated must not move on to another set.
+	if own := se.stagedID(); own != "" {
+		set, err := s.openChanges(se.caller.id, own)
+		if errors.Is(err, stage.ErrNotFound) {
+			err = fmt.Errorf("%w: this session's set has been applied or discarded, and another needs its id", stage.ErrNotFound)
+		}
 		return set, err
 	}
 	id, err := s.newestChangeSet(se.caller.id, se.caller.policy.Workspace)

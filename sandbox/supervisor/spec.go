@@ -55,9 +55,12 @@ func (c *caller) grantedMount(dir string, writable bool) sandbox.Mount {
 }
 
 // reserve creates cordon's own folders before a command can, since a later run would trust what it found there.
+// The state folder is made under a read-only mount too: it will appear, and only what exists can be hidden.
 func (c *caller) reserve(mounts []sandbox.Mount) {
 	for _, path := range c.policy.Hidden {
-		exposed := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Writable && strings.HasPrefix(path, m.Path+"/") })
+		exposed := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool {
+			return (m.Writable || path == c.policy.StateDir) && strings.HasPrefix(path, m.Path+"/")
+		})
 		if !exposed || filepath.Base(path) != "cordon" && path != c.policy.StateDir {
 			continue
 		}

@@ -27,32 +27,55 @@ func (se *session) isStaged() bool {
 	return se.isPreview || se.caller.policy.Config.Stage.Enabled && se.caller.mayWrite()
 }
 
-// openStage takes the session's set again after it was let go, or starts one. It needs se.mu.
+// openStage notes a command in the session's set, which it takes again after it was let go, or starts. It needs se.mu.
 func (se *session) openStage(command string) (err error) {
-	g, c := se.supervisor, se.caller
 	if se.stage == nil && se.stageID != "" {
-		if se.stage, err = g.changes.Open(se.stageID); err != nil && !errors.Is(err, stage.ErrNotFound) {
-			return err
-		}
+		err = se.retakeStage()
+	}
+	if err == nil && se.stage == nil {
+		err = se.beginStage()
 	}
 	if se.stage == nil {
-		origin, expiry := stage.Origin{OwnerID: c.id, OwnerName: c.name, Session: se.key.name, Workspace: c.policy.Workspace}, time.Duration(g.config.Stage.Expiry)
-		if se.isPreview {
-			// If cordon is killed, nobody will come for it.
-			origin.OwnerID, expiry = previewOwner, time.Second
-		}
-		g.sweepChanges()
-		if se.stage, err = g.changes.Create(origin, expiry); err != nil {
-			return err
-		}
-		if se.stageID = se.stage.Info().ID; !se.isPreview {
-			err = g.noteChanges(se.stage.Info(), c.name, "begun", nil, nil)
-		}
+		return withRecovery(se.stageID, err)
 	}
-	if err = errors.Join(err, se.stage.Record(command)); err != nil && len(se.boxes) == 0 || errors.Is(err, stage.ErrLive) || errors.Is(err, stage.ErrHalfApplied) {
+	if err = errors.Join(err, se.stage.Record(command)); err != nil && len(se.boxes) == 0 {
 		_ = se.leaveStage() // err says more
 	}
-	return withRecovery(se.stageID, err)
+	return err
+}
+
+// retakeStage leaves the session with no set if that has gone, as it can until the moment that it is taken.
+func (se *session) retakeStage() error {
+	set, err := se.supervisor.changes.Open(se.stageID)
+	if err == nil {
+		if err = set.Take(); err == nil {
+			se.stage = set
+			return nil
+		}
+		set.Close()
+	}
+	if errors.Is(err, stage.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (se *session) beginStage() (err error) {
+	g, c := se.supervisor, se.caller
+	origin := stage.Origin{OwnerID: c.id, OwnerName: c.name, Session: se.key.name, Workspace: c.policy.Workspace, Profile: c.policy.Config.Profile}
+	expiry := time.Duration(g.config.Stage.Expiry)
+	if se.isPreview {
+		// If cordon is killed, nobody will come for it.
+		origin.OwnerID, expiry = previewOwner, time.Second
+	}
+	g.sweepChanges()
+	if se.stage, err = g.changes.Create(origin, expiry); err != nil {
+		return err
+	}
+	if se.stageID = se.stage.Info().ID; se.isPreview {
+		return nil
+	}
+	return g.noteChanges(se.stage.Info(), c.name, "begun", nil, nil)
 }
 
 // layer puts the caller's writable directories among the mounts behind the session's set. It needs se.mu.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/cordon/cordon/policy"
@@ -62,6 +63,31 @@ func TestConcurrentRunsKeepTheirOwnOutput(t *testing.T) {
 	all.Wait()
 	if summary, err := audit.Verify(s.policy.StateDir); err != nil || summary.Records != 2*runs {
 		t.Errorf("%+v, %v", summary, err)
+	}
+}
+
+func TestSessionOutlivesASetThatGoesAsItIsTaken(t *testing.T) {
+	s := newSupervisor(t)
+	s.config.Stage.Enabled = true
+	id := s.Run(t.Context(), Request{Script: "touch file"}).ChangesID
+	if err := s.releaseChanges(id); err != nil {
+		t.Fatal(err)
+	}
+	set, err := s.changes.Open(id)
+	if err != nil || set.Take() != nil {
+		t.Fatalf("the set cannot be taken: %v", err)
+	}
+	var racing sync.WaitGroup
+	racing.Go(func() { s.Run(t.Context(), Request{Script: "true"}) })
+	// By now that command is waiting for the lock. If not, there is just no race.
+	time.Sleep(30 * time.Millisecond)
+	if err := set.Discard(); err != nil {
+		t.Error(err)
+	}
+	set.Close()
+	racing.Wait()
+	if result := s.Run(t.Context(), Request{Script: "! test -e file && touch other"}); result.ExitCode != 0 || result.ChangesID == "" {
+		t.Errorf("%+v (%v)", result, result.Error)
 	}
 }
 

@@ -21,12 +21,8 @@ func (s *Set) Fingerprint() (string, error) {
 			return "", err
 		}
 		err = folder.walk(graft.UpperDir, func(parent *dir, name string, file stamp) error {
-			// Mounting touches folders, and what is in one speaks for itself.
-			if file.isDir() {
-				file.Ctime, file.Size = 0, 0
-			}
-			above, err := fstat(parent.fd)
-			lines = append(lines, fmt.Sprintf("%d %d %q %d %o %d %d\n", i, above.Ino, name, file.Ino, file.Mode, file.Size, file.Ctime))
+			line, err := imprint(parent, name, file)
+			lines = append(lines, fmt.Sprintln(i, line))
 			return err
 		})
 		if folder.close(); err != nil {
@@ -36,6 +32,24 @@ func (s *Set) Fingerprint() (string, error) {
 	slices.Sort(lines)
 	sum := sha256.Sum256(fmt.Append(nil, lines))
 	return hex.EncodeToString(sum[:]), nil
+}
+
+func imprint(parent *dir, name string, file stamp) (string, error) {
+	var mark string
+	if file.isDir() {
+		// Mounting touches folders, and what is in one speaks for itself, but for the mark that deletes the host's entries.
+		file.Ctime, file.Size = 0, 0
+		folder, err := parent.sub(name)
+		if err != nil {
+			return "", err
+		}
+		defer folder.close()
+		if mark, _, err = folder.xattr(folder.fd, opaqueXattr); err != nil {
+			return "", err
+		}
+	}
+	above, err := fstat(parent.fd)
+	return fmt.Sprintf("%d %q %d %o %d %d %q", above.Ino, name, file.Ino, file.Mode, file.Size, file.Ctime, mark), err
 }
 
 // Take makes the set live until Close, so that no session can change it.

@@ -32,6 +32,7 @@ type manifest struct {
 	OwnerName string        `json:"owner_name"`
 	Session   string        `json:"session"`
 	Workspace rawPath       `json:"workspace"`
+	Profile   string        `json:"profile,omitempty"`
 	Commands  []string      `json:"commands"`
 	Created   time.Time     `json:"created"`
 	Expires   time.Time     `json:"expires"`

@@ -96,7 +96,7 @@ func (b *bench) begin() {
 	b.Helper()
 	b.close()
 	var err error
-	b.set, err = b.store.Create(Origin{"id", "name", "default", b.work}, time.Hour)
+	b.set, err = b.store.Create(Origin{"id", "name", "default", b.work, "workspace"}, time.Hour)
 	check(b, err)
 	_, err = b.set.Layer(b.work)
 	check(b, err)

@@ -42,7 +42,7 @@ func (s *Set) Info() Info {
 	defer s.mu.Unlock()
 	m := s.manifest
 	info := Info{
-		ID: s.id, Origin: Origin{m.OwnerID, m.OwnerName, m.Session, string(m.Workspace)},
+		ID: s.id, Origin: Origin{m.OwnerID, m.OwnerName, m.Session, string(m.Workspace), m.Profile},
 		Commands: slices.Clone(m.Commands), Created: m.Created, Expires: m.Expires,
 	}
 	for _, l := range m.Layers {

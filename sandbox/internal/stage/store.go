@@ -46,6 +46,8 @@ type Store struct{ StateDir string }
 // An Origin says whose a set is.
 type Origin struct {
 	OwnerID, OwnerName, Session, Workspace string
+	// Profile is the one that its commands ran under, which has a say in what is protected.
+	Profile string
 }
 
 // Info describes a set.
@@ -122,7 +124,7 @@ func (st Store) Create(origin Origin, ttl time.Duration) (*Set, error) {
 	if err = s.lock(); err == nil {
 		err = s.saveManifest(manifest{
 			ID: id, OwnerID: origin.OwnerID, OwnerName: origin.OwnerName, Session: origin.Session,
-			Workspace: rawPath(origin.Workspace), Created: now, Expires: now.Add(ttl), TTL: ttl,
+			Workspace: rawPath(origin.Workspace), Profile: origin.Profile, Created: now, Expires: now.Add(ttl), TTL: ttl,
 		})
 	}
 	if err != nil {

@@ -151,3 +151,22 @@ func TestALaterVersionIsLeftAlone(t *testing.T) {
 		t.Errorf("%+v", list)
 	}
 }
+
+func TestFingerprintShowsThatAFolderWasReplaced(t *testing.T) {
+	b := newBench(t, smallTree)
+	fingerprint := func() string {
+		sum, err := b.set.Fingerprint()
+		check(t, err)
+		return sum
+	}
+	b.run("touch d/brief; rm d/brief")
+	before := fingerprint()
+	if b.run("ls d"); fingerprint() != before {
+		t.Error("reading changed it")
+	}
+	// This is what "rm -r d; mkdir d" leaves, where the filesystem hands out the same inode again.
+	check(t, unix.Setxattr(b.upper()+"/d", opaqueXattr, []byte("y"), 0))
+	if b.changes(Rules{}).Deleted == 0 || fingerprint() == before {
+		t.Error("it is the same, or nothing is deleted")
+	}
+}

@@ -14,7 +14,7 @@ import (
 const maxListedChanges = 200
 
 type namedChanges struct {
-	ChangesID string `json:"changes_id,omitempty" jsonschema:"Default: this session's set."`
+	ChangesID string `json:"changes_id,omitempty" jsonschema:"Default: this session's set, or if it has run nothing, the newest that is not live."`
 	inSession
 }
 
