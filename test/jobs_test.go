@@ -154,6 +154,33 @@ func TestJobsAreBounded(t *testing.T) {
 	})
 }
 
+func TestJobsAreForgottenInTheOrderOfTheirEnds(t *testing.T) {
+	t.Parallel()
+	c := newFixture(t, self()).serve()
+	long, first := c.background("head -n 1"), c.background("true")
+	c.finished(first)
+	for range 16 {
+		c.finished(c.background("true"))
+	}
+	c.send(long, "built\n")
+	c.finished(long)
+	c.background("true")
+	c.await(long, "built\n")
+	c.raw("job_output", `{"job_id":%q}`, first).want(t, 1)
+}
+
+func TestJobInputKeepsToTheClasses(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.configure("commands: {unlisted: allow, system: [uname], approve: [system]}")
+	c := f.serve()
+	shell := c.background("bash")
+	c.send(shell, "echo typed\n")
+	f.approveIn(c.raw("job_input", `{"job_id":%q,"text":"uname\n"}`, shell).want(t, 1, "system commands need approval"))
+	c.send(shell, "uname\n")
+	c.await(shell, "typed\nLinux\n")
+}
+
 func TestJobInputIsVetted(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, self())

@@ -191,7 +191,11 @@ func TestStageDefaultIsNoOtherSessionsSet(t *testing.T) {
 	c.run("run_bash", arguments{Command: "touch theirs", SessionID: "other"})
 	c.raw("discard_changes", `{}`).want(t, 1, "no changes are staged")
 
-	f.cordon("run", "--", "touch", "earlier").want(t, 0)
+	for _, name := range []string{"earlier", "later"} {
+		f.cordon("run", "--", "touch", name).want(t, 0)
+	}
+	c.raw("discard_changes", `{}`).want(t, 0)
+	c.raw("discard_changes", `{}`).want(t, 1, "has been applied or discarded")
 	c.output("touch mine")
 	c.raw("apply_changes", `{}`).want(t, 0)
 	for _, repeated := range []string{"apply_changes", "discard_changes"} {
@@ -259,6 +263,19 @@ func TestStageIsBounded(t *testing.T) {
 			t.Errorf("the log has %q", got)
 		}
 	})
+}
+
+func TestStageCapHoldsAfterASetThatPassedIt(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, self())
+	f.configure("stage: {enabled: true, max_size: 2M}")
+	c := f.serve()
+	for range 2 {
+		if result := c.bash("head -c 3M /dev/zero > big"); result.LimitHit != "stage" {
+			t.Errorf("%+v", result)
+		}
+		c.raw("discard_changes", `{}`).want(t, 0)
+	}
 }
 
 func TestStageThatCannotWorkRunsNothing(t *testing.T) {

@@ -59,12 +59,16 @@ func (se *session) closeBoxes() (err error) {
 	return err
 }
 
-// sandboxFor returns the sandbox for a command that runs in dir, and may write or not. Pair it with jobEnded.
-func (se *session) sandboxFor(host *sandbox.Host, writable bool, dir, command string) (ready readyBox, err error) {
+// sandboxFor returns the sandbox for a command that runs in dir, and may write or not, by
+// a decision made after that many revocations. Pair it with jobEnded.
+func (se *session) sandboxFor(host *sandbox.Host, writable bool, revocations int, dir, command string) (ready readyBox, err error) {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	if se.lifetime.Err() != nil {
 		return ready, context.Cause(se.lifetime)
+	}
+	if se.revocations != revocations {
+		return ready, errors.New("an approval was revoked while it waited; repeat the call")
 	}
 	if se.isStaged() {
 		if err := se.openStage(command); err != nil {

@@ -58,15 +58,15 @@ func (g *Registry) sweepChanges() {
 func (g *Registry) ChangeSets() ([]ChangeSet, error) { return g.changeSets("") }
 
 // NewestChangeSet returns the id of the newest set with something in it that stages dir, or a folder above it.
-func (g *Registry) NewestChangeSet(dir string) (string, error) { return g.newestChangeSet("", dir) }
+func (g *Registry) NewestChangeSet(dir string) (string, error) {
+	return g.newestChangeSet("", dir, func(ChangeSet) bool { return false })
+}
 
-// newestChangeSet, given an owner, passes over the sets that sessions hold.
-func (g *Registry) newestChangeSet(owner, dir string) (string, error) {
+func (g *Registry) newestChangeSet(owner, dir string, passOver func(ChangeSet) bool) (string, error) {
 	sets, err := g.listChanges(func(info stage.Info) bool {
 		return (owner == "" || info.OwnerID == owner) && (info.Workspace == dir || slices.ContainsFunc(info.Dirs, func(staged string) bool { return safefile.Within(dir, staged) }))
 	})
-	sets = slices.DeleteFunc(sets, func(s ChangeSet) bool { return owner != "" && s.State == "live" })
-	if err == nil && len(sets) == 0 {
+	if sets = slices.DeleteFunc(sets, passOver); err == nil && len(sets) == 0 {
 		err = fmt.Errorf("no changes are staged for %s", dir)
 	}
 	if err != nil {

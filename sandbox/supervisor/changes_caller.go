@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -136,19 +137,34 @@ func (s *Supervisor) findChanges(se *session, id string) (*stage.Set, error) {
 	if id != "" {
 		return s.openChanges(se.caller.id, id)
 	}
-	// A call that is repeated must not move on to another set.
-	if own := se.stagedID(); own != "" {
-		set, err := s.openChanges(se.caller.id, own)
-		if errors.Is(err, stage.ErrNotFound) {
-			err = fmt.Errorf("%w: this session's set has been applied or discarded, and another needs its id", stage.ErrNotFound)
-		}
-		return set, err
-	}
-	id, err := s.newestChangeSet(se.caller.id, se.caller.policy.Workspace)
+	id, err := s.defaultChanges(se)
 	if err != nil {
 		return nil, err
 	}
-	return s.openChanges(se.caller.id, id)
+	set, err := s.openChanges(se.caller.id, id)
+	if errors.Is(err, stage.ErrNotFound) {
+		err = fmt.Errorf("%w: this session's set has been applied or discarded, and another needs its id", stage.ErrNotFound)
+	}
+	return set, err
+}
+
+// defaultChanges keeps to its first choice, so that a call which is repeated does not move on to another set.
+func (s *Supervisor) defaultChanges(se *session) (string, error) {
+	if id := se.defaultID(""); id != "" {
+		return id, nil
+	}
+	id, err := s.newestChangeSet(se.caller.id, se.caller.policy.Workspace, func(set ChangeSet) bool {
+		return set.State == "live" || slices.ContainsFunc(s.allSessions(), func(other *session) bool { return other.stagedID() == set.ID })
+	})
+	return se.defaultID(id), err
+}
+
+// defaultID returns the session's own set, or else the one that it chose, which is offered if it has not chosen yet.
+func (se *session) defaultID(offered string) string {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	se.chosenID = cmp.Or(se.chosenID, offered)
+	return cmp.Or(se.stageID, se.chosenID)
 }
 
 func (s *Supervisor) releaseChanges(id string) (err error) {

@@ -162,7 +162,7 @@ func (r *run) acquireSandbox() (*sandbox.Sandbox, error) {
 		}
 		r.result.Hints = append(r.result.Hints, "Resource limits are not enforced here; `cordon doctor` says why.")
 	}
-	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.result.Cwd, r.safe(r.result.Command, loggedLineBytes))
+	ready, err := r.session.sandboxFor(host, r.decision.Writable, r.revocations, r.result.Cwd, r.safe(r.result.Command, loggedLineBytes))
 	r.covers, r.stage, r.result.Hints = ready.covers, ready.stage, append(r.result.Hints, ready.hints...)
 	r.reportMoves(ready.moves)
 	return ready.Sandbox, err

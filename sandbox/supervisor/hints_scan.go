@@ -133,7 +133,8 @@ func (q *inquiry) readCommand() {
 	if q.dirs != nil {
 		return
 	}
-	q.dirs, q.granted = []string{q.result.Cwd}, q.session.granted().Directories
+	grants, _ := q.session.granted()
+	q.dirs, q.granted = []string{q.result.Cwd}, grants.Directories
 	where := vet.Context{Dir: q.result.Cwd, Home: q.policy.Home, Workspace: q.policy.Workspace}
 	script := policy.Request{Argv: q.request.Argv, Script: q.request.Script}.Command()
 	if len(script) > maxReadAgain {

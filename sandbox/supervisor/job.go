@@ -37,8 +37,9 @@ type job struct {
 	sizes    chan WindowSize
 	refusals refusals
 
-	// done is closed once result is set.
+	// done is closed once ended and result are set.
 	done   chan struct{}
+	ended  time.Time
 	result Result
 }
 
@@ -107,14 +108,11 @@ func (t *jobTable) add(j *job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.jobs = append(t.jobs, j)
-	finished := 0
-	for i := len(t.jobs) - 1; i >= 0; i-- {
-		if old := t.jobs[i]; !old.isRunning() {
-			if finished++; finished > maxFinishedJobs {
-				old.output.close()
-				t.jobs = slices.Delete(t.jobs, i, i+1)
-			}
-		}
+	finished := slices.DeleteFunc(slices.Clone(t.jobs), (*job).isRunning)
+	slices.SortFunc(finished, func(a, b *job) int { return b.ended.Compare(a.ended) })
+	for _, old := range finished[min(len(finished), maxFinishedJobs):] {
+		old.output.close()
+		t.jobs = slices.DeleteFunc(t.jobs, func(kept *job) bool { return kept == old })
 	}
 }
 
@@ -146,7 +144,7 @@ func (r *run) detach(j *job, last audit.Event, cleanUp func()) {
 		later.session.jobs.unreserve()
 		later.result.DurationMS = time.Since(j.started).Milliseconds()
 		later.finish()
-		j.result = later.result
+		j.result, j.ended = later.result, time.Now()
 		close(j.done)
 	})
 }
@@ -161,7 +159,7 @@ func (r *run) shelve(j *job) {
 		return
 	}
 	r.result.JobID = r.result.ID
-	j.run, j.result = *r, r.result
+	j.run, j.result, j.ended = *r, r.result, time.Now()
 	j.result.Hints, j.result.DurationMS = nil, time.Since(j.started).Milliseconds()
 	close(j.done)
 	r.session.jobs.add(j)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/vet"
 )
 
 // A JobState describes a command that went on after its call, or whose output was cut.
@@ -203,14 +204,23 @@ func (s *Supervisor) FeedJob(who Access, id string, in JobInput) Result {
 	})
 }
 
-// judge objects only to what the vetter finds in the text: a piece of typing is often no whole script.
+// judge objects only to the findings and the programs that the text adds: a piece of typing is often no whole script.
 func (j *job) judge(text string, granted policy.Grants) policy.Decision {
 	request := j.run.request
 	request.Input = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	defer j.run.takeTurn(len(j.run.result.Command) + len(text))()
-	d := j.run.caller.policy.Decide(j.run.caller.question(request, granted))
+	p, question := j.run.caller.policy, j.run.caller.question(request, granted)
+	d := p.Decide(question)
 	if len(d.Report.Findings) > len(j.run.decision.Report.Findings) || d.Class == policy.Blocked {
 		return d
+	}
+	for _, use := range d.Uses {
+		if d.Report.Verdict == vet.Unverified || slices.Contains(j.run.decision.Uses, use) {
+			continue
+		}
+		if alone := p.DecideUse(use, question); alone.Action != policy.Allow {
+			return d
+		}
 	}
 	return policy.Decision{Action: policy.Allow}
 }

@@ -30,6 +30,8 @@ type run struct {
 	caller   *caller
 	session  *session
 	decision policy.Decision
+	// revocations is the session's count as of the decision.
+	revocations int
 	// approval is the one that let it run, if any.
 	approval Approval
 	// heldApprovals lists those whose directories and classes the session has.
@@ -131,7 +133,8 @@ func (r *run) perform(decide func(policy.Grants) policy.Decision, act func()) Re
 		r.result.fail(StatusError, CodeExecution, err.Error())
 	} else {
 		defer r.leaveSession(r.session)
-		r.decision = decide(r.session.granted())
+		granted, revocations := r.session.granted()
+		r.decision, r.revocations = decide(granted), revocations
 		r.keepToOwnFolders()
 		r.keepFromGuardedFolders()
 		r.result.Class = r.decision.Class

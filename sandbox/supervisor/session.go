@@ -40,6 +40,8 @@ type session struct {
 	// awaited holds the keys of requests for directories and classes, which any later call may benefit from.
 	awaited  []string
 	lastBeat time.Time
+	// revocations counts the times that grants were taken away.
+	revocations int
 	// boxes has a sandbox for commands that may write (true), and one for those
 	// that may not. Within one, a job could write through its sibling's /proc entry.
 	boxes map[bool]*box
@@ -48,7 +50,9 @@ type session struct {
 	// stage is nil until a staged command runs, and after the set with stageID has been let go of.
 	stage   *stage.Set
 	stageID string
-	omitted map[stage.Omission]bool
+	// chosenID is what "no id" has meant while the session had no set of its own.
+	chosenID string
+	omitted  map[stage.Omission]bool
 	// stageSize is as of the end of the last job.
 	stageSize atomic.Int64
 }
@@ -60,7 +64,7 @@ type grant struct {
 }
 
 // granted returns what the session holds now, after the answers and revocations since it last looked.
-func (se *session) granted() policy.Grants {
+func (se *session) granted() (_ policy.Grants, revocations int) {
 	se.mu.Lock()
 	defer se.mu.Unlock()
 	se.awaited = slices.DeleteFunc(se.awaited, func(key string) bool {
@@ -71,7 +75,7 @@ func (se *session) granted() policy.Grants {
 		return settled
 	})
 	se.dropRevoked()
-	return se.settle()
+	return se.settle(), se.revocations
 }
 
 // settle brings the network in line with the grants, and returns them. It needs se.mu.
@@ -126,7 +130,7 @@ func (se *session) approvalIDs() []string {
 func (se *session) isEmpty() bool {
 	se.mu.Lock()
 	defer se.mu.Unlock()
-	return len(se.boxes)+len(se.grants)+len(se.awaited) == 0 && se.stage == nil
+	return len(se.boxes)+len(se.grants)+len(se.awaited) == 0 && se.stage == nil && se.chosenID == ""
 }
 
 func (se *session) await(key string) {
@@ -154,9 +158,11 @@ func (se *session) eachApproval(visit func(tx approvalTx, id string) error) erro
 
 // dropRevoked needs se.mu.
 func (se *session) dropRevoked() {
-	beat := time.Since(se.lastBeat) > heartbeat
+	// Others judge a beat by the wall clock, which runs on while the machine sleeps.
+	now := time.Now().Round(0)
+	beat := now.Sub(se.lastBeat).Abs() > heartbeat
 	if beat {
-		se.lastBeat = time.Now()
+		se.lastBeat = now
 	}
 	var revoked []string
 	_ = se.eachApproval(func(tx approvalTx, id string) error { // a store that cannot be read has revoked nothing
@@ -169,6 +175,7 @@ func (se *session) dropRevoked() {
 		return err
 	})
 	if revoked != nil {
+		se.revocations++
 		se.grants = slices.DeleteFunc(se.grants, func(g grant) bool { return slices.Contains(revoked, g.approval) })
 		// A mount cannot be taken from a job that has a file open in it.
 		_ = se.closeBoxes() // closing the host removes what is left, and reports it

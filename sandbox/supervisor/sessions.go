@@ -89,7 +89,8 @@ func (s *Supervisor) grantsOf(c *caller, name string) policy.Grants {
 	if se == nil {
 		return policy.Grants{}
 	}
-	return se.granted()
+	grants, _ := se.granted()
+	return grants
 }
 
 // Granted returns what has been approved for one of a caller's sessions.

@@ -49,6 +49,8 @@ func (se *session) retakeStage() error {
 	set, err := se.supervisor.changes.Open(se.stageID)
 	if err == nil {
 		if err = set.Take(); err == nil {
+			size, _ := set.Size() // at worst the cap is the usual one
+			se.stageSize.Store(size)
 			se.stage = set
 			return nil
 		}
@@ -72,6 +74,7 @@ func (se *session) beginStage() (err error) {
 	if se.stage, err = g.changes.Create(origin, expiry); err != nil {
 		return err
 	}
+	se.stageSize.Store(0)
 	if se.stageID = se.stage.Info().ID; se.isPreview {
 		return nil
 	}

@@ -91,6 +91,25 @@ func TestSessionOutlivesASetThatGoesAsItIsTaken(t *testing.T) {
 	}
 }
 
+func TestRevocationReachesACommandThatIsBeingDecided(t *testing.T) {
+	s := newSupervisor(t)
+	for _, revoke := range []bool{false, true} {
+		r := s.newRun(Request{Script: "true"}, "true")
+		result := r.perform(func(granted policy.Grants) policy.Decision {
+			if revoke {
+				// A grant whose approval has no record is a revoked one.
+				r.session.grant([]policy.Need{{About: policy.AboutClass, Name: "system"}}, "0123")
+				r.session.granted()
+			}
+			r.result.Cwd = s.policy.Workspace
+			return s.policy.Decide(r.caller.question(r.request, granted))
+		}, func() { r.execute(t.Context()) })
+		if refused := result.Error != nil && strings.Contains(result.Error.Message, "revoked"); refused != revoke || !revoke && result.ExitCode != 0 {
+			t.Errorf("revoked: %v; %+v (%v)", revoke, result, result.Error)
+		}
+	}
+}
+
 // started runs a stubborn command, and returns once it has written its first line.
 func started(ctx context.Context, s *Supervisor) <-chan Result {
 	results := make(chan Result, 1)

@@ -74,7 +74,7 @@ const calls = {
   list_changes: [{}, /"state":"staged"/],
   diff_changes: [{}, /\+one/],
   apply_changes: [{}, /"applied":\{"added":[1-9]/],
-  discard_changes: [{}, /"changes_id"/],
+  discard_changes: [{ changes_id: "" }, /"changes_id"/],
 };
 
 await step("every tool's result fits its schema", () =>
@@ -84,8 +84,10 @@ await step("every tool's result fits its schema", () =>
       assert.ok(tool.outputSchema, `${tool.name} has no output schema`);
     }
     const { job_id } = (await client.callTool({ name: "run_bash", arguments: { command: "cat", background: true } })).structuredContent;
+    const changes_id = (await client.callTool({ name: "list_changes", arguments: {} })).structuredContent.changes.at(-1).changes_id;
     for (const [name, [args, want]] of Object.entries(calls)) {
-      const result = await client.callTool({ name, arguments: "job_id" in args ? { ...args, job_id } : args });
+      const ids = Object.entries({ job_id, changes_id }).filter(([key]) => key in args);
+      const result = await client.callTool({ name, arguments: { ...args, ...Object.fromEntries(ids) } });
       assert.ok(!result.isError, `${name}: ${JSON.stringify(result)}`);
       assert.match(JSON.stringify(result.structuredContent), want);
     }
