@@ -126,7 +126,7 @@ func TestVersion1(t *testing.T) {
 	b := fixture(t)
 	info := b.set.Info()
 	b.equal(fmt.Sprint(info.Origin, info.Commands, info.Created.Unix(), info.Expires.Year(), info.Dirs),
-		fmt.Sprintf("{token-1 agent default %s} [make clean] 1798189200 2126 [%[1]s]", b.work))
+		fmt.Sprintf("{token-1 agent default %s } [make clean] 1798189200 2126 [%[1]s]", b.work))
 	b.equal(b.describe(b.changes(Rules{})), "deleted d/f, added d/new, deleted d/sub/f, deleted g, added lost")
 	b.equal(b.shell(b.dir, "ls "+b.view()+"/d"), "new\n")
 	_, err := b.tryApply(Rules{}, "lost")
