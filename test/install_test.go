@@ -159,8 +159,8 @@ func TestInstallFromSource(t *testing.T) {
 	build := func(dir, script string) {
 		t.Helper()
 		cmd := f.plain("bash", "-ec", script)
-		// Go's caches and its way to the modules are this user's own. -trimpath shares the cache with "make dist".
-		cmd.Dir, cmd.Env = f.mkdir(dir), append(os.Environ(), "GOBIN="+f.path("bin"), "GOWORK=off", "GOFLAGS=-trimpath "+os.Getenv("GOFLAGS"))
+		// Go's caches and its way to the modules are this user's own.
+		cmd.Dir, cmd.Env = f.mkdir(dir), append(os.Environ(), "GOBIN="+f.path("bin"), "GOWORK=off")
 		if f.finish(cmd).want(t, 0); t.Failed() {
 			t.FailNow()
 		}
