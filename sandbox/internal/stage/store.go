@@ -185,12 +185,9 @@ func (st Store) Sweep() (swept []Info, err error) {
 	return swept, err
 }
 
-// List sweeps, and describes the sets that remain, newest first. For each one, rules
-// returns what to count it by, or false to leave it out.
+// List describes the sets, newest first. For each one, rules returns what to count it by, or false
+// to leave it out. Expired sets are left to Sweep, whose caller records their removal.
 func (st Store) List(rules func(Info) (Rules, bool)) (list []Summary, err error) {
-	if _, err := st.Sweep(); err != nil {
-		return nil, err
-	}
 	err = st.each(func(s *Set, unreadable error) {
 		if errors.Is(unreadable, ErrNotFound) {
 			return

@@ -64,6 +64,9 @@ func TestSweep(t *testing.T) {
 	live := expire()
 	b.shell(b.dir, "cd state/changes; mkdir 000000000000 111111111111; touch -d 2001-01-01 000000000000")
 
+	if list := b.list(); len(list) != 3 {
+		t.Errorf("a listing removed a set, and its caller cannot record that: %+v", list)
+	}
 	if swept, err := b.store.Sweep(); err != nil || len(swept) != 1 || swept[0].ID != idle {
 		t.Errorf("swept %+v (%v)", swept, err)
 	}
