@@ -113,7 +113,8 @@ func TestDifferential(t *testing.T) {
 	forEachCaller(t, func(t *testing.T, f *fixture) {
 		doors := f.doors()
 		for i, script := range strings.Split(strings.TrimSpace(harmlessScripts), "\n") {
-			cmd := f.plain("bash", "-c", script)
+			// A job inherits no ignored signal, so neither may the reference, when the tests run under nohup.
+			cmd := f.plain("env", "--default-signal", "bash", "-c", script)
 			cmd.Dir, cmd.Stdin = f.mkdir(fmt.Sprint("ws/plain", i)), strings.NewReader(scriptInput)
 			plain := f.finish(cmd)
 			for name, run := range doors {
