@@ -145,7 +145,7 @@ func (s *Sandbox) lockDown(setup wire.Setup) (err error) {
 	if err != nil {
 		return err
 	}
-	watchdog := time.AfterFunc(readyTimeout, s.kill)
+	watchdog := time.AfterFunc(s.host.readyTimeout, s.kill)
 	defer watchdog.Stop()
 
 	var ready wire.Event
@@ -153,13 +153,13 @@ func (s *Sandbox) lockDown(setup wire.Setup) (err error) {
 		ready, err = s.conn.NextEvent()
 	}
 	if err != nil || ready.Kind != wire.Ready {
+		late := !watchdog.Stop()
 		s.kill()
-		<-s.gone
+		if <-s.gone; late {
+			return fmt.Errorf("the sandbox's init was not ready after %v, and was ended; nothing has run, so try again", s.host.readyTimeout)
+		}
 		return fmt.Errorf("the sandbox's init failed: %s", s.lastWords())
 	}
 	s.isolation.Seccomp, s.isolation.LandlockABI = true, int(ready.Code)
 	return nil
 }
-
-// readyTimeout bounds the init's own set-up, which takes milliseconds on a healthy host.
-const readyTimeout = time.Minute

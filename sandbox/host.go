@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/exeseal"
@@ -51,6 +52,8 @@ type Host struct {
 	noCgroups error
 	sandboxes atomic.Int64
 	sealed    atomic.Pointer[os.File]
+	// readyTimeout bounds an init's own set-up, which takes milliseconds on a healthy host.
+	readyTimeout time.Duration
 }
 
 // Open sweeps up what killed programs left in the scratch folder, and finds a
@@ -77,7 +80,7 @@ func Open(opts HostOptions) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making the scratch folder: %w", err)
 	}
-	h := &Host{binary: binary, scratch: dir, outside: outsideIdentity()}
+	h := &Host{binary: binary, scratch: dir, outside: outsideIdentity(), readyTimeout: time.Minute}
 	// libcontainer refuses a root folder with a link in its path.
 	if dir.Path, err = filepath.EvalSymlinks(dir.Path); err != nil {
 		return nil, errors.Join(err, dir.Abandon())

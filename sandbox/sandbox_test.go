@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -99,6 +100,29 @@ func TestLandlockHoldsWhereAMountWouldNot(t *testing.T) {
 	check(t, err)
 	if got := output(t, s, script); !strings.Contains(got, "Permission denied") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestInitThatNeverGetsReady(t *testing.T) {
+	h, spec, _ := testHost(t)
+	spec.Meanwhile = func(s *Sandbox) error { return s.init.Signal(unix.SIGKILL) }
+	if _, err := h.Start(spec); err == nil || !strings.Contains(err.Error(), "it was killed") {
+		t.Errorf("killed: %v", err)
+	}
+
+	h.readyTimeout = 10 * time.Millisecond
+	spec.Meanwhile = func(s *Sandbox) error {
+		pid, err := s.init.Pid()
+		// A stop that meets the init's exec is lost.
+		for status := []byte{}; err == nil && !strings.Contains(string(status), "T (stopped)"); time.Sleep(time.Millisecond) {
+			if err = s.init.Signal(unix.SIGSTOP); err == nil {
+				status, err = os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+			}
+		}
+		return err
+	}
+	if _, err := h.Start(spec); err == nil || !strings.Contains(err.Error(), "not ready after 10ms") {
+		t.Errorf("stopped: %v", err)
 	}
 }
 

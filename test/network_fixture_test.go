@@ -160,5 +160,9 @@ func dialOn(descriptor, host string) string {
 
 // exitOf is outcomeOf for a result that may have hints.
 func exitOf(result supervisor.Result) outcome {
+	// Otherwise a command that never ran fails its test with no cause.
+	if result.Error != nil {
+		result.Stderr += result.Error.Message
+	}
 	return outcome{result.Stdout, result.Stderr, result.ExitCode}
 }
