@@ -50,8 +50,7 @@ func (s *Sandbox) IsCurrent() bool {
 
 // shows reports whether the host has a file at path that commands can see.
 func (p plan) shows(path string) bool {
-	cover := p.innermost(path)
-	return cover != nil && cover.kind == hostEntry && unix.Lstat(path, new(unix.Stat_t)) == nil
+	return p.hostCover(path) != nil && unix.Lstat(path, new(unix.Stat_t)) == nil
 }
 
 func (e entry) isStale() bool {
@@ -68,8 +67,8 @@ func (e entry) isStale() bool {
 func (p plan) guards() []string {
 	var paths []string
 	for i, e := range p {
-		cover := p[:i].innermost(filepath.Dir(e.Path))
-		if !e.Writable && cover != nil && cover.kind == hostEntry && (cover.Writable || e.kind == hiddenEntry) {
+		cover := p[:i].hostCover(filepath.Dir(e.Path))
+		if !e.Writable && cover != nil && (cover.Writable || e.kind == hiddenEntry) {
 			paths = append(paths, e.Path)
 		}
 	}

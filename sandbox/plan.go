@@ -46,6 +46,14 @@ func (p plan) innermost(path string) *entry {
 	return nil
 }
 
+// hostCover is innermost, if that entry shows the host's files.
+func (p plan) hostCover(path string) *entry {
+	if cover := p.innermost(path); cover != nil && cover.kind == hostEntry {
+		return cover
+	}
+	return nil
+}
+
 // put adds e in order, in place of any entry at the same path.
 func (p *plan) put(e entry) {
 	i, found := slices.BinarySearchFunc(*p, e.Path, func(have entry, path string) int { return strings.Compare(have.Path, path) })
@@ -81,7 +89,7 @@ func makePlan(spec Spec, binary string) (plan, error) {
 		}
 	}
 
-	if cover := p.innermost(binary); cover != nil && cover.kind == hostEntry && cover.Writable {
+	if cover := p.hostCover(binary); cover != nil && cover.Writable {
 		// A binary that was deleted while it ran has nothing left to protect.
 		if err := p.putHost(Mount{Path: binary, AsOwner: cover.AsOwner}); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -133,8 +141,8 @@ func (p *plan) hide(path string) error {
 			return fmt.Errorf("%s cannot be mounted: %s is hidden from commands", e.Path, path)
 		}
 	}
-	cover := p.innermost(path)
-	if cover == nil || cover.kind != hostEntry {
+	cover := p.hostCover(path)
+	if cover == nil {
 		return nil
 	}
 	stat, err := safefile.Stat(path)
@@ -153,8 +161,8 @@ func (p *plan) hide(path string) error {
 func (p *plan) dropRedundant() {
 	var kept plan
 	for _, e := range *p {
-		cover := kept.innermost(e.Path)
-		same := cover != nil && cover.kind == hostEntry && e.kind == hostEntry &&
+		cover := kept.hostCover(e.Path)
+		same := cover != nil && e.kind == hostEntry &&
 			cover.Writable == e.Writable && cover.AsOwner == e.AsOwner && (e.Layer == "" || e.Layer == cover.Layer) &&
 			(!e.AsOwner || cover.stat.Uid == e.stat.Uid)
 		if !same {
@@ -171,8 +179,8 @@ func (p *plan) dropRedundant() {
 func (p *plan) pinParents() error {
 	for _, guarded := range slices.Clone(*p) {
 		for dir := filepath.Dir(guarded.Path); dir != "/" && (!guarded.Writable || guarded.Layer != ""); dir = filepath.Dir(dir) {
-			cover := p.innermost(dir)
-			if cover == nil || cover.Path == dir || cover.kind != hostEntry || !cover.Writable {
+			cover := p.hostCover(dir)
+			if cover == nil || cover.Path == dir || !cover.Writable {
 				continue
 			}
 			stat, err := safefile.Stat(dir)
