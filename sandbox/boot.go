@@ -13,7 +13,6 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
 
-	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
@@ -53,7 +52,7 @@ func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 	s := &Sandbox{
 		host: h, name: "sandbox-" + strconv.FormatInt(h.sandboxes.Add(1), 10),
 		isolation: Isolation{Cgroup: NoCgroup},
-		gone:      make(chan struct{}), jobs: map[uint64]*Job{},
+		gone:      make(chan struct{}),
 	}
 	s.layout = layout{plan: p, spec: spec, dir: filepath.Join(h.scratch.Path, s.name), owner: h.outside}
 	s.mounted, s.guarded, s.close = s.layout, p.guards(), sync.OnceValue(s.tearDown)
@@ -61,12 +60,9 @@ func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 }
 
 func (s *Sandbox) boot(setup wire.Setup) (err error) {
-	group := cgroup.None()
-	if tree := s.host.cgroups; tree != nil {
-		s.isolation.Cgroup = tree.Version()
-		if group, err = tree.AddSandbox(s.name, s.layout.spec.Memory); err != nil {
-			return err
-		}
+	group, err := s.addCgroup(s.layout.spec.Memory)
+	if err != nil {
+		return err
 	}
 	if err := s.launch(group); err != nil {
 		return err
@@ -111,12 +107,7 @@ func (s *Sandbox) launch(group *cgroups.Cgroup) error {
 	made := make(chan error, 1)
 	go func() { made <- s.layout.makePlainMountPoints(plain) }()
 	if s.container, err = libcontainer.Create(s.layout.dir, "state", config); err == nil {
-		start := func() error { return s.container.Start(process) }
-		if tree := s.host.cgroups; tree != nil {
-			err = tree.Launch(s.name, start)
-		} else {
-			err = start()
-		}
+		err = s.startInCgroup(process)
 	}
 	unmade := <-made
 	if err != nil {

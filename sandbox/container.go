@@ -14,7 +14,7 @@ import (
 	"github.com/opencontainers/runc/libcontainer/exeseal"
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/resident"
+	"github.com/cordon/cordon/sandbox/internal/pid1"
 	"github.com/cordon/cordon/sandbox/internal/visit"
 )
 
@@ -157,7 +157,7 @@ func umask() *uint32 {
 func (l layout) initProcess(control, sealed *os.File, stderr io.Writer) (*libcontainer.Process, error) {
 	p := &libcontainer.Process{
 		Init:       true,
-		Args:       []string{"/proc/self/exe", resident.Argument},
+		Args:       []string{"/proc/self/exe", pid1.Argument},
 		Env:        []string{"HOME=/", "GOMAXPROCS=2"},
 		Cwd:        "/",
 		ExtraFiles: []*os.File{control},
@@ -167,7 +167,7 @@ func (l layout) initProcess(control, sealed *os.File, stderr io.Writer) (*libcon
 		p.ExtraFiles, p.Args[0] = append(p.ExtraFiles, sealed), "/proc/self/fd/4"
 	}
 	if !isRoot() {
-		p.Env = append(p.Env, resident.IdentityEnv(os.Geteuid(), os.Getegid())...)
+		p.Env = append(p.Env, pid1.IdentityEnv(os.Geteuid(), os.Getegid())...)
 		need := []string{"CAP_SETFCAP"}
 		p.Capabilities = &configs.Capabilities{Bounding: need, Permitted: need, Effective: need}
 	}

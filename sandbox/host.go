@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,9 +19,9 @@ import (
 
 	"github.com/cordon/cordon/profiles"
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
-	"github.com/cordon/cordon/sandbox/internal/filter"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
+	"github.com/cordon/cordon/sandbox/internal/seccomp"
 )
 
 const (
@@ -30,7 +32,7 @@ const (
 	smallUnprivilegedID = 65533
 )
 
-var seccompPrograms = sync.OnceValues(func() ([][]byte, error) { return filter.Compile(profiles.Seccomp()) })
+var seccompPrograms = sync.OnceValues(func() ([][]byte, error) { return seccomp.Compile(profiles.Seccomp()) })
 
 // HostOptions say where a Host keeps things.
 type HostOptions struct {
@@ -39,10 +41,13 @@ type HostOptions struct {
 	ScratchDir string
 	// CgroupParent is a delegated cgroup v2 group to use instead of our own.
 	CgroupParent string
+	// Logger gets the failures that no call can return, such as those of cleaning up. With nil they are dropped.
+	Logger *slog.Logger
 }
 
 // A Host is what the sandboxes of one program share. It is safe for concurrent use.
 type Host struct {
+	logger  *slog.Logger
 	binary  string
 	scratch *scratch.Dir
 	// outside is who commands are, as the host sees them.
@@ -80,7 +85,7 @@ func Open(opts HostOptions) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making the scratch folder: %w", err)
 	}
-	h := &Host{binary: binary, scratch: dir, outside: outsideIdentity(), readyTimeout: time.Minute}
+	h := &Host{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), binary: binary, scratch: dir, outside: outsideIdentity(), readyTimeout: time.Minute}
 	// libcontainer refuses a root folder with a link in its path.
 	if dir.Path, err = filepath.EvalSymlinks(dir.Path); err != nil {
 		return nil, errors.Join(err, dir.Abandon())

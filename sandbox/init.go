@@ -10,7 +10,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox/internal/fileop"
 	"github.com/cordon/cordon/sandbox/internal/graft"
-	"github.com/cordon/cordon/sandbox/internal/resident"
+	"github.com/cordon/cordon/sandbox/internal/pid1"
 )
 
 var initCalled atomic.Bool
@@ -29,10 +29,10 @@ func Init() {
 	switch {
 	case os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "":
 		// libcontainer would otherwise wait for ever for an owner that was killed.
-		resident.ExitWithOwner()
+		pid1.ExitWithOwner()
 		libcontainer.Init()
-	case os.Args[1] == resident.Argument:
-		resident.Main()
+	case os.Args[1] == pid1.Argument:
+		pid1.Main()
 	case os.Args[1] == graft.Argument:
 		graft.Main()
 	case os.Args[1] == fileop.Argument:

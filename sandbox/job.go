@@ -92,6 +92,9 @@ func (s *Sandbox) newJob() (*Job, error) {
 		sandbox: s, id: s.lastJob, done: make(chan struct{}), outlived: make(chan struct{}), stopped: make(chan wire.Event, 1),
 		started: make(chan wire.Event, 1), exited: make(chan wire.Event, 1), emptied: make(chan wire.Event, 1),
 	}
+	if s.jobs == nil {
+		s.jobs = map[uint64]*Job{}
+	}
 	s.jobs[j.id] = j
 	s.busy.Add(1)
 	return j, nil

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
@@ -37,10 +36,7 @@ type Sandbox struct {
 	// gone is closed once the init, and so every process of the sandbox, has ended.
 	gone chan struct{}
 
-	// busy counts jobs that may still have a cgroup.
-	busy   sync.WaitGroup
-	close  func() error
-	groups atomic.Int64
+	close func() error
 
 	// mounted is the layout with what Mount has added.
 	mounting sync.Mutex
@@ -49,13 +45,7 @@ type Sandbox struct {
 	guarded []string
 	covers  covers
 
-	mu      sync.Mutex
-	closing bool
-	lastJob uint64
-	// standby has up to reserve cgroups besides the next job's.
-	standby []*berth
-	reserve int
-	jobs    map[uint64]*Job
+	jobState
 }
 
 // lastWords needs s.gone to be closed.
@@ -64,23 +54,6 @@ func (s *Sandbox) lastWords() string {
 		return text
 	}
 	return "it was killed"
-}
-
-// dispatch passes the init's events to their jobs. Nothing that the init says can block it.
-func (s *Sandbox) dispatch() {
-	defer s.kill()
-	for {
-		event, err := s.conn.NextEvent()
-		if err != nil {
-			return
-		}
-		s.mu.Lock()
-		job := s.jobs[event.Job]
-		s.mu.Unlock()
-		if job != nil {
-			job.receive(event)
-		}
-	}
 }
 
 func (s *Sandbox) send(r wire.Request) error {
@@ -115,33 +88,24 @@ func (s *Sandbox) Socket(domain, kind, protocol int) (*os.File, error) {
 func (s *Sandbox) Close() error { return s.close() }
 
 func (s *Sandbox) tearDown() (err error) {
-	s.mu.Lock()
-	s.closing = true
-	s.mu.Unlock()
+	s.refuseJobs()
 	if s.init != nil {
 		s.kill()
 		<-s.gone
 	}
-	s.busy.Wait()
+	err = s.releaseJobs()
 	s.closeDoor()
 	s.releaseOverlays()
 	// This takes as long as all the rest. A failure shows again below.
 	var removal sync.WaitGroup
 	removal.Go(func() { _ = os.RemoveAll(s.layout.root()) })
-	for _, b := range s.standby {
-		if closeAll(b.entries); b.group != nil {
-			err = errors.Join(err, b.group.Remove())
-		}
-	}
 	if s.conn != nil {
 		err = errors.Join(err, s.conn.Close())
 	}
 	if s.container != nil {
 		err = errors.Join(err, s.container.Destroy())
 	}
-	if s.host.cgroups != nil {
-		err = errors.Join(err, s.host.cgroups.RemoveSandbox(s.name))
-	}
+	err = errors.Join(err, s.removeCgroup())
 	removal.Wait()
 	return errors.Join(err, s.layout.remove())
 }

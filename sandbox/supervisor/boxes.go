@@ -10,7 +10,7 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/egress"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 )
@@ -25,7 +25,7 @@ type box struct {
 	mounts  []sandbox.Mount
 	granted []string
 	// covers is found, as the sandbox takes it.
-	found  []guard.Cover
+	found  []pathguard.Restriction
 	covers []sandbox.Cover
 	// gate is nil where noGate says why.
 	gate   *egress.Gate
@@ -46,8 +46,8 @@ func (b *box) Close() error {
 type readyBox struct {
 	*sandbox.Sandbox
 	hints  []string
-	covers []guard.Cover
-	moves  []guard.Move
+	covers []pathguard.Restriction
+	moves  []pathguard.Move
 	stage  *stage.Set
 }
 
@@ -112,8 +112,11 @@ func (se *session) sandboxFor(host *sandbox.Host, writable bool, revocations int
 		}
 	}
 
-	covers, moves := se.watch.Look(dir)
+	covers, moves, err := se.watch.Refresh(dir)
 	ready.covers, ready.moves = covers, append(ready.moves, moves...)
+	if err != nil {
+		return ready, err
+	}
 	if err := b.cover(covers); err != nil {
 		return ready, fmt.Errorf("the masked and protected paths could not be covered: %w", err)
 	}
@@ -127,7 +130,7 @@ func (se *session) jobEnded() {
 	se.running--
 }
 
-func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move, error) {
+func (se *session) build(host *sandbox.Host, writable bool) (*box, []pathguard.Move, error) {
 	spec := se.caller.spec(writable)
 	if se.isPreview {
 		spec.HomeStore = ""
@@ -141,11 +144,15 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 		}
 	}
 	// The scan takes less time than the start, and passes with it.
-	scanned := make(chan []guard.Move)
+	var scanErr error
+	scanned := make(chan []pathguard.Move)
 	go func() {
 		_ = se.supervisor.log.Sync() // so does the disk; the command's own Sync reports a failure
-		se.watch.Add(se.caller.roots()...)
-		scanned <- se.watch.Sweep()
+		var moves []pathguard.Move
+		if scanErr = se.watch.Add(se.caller.roots()...); scanErr == nil {
+			moves, scanErr = se.watch.Sweep()
+		}
+		scanned <- moves
 	}()
 	b := &box{spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
 	b.network.Store(se.network)
@@ -160,16 +167,25 @@ func (se *session) build(host *sandbox.Host, writable bool) (*box, []guard.Move,
 	if err != nil && b.gate != nil {
 		b.gate.Close()
 	}
-	return b, <-scanned, err
+	moves := <-scanned
+	if err == nil && scanErr != nil {
+		err = errors.Join(scanErr, b.Close())
+	}
+	return b, moves, err
 }
 
-func (se *session) mountGranted(b *box, dir string, writable bool) ([]guard.Move, error) {
-	root := guard.Root{Path: dir, Writable: se.caller.grantedMount(dir, true).Writable, Scan: true}
-	se.watch.Add(root)
-	covers, moves := se.watch.Look(dir)
+func (se *session) mountGranted(b *box, dir string, writable bool) ([]pathguard.Move, error) {
+	root := pathguard.Root{Path: dir, Writable: se.caller.grantedMount(dir, true).Writable, Scan: true}
+	if err := se.watch.Add(root); err != nil {
+		return nil, err
+	}
+	covers, moves, err := se.watch.Refresh(dir)
+	if err != nil {
+		return moves, err
+	}
 	var masked []string
 	for _, c := range covers {
-		if c.Kind == guard.Masked && safefile.Within(c.Path, dir) {
+		if c.Kind == pathguard.Masked && safefile.Within(c.Path, dir) {
 			masked = append(masked, c.Path)
 		}
 	}

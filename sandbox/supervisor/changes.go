@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 	"github.com/cordon/cordon/sandbox/internal/store"
@@ -26,12 +27,14 @@ func (g *Registry) stageRules(info stage.Info) (stage.Rules, error) {
 	if err != nil {
 		return stage.Rules{}, err
 	}
-	watch := guard.New(newRules(guarded), g.config.StateDir)
+	watch := pathguard.New(newRules(guarded), g.config.StateDir, slog.Default())
 	for _, dir := range info.Dirs {
-		watch.Add(guard.Root{Path: dir, Writable: true, Scan: true})
+		if err := watch.Add(pathguard.Root{Path: dir, Writable: true, Scan: true}); err != nil {
+			return stage.Rules{}, err
+		}
 	}
-	watch.Sweep()
-	return rulesFrom(watch), nil
+	_, err = watch.Sweep()
+	return rulesFrom(watch), err
 }
 
 func (g *Registry) noteChanges(info stage.Info, user, status string, counts *audit.Changes, failure error) error {

@@ -10,23 +10,23 @@ import (
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // ignoreFile, in the sandbox's /etc, is git's global ignore file.
 const ignoreFile = "gitignore"
 
-func newRules(g policy.Guarded) *guard.Rules {
-	return guard.NewRules(g.Masked, g.Unmasked, g.Protected, g.Unprotected)
+func newRules(g policy.Guarded) *pathguard.Rules {
+	return pathguard.NewRules(g.Masked, g.Unmasked, g.Protected, g.Unprotected)
 }
 
 // roots lists the mounts in which paths are masked and protected: all but the system's.
-func (c *caller) roots() []guard.Root {
-	var roots []guard.Root
+func (c *caller) roots() []pathguard.Root {
+	var roots []pathguard.Root
 	for _, m := range c.mounts(true, nil) {
 		if chosen := c.policy.IsChosen(m.Path); chosen || m.AsOwner {
-			roots = append(roots, guard.Root{Path: m.Path, Writable: m.Writable, Scan: chosen})
+			roots = append(roots, pathguard.Root{Path: m.Path, Writable: m.Writable, Scan: chosen})
 		}
 	}
 	return roots
@@ -66,12 +66,12 @@ func (r *run) keepFromGuardedFolders() {
 }
 
 // cover applies what a look has found to a sandbox.
-func (b *box) cover(found []guard.Cover) error {
+func (b *box) cover(found []pathguard.Restriction) error {
 	if !slices.Equal(found, b.found) {
 		var unreadable []string
 		covers := make([]sandbox.Cover, len(found))
 		for i, c := range found {
-			if covers[i] = (sandbox.Cover{Path: c.Path, Masked: c.Kind == guard.Masked}); covers[i].Masked && !slices.Contains(b.found, c) {
+			if covers[i] = (sandbox.Cover{Path: c.Path, Masked: c.Kind == pathguard.Masked}); covers[i].Masked && !slices.Contains(b.found, c) {
 				unreadable = append(unreadable, c.Path)
 			}
 		}
@@ -90,7 +90,7 @@ func ignoreLines(paths []string, mounts []sandbox.Mount) string {
 	for _, path := range paths {
 		for _, m := range mounts {
 			if m.AsOwner && strings.HasPrefix(path, m.Path+"/") {
-				lines = append(lines, guard.IgnoreLines(path, m.Path)...)
+				lines = append(lines, pathguard.IgnoreLines(path, m.Path)...)
 			}
 		}
 	}
@@ -98,7 +98,7 @@ func ignoreLines(paths []string, mounts []sandbox.Mount) string {
 }
 
 // reportMoves tells the caller and the log what was quarantined.
-func (r *run) reportMoves(moves []guard.Move) {
+func (r *run) reportMoves(moves []pathguard.Move) {
 	for _, move := range moves {
 		record := r.record(audit.Quarantine, StatusSuccess)
 		record.Path = r.safe(move.To, maxField)

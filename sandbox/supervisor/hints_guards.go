@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -37,7 +37,7 @@ func (q *inquiry) guarded(line string) bool {
 		}
 		for _, c := range q.covers {
 			// In a read-only sandbox, lifting a protection would allow nothing.
-			if c.Kind != guard.Masked && (denied || !q.decision.Writable) {
+			if c.Kind != pathguard.Masked && (denied || !q.decision.Writable) {
 				continue
 			}
 			if names(c.Path, true) || names(c.Name, true) {
@@ -72,14 +72,14 @@ func isNameOf(word, from, path string, beneath bool) bool {
 	return false
 }
 
-func guardHint(c guard.Cover, pinned string) string {
+func guardHint(c pathguard.Restriction, pinned string) string {
 	what, remedy := "is protected, since the host would act on it", "--unprotect %s (filesystem.unprotected)"
 	switch c.Kind {
-	case guard.Masked, guard.MaskLink:
+	case pathguard.Masked, pathguard.MaskLink:
 		what, remedy = "is masked, since it may hold secrets", "--unmask %s (filesystem.unmasked)"
-	case guard.Setuid:
+	case pathguard.Setuid:
 		what = "is read-only, since it is setuid or setgid"
-	case guard.Protected:
+	case pathguard.Protected:
 	}
 	hint := c.Name + " " + what
 	if c.Name != c.Path {

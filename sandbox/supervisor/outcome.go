@@ -73,6 +73,10 @@ func (r *run) conclude(ctx context.Context, exit sandbox.Exit, err error) {
 	if r.stage != nil {
 		r.reportStage(errors.Is(context.Cause(ctx), errStageFull))
 	} else if r.decision.Writable {
-		r.reportMoves(r.session.watch.Sweep())
+		moves, err := r.session.watch.Sweep()
+		r.reportMoves(moves)
+		if err != nil {
+			result.fail(StatusError, CodeExecution, err.Error())
+		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/fileop"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 	"github.com/cordon/cordon/vet"
 )
@@ -43,7 +43,7 @@ type run struct {
 	lastEvent audit.Event
 
 	// These are set once it has a job.
-	covers   []guard.Cover
+	covers   []pathguard.Restriction
 	refusals *refusals
 	// stage is the session's set, which the job may grow to stageCap, and staged is what it then held.
 	stage    *stage.Set

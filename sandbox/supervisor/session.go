@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
@@ -28,7 +28,7 @@ type session struct {
 	// isPreview marks one that exists for a single unapproved command, and must leave no trace.
 	isPreview bool
 	network   *network
-	watch     *guard.Watch
+	watch     *pathguard.Tracker
 	jobs      jobTable
 
 	// The supervisor's mutex guards these two.

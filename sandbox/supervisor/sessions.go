@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/cordon/cordon/policy"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 )
 
 const (
@@ -41,7 +42,7 @@ func (s *Supervisor) joinSession(c *caller, name string) (*session, error) {
 func (s *Supervisor) newSession(c *caller, name string) *session {
 	se := &session{
 		key: sessionKey{c.id, name}, supervisor: s, caller: c, boxes: map[bool]*box{},
-		network: s.newNetwork(c, name), watch: guard.New(newRules(c.policy.Guarded), s.config.StateDir),
+		network: s.newNetwork(c, name), watch: pathguard.New(newRules(c.policy.Guarded), s.config.StateDir, slog.Default()),
 	}
 	se.lifetime, se.stop = context.WithCancelCause(s.lifetime)
 	return se

@@ -88,7 +88,10 @@ func (sp *spare) prepare(host *sandbox.Host) error {
 		return err
 	}
 	sp.boxes[writable] = b
-	covers, _ := sp.watch.Look(sp.caller.policy.Workspace)
+	covers, _, err := sp.watch.Refresh(sp.caller.policy.Workspace)
+	if err != nil {
+		return err
+	}
 	return b.cover(covers)
 }
 
@@ -102,8 +105,9 @@ func (se *session) adopt(sp *spare, writable bool) *box {
 	// The scan has to be as of the session's start.
 	if sp.watch.IsCurrent() {
 		se.watch = sp.watch
-	} else {
-		se.watch.Add(se.caller.roots()...)
+	} else if se.watch.Add(se.caller.roots()...) != nil {
+		sp.discard()
+		return nil
 	}
 	se.network.limit = sp.network.limit
 	b.network.Store(se.network)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/egress"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 )
 
 // spec describes the caller's sandbox for commands that may write or not.
@@ -24,7 +24,7 @@ func (c *caller) spec(writable bool) sandbox.Spec {
 	config, ignores := gitSettings(p)
 	spec.Etc = map[string]string{
 		"resolv.conf": egress.ResolvConf, "gitconfig": config,
-		ignoreFile: ignores + "\n*" + guard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
+		ignoreFile: ignores + "\n*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
 	}
 	if limits.Memory > 0 {
 		// Room for a job at its limit and a neighbour at its own, a full /tmp and /dev/shm, and the init.

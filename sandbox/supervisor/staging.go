@@ -13,7 +13,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/sandbox/internal/guard"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 )
@@ -143,7 +143,7 @@ func (se *session) stagedID() string {
 	return se.stageID
 }
 
-func rulesFrom(watch *guard.Watch) stage.Rules {
+func rulesFrom(watch *pathguard.Tracker) stage.Rules {
 	return stage.Rules{Protected: func(path string, staged stage.Staged) bool { return watch.Withholds(path, staged) }, Masked: watch.Hides}
 }
 

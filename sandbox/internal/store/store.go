@@ -3,6 +3,7 @@
 package store
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 )
 
 // version is the format of the files that this release writes.
@@ -61,11 +64,8 @@ func (s Store[T]) Update(use func(Tx[T]) error) error {
 			return err
 		}
 		defer dir.Close()
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-		}
-		if err != nil {
-			return os.NewSyscallError("flock", err)
+		if err := filelock.Lock(context.Background(), dir, unix.LOCK_EX); err != nil {
+			return err
 		}
 		if err := use(tx); err != nil {
 			return err

@@ -1,4 +1,4 @@
-package guard
+package pathguard
 
 import (
 	"path/filepath"

@@ -1,4 +1,4 @@
-package guard
+package pathguard
 
 import (
 	"errors"
@@ -72,7 +72,7 @@ func (s *survey) maskAgain(path, name string) {
 	}
 	s.mask(path, name)
 	for _, link := range links {
-		if slices.Contains(s.site.covers, Cover{path, Masked, name}) {
+		if slices.Contains(s.site.covers, Restriction{path, Masked, name}) {
 			s.cover(link, MaskLink, name)
 		}
 	}

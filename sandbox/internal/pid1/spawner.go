@@ -1,4 +1,4 @@
-package resident
+package pid1
 
 import (
 	"fmt"

@@ -1,6 +1,7 @@
-package guard
+package pathguard
 
 import (
+	"log/slog"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -35,17 +36,18 @@ const (
 	Setuid
 )
 
-// A Cover is a path to keep from commands.
-type Cover struct {
+// A Restriction is a path to keep from commands.
+type Restriction struct {
 	Path string
 	Kind Kind
 	// Name is the path that a rule matched, which may be a link to Path.
 	Name string
 }
 
-// A Watch belongs to one session. It is safe for concurrent use.
-type Watch struct {
+// A Tracker belongs to one session. It is safe for concurrent use.
+type Tracker struct {
 	rules  *Rules
+	logger *slog.Logger
 	memory memory
 	began  time.Time
 
@@ -53,8 +55,8 @@ type Watch struct {
 	roots []Root
 	// sites is in the order of their finding, so that a new one cannot vouch for what an older one would move.
 	sites  []*site
-	setuid []Cover
-	covers []Cover
+	setuid []Restriction
+	covers []Restriction
 	// writers counts the running jobs that can write. wrote says that one has run.
 	writers int
 	wrote   bool
@@ -72,16 +74,16 @@ type Watch struct {
 }
 
 // New returns a watch that remembers its finds in the state folder.
-func New(rules *Rules, stateDir string) *Watch {
-	return &Watch{
-		rules: rules, memory: newMemory(stateDir), began: time.Now(),
+func New(rules *Rules, stateDir string, logger *slog.Logger) *Tracker {
+	return &Tracker{
+		rules: rules, logger: logger, memory: newMemory(stateDir), began: time.Now(),
 		hosts: map[string]bool{}, tolerated: map[string]bool{}, tracked: map[string]stamp{}, masks: map[string]bool{},
 		named: map[string]bool{}, scanned: map[string]stamp{},
 	}
 }
 
 // Add takes in mounts that it does not have yet.
-func (w *Watch) Add(roots ...Root) {
+func (w *Tracker) Add(roots ...Root) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, root := range roots {
@@ -99,14 +101,15 @@ func (w *Watch) Add(roots ...Root) {
 		}
 		for _, path := range setuid {
 			if !w.rules.unprotected.matchAbove(path, "/") {
-				w.setuid = append(w.setuid, Cover{path, Setuid, path})
+				w.setuid = append(w.setuid, Restriction{path, Setuid, path})
 			}
 		}
 	}
+	return nil
 }
 
 // IsCurrent reports whether a new scan would list the same folders with the same entries.
-func (w *Watch) IsCurrent() bool {
+func (w *Tracker) IsCurrent() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for dir, was := range w.scanned {
@@ -117,14 +120,14 @@ func (w *Watch) IsCurrent() bool {
 	return true
 }
 
-func (w *Watch) addSite(dir string, visited bool) {
+func (w *Tracker) addSite(dir string, visited bool) {
 	if !slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir }) {
 		w.sites = append(w.sites, &site{dir: dir, visited: visited})
 	}
 }
 
 // visit adds a working directory and the folders above it, wherever its links lead.
-func (w *Watch) visit(dir string) {
+func (w *Tracker) visit(dir string) {
 	// A folder that has been surveyed was reached through no link.
 	if !slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir && s.seen[dir] != stamp{} }) {
 		dir, _ = resolve(dir)
@@ -145,7 +148,7 @@ func (w *Watch) visit(dir string) {
 }
 
 // rootOf returns the innermost root that holds path, or the zero one.
-func (w *Watch) rootOf(path string) (innermost Root) {
+func (w *Tracker) rootOf(path string) (innermost Root) {
 	for _, root := range w.roots {
 		if safefile.Within(path, root.Path) && len(root.Path) >= len(innermost.Path) {
 			innermost = root
@@ -154,17 +157,17 @@ func (w *Watch) rootOf(path string) (innermost Root) {
 	return innermost
 }
 
-// Look returns the covers for a job that is about to run in dir, sorted by path. The caller must not change them.
-func (w *Watch) Look(dir string) ([]Cover, []Move) {
+// Refresh returns the covers for a job that is about to run in dir, sorted by path. The caller must not change them.
+func (w *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.visit(dir)
 	moves := w.refresh()
-	return w.covers, moves
+	return w.covers, moves, nil
 }
 
-// Writing is for a job that can write, after Look and before it starts. When it has ended, call Sweep and then done.
-func (w *Watch) Writing() (done func()) {
+// Writing is for a job that can write, after Refresh and before it starts. When it has ended, call Sweep and then done.
+func (w *Tracker) Writing() (done func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.writers, w.wrote = w.writers+1, true
@@ -176,14 +179,14 @@ func (w *Watch) Writing() (done func()) {
 }
 
 // Sweep moves aside the protected paths that have appeared while a job could write.
-func (w *Watch) Sweep() []Move {
+func (w *Tracker) Sweep() ([]Move, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.refresh()
+	return w.refresh(), nil
 }
 
 // refresh surveys the sites that have changed. It needs w.mu.
-func (w *Watch) refresh() (moves []Move) {
+func (w *Tracker) refresh() (moves []Move) {
 	changed := w.covers == nil
 	indexes := map[string]*gitrepo.Index{}
 	for _, s := range w.sites {
@@ -196,17 +199,17 @@ func (w *Watch) refresh() (moves []Move) {
 	if !changed {
 		return moves
 	}
-	covers := append([]Cover{}, w.setuid...)
+	covers := append([]Restriction{}, w.setuid...)
 	for _, s := range w.sites {
 		covers = append(covers, s.covers...)
 	}
-	slices.SortStableFunc(covers, func(a, b Cover) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortStableFunc(covers, func(a, b Restriction) int { return strings.Compare(a.Path, b.Path) })
 	w.covers = slices.Compact(covers)
 	w.remember()
 	return moves
 }
 
-func (w *Watch) remember() {
+func (w *Tracker) remember() {
 	for _, root := range w.roots {
 		if !root.Scan || !root.Writable {
 			continue

@@ -1,4 +1,4 @@
-package guard
+package pathguard
 
 import (
 	"errors"
@@ -19,7 +19,7 @@ type site struct {
 	dir string
 	// visited marks one that is known only as a command's working directory.
 	visited bool
-	covers  []Cover
+	covers  []Restriction
 	// seen holds each file that the last survey went by. It is nil before the first.
 	seen map[string]stamp
 	// unsettled says that one of those could change without its stamp showing it.
@@ -37,7 +37,7 @@ func (s *site) isCurrent() bool {
 
 // A survey is one look at a site.
 type survey struct {
-	*Watch
+	*Tracker
 	*site
 	// first says that nothing is known of what was here before.
 	first   bool
@@ -49,8 +49,8 @@ type survey struct {
 	closers []func()
 }
 
-func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
-	s := &survey{Watch: w, site: at, first: at.seen == nil, indexes: indexes, done: map[string]bool{}}
+func (w *Tracker) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
+	s := &survey{Tracker: w, site: at, first: at.seen == nil, indexes: indexes, done: map[string]bool{}}
 	at.covers, at.seen, at.unsettled = nil, map[string]stamp{}, false
 	if at.dir == w.rootOf(at.dir).Path {
 		s.try(at.dir, at.dir)
@@ -74,7 +74,7 @@ func (w *Watch) survey(at *site, indexes map[string]*gitrepo.Index) []Move {
 }
 
 func (s *survey) cover(path string, kind Kind, name string) {
-	s.site.covers = append(s.site.covers, Cover{path, kind, name})
+	s.site.covers = append(s.site.covers, Restriction{path, kind, name})
 }
 
 func (s *survey) once(key string) bool {

@@ -1,9 +1,9 @@
-// Package guard finds the masked and protected paths in a session's mounts, and
+// Package pathguard finds the masked and protected paths in a session's mounts, and
 // moves aside the protected ones that commands make.
 //
 // It never walks a tree for a call. It looks at a few folders, its sites, and at
 // those only when they have changed.
-package guard
+package pathguard
 
 import (
 	"path/filepath"

@@ -1,4 +1,4 @@
-package guard
+package pathguard
 
 import (
 	"errors"
@@ -21,13 +21,13 @@ type Staged interface {
 
 // Withholds reports whether a staged change at path must not reach the host. It
 // takes the place of the quarantine, and lets the same harmless repositories through.
-func (w *Watch) Withholds(path string, staged Staged) bool {
+func (w *Tracker) Withholds(path string, staged Staged) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.rules.unprotected.matchAbove(path, "/") {
 		return false
 	}
-	if w.named[path] || slices.ContainsFunc(w.covers, func(c Cover) bool { return c.Path == path }) {
+	if w.named[path] || slices.ContainsFunc(w.covers, func(c Restriction) bool { return c.Path == path }) {
 		return true
 	}
 	isNew, r := !staged.OnHost(path), gitRole(path)
@@ -55,7 +55,7 @@ func (w *Watch) Withholds(path string, staged Staged) bool {
 }
 
 // staysInside reports whether a .git file names a repository in the staged directories, through no link.
-func (w *Watch) staysInside(path, text string, staged Staged) bool {
+func (w *Tracker) staysInside(path, text string, staged Staged) bool {
 	gitDir, ok := gitrepo.Pointer(strings.TrimPrefix(text, "gitdir: "), filepath.Dir(path))
 	_, links := resolve(gitDir)
 	for dir := gitDir; ok && w.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
@@ -64,7 +64,7 @@ func (w *Watch) staysInside(path, text string, staged Staged) bool {
 	return ok && len(links) == 0 && w.rootOf(gitDir).Path != ""
 }
 
-func (w *Watch) leadsToProtected(path string) bool {
+func (w *Tracker) leadsToProtected(path string) bool {
 	for named := range w.named {
 		if safefile.Within(named, path) {
 			return true
@@ -92,8 +92,8 @@ func bareRole(path string, staged Staged) role {
 }
 
 // Hides reports whether path is masked.
-func (w *Watch) Hides(path string) bool {
+func (w *Tracker) Hides(path string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.ContainsFunc(w.covers, func(c Cover) bool { return c.Kind == Masked && safefile.Within(path, c.Path) })
+	return slices.ContainsFunc(w.covers, func(c Restriction) bool { return c.Kind == Masked && safefile.Within(path, c.Path) })
 }

@@ -1,8 +1,8 @@
-// Package filter compiles the system call lists into seccomp programs, and loads them.
+// Package seccomp compiles the system call lists into seccomp programs, and loads them.
 //
 // libcontainer could do this, but only under a build tag that a plain
 // "go build" would leave out.
-package filter
+package seccomp
 
 import (
 	"encoding/binary"

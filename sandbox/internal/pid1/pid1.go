@@ -1,6 +1,6 @@
-// Package resident is PID 1 of a sandbox. It locks itself down once, and then
+// Package pid1 is PID 1 of a sandbox. It locks itself down once, and then
 // starts jobs on request for as long as its owner keeps the socket open.
-package resident
+package pid1
 
 import (
 	"encoding/json"

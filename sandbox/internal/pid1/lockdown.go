@@ -1,4 +1,4 @@
-package resident
+package pid1
 
 import (
 	"errors"
@@ -11,8 +11,8 @@ import (
 	landlocksys "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/filter"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/seccomp"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
@@ -45,7 +45,7 @@ func lockDown(setup wire.Setup) (ruleset, error) {
 		return ruleset{}, err
 	}
 	// Last, because the steps above use calls that the filter refuses.
-	return rules, filter.Load(setup.Filters)
+	return rules, seccomp.Load(setup.Filters)
 }
 
 func checkUnprivileged() error {
