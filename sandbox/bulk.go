@@ -18,9 +18,9 @@ const (
 	bulkPause = 100 * time.Microsecond
 )
 
-// A Tap is a Stdout or Stderr that passes the output on to a pipe, and needs to see only
+// A SpliceSink is a Stdout or Stderr that passes the output on to a pipe, and needs to see only
 // its start and its end. The rest of a long stream is spliced, and never copied.
-type Tap interface {
+type SpliceSink interface {
 	io.Writer
 	// Bypass returns the pipe, or nil for as long as it wants all output, and how much of the end it must see.
 	Bypass() (pipe *os.File, end int)
@@ -28,8 +28,17 @@ type Tap interface {
 	Bypassed(n int)
 }
 
+// A Tap is a SpliceSink.
+//
+// Deprecated: Use [SpliceSink].
+type Tap interface {
+	io.Writer
+	Bypass() (pipe *os.File, end int)
+	Bypassed(n int)
+}
+
 // bulk splices for as long as the job writes fast. It always leaves the end in the pipe, to be copied.
-func (o *outlet) bulk(tap Tap) {
+func (o *outlet) bulk(tap SpliceSink) {
 	to, end := tap.Bypass()
 	if to == nil || end > bulkPipeSize/4 {
 		return
@@ -58,7 +67,7 @@ func (o *outlet) bulk(tap Tap) {
 	}
 }
 
-func (o *outlet) splice(in, out, end int, tap Tap) error {
+func (o *outlet) splice(in, out, end int, tap SpliceSink) error {
 	_, _ = unix.FcntlInt(uintptr(out), unix.F_SETPIPE_SZ, bulkPipeSize)
 	for !o.woken.Load() {
 		waiting, _ := unix.IoctlGetInt(in, unix.TIOCINQ)

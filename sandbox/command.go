@@ -34,14 +34,33 @@ type Command struct {
 	Stdout, Stderr io.Writer
 	// Terminal takes the place of the pipes. Stdin is typed into it, and then Ctrl-D.
 	Terminal *Terminal
-	// KeepLeftovers lets the job go on until its last process has ended. See Job.Outlived.
-	KeepLeftovers bool
-	// Meanwhile, if set, may be called while the first process is being made. The program is executed
-	// only after it has returned nil. Otherwise Start returns its error.
-	Meanwhile func() error
+	// KeepOrphans lets the job go on after its main process has exited, until its last process has.
+	// Without it, those processes are ended. See [Job.WaitMain].
+	KeepOrphans bool
+	// BeforeExec, if set, is called at most once by Start. The program is executed only after
+	// BeforeExec has returned nil. If it returns an error, Start returns that error.
+	BeforeExec func() error
 
 	// Limits hold only as far as Host.CanEnforce says.
 	Limits Limits
+
+	// KeepLeftovers has the same effect as KeepOrphans.
+	//
+	// Deprecated: Use KeepOrphans.
+	KeepLeftovers bool
+	// Meanwhile takes the place of BeforeExec if that is nil.
+	//
+	// Deprecated: Use BeforeExec.
+	Meanwhile func() error
+}
+
+// withCurrentNames returns c with the values of its deprecated fields copied to their replacements.
+func (c Command) withCurrentNames() Command {
+	c.KeepOrphans = c.KeepOrphans || c.KeepLeftovers
+	if c.BeforeExec == nil {
+		c.BeforeExec = c.Meanwhile
+	}
+	return c
 }
 
 // A Limit names a bound that a job ran into.
@@ -64,7 +83,12 @@ type Exit struct {
 	Signal syscall.Signal
 	// Interrupted says that the job's context ended first.
 	Interrupted bool
-	// Leftovers says that processes outlived the first one. Where Wait says so, they were ended.
+	// Orphans says that other processes outlived the main one. In the result of [Job.WaitMain] they
+	// are still running. In the result of [Job.Wait] cordon has ended them.
+	Orphans bool
+	// Leftovers always equals Orphans.
+	//
+	// Deprecated: Use Orphans.
 	Leftovers bool
 	LimitsHit []Limit
 	// Without a cgroup, CPU covers only processes that were waited for, and

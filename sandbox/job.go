@@ -48,6 +48,7 @@ type Job struct {
 // then SIGKILL, and Wait returns within a second. So do processes that outlive the first,
 // unless the command keeps them.
 func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
+	c = c.withCurrentNames()
 	if c.Path == "" || len(c.Args) == 0 || c.Stdout == nil {
 		return nil, errors.New("a command needs a Path, Args and a Stdout")
 	}
@@ -77,7 +78,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 		go j.attend(c.Terminal, j.streams.outputs[0].file)
 	}
 	j.streams.relay(c)
-	go j.supervise(ctx, c.KeepLeftovers)
+	go j.supervise(ctx, c.KeepOrphans)
 	return j, nil
 }
 
@@ -125,9 +126,9 @@ func (j *Job) spawn(ctx context.Context, c Command, body []byte) error {
 func (j *Job) order(c Command, body []byte) error {
 	s := j.sandbox
 	// The init does nothing else while a process waits at the latch, which must not hold up another job.
-	latched := c.Meanwhile != nil && j.isAlone()
-	if c.Meanwhile != nil && !latched {
-		if err := c.Meanwhile(); err != nil {
+	latched := c.BeforeExec != nil && j.isAlone()
+	if c.BeforeExec != nil && !latched {
+		if err := c.BeforeExec(); err != nil {
 			return err
 		}
 	}
@@ -158,7 +159,7 @@ func (j *Job) order(c Command, body []byte) error {
 	}
 	closeAll(files)
 	if err == nil && latched {
-		if err = c.Meanwhile(); err == nil {
+		if err = c.BeforeExec(); err == nil {
 			_, err = unix.Write(latch[1], []byte{1})
 		}
 	}
@@ -229,9 +230,15 @@ func (j *Job) Wait() (Exit, error) {
 	return j.exit, j.err
 }
 
-// Outlived waits for the job's first process. It reports whether others go on, as
-// Command.KeepLeftovers allows, and then returns what is known so far.
-func (j *Job) Outlived() (Exit, bool) {
+// Outlived calls WaitMain.
+//
+// Deprecated: Use [Job.WaitMain].
+func (j *Job) Outlived() (Exit, bool) { return j.WaitMain() }
+
+// WaitMain waits for the job's main process to exit. If other processes go on, as Command.KeepOrphans
+// allows, it returns what is known so far and true. Otherwise it waits for the end of the job and
+// returns false, and the result is that of [Job.Wait].
+func (j *Job) WaitMain() (Exit, bool) {
 	select {
 	case <-j.outlived:
 		return j.firstExit, true

@@ -35,9 +35,9 @@ func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
 	select {
 	case event := <-j.exited:
 		last = &event
-		j.exit.Leftovers = !j.awaitEmpty(lingerTime, nil)
-		if j.exit.Leftovers && keepLeftovers {
-			j.exit.Leftovers = false
+		j.exit.Orphans = !j.awaitEmpty(lingerTime, nil)
+		if j.exit.Orphans && keepLeftovers {
+			j.exit.Orphans = false
 			j.followLeftovers(ctx, last)
 		}
 	case <-ctx.Done():
@@ -45,7 +45,7 @@ func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
 	case <-j.sandbox.gone:
 		j.err = j.sandbox.goneError()
 	}
-	if j.exit.Interrupted || j.exit.Leftovers {
+	if j.exit.Interrupted || j.exit.Orphans {
 		j.signalAll(syscall.SIGTERM)
 		// A stopped process would not see the SIGTERM.
 		j.signalAll(syscall.SIGCONT)
@@ -71,7 +71,7 @@ func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
 // followLeftovers lets Outlived return, and waits for the job's last process or for ctx.
 func (j *Job) followLeftovers(ctx context.Context, last *wire.Event) {
 	j.streams.catchUp(ctx.Done(), j.sandbox.gone)
-	j.firstExit.Leftovers = true
+	j.firstExit.Orphans = true
 	_ = j.account(&j.firstExit, last) // the end of the job tries again, and reports it
 	close(j.outlived)
 
@@ -95,6 +95,7 @@ func (j *Job) followLeftovers(ctx context.Context, last *wire.Event) {
 
 // account fills in the status and the usage. last is nil if the init never reported the exit.
 func (j *Job) account(exit *Exit, last *wire.Event) (err error) {
+	exit.Leftovers = exit.Orphans
 	var filled bool
 	if last != nil {
 		status := syscall.WaitStatus(last.Code)
@@ -181,7 +182,7 @@ func (j *Job) release() {
 		<-s.gone
 	}
 	if j.next != nil {
-		s.Expect(*j.next)
+		s.PreallocCgroup(*j.next)
 	}
 	if j.group != nil {
 		_ = j.group.Remove() // closing the sandbox tries again, and reports it

@@ -73,7 +73,7 @@ func (o *outlet) pump(w io.Writer) error {
 			if _, err = w.Write(buffer[:n]); err != nil {
 				return err
 			}
-			if tap, ok := w.(Tap); ok && n >= bulkSign {
+			if tap, ok := w.(SpliceSink); ok && n >= bulkSign {
 				o.bulk(tap)
 			}
 			continue

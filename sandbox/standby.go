@@ -35,9 +35,14 @@ type berth struct {
 	made chan struct{}
 }
 
-// Expect has the cgroup for a job with these limits made ahead of time, which is most of the
+// Expect calls PreallocCgroup.
+//
+// Deprecated: Use [Sandbox.PreallocCgroup].
+func (s *Sandbox) Expect(limits Limits) { s.PreallocCgroup(limits) }
+
+// PreallocCgroup has the cgroup for a job with these limits made ahead of time, which is most of the
 // cost of starting one. Another is made after each job that takes it.
-func (s *Sandbox) Expect(limits Limits) {
+func (s *Sandbox) PreallocCgroup(limits Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.host.cgroups != nil && len(s.standby) <= s.reserve && !s.closing {
