@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 )
 
 const (
@@ -40,10 +43,14 @@ type Log struct {
 func New(dir string) *Log { return &Log{dir: dir, afterStep: func() {}} }
 
 // Append adds a record. It is then safe from a crash of this process; Sync makes it safe from the machine's.
-func (l *Log) Append(r Record) error {
+func (l *Log) Append(r Record) error { return l.AppendContext(context.Background(), r) }
+
+// AppendContext is like Append, but stops waiting for the log's lock when ctx ends.
+// It always tries once, even if ctx has already ended.
+func (l *Log) AppendContext(ctx context.Context, r Record) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	size, err := l.lock()
+	size, err := l.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -75,14 +82,14 @@ func (l *Log) Append(r Record) error {
 }
 
 // lock takes the lock on the file that has the log's name now, and returns its size. It needs l.mu.
-func (l *Log) lock() (int64, error) {
+func (l *Log) lock(ctx context.Context) (int64, error) {
 	for {
 		if l.file == nil {
 			if err := l.open(); err != nil {
 				return 0, err
 			}
 		}
-		if err := flock(l.file, unix.LOCK_EX); err != nil {
+		if err := filelock.Lock(ctx, l.file, unix.LOCK_EX); err != nil {
 			return 0, err
 		}
 		size, isLive, err := l.folder.sizeIfLive(l.file)
@@ -156,7 +163,13 @@ func (l *Log) catchUp(size int64) error {
 }
 
 // Sync returns when all that was appended is on disk. After one failure it always fails.
-func (l *Log) Sync() error {
+func (l *Log) Sync() error { return l.SyncContext(context.Background()) }
+
+// SyncContext is like Sync, but fails if ctx has ended.
+func (l *Log) SyncContext(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	file, written := l.file, l.flusher.written.Load()
 	l.mu.Unlock()

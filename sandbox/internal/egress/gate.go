@@ -15,6 +15,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -53,6 +54,8 @@ type Options struct {
 	Limit *Limit
 	// IdleTimeout ends a connection that has carried nothing for so long. Zero means never.
 	IdleTimeout time.Duration
+	// Logger gets the failures that no caller is waiting for. Nil drops them.
+	Logger *slog.Logger
 }
 
 // A Gate serves one sandbox.

@@ -1,4 +1,4 @@
-package audit
+package redact
 
 import (
 	"math/rand/v2"
@@ -63,7 +63,7 @@ func redactionRows() []string {
 var unmark = strings.NewReplacer("«", "", "»", "")
 
 func TestRedact(t *testing.T) {
-	redactor := NewRedactor([]string{"", "tiny", "s3cret; value", "first line\nab\nsecond line\n"})
+	redactor := New([]string{"", "tiny", "s3cret; value", "first line\nab\nsecond line\n"})
 	for _, row := range redactionRows() {
 		want, rest := "", row
 		for rest != "" {
@@ -87,8 +87,8 @@ func TestRedactAtEveryCut(t *testing.T) {
 	}
 	body := string(secret)
 	for text, redactor := range map[string]*Redactor{
-		"a " + body + " b": NewRedactor([]string{body}),
-		begin + "\n" + body[:64] + "\n" + body[64:] + "\n" + finish: NewRedactor(nil),
+		"a " + body + " b": New([]string{body}),
+		begin + "\n" + body[:64] + "\n" + body[64:] + "\n" + finish: New(nil),
 	} {
 		for at := range len(text) {
 			for _, shortened := range []string{text[:at] + cut + "end", "start" + cut + text[at:]} {
@@ -106,7 +106,7 @@ func TestRedactAtEveryCut(t *testing.T) {
 var ordinaryText = strings.Repeat("ok  \texample.com/pkg/task-list\t0.012s --count=1 at 12:30, see https://example.com/a?b=c\n", 750)
 
 func TestRedactCopiesNothingWithoutASecret(t *testing.T) {
-	redactor := NewRedactor([]string{"s3cret; value"})
+	redactor := New([]string{"s3cret; value"})
 	if allocs := testing.AllocsPerRun(3, func() { redactor.Redact(ordinaryText) }); allocs > 0 {
 		t.Errorf("%v allocations", allocs)
 	}
@@ -114,7 +114,7 @@ func TestRedactCopiesNothingWithoutASecret(t *testing.T) {
 
 // Linear takes milliseconds on each of these and quadratic minutes, so the bound suits any machine.
 func TestRedactIsLinear(t *testing.T) {
-	redactor := NewRedactor([]string{"s3cret; value"})
+	redactor := New([]string{"s3cret; value"})
 	for _, unit := range []string{
 		"token=", "token=./", "token: ", "--", "-", " ", "=", "eyJ", "sk-", "sk-ant-", "cordon_", "://", "://a:", "PRIVATE KEY ", begin, finish,
 		cut, cutOpen, `\n`, "s3cret", " --token", `'token':`,
@@ -140,7 +140,7 @@ func FuzzRedact(f *testing.F) {
 		return kept
 	}
 	f.Fuzz(func(t *testing.T, text, secret string) {
-		if got := NewRedactor(nil).Redact(text); string(syntax(got)) != string(syntax(text)) {
+		if got := New(nil).Redact(text); string(syntax(got)) != string(syntax(text)) {
 			t.Errorf("%q lost shell syntax: %q", text, got)
 		}
 		// The frame keeps the secret from being made anew of the word that replaces it.
@@ -150,14 +150,14 @@ func FuzzRedact(f *testing.F) {
 			}
 			return r
 		}, secret) + "-- #>"
-		if got := NewRedactor([]string{secret}).Redact(text + secret + text); strings.Contains(got, secret) {
+		if got := New([]string{secret}).Redact(text + secret + text); strings.Contains(got, secret) {
 			t.Errorf("%q is still in %q", secret, got)
 		}
 	})
 }
 
 func BenchmarkRedact(b *testing.B) {
-	redactor := NewRedactor([]string{"s3cret; value", alnum})
+	redactor := New([]string{"s3cret; value", alnum})
 	b.SetBytes(int64(len(ordinaryText)))
 	for b.Loop() {
 		redactor.Redact(ordinaryText)
