@@ -15,13 +15,15 @@ import (
 )
 
 // beginStep fits the policy to the CI runner, under the ci profile. The caller must end f.step.
-func (f *commandFlags) beginStep(p *policy.Policy, opts policy.Options) (_ *policy.Policy, err error) {
+func (f *commandFlags) beginStep(p *policy.Policy, opts policy.Options) (*policy.Policy, error) {
 	if p.Config.Profile != ci.Profile {
 		return p, nil
 	}
-	if f.step, err = ci.Begin(p, opts); err != nil {
+	step, err := ci.Begin(p, opts)
+	if err != nil {
 		return nil, err
 	}
+	f.step = step
 	if f.step.Dir != "" && !filepath.IsAbs(f.cwd) {
 		f.cwd = filepath.Join(f.step.Dir, f.cwd)
 	}
@@ -35,75 +37,83 @@ func (f *commandFlags) discardStep() {
 	}
 }
 
-// A delivery hands the outcome of "cordon run" to a CI runner: the step's files, and --result.
-type delivery struct {
-	cmd   *cobra.Command
-	flags *commandFlags
-	file  ci.ResultFile
+// A ciOutput hands the outcome of "cordon run" to a CI runner: the files that the step wrote for the runner, and
+// the file that --result names.
+type ciOutput struct {
+	cmd        *cobra.Command
+	flags      *commandFlags
+	resultPath string
 }
 
-func newDelivery(cmd *cobra.Command, flags *commandFlags) *delivery {
-	d := &delivery{cmd: cmd, flags: flags}
-	cmd.Flags().StringVar(&d.file.Path, "result", "", "also write the JSON result to `FILE`; output still streams")
-	return d
+// newCIOutput adds the --result flag to cmd.
+func newCIOutput(cmd *cobra.Command, flags *commandFlags) *ciOutput {
+	o := &ciOutput{cmd: cmd, flags: flags}
+	cmd.Flags().StringVar(&o.resultPath, "result", "", "also write the JSON result to `FILE`; output still streams")
+	return o
 }
 
-func (d *delivery) wantsFile() bool { return d.cmd.Flags().Changed("result") }
+func (o *ciOutput) wantsFile() bool { return o.cmd.Flags().Changed("result") }
 
-// open is commandFlags.open, with a result for a mistake too.
-func (d *delivery) open(args []string) (*supervisor.Supervisor, supervisor.Request, error) {
-	s, request, err := d.flags.open(d.cmd, args)
-	if !d.wantsFile() {
-		return s, request, err
-	}
-	d.file.Policy = d.flags.loaded
-	if err != nil {
-		failure, ok := errors.AsType[*supervisor.Error](err)
-		if !ok {
-			failure = &supervisor.Error{Code: supervisor.CodeConfig, Message: err.Error()}
-		}
-		return nil, request, errors.Join(err, d.write(supervisor.Result{
-			ID: strings.ToLower(rand.Text()[:12]), Status: supervisor.StatusError, ExitCode: -1, Error: failure,
-			Command: policy.Request{Argv: request.Argv, Script: request.Script}.Command(),
-		}))
-	}
-	if err := d.file.Clear(); err != nil {
-		closeSupervisor(s)
-		d.flags.discardStep()
-		return nil, request, err
-	}
-	return s, request, nil
+func (o *ciOutput) file() ci.ResultFile {
+	return ci.ResultFile{Path: o.resultPath, Policy: o.flags.loaded}
 }
 
-// finish returns the result to report. Call it once the supervisor is closed.
-func (d *delivery) finish(result supervisor.Result) supervisor.Result {
-	notes, err := d.flags.step.End()
+// clear removes the result file of an earlier run. Call it before the command starts.
+func (o *ciOutput) clear() error {
+	if !o.wantsFile() {
+		return nil
+	}
+	return o.file().Clear()
+}
+
+// fail writes a result for a request that never reached the supervisor because of err, such as a mistake in the
+// configuration. It returns err, joined with any failure to write.
+func (o *ciOutput) fail(request supervisor.Request, err error) error {
+	if !o.wantsFile() {
+		return err
+	}
+	failure, ok := errors.AsType[*supervisor.Error](err)
+	if !ok {
+		failure = &supervisor.Error{Code: supervisor.CodeConfig, Message: err.Error()}
+	}
+	return errors.Join(err, o.write(supervisor.Result{
+		ID: strings.ToLower(rand.Text()[:12]), Status: supervisor.StatusError, ExitCode: -1, Error: failure,
+		Command: policy.Request{Argv: request.Argv, Script: request.Script}.Command(),
+	}))
+}
+
+// finish passes the step's files on to the runner, writes the result file, and returns the result to report.
+// Call it after the supervisor is closed, when no process of the step can write any more.
+func (o *ciOutput) finish(result supervisor.Result) supervisor.Result {
+	notes, err := o.flags.step.End()
 	for _, note := range notes {
 		say(note)
 	}
 	result = withFailure(result, err)
-	if d.wantsFile() {
-		result = withFailure(result, d.write(result))
+	if o.wantsFile() {
+		result = withFailure(result, o.write(result))
 	}
 	return result
 }
 
-func (d *delivery) write(result supervisor.Result) error {
+func (o *ciOutput) write(result supervisor.Result) error {
 	text, err := display.JSON(result, true)
 	if err != nil {
 		return err
 	}
-	return d.file.Write(append(text, '\n'))
+	return o.file().Write(append(text, '\n'))
 }
 
-// withFailure makes a success fail. Any other outcome keeps its own status, which says more.
+// withFailure adds err to result. A success becomes an error. Any other result keeps its status, which says more,
+// and gets err as a hint.
 func withFailure(result supervisor.Result, err error) supervisor.Result {
 	if err == nil {
 		return result
 	}
 	message := strings.ReplaceAll(err.Error(), "\n", "; ")
 	if result.Status == supervisor.StatusSuccess {
-		result.Status, result.Error = supervisor.StatusError, &supervisor.Error{Code: supervisor.CodeExecution, Message: message}
+		result.Status = supervisor.StatusError
+		result.Error = &supervisor.Error{Code: supervisor.CodeExecution, Message: message}
 	} else {
 		result.Hints = append(result.Hints, "Also, "+message+".")
 	}

@@ -34,21 +34,9 @@ func Main(args []string) int {
 		debug.SetGCPercent(gcPercent)
 	}
 
-	root := &cobra.Command{
-		Use:           "cordon",
-		Short:         "Vet shell commands, run them confined, and keep a record",
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
-	})
-	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(),
-		serveCommand(), approvalsCommand(), changesCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(), versionCommand())
-
-	args, err := translate(args)
+	args, err := translateLegacyArgs(args)
 	if err == nil {
+		root := Root()
 		root.SetArgs(args)
 		err = root.Execute()
 	}
@@ -67,6 +55,24 @@ func Main(args []string) int {
 		return coded.Code
 	}
 	return supervisor.CodeConfig
+}
+
+// Root returns the cordon command with all its subcommands. Main runs it, and the man page is generated from it.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "cordon",
+		Short:         "Vet shell commands, run them confined, and keep a record",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+	})
+	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(), serveCommand(),
+		approvalsCommand(), changesCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(),
+		versionCommand())
+	return root
 }
 
 // say writes one line of cordon's own to standard error.

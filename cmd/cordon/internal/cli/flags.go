@@ -64,7 +64,7 @@ type commandFlags struct {
 	script, file, cwd, token string
 	json                     bool
 
-	// open sets these: loaded if the policy could be, and step under the ci profile.
+	// parse sets loaded once it has loaded the policy, and step only under the ci profile.
 	loaded *policy.Policy
 	step   *ci.Step
 }
@@ -81,9 +81,22 @@ func (f *commandFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.json, "json", false, "print one JSON result")
 }
 
-// open returns a supervisor, which the caller closes, and the request for it.
+// open is parse, with a supervisor for the policy. The caller must close the supervisor.
 func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supervisor, supervisor.Request, error) {
-	request := supervisor.Request{Script: f.script, Token: cmp.Or(f.token, os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable))}
+	p, request, err := f.parse(cmd, args)
+	if err != nil {
+		return nil, request, err
+	}
+	return supervisor.New(p), request, nil
+}
+
+// parse returns the policy and the request that the flags and args describe. On success the caller must end f.step.
+// On failure the request holds as much as was understood, for the result file.
+func (f *commandFlags) parse(cmd *cobra.Command, args []string) (*policy.Policy, supervisor.Request, error) {
+	request := supervisor.Request{
+		Script: f.script,
+		Token:  cmp.Or(f.token, os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable)),
+	}
 	given := 0
 	for _, is := range []bool{cmd.Flags().Changed("command"), cmd.Flags().Changed("script"), len(args) > 0} {
 		if is {
@@ -101,21 +114,39 @@ func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supe
 	}
 
 	p, err := f.load(request.Token)
-	if f.loaded = p; err == nil && cmd.Flags().Changed("script") {
-		if request.Script, err = readTrustedScript(p, f.file); err == nil && f.step != nil {
-			request.Script = ci.ShellOptions + request.Script
-		}
-	}
-	if request.Dir = f.cwd; err == nil && !filepath.IsAbs(f.cwd) {
-		var current string
-		current, err = p.CurrentDir()
-		request.Dir = filepath.Join(current, f.cwd)
-	}
 	if err != nil {
+		return nil, request, err
+	}
+	f.loaded = p
+	if err := f.completeRequest(&request, cmd.Flags().Changed("script")); err != nil {
 		f.discardStep()
 		return nil, request, err
 	}
-	return supervisor.New(p), request, nil
+	return p, request, nil
+}
+
+// completeRequest fills in the parts of request that depend on f.loaded: the script file and the directory.
+func (f *commandFlags) completeRequest(request *supervisor.Request, readsFile bool) error {
+	if readsFile {
+		script, err := readTrustedScript(f.loaded, f.file)
+		if err != nil {
+			return err
+		}
+		if f.step != nil {
+			script = ci.ShellOptions + script
+		}
+		request.Script = script
+	}
+	if filepath.IsAbs(f.cwd) {
+		request.Dir = f.cwd
+		return nil
+	}
+	current, err := f.loaded.CurrentDir()
+	if err != nil {
+		return err
+	}
+	request.Dir = filepath.Join(current, f.cwd)
+	return nil
 }
 
 // load lets a token's own workspace and profile take the place of the caller's.

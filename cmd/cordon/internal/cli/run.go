@@ -16,7 +16,7 @@ const exitTimeout = 124
 func runCommand() *cobra.Command {
 	var flags commandFlags
 	var yes bool
-	var delivery *delivery
+	var output *ciOutput
 	cmd := &cobra.Command{
 		Use:   "run [flags] (-- PROGRAM ARG... | -c SCRIPT | --script FILE)",
 		Short: "Vet a command and run it confined",
@@ -27,10 +27,15 @@ missing program, or: 101 bad token, 102 directory denied, 103 the sandbox or the
 audit log failed, 104 configuration error, 105 command refused or awaiting approval.`,
 		Example: "  cordon run -- go test ./...\n  cordon run --timeout 5m --memory 1G -c 'make && make check'",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, request, err := delivery.open(args)
+			p, request, err := flags.parse(cmd, args)
 			if err != nil {
+				return output.fail(request, err)
+			}
+			if err := output.clear(); err != nil {
+				flags.discardStep()
 				return err
 			}
+			s := supervisor.New(p)
 			request.Approved, request.NoJob = yes, true
 			var console *console
 			if !isSameFile(os.Stdin, os.DevNull) {
@@ -59,7 +64,7 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 				console.close(result.Signal != "" || result.TimedOut || result.Error != nil)
 			}
 			closeSupervisor(s)
-			result = delivery.finish(result)
+			result = output.finish(result)
 			status := report(result, flags.json)
 			if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
 				dieOfInterrupt(console != nil && console.interrupting.Load())
@@ -68,7 +73,7 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 		},
 	}
 	flags.add(cmd)
-	delivery = newDelivery(cmd, &flags)
+	output = newCIOutput(cmd, &flags)
 	cmd.Flags().BoolVar(&yes, "yes", false, "approve what the policy would ask about (never what it denies)")
 	return cmd
 }

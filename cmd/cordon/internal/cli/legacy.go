@@ -6,8 +6,9 @@ import (
 	"strings"
 )
 
-// translate turns the older spellings, which have a flag where a subcommand now stands, into today's.
-func translate(args []string) ([]string, error) {
+// translateLegacyArgs rewrites a command line that has a flag in the place of the subcommand, such as
+// "cordon --generate-token", to the subcommand that does the same. Other command lines are returned unchanged.
+func translateLegacyArgs(args []string) ([]string, error) {
 	if len(args) == 0 || !strings.HasPrefix(args[0], "--") {
 		return args, nil
 	}
@@ -19,7 +20,10 @@ func translate(args []string) ([]string, error) {
 	if len(words) > 1 {
 		value = words[1]
 	}
-	runs := slices.ContainsFunc(words, func(word string) bool { return word == "--command" || strings.HasPrefix(word, "--command=") })
+	runs := slices.ContainsFunc(words, func(word string) bool {
+		return word == "--command" || strings.HasPrefix(word, "--command=")
+	})
+	commandLists := []string{"command.read", "command.write", "command.system", "command.blocked"}
 
 	switch {
 	case flag == "--generate-token":
@@ -31,7 +35,7 @@ func translate(args []string) ([]string, error) {
 		return nil, errors.New("--audit takes enable or disable")
 	case flag == "--config" && value == "directory.add":
 		return slices.Concat([]string{"config", "add", whitelistKey}, rest), nil
-	case flag == "--config" && slices.Contains([]string{"command.read", "command.write", "command.system", "command.blocked"}, value):
+	case flag == "--config" && slices.Contains(commandLists, value):
 		return slices.Concat([]string{"config", "add", "commands" + strings.TrimPrefix(value, "command")}, rest), nil
 	case runs:
 		return slices.Concat([]string{"run"}, args), nil
