@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,24 +17,66 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
-// Start builds a sandbox. Where the host is why that fails, the error says what would mend it.
-func (h *Host) Start(spec Spec) (*Sandbox, error) {
+// Start is StartContext with a context that never ends.
+func (h *Host) Start(spec Spec) (*Sandbox, error) { return h.StartContext(context.Background(), spec) }
+
+// StartContext builds a sandbox. If the host is the cause of a failure, the error says how to fix the host.
+//
+// If ctx ends first, StartContext returns context.Cause(ctx) at once, and what it had built is removed in the
+// background. Once the sandbox has started, ctx has no effect on it.
+func (h *Host) StartContext(ctx context.Context, spec Spec) (*Sandbox, error) {
 	if spec.TmpSize <= 0 || spec.User == "" {
 		return nil, errors.New("a sandbox needs a User and a TmpSize")
 	}
 	spec.Hidden = append(slices.Clip(spec.Hidden), filepath.Dir(h.scratch.Path))
-	p, err := makePlan(spec, h.binary)
+	var p plan
+	var step sync.WaitGroup
+	await := func(work func() error) error {
+		done := make(chan error, 1)
+		step.Go(func() { done <- work() })
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	err := await(func() (err error) {
+		p, err = makePlan(spec, h.binary)
+		return err
+	})
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if err != nil {
 		return nil, withRemedy(err)
 	}
 	for {
 		s := h.newSandbox(spec, p)
-		setup, err := s.layout.prepare()
+		var setup wire.Setup
+		err := await(func() (err error) {
+			if setup, err = s.layout.prepare(); err != nil {
+				return err
+			}
+			return s.launchInCgroup()
+		})
 		if err == nil {
-			err = s.boot(setup)
+			err = s.namespacesReady()
+		}
+		if err == nil {
+			err = await(func() error { return s.finishBoot(setup) })
 		}
 		if err == nil {
 			return s, nil
+		}
+		if ctx.Err() != nil {
+			go func() {
+				step.Wait()
+				if err := s.Close(); err != nil {
+					h.logger.Warn("removing a sandbox whose start was cancelled", "error", err)
+				}
+			}()
+			return nil, context.Cause(ctx)
 		}
 		err = errors.Join(err, s.Close())
 		refused := p.refusedIDMap(err)
@@ -55,23 +98,39 @@ func (h *Host) newSandbox(spec Spec, p plan) *Sandbox {
 		gone:      make(chan struct{}),
 	}
 	s.layout = layout{plan: p, spec: spec, dir: filepath.Join(h.scratch.Path, s.name), owner: h.outside}
-	s.mounted, s.guarded, s.close = s.layout, p.guards(), sync.OnceValue(s.tearDown)
+	s.mounted, s.guarded, s.close = s.layout, p.guards(), sync.OnceValue(s.closeInTime)
 	return s
 }
 
-func (s *Sandbox) boot(setup wire.Setup) (err error) {
+func (s *Sandbox) boot(setup wire.Setup) error {
+	if err := s.launchInCgroup(); err != nil {
+		return err
+	}
+	if err := s.namespacesReady(); err != nil {
+		return err
+	}
+	return s.finishBoot(setup)
+}
+
+func (s *Sandbox) launchInCgroup() error {
 	group, err := s.addCgroup(s.layout.spec.Memory)
 	if err != nil {
 		return err
 	}
-	if err := s.launch(group); err != nil {
-		return err
+	return s.launch(group)
+}
+
+func (s *Sandbox) namespacesReady() error {
+	switch spec := s.layout.spec; {
+	case spec.OnNamespacesReady != nil:
+		return spec.OnNamespacesReady(s)
+	case spec.Meanwhile != nil:
+		return spec.Meanwhile(s)
 	}
-	if meanwhile := s.layout.spec.Meanwhile; meanwhile != nil {
-		if err := meanwhile(s); err != nil {
-			return err
-		}
-	}
+	return nil
+}
+
+func (s *Sandbox) finishBoot(setup wire.Setup) error {
 	if err := s.graftStaged(); err != nil {
 		return err
 	}

@@ -17,13 +17,32 @@ import (
 // The stand-ins of masked paths lie on the sandbox's read-only root, with no permission.
 const standIns, maskFile, maskDir = "/.cordon", standIns + "/masked-file", standIns + "/masked-dir"
 
-// A Cover keeps commands from a path inside a mount. Nor can they move it: the
-// folders above it cannot be renamed or removed.
-type Cover struct {
-	// Path goes through no link. If it is one, the link itself is covered.
+// A Restriction makes a path inside a mount unreadable or read-only. Commands cannot move the path either:
+// the directories above it cannot be renamed or removed.
+type Restriction struct {
+	// Path must go through no symlink. If it is a symlink, the symlink itself is restricted.
 	Path string
-	// Masked makes it unreadable. Otherwise it is read-only.
+	// Masked makes the path unreadable. Otherwise it is read-only.
 	Masked bool
+}
+
+// A Cover is a Restriction.
+//
+// Deprecated: Use Restriction.
+type Cover struct {
+	Path   string
+	Masked bool
+}
+
+// Cover is Restrict.
+//
+// Deprecated: Use Restrict.
+func (s *Sandbox) Cover(wanted []Cover) error {
+	restrictions := make([]Restriction, len(wanted))
+	for i, c := range wanted {
+		restrictions[i] = Restriction(c)
+	}
+	return s.Restrict(restrictions)
 }
 
 // covers is what Cover has done so far.
@@ -35,10 +54,10 @@ type covers struct {
 	made map[visit.Bind]uint64
 }
 
-// Cover puts in place those of the covers that are not. Call it before each job: when the
+// Restrict puts in place those of the restrictions that are not. Call it before each job: when the
 // host replaces a file, the kernel drops what was mounted on it. A path that is
 // not there, goes through a link, or is in no mount of the host's files, is passed over.
-func (s *Sandbox) Cover(wanted []Cover) error {
+func (s *Sandbox) Restrict(wanted []Restriction) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()
 	if s.covers.made == nil {

@@ -42,6 +42,8 @@ func (s *Sandbox) Check() error {
 
 // IsCurrent reports whether each mount still shows what the host has at its path,
 // and no path that is to be hidden has appeared since.
+//
+// Deprecated: IsCurrent is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) IsCurrent() bool {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()

@@ -21,7 +21,9 @@ import (
 // can read the folder, and Landlock may keep them from writing to it.
 func (s *Sandbox) Mount(m Mount) error { return s.MountMasked(m, nil) }
 
-// MountMasked is Mount for a folder with paths that running jobs must never see. Cover should then be given them too.
+// MountMasked is Mount for a folder with paths that running jobs must never see. Restrict should then be given them too.
+//
+// Deprecated: MountMasked is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) MountMasked(m Mount, masked []string) error {
 	s.mounting.Lock()
 	defer s.mounting.Unlock()

@@ -128,6 +128,7 @@ func (p *plan) putHost(m Mount) error {
 	if err := checkPath(m.Path); err != nil {
 		return err
 	}
+	m.AsOwner = m.AsOwner || m.IDMapped
 	stat, err := safefile.Stat(m.Path)
 	if err == nil {
 		p.put(entry{Mount: m, stat: stat})

@@ -172,6 +172,8 @@ func (l layout) writeEtcFile(name, text string, flag int) error {
 }
 
 // AppendEtc adds text to one of the files of Spec.Etc.
+//
+// Deprecated: AppendEtc is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) AppendEtc(name, text string) error {
 	return s.layout.writeEtcFile(name, text, os.O_APPEND)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
@@ -75,17 +76,36 @@ func (s *Sandbox) kill() {
 	_ = s.init.Signal(unix.SIGKILL) // it may be dead already
 }
 
+// Kill sends SIGKILL to pid 1, which ends every process in the sandbox, and returns at once. It does not wait
+// for a mount that is under way, and may be called any number of times. Close must still be called.
+func (s *Sandbox) Kill() { s.kill() }
+
 // Isolation says which layers hold.
 func (s *Sandbox) Isolation() Isolation { return s.isolation }
 
 // Socket returns a new, non-blocking socket in the sandbox's network namespace.
 // Its holder has every capability there.
+//
+// Deprecated: Socket is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) Socket(domain, kind, protocol int) (*os.File, error) {
 	return s.door.Socket(domain, kind, protocol)
 }
 
 // Close kills every process in the sandbox and removes all trace of it, except the stored home.
+// If that takes longer than 15 seconds, Close returns an error and the removal goes on in the background.
 func (s *Sandbox) Close() error { return s.close() }
+
+func (s *Sandbox) closeInTime() error {
+	const timeout = 15 * time.Second
+	done := make(chan error, 1)
+	go func() { done <- s.tearDown() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(timeout):
+		return fmt.Errorf("the sandbox was killed, but has not ended after %v", timeout)
+	}
+}
 
 func (s *Sandbox) tearDown() (err error) {
 	s.refuseJobs()

@@ -39,7 +39,13 @@ type Spec struct {
 	// Etc holds more files for /etc, by name.
 	Etc map[string]string
 
-	// Meanwhile is called while the init starts, and may call Socket and Expect. Its error fails the start.
+	// OnNamespacesReady is called once the sandbox's namespaces exist, while pid 1 is still starting. It may
+	// call Socket and PreallocCgroup, and an error from it fails the start. It runs on the goroutine that called
+	// StartContext, and runs again if the start is retried with a new sandbox.
+	OnNamespacesReady func(*Sandbox) error
+	// Meanwhile is used when OnNamespacesReady is nil.
+	//
+	// Deprecated: Use OnNamespacesReady.
 	Meanwhile func(*Sandbox) error
 }
 
@@ -47,14 +53,20 @@ type Spec struct {
 type Mount struct {
 	Path     string `json:"path"`
 	Writable bool   `json:"writable"`
-	// AsOwner matters when the caller is root, whose commands run under an
+	// IDMapped matters when the caller is root, whose commands run under an
 	// unprivileged uid: it gives them the access that the path's owner has.
 	// Never set it on system directories, whose owner can read /etc/shadow.
+	IDMapped bool `json:"-"`
+	// AsOwner means the same as IDMapped. Either field turns the mapping on.
+	//
+	// Deprecated: Use IDMapped.
 	AsOwner bool `json:"-"`
 	// Layer is the folder of a staged set's layer for Path, or for a folder above it.
 	// Commands then see the host's files through an overlay, and what they write goes
 	// to the layer, as it does in every writable mount beneath Path. All sandboxes of
 	// a program that name a layer see the same files. Without Writable they only read.
+	//
+	// Deprecated: Layer is exported for cordon's own use, and is not part of the stable API.
 	Layer string `json:"-"`
 }
 

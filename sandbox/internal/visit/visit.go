@@ -36,7 +36,11 @@ func Open(pid int) (*Door, error) {
 	d.mounts, d.network, d.root = open("ns/mnt", unix.O_RDONLY), open("ns/net", unix.O_RDONLY), open("root", unix.O_PATH)
 	if err == nil && os.Geteuid() != 0 {
 		// Not the init's own user namespace, which is nested in this one.
-		d.users, err = unix.IoctlRetInt(d.mounts, unix.NS_GET_USERNS)
+		// A failed ioctl returns 0, which Close must not take for a descriptor.
+		var users int
+		if users, err = unix.IoctlRetInt(d.mounts, unix.NS_GET_USERNS); err == nil {
+			d.users = users
+		}
 	}
 	if err != nil {
 		d.Close()
