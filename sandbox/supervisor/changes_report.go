@@ -61,7 +61,7 @@ type Applied struct {
 
 func leftOut(omissions []stage.Omission) (list []LeftOut) {
 	for _, o := range omissions {
-		list = append(list, LeftOut(o))
+		list = append(list, LeftOut{Path: o.Path, Reason: o.Reason})
 	}
 	return list
 }

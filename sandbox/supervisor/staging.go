@@ -195,7 +195,7 @@ func (r *run) reportStage(stopped bool) {
 		result.ChangesID = r.stage.Info().ID
 	}
 	for _, left := range r.session.newOmissions(report.LeftOut) {
-		result.Hints = append(result.Hints, leftOutHint(LeftOut(left)))
+		result.Hints = append(result.Hints, leftOutHint(LeftOut{Path: left.Path, Reason: left.Reason}))
 	}
 	if r.stageCap == 0 {
 		return

@@ -57,6 +57,9 @@ func (c *Counts) add(kind Kind) {
 type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
+	// Protected says that the path is left out for being protected, which the operator can lift.
+	// It is not stored, since it follows from Reason.
+	Protected bool `json:"-"`
 }
 
 const (
@@ -173,9 +176,9 @@ func (t tree) omissions(n *node, list []Omission) []Omission {
 	case !n.dirty:
 		return list
 	case n.leftOut != "":
-		return append(list, Omission{t.absolute(n.path), n.leftOut})
+		return append(list, Omission{t.absolute(n.path), n.leftOut, n.leftOut == reasonProtected})
 	case n.held && n.staged.exists():
-		list = append(list, Omission{t.absolute(n.path), reasonHeld})
+		list = append(list, Omission{Path: t.absolute(n.path), Reason: reasonHeld})
 	}
 	for _, child := range n.children {
 		list = t.omissions(child, list)

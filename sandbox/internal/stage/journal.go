@@ -98,6 +98,9 @@ func (s *Set) readJournal() (*journal, error) {
 	if len(j.Steps) != len(s.layers) {
 		return nil, fmt.Errorf("the journal of the staged set %s does not match its layers", s.id)
 	}
+	for i, o := range j.Result.LeftOut {
+		j.Result.LeftOut[i].Protected = o.Reason == reasonProtected
+	}
 	j.phase = p
 	return &j, nil
 }

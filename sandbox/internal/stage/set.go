@@ -22,6 +22,9 @@ const (
 	renewalStep = time.Minute
 )
 
+// errOtherOwner ends the message for a set that another user made.
+var errOtherOwner = errors.New("run cordon as that user")
+
 // A Set is the staged changes of one session. It is safe for concurrent use, until Close.
 type Set struct {
 	id, path string
@@ -133,8 +136,12 @@ func (s *Set) adopt(m manifest) {
 // lock outwaits live, which holds the lock for an instant in order to test it.
 func (s *Set) lock() error {
 	// Root must not write wherever a manifest that someone else made points.
-	if folder, err := fstat(s.folder.fd); err != nil || int(folder.uid) != os.Geteuid() {
-		return errors.Join(err, fmt.Errorf("the staged set %s belongs to uid %d: run cordon as that user", s.id, folder.uid))
+	folder, err := fstat(s.folder.fd)
+	if err != nil {
+		return &fs.PathError{Op: "fstat", Path: s.path, Err: err}
+	}
+	if int(folder.uid) != os.Geteuid() {
+		return fmt.Errorf("the staged set %s belongs to uid %d: %w", s.id, folder.uid, errOtherOwner)
 	}
 	for range 20 {
 		err := unix.Flock(s.folder.fd, unix.LOCK_EX|unix.LOCK_NB)

@@ -27,8 +27,6 @@ import (
 const (
 	storeFolder = "changes"
 	idBytes     = 6
-	// debrisAge is how long a folder with no manifest is left alone, as it may be a set in the making.
-	debrisAge = time.Hour
 )
 
 var (
@@ -59,6 +57,9 @@ type Info struct {
 	Created, Expires time.Time
 	// Dirs are the staged directories, in the order added.
 	Dirs []string
+	// Unused is set by Sweep on a set that it removed for holding no change, and not for having expired.
+	// It is not stored.
+	Unused bool
 }
 
 // A Summary is one row of a listing.
@@ -167,24 +168,6 @@ func (st Store) openFolder(id string) (*Set, error) {
 	return s, nil
 }
 
-// Sweep removes the expired sets, except live and half-applied ones, and returns
-// them. It measures nothing, so it is cheap enough for the start of a session.
-func (st Store) Sweep() (swept []Info, err error) {
-	err = st.each(func(s *Set, unreadable error) {
-		expired := unreadable == nil && s.expired()
-		if errors.Is(unreadable, ErrNotFound) {
-			if folder, err := fstat(s.folder.fd); err == nil && time.Since(time.Unix(0, folder.Mtime)) > debrisAge && s.lock() == nil {
-				_ = s.remove() // the next sweep tries again
-			}
-		}
-		// Its session may have renewed it before the lock was ours.
-		if expired && !s.live() && s.own() == nil && s.expired() && s.Discard() == nil {
-			swept = append(swept, s.Info())
-		}
-	})
-	return swept, err
-}
-
 // List describes the sets, newest first. For each one, rules returns what to count it by, or false
 // to leave it out. Expired sets are left to Sweep, whose caller records their removal.
 func (st Store) List(rules func(Info) (Rules, bool)) (list []Summary, err error) {
@@ -202,15 +185,28 @@ func (st Store) List(rules func(Info) (Rules, bool)) (list []Summary, err error)
 	return list, err
 }
 
+// each calls use for every set, with the error from reading its manifest. It goes on past a set
+// that cannot be opened, and returns those errors together.
 func (st Store) each(use func(s *Set, unreadable error)) error {
 	entries, err := os.ReadDir(filepath.Join(st.StateDir, storeFolder))
+	failures := []error{unlessGone(err)}
 	for _, entry := range entries {
-		if s, err := st.openFolder(entry.Name()); err == nil {
-			use(s, s.reload())
-			s.Close()
+		if !entry.IsDir() {
+			continue
 		}
+		s, err := st.openFolder(entry.Name())
+		// The set was removed meanwhile, the name is not an id, or another user owns the directory.
+		if errors.Is(err, ErrNotFound) || errors.Is(err, unix.EACCES) {
+			continue
+		}
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		use(s, s.reload())
+		s.Close()
 	}
-	return unlessGone(err)
+	return errors.Join(failures...)
 }
 
 func (s *Set) summary(rules Rules) Summary {

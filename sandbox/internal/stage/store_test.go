@@ -54,6 +54,7 @@ func TestSweep(t *testing.T) {
 	b := benchIn(t, tempDir(t))
 	expire := func() string {
 		b.begin()
+		b.run("touch kept")
 		b.set.manifest.TTL = -time.Hour
 		check(t, b.set.Record("true"))
 		return b.set.id
@@ -67,13 +68,56 @@ func TestSweep(t *testing.T) {
 	if list := b.list(); len(list) != 3 {
 		t.Errorf("a listing removed a set, and its caller cannot record that: %+v", list)
 	}
-	if swept, err := b.store.Sweep(); err != nil || len(swept) != 1 || swept[0].ID != idle {
+	if swept, err := b.store.Sweep(); err != nil || len(swept) != 1 || swept[0].ID != idle || swept[0].Unused {
 		t.Errorf("swept %+v (%v)", swept, err)
 	}
 	if list := b.list(); len(list) != 2 || list[0].ID != live || list[1].ID != half || !list[1].HalfApplied {
 		t.Errorf("%+v", list)
 	}
 	b.equal(b.shell(b.dir, "ls state/changes | grep -v -e "+half+" -e "+live), "111111111111\n")
+}
+
+func TestSweepRemovesAnEmptySetThatNobodyHolds(t *testing.T) {
+	for script, wantRemoved := range map[string]bool{
+		":": true, "touch d/brief; rm d/brief": true,
+		"touch n": false, "mkdir n": false, "rm f": false, "chmod 700 d": false, "chmod 700 .": false,
+		"rm -r d; mkdir d": false,
+		// A copy that equals the host's file is kept, since telling would mean reading both.
+		"touch f": false,
+	} {
+		b := newBench(t, smallTree)
+		b.run(script)
+		b.unmount()
+		if swept, err := b.store.Sweep(); err != nil || len(swept) > 0 {
+			t.Errorf("%s: a live set was swept: %+v (%v)", script, swept, err)
+		}
+		b.close()
+		swept, err := b.store.Sweep()
+		check(t, err)
+		if removed := len(b.list()) == 0; removed != wantRemoved || removed != (len(swept) == 1 && swept[0].Unused) {
+			t.Errorf("%s: removed: %v, swept: %+v", script, removed, swept)
+		}
+	}
+}
+
+func TestSweepLeavesAnEmptySetThatIsStillMounted(t *testing.T) {
+	b := newBench(t, smallTree)
+	b.view()
+	b.set.Close()
+	if swept, err := b.store.Sweep(); err != nil || len(swept) > 0 {
+		t.Errorf("swept %+v (%v)", swept, err)
+	}
+}
+
+func TestAnOmissionSaysWhetherItIsProtected(t *testing.T) {
+	b := newBench(t, smallTree)
+	b.run("touch n; rm -r d; touch d")
+	rules := Rules{Protected: func(path string, _ Staged) bool { return path == b.work+"/n" || path == b.work+"/d/f" }}
+	var got []string
+	for _, o := range b.changes(rules).LeftOut {
+		got = append(got, fmt.Sprint(b.short(o.Path), " ", o.Protected))
+	}
+	b.equal(strings.Join(got, ", "), "d false, d/f true, n true")
 }
 
 func TestALiveSetSurvivesItsProcess(t *testing.T) {
