@@ -22,15 +22,21 @@ linters:
             - pkg: github.com/cordon/cordon/policy
             - pkg: github.com/cordon/cordon/sandbox
         policy:
-          files: ["**/policy/**"]
+          files: ["**/policy/**", "!**/sandbox/**", "!**/cmd/**"]
           deny:
             - pkg: github.com/cordon/cordon/sandbox
         sandbox:
-          files: ["**/sandbox/*.go", "**/sandbox/internal/**", "**/sandbox/audit/**"]
+          files: ["**/sandbox/**", "!**/sandbox/supervisor/**"]
           deny:
             - pkg: github.com/cordon/cordon/policy
             - pkg: github.com/cordon/cordon/vet
-        doors:
+            - pkg: github.com/cordon/cordon/sandbox/supervisor
+        # These packages may import policy, vet and sandbox, but not the facade that is built on them.
+        supervisor-internal:
+          files: ["**/sandbox/supervisor/internal/**", "!$test"]
+          deny:
+            - pkg: github.com/cordon/cordon/sandbox/supervisor$
+        front-ends:
           files: ["**/cmd/cordon/**"]
           deny:
             - pkg: os/exec
@@ -39,6 +45,10 @@ linters:
               desc: commands start through the supervisor only
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Some names are exported only because cordon's own packages need them. They are deprecated for everyone else.
+      - linters: [staticcheck]
+        text: "(?s)SA1019:.*for\\s+cordon's\\s+own\\s+use"
 
 formatters:
   enable: [gofmt]

@@ -26,7 +26,7 @@ test-clients:
 
 test-install: dist
 	@$(DEPS) install
-	go test -tags install -count=1 $(TESTFLAGS) -run '^TestInstall' ./test
+	go test -tags install -count=1 $(TESTFLAGS) ./test/install
 
 test-vm:
 	@$(DEPS) vm
@@ -42,7 +42,7 @@ bench:
 
 soak:
 	@$(DEPS) test
-	go test -tags soak -count=1 -timeout 60m -v -run '^TestSoak' ./test
+	go test -tags soak -count=1 -timeout 60m -v ./test/soak
 
 lint:
 	@$(DEPS) build

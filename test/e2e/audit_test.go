@@ -1,0 +1,99 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+func TestAuditRecordsRunsAndRefusals(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	const script = `seq 100000; printf '\033[2J\xff' >&2; exit 3`
+	result := f.Result("-c", script)
+	f.Cordon("run", "-c", "git push --force").Want(t, 105)
+	f.Cordon("run", "--yes", "-c", "git push --force").Want(t, 128)
+	f.Cordon("audit", "verify").Want(t, 0, "ok: 6 records")
+
+	records := f.Records()
+	start, finish, refusal, approved := records[0], records[1], records[3], records[4]
+	if start.Event != audit.Start || start.ID != result.ID || start.Command != script {
+		t.Errorf("start: %+v", start)
+	}
+	if finish.Event != audit.Finish || finish.ID != result.ID || finish.User == "" || finish.Directory != f.Workspace ||
+		finish.Status != "error" || *finish.ExitCode != 3 || finish.Verdict != "clean" || finish.Decision != "allow" ||
+		finish.Usage.PeakMemoryBytes == 0 || len(finish.PolicyHash) != 64 || finish.Timestamp.Before(start.Timestamp) {
+		t.Errorf("finish: %+v", finish)
+	}
+	if out := finish.Output; len(out) > 100 || out[0] != "1" || !slices.Equal(out[len(out)-2:], []string{"100000", "\x1b[2J\\xff"}) {
+		t.Errorf("output: %q", out)
+	}
+	if refusal.Status != "approval_required" || refusal.Decision != "ask" || !slices.Contains(refusal.Rules, "GIT.PUSH_FORCE") || refusal.Output == nil {
+		t.Errorf("refusal: %+v", refusal)
+	}
+	if approved.ApprovedBy != "operator" || approved.PolicyHash != start.PolicyHash {
+		t.Errorf("approved: %+v", approved)
+	}
+	if f.Cordon("run", "--timeout", "9m", "--", "true"); f.Records()[6].PolicyHash == start.PolicyHash {
+		t.Error("another policy has the same hash")
+	}
+
+	log := f.Read("state/audit.jsonl")
+	if strings.Contains(log, "\x1b") {
+		t.Error("the log holds a raw control character")
+	}
+	f.Write("state/audit.jsonl", strings.Replace(log, `"exit_code":3`, `"exit_code":0`, 1))
+	f.Cordon("audit", "verify").Want(t, 1, "line 2: record 2 was edited")
+}
+
+func TestAuditStartRecordComesFirst(t *testing.T) {
+	t.Parallel()
+	// Not root: for that, libcontainer traces a helper of its own, which strace would prevent.
+	f := harness.NewFixture(t, harness.UnprivilegedUser())
+	h := f.Hold("")
+	if records := f.Records(); len(records) != 1 || records[0].Status != "running" {
+		t.Errorf("while the command runs, the log has %+v", records)
+	}
+	h.Input.Close()
+	h.Outcome().Want(t, 0)
+
+	// The order of the system calls is the only sign of "on disk" short of cutting the power.
+	_, err := exec.LookPath("strace")
+	harness.Need(t, err == nil, "strace")
+	f.Finish(f.Unconfined("strace", "-fy", "-o", f.Path("trace"), "-e", "trace=fdatasync,execve", "cordon", "run", "--", "/bin/true")).Want(t, 0)
+	before, _, ran := strings.Cut(f.Read("trace"), `execve("/bin/true"`)
+	_, sync, began := strings.Cut(before, "audit.jsonl>")
+	if !ran || !began || !strings.HasPrefix(sync, ") = 0") && !strings.Contains(sync, "fdatasync resumed>") {
+		t.Errorf("the log was not flushed before the exec:\n%s", before)
+	}
+}
+
+func TestAuditNoRecordNoRun(t *testing.T) {
+	t.Parallel()
+	f := harness.RootFixture(t)
+	// The disk is a tmpfs of one page, which the key takes.
+	f.Mkdir("state")
+	f.InMountNamespace("mount -t tmpfs -o size=4k none "+f.State, "cordon", "run", "--", "touch", "ran").Want(t, 103, "audit record could not be written", "no space left")
+	if f.Exists("ws/ran") {
+		t.Error("the command ran with no record")
+	}
+	f.InMountNamespace("mount -t tmpfs -o size=64k none "+f.State, "cordon", "run", "--", "touch", "ran").Want(t, 0)
+	f.Read("ws/ran")
+}
+
+func TestAuditManyProcessesAndATornLine(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Finish(f.Unconfined("bash", "-c", "for i in {1..8}; do cordon run -- echo $i & done; wait")).Want(t, 0)
+	f.Cordon("audit", "verify").Want(t, 0, "ok: 16 records")
+
+	harness.Check(t, os.Truncate(f.Path("state/audit.jsonl"), int64(len(f.Read("state/audit.jsonl"))-50)))
+	f.Cordon("audit", "verify").Want(t, 0, "line 16 was torn", "ok: 15 records")
+	f.Cordon("run", "--", "true").Want(t, 0)
+	f.Cordon("audit", "verify").Want(t, 0, "line 16 was torn", "ok: 17 records")
+}

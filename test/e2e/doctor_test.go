@@ -1,0 +1,71 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+func TestDoctorReportsEachLayer(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		// From the home, which run would refuse as a workspace.
+		cmd := f.Command("doctor", "--json")
+		cmd.Dir = f.Home
+		diagnosis := harness.Decode[supervisor.Diagnosis](t, f.Finish(cmd).Want(t, 0).Stdout)
+		states := map[string]string{}
+		for _, layer := range diagnosis.Layers {
+			states[layer.Name] = layer.State
+		}
+		for name, works := range map[string]bool{
+			"sandbox": true, "namespaces": true, "read-only root": true, "no capabilities": true, "no_new_privs": true, "seccomp": true,
+			"landlock": f.Isolation().LandlockABI > 0, "memory and pids": f.HasCgroups(),
+		} {
+			if want := map[bool]string{true: "working", false: "missing"}[works]; states[name] != want {
+				t.Errorf("%s is %q, want %q", name, states[name], want)
+			}
+		}
+		if !f.HasCgroups() {
+			f.Cordon("doctor", "--profile", "strict").Want(t, 1, "missing   memory and pids", "run cordon", "Commands cannot run")
+		}
+	})
+}
+
+func cordonAfter(f *harness.Fixture, setup string) func(...string) harness.Outcome {
+	return func(args ...string) harness.Outcome {
+		return f.InMountNamespace(setup, append([]string{"cordon"}, args...)...)
+	}
+}
+
+func TestDoctorWhereProcIsHidden(t *testing.T) {
+	harness.Need(t, os.Geteuid() == 0, "root")
+	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
+		f.WantRemedy(cordonAfter(f, "mount --bind /dev/null /proc/uptime"), "a mount hides /proc/uptime", "systempaths=unconfined")
+	})
+}
+
+func TestDoctorWithoutIDMappedMounts(t *testing.T) {
+	t.Parallel()
+	f := harness.RootFixture(t)
+	cordon := cordonAfter(f, "mount -t ramfs -o mode=755 none "+f.Workspace+"; echo public > "+f.Workspace+"/file")
+	f.WantRemedy(cordon, "the filesystem of "+f.Workspace, "id-mapped mounts", "as the folder's owner")
+	// Reading needs no mapping.
+	cordon("run", "--profile", "readonly", "--", "cat", "file").Want(t, 0, "public")
+	cordon("doctor", "--profile", "readonly").Want(t, 0, "missing   id-mapped mounts")
+}
+
+func TestDoctorUnderASeccompFilter(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.UnprivilegedUser())
+	// Cordon's own sandbox stands in for a container that refuses new namespaces.
+	f.WantRemedy(func(args ...string) harness.Outcome {
+		return f.Cordon(append([]string{"run", "--ro", harness.BinDir, "--", "cordon"}, args...)...)
+	}, "seccomp=unconfined")
+}
+
+func TestDoctorPrintsAnAppArmorProfileForThisBinary(t *testing.T) {
+	t.Parallel()
+	harness.NewFixture(t, harness.Self()).Cordon("doctor", "--apparmor-profile").Want(t, 0, `profile cordon "`+filepath.Join(harness.BinDir, "cordon")+`"`, "  userns,\n")
+}

@@ -1,0 +1,197 @@
+package e2e
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+func TestLifetimeAfterExit(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		h := f.Hold("")
+		h.Input.Close()
+		h.Outcome().Want(t, 0, "partial\n", "have been ended")
+		f.WantNothingLeft(h.Name)
+	})
+}
+
+func TestLifetimeAfterSIGTERM(t *testing.T) {
+	for name, test := range map[string]struct {
+		prelude string
+		status  int
+	}{"obeyed": {"", 143}, "ignored": {`trap "" TERM; `, 137}} {
+		t.Run(name, func(t *testing.T) {
+			harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+				h := f.Hold(test.prelude)
+				harness.Check(t, h.Process.Signal(syscall.SIGTERM))
+				h.Outcome().Want(t, test.status, "partial\n")
+				f.WantNothingLeft(h.Name)
+				f.Cordon("audit", "verify").Want(t, 0, "ok: 2 records")
+			})
+		})
+	}
+}
+
+func TestLifetimeAfterSIGKILL(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		// A live cordon with the same state, and a folder that is not cordon's, lie where the sweep looks.
+		other := harness.NewFixture(t, f.Caller)
+		other.State, other.Env = f.State, append(other.Env, "CORDON_STATE_DIR="+f.State)
+		live := other.Hold("")
+		decoy := filepath.Join(filepath.Dir(other.Traces(live.Name)[0]), filepath.Base(f.Dir))
+		harness.Check(t, os.Mkdir(decoy, 0o755))
+
+		h := f.Hold("")
+		harness.Check(t, h.Process.Kill())
+		h.Wait()
+		harness.Eventually(t, "the end of every process", func() bool { return len(f.Processes()) == 0 })
+		harness.Eventually(t, "a sweep", func() bool {
+			f.Cordon("run", "--", "true").Want(t, 0)
+			return len(f.Traces(h.Name)) == 0
+		})
+
+		if err := os.Remove(decoy); err != nil {
+			t.Errorf("the sweep took a folder that was not cordon's: %v", err)
+		}
+		other.AwaitStubborn()
+		live.Input.Close()
+		live.Outcome().Want(t, 0, "partial\n")
+		f.Cordon("audit", "verify").Want(t, 0)
+	})
+}
+
+func TestLifetimeAfterSIGKILLWhileStarting(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		launch := time.Duration(f.Result("--", "true").DurationMS) * time.Millisecond
+		random := rand.New(rand.NewPCG(1, 2))
+		var names []string
+		for range 6 {
+			cmd := f.Command("run", "--", "sleep", "300")
+			cmd.Args[0] = f.Dir // libcontainer's stages take this name
+			harness.Check(t, cmd.Start())
+			time.Sleep(time.Duration(random.Float64() * 1.2 * float64(launch)))
+			// It holds its scratch folder open, if it has got that far.
+			harness.Check(t, cmd.Process.Signal(syscall.SIGSTOP))
+			open, _ := filepath.Glob("/proc/" + strconv.Itoa(cmd.Process.Pid) + "/fd/*")
+			for _, fd := range open {
+				if target, _ := os.Readlink(fd); harness.ScratchName.MatchString(filepath.Base(target)) {
+					names = append(names, filepath.Base(target))
+				}
+			}
+			harness.Check(t, cmd.Process.Kill())
+			_ = cmd.Wait()
+			harness.Eventually(t, "the end of every process", func() bool { return len(f.Processes()) == 0 })
+		}
+		harness.Eventually(t, "a sweep", func() bool {
+			f.Cordon("run", "--", "true").Want(t, 0)
+			// One may be a live neighbour's that it was trying to sweep, and that ends too.
+			return !slices.ContainsFunc(names, func(name string) bool { return len(f.Traces(name)) > 0 })
+		})
+	})
+}
+
+func TestLifetimeAfterTimeout(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		c := f.WithoutWarmSandboxes().Serve()
+		withNeighbour(t, f, c, func() {
+			harness.Check(t, os.Remove(f.Path("ws/ready")))
+			// The timeout has to leave time for the child to start, however slow the machine is.
+			trial := c.Bash(harness.Stubborn)
+			c.CallJSON("job_kill", `{"job_id":%q}`, trial.JobID).Want(t, 0)
+			startUp := trial.DurationMS
+			harness.Check(t, os.Remove(f.Path("ws/ready")))
+			result := c.Run("run_bash", harness.Arguments{Command: `trap 'echo got TERM' TERM; ` + harness.Stubborn + "while :; do sleep 300; done", Timeout: 1 + 2*float64(startUp)/1000})
+			if result.Status != supervisor.StatusTimeout || !result.TimedOut || result.ExitCode != -1 || result.LimitHit != "timeout" ||
+				!strings.HasPrefix(result.Stdout, "partial\ngot TERM\n") {
+				t.Errorf("%+v", result)
+			}
+			harness.Eventually(t, "the end of the stubborn child", func() bool { _, alive := f.FindProcess("stubborn"); return !alive })
+		})
+		f.Cordon("run", "--timeout", "200ms", "--", "sleep", "300").Want(t, 124, "timeout of 200ms")
+	})
+}
+
+func TestLifetimeAfterCancel(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		c := f.WithoutWarmSandboxes().Serve()
+		ctx, cancel := context.WithCancel(context.Background())
+		wait := c.Start(ctx, harness.Arguments{Command: "echo same > /tmp/mark; " + harness.Stubborn + "sleep 300"})
+		name := f.AwaitStubborn()
+		cancel()
+		wait()
+		harness.Eventually(t, "the init to be alone", func() bool { return len(f.Processes()) == 1 })
+		if got := c.Output("cat /tmp/mark; rm ready"); got != "same\n" {
+			t.Errorf("the session did not live on: %q", got)
+		}
+
+		// A server that is told to stop ends its jobs and completes the log.
+		wait = c.Start(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300"})
+		f.AwaitStubborn()
+		harness.Check(t, c.Server.Process.Signal(syscall.SIGTERM))
+		wait()
+		harness.Check(t, c.Close())
+		f.WantNothingLeft(name)
+		f.Cordon("audit", "verify").Want(t, 0, "ok: 6 records")
+	})
+}
+
+func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		// The parent is the init or, without cgroups, the keeper, which a job can kill.
+		c := f.WithoutWarmSandboxes().Serve()
+		if job := c.Bash("echo same > /tmp/mark; " + harness.Stubborn + "exec probe kill-parent").JobID; job != "" {
+			c.CallJSON("job_kill", `{"job_id":%q}`, job).Want(t, 0)
+		}
+		harness.Eventually(t, "the init to be alone", func() bool { return len(f.Processes()) == 1 })
+		if got := c.Output("cat /tmp/mark"); got != "same\n" {
+			t.Errorf("the session did not live on: %q", got)
+		}
+	})
+}
+
+func TestLifetimeWhenTheInitDies(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		c := f.WithoutWarmSandboxes().Serve()
+		c.Output("true")
+		init, ok := f.FindProcess("cordon-resident-init")
+		if !ok {
+			t.Fatal("no init")
+		}
+		wait := c.Start(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300"})
+		f.AwaitStubborn()
+		harness.Check(t, syscall.Kill(init.PID, syscall.SIGKILL))
+		if result := wait(); result == nil || result.Error == nil || result.Error.Code != 103 || !strings.Contains(result.Error.Message, "its init ended") {
+			t.Errorf("%+v", result)
+		}
+		if got := c.Output("echo rebuilt"); got != "rebuilt\n" {
+			t.Errorf("the next call gave %q", got)
+		}
+	})
+}
+
+func TestRunSuspendsTheJobWithItself(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		h := f.Hold("")
+		child, _ := f.FindProcess("stubborn")
+		isStopped := func(pid int) bool {
+			stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+			return strings.Contains(string(stat), ") T ")
+		}
+		harness.Check(t, h.Process.Signal(syscall.SIGTSTP))
+		harness.Eventually(t, "both to stop", func() bool { return isStopped(child.PID) && isStopped(h.Process.Pid) })
+		harness.Check(t, h.Process.Signal(syscall.SIGCONT))
+		harness.Eventually(t, "the job to go on", func() bool { return !isStopped(child.PID) })
+		h.Input.Close()
+		h.Outcome().Want(t, 0)
+	})
+}

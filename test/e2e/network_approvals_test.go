@@ -1,0 +1,119 @@
+package e2e
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+func approveHinted(f *harness.Fixture, hints []string) string {
+	f.T.Helper()
+	return f.ApproveIn(harness.Outcome{Stdout: strings.Join(hints, "\n")})
+}
+
+func TestNetworkApprovalHoldsForOneSessionUntilRevoked(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o, secondPort := harness.EchoOrigin(t), harness.EchoOrigin(t)
+		f.PinNames()
+		c := f.Serve()
+		connect := "probe connect tcp " + o.Host + " | grep -x ok"
+		id := approveHinted(f, c.Bash(connect).Hints)
+		elsewhere := func() {
+			harness.ExitOf(c.Run("run_bash", harness.Arguments{Command: connect, SessionID: "other"})).Want(t, 1)
+		}
+		elsewhere()
+		c.Output(connect)
+		elsewhere()
+		f.Cordon("run", "--ro", harness.BinDir, "-c", connect).Want(t, 1)
+		harness.WantHint(t, c.Bash(harness.DialOn("3", secondPort.Host)), "--allow-host "+secondPort.Host+" ")
+
+		job := c.Background(harness.DialOn("3", o.Host) + "; echo connected; cat <&3")
+		c.Await(job, "connected")
+		f.Cordon("approvals", "revoke", id).Want(t, 0)
+		c.Finished(job)
+		again := c.Bash(connect)
+		harness.ExitOf(again).Want(t, 1)
+		f.Cordon("approvals", "deny", again.ApprovalID).Want(t, 0)
+		harness.WantHint(t, c.Bash(connect), "has denied")
+		o.WantHits(t, 2)
+	})
+}
+
+func TestNetworkApprovalReachesARunningJob(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.PinNames()
+		c := f.Serve()
+		job := c.Background("until " + harness.Curl(o.Host) + "; do sleep 0.1; done")
+		approveHinted(f, c.Follow(job, func(page supervisor.JobPage) bool { return len(page.Hints) > 0 }).Hints)
+		page := c.Finished(job)
+		if hints := strings.Join(page.Hints, "\n"); !strings.Contains(page.Output, harness.Greeting) || !strings.Contains(hints, "has since been approved") || strings.Contains(hints, "may not") {
+			t.Errorf("%+v", page)
+		}
+	})
+}
+
+func TestNetworkApprovalServesOneNewRun(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.PinNames()
+		run := func() harness.Outcome { return f.Cordon("run", "-c", harness.Curl(o.Host)) }
+		f.ApproveIn(run().Want(t, 6))
+		run().Want(t, 0, harness.Greeting)
+		run().Want(t, 6, "approvals approve")
+
+		f.Env = append(f.Env, "CORDON_SECURITY_DIRECTORY_MODE=strict")
+		if strict := run().Want(t, 6, "--allow-host"); strings.Contains(strict.Stderr, "approvals approve") {
+			t.Error("in strict mode a person was asked")
+		}
+	})
+}
+
+// agreeable is a client that approves whatever it is asked about host, and counts the questions.
+func agreeable(host string, asked *atomic.Int32) *mcp.ClientOptions {
+	return &mcp.ClientOptions{ElicitationHandler: func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		asked.Add(1)
+		return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"approve": strings.Contains(request.Params.Message, host)}}, nil
+	}}
+}
+
+func TestNetworkApprovalByElicitation(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.PinNames("deny: [other.test]")
+		var asked atomic.Int32
+		c := f.ServeTo(agreeable(o.Host, &asked), "--tools", "exec,network")
+		for _, never := range []string{"*", "*.test", "localhost:" + o.Port, "127.0.0.1:" + o.Port, o.Other} {
+			c.CallJSON("approve_host", `{"host": %q}`, never).Want(t, 0, "cannot be approved")
+		}
+		c.CallJSON("approve_host", `{"host": %q}`, o.Host).Want(t, 0)
+		if c.WantOutput(harness.Curl(o.Host), harness.Greeting); asked.Load() != 1 {
+			t.Errorf("the person was asked %d times", asked.Load())
+		}
+	})
+}
+
+func TestNetworkTokenHolderCannotApproveAHost(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.PinNames()
+		s := f.ServeHTTP("--tools", "exec,network")
+		var asked atomic.Int32
+		transport := &mcp.StreamableClientTransport{Endpoint: s.URL + "/mcp", HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: f.CreateToken(), Next: s.Transport}}}
+		c := f.Connect(transport, s.Cmd, agreeable(o.Host, &asked), "")
+		request := c.CallJSON("approve_host", `{"host": %q}`, o.Host)
+		if harness.ExitOf(c.Bash(harness.Curl(o.Host))).Want(t, 6); asked.Load() != 0 {
+			t.Error("the token's holder was asked")
+		}
+		f.ApproveIn(request)
+		harness.ExitOf(s.Client(f.CreateToken(), "").Bash(harness.Curl(o.Host))).Want(t, 6)
+		c.WantOutput(harness.Curl(o.Host), harness.Greeting)
+	})
+}

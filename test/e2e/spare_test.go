@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+// awaitSandboxes returns the PID namespaces of the fixture's inits, once there are that many.
+func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
+	f.T.Helper()
+	harness.Eventually(f.T, fmt.Sprint(count, " sandboxes"), func() bool {
+		namespaces = nil
+		for _, p := range f.Processes() {
+			if name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID)); err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
+				namespaces = append(namespaces, name+"\n")
+			}
+		}
+		return len(namespaces) == count
+	})
+	return namespaces
+}
+
+func TestSpareSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.Mkdir("ws/app")
+		c := f.Serve()
+		ready := awaitSandboxes(f, 1)
+		f.Write("ws/app/.env", "canary")
+		const script = "! cat app/.env && ! test -e /tmp/used && touch /tmp/used && readlink /proc/self/ns/pid"
+		first := c.Output(script)
+		if first != ready[0] {
+			t.Errorf("the first call ran in %q, and the spare was %q", first, ready)
+		}
+		ready = awaitSandboxes(f, 2)
+		if second := c.Run("run_bash", harness.Arguments{Command: script, SessionID: "second"}).Stdout; second == first || !slices.Contains(ready, second) {
+			t.Errorf("the second session ran in %q, of %q", second, ready)
+		}
+
+		// One that a new sandbox would differ from is not used.
+		awaitSandboxes(f, 3)
+		f.Write("home/.gitconfig", "[user]\nname = Ada\n")
+		if got := c.Run("run_bash", harness.Arguments{Command: "git config user.name", SessionID: "third"}).Stdout; got != "Ada\n" {
+			t.Errorf("got %q", got)
+		}
+		harness.Check(t, c.Close())
+		awaitSandboxes(f, 0)
+	})
+}
+
+func TestSpareSandboxShowsNoneOfCordonsFiles(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.Mkdir("home/.config")
+		c := f.Serve("--ro", f.Path("home/.config"))
+		awaitSandboxes(f, 1)
+		f.Write("home/.config/cordon/late", "canary")
+		f.Write("home/.config/other/late", "control")
+		if got := c.Bash("cat ~/.config/*/late").Stdout; got != "control" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestSpareSandboxesAreKeptForTheLatestCallers(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Configure("server: {spare_sandboxes: 2}")
+	site := f.ServeHTTP()
+	var clients []*harness.Client
+	for _, name := range []string{"a", "b", "c"} {
+		clients = append(clients, site.Client(f.CreateToken("--name", name), ""))
+	}
+	for _, c := range slices.Backward(clients) {
+		c.Output("! test -e ~/mine && touch ~/mine")
+	}
+	awaitSandboxes(f, len(clients)+2)
+}

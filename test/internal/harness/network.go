@@ -1,0 +1,141 @@
+package harness
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Greeting is what the tests' servers answer.
+const Greeting = "hello from outside"
+
+func Greet(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, Greeting) }
+
+// PinNames leads the tests' names to the host's loopback, and allows none. The settings are further keys of the section.
+func (f *Fixture) PinNames(settings ...string) {
+	f.Configure("network:\n  hosts: {allowed.test: 127.0.0.1, other.test: 127.0.0.1}\n  " + strings.Join(settings, "\n  "))
+}
+
+// An Origin is a server on the host's loopback.
+type Origin struct {
+	Port string
+	// Host is allowed.test with the port, and other is other.test.
+	Host, Other string
+	// visits counts connections, or for HTTP requests.
+	visits atomic.Int32
+	// authority is the certificate that a client must trust, if the origin speaks TLS.
+	authority string
+}
+
+func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
+
+func OriginAt(address string) *Origin {
+	port := portOf(address)
+	return &Origin{Port: port, Host: "allowed.test:" + port, Other: "other.test:" + port}
+}
+
+func FreePort(t testing.TB) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	Check(t, err)
+	defer listener.Close()
+	return portOf(listener.Addr().String())
+}
+
+func TCPOrigin(t testing.TB, handle func(*net.TCPConn)) *Origin {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	Check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	o := OriginAt(listener.Addr().String())
+	go func() {
+		for {
+			conn, err := listener.AcceptTCP()
+			if err != nil {
+				return
+			}
+			o.visits.Add(1)
+			go func() {
+				defer conn.Close()
+				handle(conn)
+			}()
+		}
+	}()
+	return o
+}
+
+func EchoOrigin(t testing.TB) *Origin {
+	return TCPOrigin(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
+}
+
+func unstartedOrigin(t testing.TB, handle http.HandlerFunc) (*Origin, *httptest.Server) {
+	server := httptest.NewUnstartedServer(nil)
+	t.Cleanup(server.Close)
+	o := OriginAt(server.Listener.Addr().String())
+	// Handshakes that the gate cuts short are expected.
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		o.visits.Add(1)
+		handle(w, r)
+	})
+	return o, server
+}
+
+func HTTPOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
+	o, server := unstartedOrigin(t, handle)
+	server.Start()
+	return o
+}
+
+// HTTPSOrigin has one certificate for both names, so that only the gate can tell them apart.
+func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	Check(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test authority"}, DNSNames: []string{"allowed.test", "other.test"},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	Check(t, err)
+	o, server := unstartedOrigin(t, handle)
+	server.EnableHTTP2 = true
+	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+	server.StartTLS()
+	o.authority = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	return o
+}
+
+// Trust sets the variables that a user with a company's CA has. The file is ca.pem in the workspace.
+func (f *Fixture) Trust(o *Origin) {
+	file := f.Write("ws/ca.pem", o.authority)
+	f.Env = append(f.Env, "SSL_CERT_FILE="+file, "CURL_CA_BUNDLE="+file, "NODE_EXTRA_CA_CERTS="+file)
+}
+
+func (o *Origin) WantHits(t testing.TB, want int32) {
+	t.Helper()
+	if got := o.visits.Load(); got != want {
+		t.Errorf("the server had %d visits, want %d", got, want)
+	}
+}
+
+func Curl(host string) string { return "curl -fsS http://" + host + "/" }
+
+// DialOn opens a connection on one of bash's descriptors.
+func DialOn(descriptor, host string) string {
+	return "exec " + descriptor + "<>/dev/tcp/" + strings.Replace(host, ":", "/", 1)
+}

@@ -1,0 +1,123 @@
+package harness
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func (f *Fixture) IsRunning(name string) bool {
+	_, found := f.FindProcess(name)
+	return found
+}
+
+// Stubborn starts a child that leaves the session, the process group and its
+// parent, and ignores SIGTERM. It is the one that a partial kill misses.
+const Stubborn = `(setsid bash -c 'trap "" TERM HUP; echo > ready; exec -a stubborn sleep 300' >&- 2>&- &)
+until [ -e ready ]; do sleep 0.05; done; echo partial; `
+
+var ScratchName = regexp.MustCompile(`cordon-[0-9a-f]{16}`)
+
+// A Process is one that this fixture's cordon started.
+type Process struct {
+	PID             int
+	Cmdline, Mounts string
+}
+
+// Processes finds those in a mount namespace that has the workspace, or in the middle of making one.
+func (f *Fixture) Processes() []Process {
+	var found []Process
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		mounts, _ := os.ReadFile(dir + "/mountinfo")
+		cmdline, _ := os.ReadFile(dir + "/cmdline")
+		if strings.Contains(string(mounts), " "+f.Workspace+" ") || strings.HasPrefix(string(cmdline), f.Dir) {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			found = append(found, Process{pid, string(cmdline), string(mounts)})
+		}
+	}
+	return found
+}
+
+func (f *Fixture) FindProcess(name string) (Process, bool) {
+	all := f.Processes()
+	if i := slices.IndexFunc(all, func(p Process) bool {
+		return strings.Contains(p.Cmdline, name+"\x00") && !strings.Contains(p.Cmdline, "-c\x00")
+	}); i >= 0 {
+		return all[i], true
+	}
+	return Process{}, false
+}
+
+// AwaitStubborn returns the name that the running cordon gives its scratch folder and cgroups.
+func (f *Fixture) AwaitStubborn() string {
+	f.T.Helper()
+	var p Process
+	Eventually(f.T, "the stubborn child", func() (ok bool) { p, ok = f.FindProcess("stubborn"); return ok })
+	name := ScratchName.FindString(p.Mounts)
+	// This is the control for every check that nothing is left.
+	if traces := f.Traces(name); name == "" || len(traces) == 0 || f.HasCgroups() && len(traces) < 2 {
+		f.T.Fatalf("while it runs, cordon %q shows only as %q", name, traces)
+	}
+	return name
+}
+
+// Traces lists the folders, cgroups and mounts on the host that bear name.
+func (f *Fixture) Traces(name string) []string {
+	var found []string
+	for _, root := range []string{"/run/cordon", "/dev/shm/cordon", f.State + "/run", "/sys/fs/cgroup"} {
+		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
+			if base := filepath.Base(path); strings.HasPrefix(base, name) && !strings.HasSuffix(base, ".scope") {
+				found = append(found, path)
+				return filepath.SkipDir
+			}
+			return nil
+		})
+	}
+	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); strings.Contains(string(mounts), name) || strings.Contains(string(mounts), f.Dir) {
+		found = append(found, "a mount")
+	}
+	return found
+}
+
+func (f *Fixture) WantNothingLeft(name string) {
+	f.T.Helper()
+	if left := f.Processes(); len(left) > 0 {
+		f.T.Errorf("%d processes are left, such as %q", len(left), left[0].Cmdline)
+	}
+	if left := f.Traces(name); len(left) > 0 {
+		f.T.Errorf("left behind: %q", left)
+	}
+}
+
+// A HeldCommand command has started the stubborn child, and waits for its standard input to close.
+type HeldCommand struct {
+	*exec.Cmd
+	Input  io.Closer
+	output strings.Builder
+	Name   string
+}
+
+func (f *Fixture) Hold(prelude string, flags ...string) *HeldCommand {
+	f.T.Helper()
+	h := &HeldCommand{Cmd: f.Command(append(append([]string{"run"}, flags...), "-c", prelude+Stubborn+"echo > holding; read -r _; true")...)}
+	var err error
+	h.Input, err = h.StdinPipe()
+	Check(f.T, err)
+	h.Stdout, h.Stderr = &h.output, &h.output
+	Check(f.T, h.Start())
+	h.Name = f.AwaitStubborn()
+	Eventually(f.T, "the command", func() bool { return f.Exists("ws/holding") })
+	return h
+}
+
+func (h *HeldCommand) Outcome() Outcome {
+	_ = h.Wait()
+	return Outcome{Stdout: h.output.String(), Status: h.ProcessState.ExitCode()}
+}

@@ -1,0 +1,122 @@
+//go:build soak
+
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon/cordon/sandbox/supervisor"
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+// soakRevisions has one of each era, which the server handles apart.
+var soakRevisions = []string{"2026-07-28", "2025-11-25"}
+
+// A soakClient returns its errors, since it runs off the test's goroutine and some are expected.
+type soakClient struct {
+	server          *soakServer
+	ledger          *ledger
+	token, revision string
+	session         *mcp.ClientSession
+	line            *cuttableLine
+}
+
+// connectAll gives each client a token, and so a session and a sandbox, of its own.
+func (s *soakServer) connectAll(l *ledger, tokens []string) (clients []*soakClient) {
+	s.T.Helper()
+	for i, token := range tokens {
+		c := &soakClient{server: s, ledger: l, token: token, revision: soakRevisions[i%len(soakRevisions)]}
+		harness.Check(s.T, c.connect())
+		s.T.Cleanup(c.close)
+		clients = append(clients, c)
+	}
+	return clients
+}
+
+func lastingTokens(f *harness.Fixture, n int) (tokens []string) {
+	for range n {
+		tokens = append(tokens, f.CreateToken("--ttl", "never"))
+	}
+	return tokens
+}
+
+func (c *soakClient) connect() error {
+	line := &cuttableLine{}
+	transport := &mcp.StreamableClientTransport{
+		Endpoint: c.server.URL + "/mcp", MaxRetries: -1,
+		HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: c.token, Next: &http.Transport{DialContext: line.dial}}},
+	}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "soak", Version: "1"}, nil).
+		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: c.revision})
+	if err == nil {
+		c.session, c.line = session, line
+	}
+	return err
+}
+
+func (c *soakClient) close() {
+	_ = c.session.Close() // the line may have been cut, or the server killed
+	c.line.cut()
+}
+
+// A cuttableLine is a client's connections, which can all be lost without a goodbye.
+type cuttableLine struct {
+	mu    sync.Mutex
+	conns []net.Conn
+	isCut bool
+}
+
+func (l *cuttableLine) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isCut {
+		return nil, net.ErrClosed
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err == nil {
+		l.conns = append(l.conns, conn)
+	}
+	return conn, err
+}
+
+func (l *cuttableLine) cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, conn := range l.conns {
+		conn.Close()
+	}
+	l.conns, l.isCut = nil, true
+}
+
+// askTool returns a tool's value. A failure that has one, such as a refused command's result, is no error.
+func askTool[Out, In any](ctx context.Context, c *soakClient, tool string, in In) (value Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, harness.Timeout)
+	defer cancel()
+	result, err := c.session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: in})
+	if err != nil {
+		return value, fmt.Errorf("%s: %w", tool, err)
+	}
+	if result.StructuredContent == nil {
+		said, err := json.Marshal(result.Content)
+		return value, errors.Join(fmt.Errorf("%s: %s", tool, said), err)
+	}
+	encoded, err := json.Marshal(result.StructuredContent)
+	return value, errors.Join(err, json.Unmarshal(encoded, &value))
+}
+
+func (c *soakClient) bash(ctx context.Context, in harness.Arguments) (supervisor.Result, error) {
+	return askTool[supervisor.Result](ctx, c, "run_bash", in)
+}
+
+func unexpected(result supervisor.Result) error {
+	text, err := json.Marshal(result)
+	return errors.Join(fmt.Errorf("unexpected result %s", text), err)
+}

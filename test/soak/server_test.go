@@ -1,0 +1,109 @@
+//go:build soak
+
+package soak
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+// soakRaces is "go test -race", which here means the server too.
+func soakRaces() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+var buildRacingCordon = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("go", "build", "-race", "-o", racingCordon(), "../../cmd/cordon").CombinedOutput()
+})
+
+func racingCordon() string { return filepath.Join(harness.BinDir, "cordon-race") }
+
+// soakFixture needs root, for cgroups and mounts.
+func soakFixture(t *testing.T) *harness.Fixture {
+	t.Helper()
+	f := harness.RootFixture(t)
+	harness.Need(t, f.HasCgroups(), "cgroups")
+	// The timeout is the only way to end a session. Cancelled commands overlap their clients' next ones.
+	f.Configure("security: {session_timeout: 5s}\nlimits: {max_jobs: 256}\ncommands: {blocked: [" + blockedProgram + "]}")
+	f.Mkdir("marks")
+	return f
+}
+
+// A soakServer is a site that may live for long, and whose standard error is kept.
+type soakServer struct {
+	*harness.HTTPServer
+	stderr string
+	// watcher is the token for /metrics.
+	watcher string
+}
+
+func serveSoak(f *harness.Fixture) *soakServer {
+	f.T.Helper()
+	model := f.ServeCommand("--rw", f.Path("marks"), "--memory", "64M", "--workspace", f.Workspace, "--http", "127.0.0.1:0")
+	if soakRaces() {
+		if out, err := buildRacingCordon(); err != nil {
+			f.T.Fatalf("go build -race: %v\n%s", err, out)
+		}
+		model.Path = racingCordon()
+	}
+	stderr, err := os.CreateTemp(f.Dir, "stderr-")
+	harness.Check(f.T, err)
+	defer stderr.Close()
+	// The fixture's own commands have a deadline that a soak outlasts.
+	cmd := exec.Command(model.Path, model.Args[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stderr = f.Dir, model.Env, stderr
+	s := &soakServer{&harness.HTTPServer{Fixture: f, Cmd: cmd, Transport: &http.Transport{}}, stderr.Name(), f.CreateToken("--ttl", "never")}
+	harness.Check(f.T, cmd.Start())
+	f.T.Cleanup(s.stop)
+	address := regexp.MustCompile(`url=(\S+)/mcp\n`)
+	harness.Eventually(f.T, "the server's address", func() bool { return address.MatchString(s.said()) })
+	s.URL = address.FindStringSubmatch(s.said())[1]
+	return s
+}
+
+func (s *soakServer) said() string { return s.Read(filepath.Base(s.stderr)) }
+
+// stop wants an orderly end.
+func (s *soakServer) stop() {
+	if s.Cmd.ProcessState != nil {
+		return
+	}
+	if err := s.end(syscall.SIGTERM); err != nil {
+		s.T.Errorf("the server ended with %v:\n%.8000s", err, s.said())
+	}
+}
+
+// end reads what the server said, since a killed one cannot report a race by its exit status.
+func (s *soakServer) end(signal syscall.Signal) error {
+	harness.Check(s.T, s.Cmd.Process.Signal(signal))
+	err := s.Cmd.Wait()
+	if said := s.said(); strings.Contains(said, "DATA RACE") || strings.Contains(said, "panic") {
+		s.T.Errorf("the server said:\n%.16000s", said)
+	}
+	return err
+}
+
+// name is that of the server's scratch folder and cgroups. It needs a live sandbox.
+func (s *soakServer) name() string {
+	s.T.Helper()
+	for _, p := range s.Processes() {
+		// The traces are the control for every check that none is left.
+		if name := harness.ScratchName.FindString(p.Mounts); name != "" && len(s.Traces(name)) >= 2 {
+			return name
+		}
+	}
+	s.T.Fatal("no sandbox leads to the server's scratch folder and cgroups")
+	return ""
+}

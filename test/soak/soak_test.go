@@ -1,0 +1,78 @@
+//go:build soak
+
+package soak
+
+import (
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cordon/cordon/test/internal/harness"
+)
+
+const (
+	soakClients          = 32
+	fullSoak, shortSoak  = 50_000, 600
+	soakFailuresToGiveUp = 20
+)
+
+func soakCalls(t *testing.T) int {
+	if given := os.Getenv("CORDON_SOAK_CALLS"); given != "" {
+		calls, err := strconv.Atoi(given)
+		if err != nil || calls < len(callDeck()) {
+			t.Fatalf("CORDON_SOAK_CALLS is %q; it takes %d to make every kind of call", given, len(callDeck()))
+		}
+		return calls
+	}
+	if testing.Short() {
+		return shortSoak
+	}
+	return fullSoak
+}
+
+// mix has the clients share out that many calls, and then leave.
+func mix(t *testing.T, clients []*soakClient, calls int) {
+	deck := callDeck()
+	var dealt, failures atomic.Int64
+	var working sync.WaitGroup
+	for _, c := range clients {
+		working.Go(func() {
+			defer c.close()
+			for n := int(dealt.Add(1)); n <= calls && failures.Load() < soakFailuresToGiveUp; n = int(dealt.Add(1)) {
+				kind, mark := deck[n%len(deck)], c.ledger.newMark()
+				if err := kind.make(c, mark); err != nil {
+					failures.Add(1)
+					t.Errorf("%s (%s, revision %s): %.1500v", kind.name, mark, c.revision, err)
+				}
+				if n%(fullSoak/10) == 0 {
+					t.Logf("%d calls", n)
+				}
+			}
+		})
+	}
+	working.Wait()
+}
+
+func TestSoakMixedCalls(t *testing.T) {
+	calls, f, l := soakCalls(t), soakFixture(t), newLedger()
+	tokens, s := lastingTokens(f, soakClients), serveSoak(f)
+
+	// The beginning is after one deck, since the first calls set up what all later ones share.
+	clients := s.connectAll(l, tokens)
+	harness.Check(t, clients[0].plainExec(l.newMark()))
+	name := s.name()
+	mix(t, clients, len(callDeck()))
+	start := s.atRest(name)
+
+	began := time.Now()
+	mix(t, s.connectAll(l, tokens), calls)
+	t.Logf("%d calls took %v, and ended with %+v", calls, time.Since(began).Round(time.Second), s.count(name))
+	s.wantBackAt(start, name)
+
+	s.stop()
+	f.WantNothingLeft(name)
+	wantRecords(f, l)
+}
