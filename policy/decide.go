@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/cordon/cordon/vet"
 )
@@ -49,7 +48,7 @@ type Request struct {
 	// Argv is a program with its arguments. When it is nil, Script is bash text.
 	Argv   []string
 	Script string
-	// Input is the standard input, where that is known. A shell or a database client would run it.
+	// Input is the standard input, where that is known. It is vetted as [vet.Context] describes.
 	Input string
 	// Dir comes from Policy.Locate.
 	Dir     Directory
@@ -129,7 +128,7 @@ func (d *Decision) act(action Action, command, reason string, hints ...string) {
 // Decide vets a request and applies the policy to it. The strictest answer wins.
 func (p *Policy) Decide(r Request) Decision {
 	d := Decision{Action: Allow, Class: Read}
-	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace}
+	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace, Input: r.Input}
 	var analysis *vet.Analysis
 	if r.Argv != nil {
 		analysis = vet.AnalyzeArgv(r.Argv, where)
@@ -139,13 +138,6 @@ func (p *Policy) Decide(r Request) Decision {
 	command := r.Command()
 	d.Exempt = p.Config.Exempt(command)
 	d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
-	if fed, ok := withInput(command, r.Input); ok && d.Report.ParseError == nil {
-		analysis = vet.Analyze(fed, where)
-		d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
-		for i := range d.Report.Findings {
-			d.Report.Findings[i].Position = max(d.Report.Findings[i].Position-len(groupOpener), 0)
-		}
-	}
 	d.Uses = p.Config.Commands.classify(analysis, command)
 	d.Operands = operands(analysis)
 
@@ -162,17 +154,6 @@ func (p *Policy) Decide(r Request) Decision {
 		}
 	}
 	return d
-}
-
-const groupOpener = "{ "
-
-// withInput returns a script in which the vetter can see the input. Binary or very long input is only data.
-func withInput(command, input string) (string, bool) {
-	if strings.TrimSpace(command) == "" || input == "" || strings.ContainsRune(input, 0) || !utf8.ValidString(input) {
-		return "", false
-	}
-	fed := groupOpener + command + "\n} <<< " + vet.Quote([]string{input})
-	return fed, len(fed) <= vet.MaxScriptBytes
 }
 
 // DecideUse applies the policy to something that is no script, such as a file

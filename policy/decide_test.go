@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordon/cordon/vet"
 )
 
 // Decide runs nothing, so these commands are only text.
@@ -165,6 +167,32 @@ func TestInputIsVettedWhereItIsRun(t *testing.T) {
 	for script, want := range map[string]Action{"bash": Ask, "cd . && sh -s # note": Ask, "cat > notes": Allow, "wc -l &": Allow} {
 		if d := p.Decide(Request{Script: script, Input: "echo 'a'\ngit reset --hard\n", Dir: p.Locate("")}); d.Action != want {
 			t.Errorf("%s: %s: %s", script, d.Action, d.Reason)
+		}
+	}
+}
+
+func TestUnreadableInputNeedsApprovalOnlyWhereItIsRun(t *testing.T) {
+	p := newSite(t).policy("", Options{})
+	for script, want := range map[string]Action{"bash": Ask, "psql": Ask, "cat > notes": Allow, "wc -l": Allow} {
+		d := p.Decide(Request{Script: script, Input: "echo a\n#\x00\n", Dir: p.Locate("")})
+		unverified := d.Report.Verdict == vet.Unverified && strings.Contains(d.Reason, "NUL byte")
+		if d.Action != want || unverified != (want == Ask) {
+			t.Errorf("%s: %s: %s", script, d.Action, d.Reason)
+		}
+	}
+}
+
+// The ci profile lets an unverified command run, so there a finding must not get lost.
+func TestBlockedInputStaysBlockedUnderCI(t *testing.T) {
+	p := newSite(t).policy("profile: ci", Options{})
+	for _, r := range []Request{
+		{Script: "bash", Input: "rm -rf /\n#\x00"},
+		{Argv: []string{"bash"}, Input: "rm -rf /\n#\xff"},
+		{Script: "bash\nif", Input: "rm -rf /\n"},
+	} {
+		r.Dir = p.Locate("")
+		if d := p.Decide(r); d.Action != Deny {
+			t.Errorf("%q with the input %q: %s", r.Command(), r.Input, d.Action)
 		}
 	}
 }

@@ -22,8 +22,8 @@ import (
 // MaxScriptBytes is the size above which a script is not read, and is unverified.
 const MaxScriptBytes = shell.MaxScriptBytes
 
-// Context says where a script would run. Each field is an absolute path, or empty
-// when it is not known.
+// Context says where a script would run, and on what input. Each path is absolute.
+// A field is empty when it is not known.
 type Context struct {
 	// Dir is the working directory.
 	Dir string
@@ -32,6 +32,11 @@ type Context struct {
 	// Workspace is the project folder that the script is meant to work in; by default, Dir.
 	// Paths beneath it are project files even when it lies under the home, /tmp or /srv.
 	Workspace string
+	// Input is the standard input. It is vetted where the script would run it, as a shell, an
+	// interpreter or a database client does; findings in it are placed at the command that reads it.
+	// If such input has a NUL byte, invalid UTF-8 or more than MaxScriptBytes, the verdict is at
+	// best [Unverified]. Input that is only data, as for "cat > file", may be anything.
+	Input string
 }
 
 // Analysis is what a script would do, as far as its text tells. Both lists are in the
@@ -79,14 +84,18 @@ func (v Value) String() string { return v.v.String() }
 // Analyze resolves bash text. It never fails: what could not be read makes the verdict
 // [Unverified], and leaves the lists incomplete.
 func Analyze(script string, ctx Context) *Analysis {
-	return newAnalysis(script, shell.Analyze(script, ctx.roots()))
+	return newAnalysis(script, analyzeWithInput(ctx.Input, func(stdin string) *shell.Script {
+		return shell.Analyze(script, stdin, ctx.roots())
+	}))
 }
 
 // AnalyzeArgv resolves an argument vector that no shell reads. Wrappers and shells that
 // it starts are followed. Positions in findings refer to Quote(argv).
 func AnalyzeArgv(argv []string, ctx Context) *Analysis {
 	text, spans := quoteArgv(argv)
-	return newAnalysis(text, shell.AnalyzeArgv(text, argv, spans, ctx.roots()))
+	return newAnalysis(text, analyzeWithInput(ctx.Input, func(stdin string) *shell.Script {
+		return shell.AnalyzeArgv(text, argv, spans, stdin, ctx.roots())
+	}))
 }
 
 func (c Context) roots() place.Roots { return place.NewRoots(c.Dir, c.Home, c.Workspace) }

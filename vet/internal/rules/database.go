@@ -141,6 +141,13 @@ func (k *checker) opensScratchFile() bool {
 	return len(operands) > 0 && k.classify(operands[0]).Disposable()
 }
 
+// noteQuery must be told of each text that a database client would run.
+func (k *checker) noteQuery(text string) {
+	if word.Has(text, word.Unreadable) {
+		k.queriesUnreadable = true
+	}
+}
+
 // queries returns every text that a database client may take as a query.
 func (k *checker) queries() []string {
 	texts := []string{k.Stdin, k.Reads}
@@ -165,6 +172,7 @@ func (k *checker) checkSQL() {
 		return
 	}
 	for _, query := range k.queries() {
+		k.noteQuery(query)
 		for _, loss := range code.ScanSQL(query, word.In(k.Program, "psql pgcli sqlite3 duckdb")) {
 			k.hitPipeline(ruleForLoss(loss))
 		}
@@ -186,6 +194,7 @@ func ruleForLoss(loss code.Loss) *Rule {
 
 func (k *checker) checkMongo() {
 	for _, query := range k.queries() {
+		k.noteQuery(query)
 		for _, loss := range code.ScanMongo(query) {
 			k.hitPipeline(ruleForLoss(loss))
 		}
@@ -194,7 +203,9 @@ func (k *checker) checkMongo() {
 
 func (k *checker) checkRedis() {
 	command := opt.Spec{Valued: "-h -p -a -n -u -s -r -i -d -t --user --pass --pattern --cacert --cert --key", Stop: true}.Parse(k.Args)
-	k.checkRedisCommands(cmp.Or(word.Join(command.Operands), k.Stdin))
+	lines := cmp.Or(word.Join(command.Operands), k.Stdin)
+	k.noteQuery(lines)
+	k.checkRedisCommands(lines)
 }
 
 func (k *checker) checkRedisCommands(lines string) {

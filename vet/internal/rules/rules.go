@@ -64,7 +64,12 @@ type Hit struct {
 }
 
 // Check applies every rule to a script.
-func Check(script *shell.Script) []Hit {
+func Check(script *shell.Script) []Hit { return check(script).hits }
+
+// QueriesUnreadable reports whether a database client in the script would take word.Unreadable as a query.
+func QueriesUnreadable(script *shell.Script) bool { return check(script).queriesUnreadable }
+
+func check(script *shell.Script) *checker {
 	k := &checker{script: script}
 	for _, call := range script.Calls {
 		k.Call, k.site = call, call.Site
@@ -81,7 +86,7 @@ func Check(script *shell.Script) []Hit {
 	for _, span := range script.ReverseShells {
 		k.hitAt(&reverseShell, span)
 	}
-	return k.hits
+	return k
 }
 
 // checker is the state of Check: the call or redirection at hand, and the hits so far.
@@ -90,6 +95,8 @@ type checker struct {
 	site   shell.Site
 	script *shell.Script
 	hits   []Hit
+	// queriesUnreadable is set by noteQuery.
+	queriesUnreadable bool
 }
 
 // hit reports a rule at the call or redirection at hand. A nil rule reports nothing.
@@ -142,8 +149,8 @@ func (k *checker) checkCall() {
 		k.hitPipeline(&yesToInstall)
 	}
 	k.checkPhrases(program)
-	if check := checkFor(program); check != nil {
-		check(k)
+	if checkProgram := checkFor(program); checkProgram != nil {
+		checkProgram(k)
 	}
 }
 

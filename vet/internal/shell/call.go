@@ -214,6 +214,7 @@ func (w *walker) wrapping(c *Call, body func()) bool {
 
 // unresolved follows "$SUDO cmd": the unknown word may be empty, or a wrapper.
 func (w *walker) unresolved(c *Call) {
+	w.noteCode(c.Name.Text)
 	if may, _ := mayBeEmpty(c.Name.Text); (may || c.Name.Text == word.NonEmpty) && len(c.Args) > 0 {
 		rest := slices.IndexFunc(c.Args, func(v word.Value) bool { return programName(v) != "" })
 		if rest >= 0 {

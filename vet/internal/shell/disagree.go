@@ -14,6 +14,10 @@ import (
 const renamesCommands = " changes what a command's name means"
 
 func (w *walker) checkRawText(text string) {
+	if strings.Contains(text, "\r\n") {
+		w.doubt(`it has CRLF line endings, and bash reads each carriage return as part of a word; ` +
+			`convert the file with dos2unix, or with sed -i 's/\r$//' FILE`)
+	}
 	if strings.Contains(text, "\r") {
 		w.doubt("it contains a carriage return, which bash does not read as white space")
 	}

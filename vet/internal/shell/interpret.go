@@ -246,6 +246,7 @@ func (w *walker) shellEscapes(c *Call) {
 
 // escapesInInput follows the shell commands among the lines that a database client reads.
 func (w *walker) escapesInInput(c *Call) {
+	w.noteCode(w.in)
 	for line := range strings.Lines(w.in) {
 		if escape, text, _ := strings.Cut(strings.TrimSpace(line), " "); word.In(escape, `\! .shell .system`) {
 			w.withoutInput(func() { w.shell(source{text: text, origin: c.pipeline()}, nil) })
@@ -268,6 +269,7 @@ func (w *walker) runsForeign(text string, at word.Span) bool {
 
 // runCode follows what a program in another language does.
 func (w *walker) runCode(language code.Language, src source, args []word.Value) {
+	w.noteCode(src.text)
 	if !w.spend(1, len(src.text)) || w.runsForeign(src.text, src.origin) {
 		return
 	}

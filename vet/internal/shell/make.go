@@ -35,6 +35,7 @@ func (w *walker) runMake(c *Call) {
 		if !known || !w.spend(1, len(text)) || w.runsForeign(text, origin) {
 			return
 		}
+		w.noteCode(text)
 		m := parseMakefile(text)
 		for _, line := range m.recipes(m.goals(parsed.Operands)) {
 			w.leftToRun(w.expandRecipe(m, line), origin)

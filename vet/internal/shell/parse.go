@@ -107,6 +107,7 @@ func (w *walker) later(src source) {
 
 // evaluate runs text in the current shell.
 func (w *walker) evaluate(src source) {
+	w.noteCode(src.text)
 	if !w.spend(1, len(src.text)) {
 		return
 	}

@@ -39,6 +39,8 @@ type Script struct {
 	ReverseShells []word.Span
 	// Doubt is the first reason why bash might do something that is not listed.
 	Doubt string
+	// RunsUnreadable is set when word.Unreadable reaches a shell or an interpreter as code, or names a program.
+	RunsUnreadable bool
 }
 
 // Site is where and how something happens.
@@ -97,16 +99,16 @@ type Redirect struct {
 	ErasesInput bool
 }
 
-// Analyze resolves bash text.
-func Analyze(text string, roots place.Roots) *Script {
-	return analyze(text, roots, func(w *walker) {
+// Analyze resolves bash text that has stdin as its standard input.
+func Analyze(text, stdin string, roots place.Roots) *Script {
+	return analyze(text, stdin, roots, func(w *walker) {
 		w.source(source{text: text, exact: true})
 	})
 }
 
 // AnalyzeArgv resolves an argument vector, which text spells with each word at its span.
-func AnalyzeArgv(text string, argv []string, spans []word.Span, roots place.Roots) *Script {
-	return analyze(text, roots, func(w *walker) {
+func AnalyzeArgv(text string, argv []string, spans []word.Span, stdin string, roots place.Roots) *Script {
+	return analyze(text, stdin, roots, func(w *walker) {
 		words := make([]word.Value, len(argv))
 		for i, arg := range argv {
 			if strings.Contains(arg, "\x00") {
@@ -120,7 +122,7 @@ func AnalyzeArgv(text string, argv []string, spans []word.Span, roots place.Root
 
 const nulDoubt = "the command contains a NUL byte"
 
-func analyze(text string, roots place.Roots, start func(*walker)) (script *Script) {
+func analyze(text, stdin string, roots place.Roots, start func(*walker)) (script *Script) {
 	script = &Script{Roots: roots}
 	switch {
 	case len(text) > MaxScriptBytes:
@@ -139,9 +141,9 @@ func analyze(text string, roots place.Roots, start func(*walker)) (script *Scrip
 	w := &walker{
 		script:   script,
 		original: text,
-		frame:    frame{roots: roots, pipeStart: -1},
-		steps:    baseSteps + len(text),
-		bytes:    baseBytes + bytesPerInputByte*len(text),
+		frame:    frame{roots: roots, in: stdin, pipeStart: -1},
+		steps:    baseSteps + len(text) + len(stdin),
+		bytes:    baseBytes + bytesPerInputByte*(len(text)+len(stdin)),
 	}
 	start(w)
 	return script
@@ -200,6 +202,13 @@ type frame struct {
 func (w *walker) doubt(reason string) {
 	if w.script.Doubt == "" {
 		w.script.Doubt = reason
+	}
+}
+
+// noteCode must be told of each text that is about to be run, so that it can set Script.RunsUnreadable.
+func (w *walker) noteCode(text string) {
+	if word.Has(text, word.Unreadable) {
+		w.script.RunsUnreadable = true
 	}
 }
 

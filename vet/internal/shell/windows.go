@@ -14,6 +14,7 @@ func (w *walker) windowsShell(c *Call) {
 	case c.Program == "Remove-Item":
 		text = "rm " + text
 	case text == "-" || text == "":
+		w.noteCode(w.in)
 		w.runsForeign(w.in, c.pipeline())
 	}
 	text = strings.NewReplacer(`\`, "/", `"`, " ", "'", " ").Replace(text)

@@ -34,6 +34,7 @@ const (
 	Credential = "\uFDE0" // the value of one well-known secret variable
 	Yes        = "\uFDE1" // the endless output of yes
 	Session    = "\uFDE2" // the output of a shell that reads its commands from standard input
+	Unreadable = "\uFDE3" // standard input that is binary, or too long to analyse
 )
 
 const (
@@ -42,7 +43,7 @@ const (
 	// holePrefix is the first two bytes of every hole in UTF-8.
 	holePrefix = "\xEF\xB7"
 	// taints are the holes that pass through a filter into its output.
-	taints = Curl + Wget + Fetched + Socket + Decoded + Secret + Credential
+	taints = Curl + Wget + Fetched + Socket + Decoded + Secret + Credential + Unreadable
 )
 
 // Span is a range of bytes in the original script.
