@@ -40,7 +40,7 @@ func TestVetJSONLAnswersEveryLineInOrder(t *testing.T) {
 	for line := range strings.Lines(harness.NewFixture(t, harness.Self()).CordonWithInput(input, "vet", "--jsonl").Want(t, 0, "line 2: ", "8 MiB").Stdout) {
 		verdicts = append(verdicts, harness.Decode[vet.Report](t, line).Verdict)
 	}
-	if want := []vet.Verdict{vet.Clean, vet.Unverified, vet.Unverified, vet.Unverified, vet.Review}; !slices.Equal(verdicts, want) {
+	if want := []vet.Verdict{vet.Clean, vet.Unverified, vet.Clean, vet.Unverified, vet.Review}; !slices.Equal(verdicts, want) {
 		t.Errorf("got %v, want %v", verdicts, want)
 	}
 }

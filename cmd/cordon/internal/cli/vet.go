@@ -95,7 +95,7 @@ func wantsColour() bool {
 	return isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-// vetLines answers every line, a bad one too, so that the two streams stay in step.
+// vetLines writes one report for each line of in, also for a blank or a bad one, so that a caller can pair them up.
 func vetLines(in io.Reader, out io.Writer, judge func(string) vet.Report) error {
 	reader, writer := bufio.NewReaderSize(in, 64<<10), bufio.NewWriter(out)
 	for number := 1; ; number++ {
@@ -112,13 +112,7 @@ func vetLines(in io.Reader, out io.Writer, judge func(string) vet.Report) error 
 		if err != nil {
 			return err
 		}
-		command, err := parseLine(line)
-		report := judge(command)
-		if err != nil {
-			report.Summary = "The line could not be read, so nothing was vetted."
-			report.ParseError = new(fmt.Sprintf("line %d: %v", number, err))
-		}
-		text, err := display.JSON(report, false)
+		text, err := display.JSON(vetLine(number, line, judge), false)
 		if err != nil {
 			return err
 		}
@@ -126,6 +120,22 @@ func vetLines(in io.Reader, out io.Writer, judge func(string) vet.Report) error 
 			return err
 		}
 	}
+}
+
+// vetLine returns the report for one line of input. A blank line holds no command and is no mistake, so it is clean.
+func vetLine(number int, line []byte, judge func(string) vet.Report) vet.Report {
+	// Of a longer line, readLine has dropped the end, which may not be blank.
+	if len(line) <= maxJSONLine && len(bytes.Trim(line, "\ufeff \t\r")) == 0 {
+		const summary = "The line is blank, so there is no command to vet."
+		return vet.Report{Verdict: vet.Clean, Findings: []vet.Finding{}, Summary: summary}
+	}
+	command, err := parseLine(line)
+	report := judge(command)
+	if err != nil {
+		report.Summary = "The line could not be read, so nothing was vetted."
+		report.ParseError = new(fmt.Sprintf("line %d: %v", number, err))
+	}
+	return report
 }
 
 // readLine consumes a line of any length, and keeps little more than maxJSONLine of it.
