@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/policy"
-	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/redact"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -57,7 +57,7 @@ func Read(p *policy.Policy, rules *pathguard.Rules) (config, ignores string, err
 		return "", "", fmt.Errorf("reading the host's global git ignore file: %w", err)
 	}
 
-	redactor := audit.NewRedactor(nil)
+	redactor := redact.New(nil)
 	settings := slices.DeleteFunc(r.settings, func(e gitrepo.Entry) bool {
 		// A harmless key can still have a secret in its value: an alias is arbitrary shell text.
 		return !isHarmless(e) || redactor.Redact(e.Value) != e.Value
