@@ -86,7 +86,8 @@ func (a Approval) lasting() []policy.Need {
 
 // liveApprovals clears away the others. It needs Update.
 func liveApprovals(tx approvalTx) ([]store.Entry[approvalRecord], error) {
-	entries, err := tx.All()
+	all, err := tx.All()
+	entries := all.Entries
 	return slices.DeleteFunc(entries, func(e store.Entry[approvalRecord]) bool {
 		if !isLive(e) {
 			err = errors.Join(err, tx.Delete(e.Key))
@@ -164,7 +165,8 @@ func (g *Registry) collect(key string) (approved *Approval, settled bool) {
 // approvedHosts lists the hosts that have been approved for anybody, and not used yet.
 func (g *Registry) approvedHosts() (hosts []string) {
 	_ = g.approvals.View(func(tx approvalTx) error { // a store that cannot be read has approved nothing
-		entries, err := tx.All()
+		all, err := tx.All()
+		entries := all.Entries
 		for _, e := range entries {
 			if needs := e.Record.Needs; e.Record.State == ApprovalApproved && len(needs) == 1 && needs[0].About == policy.AboutHost {
 				hosts = append(hosts, needs[0].Name)

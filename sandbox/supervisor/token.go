@@ -92,7 +92,8 @@ func (g *Registry) CreateToken(t Token) (secret string, err error) {
 	}
 	secret = tokenPrefix + strings.ToLower(rand.Text()+rand.Text())
 	return secret, g.tokens.Update(func(tx store.Tx[Token]) error {
-		entries, err := tx.All()
+		all, err := tx.All()
+		entries := all.Entries
 		if err != nil {
 			return err
 		}
@@ -158,7 +159,8 @@ func tokenRecord(t Token, status string) audit.Record {
 func (g *Registry) Tokens() ([]Token, error) {
 	tokens := []Token{}
 	err := g.tokens.View(func(tx store.Tx[Token]) error {
-		entries, err := tx.All()
+		all, err := tx.All()
+		entries := all.Entries
 		for _, e := range entries {
 			tokens = append(tokens, g.describe(e))
 		}
@@ -171,7 +173,8 @@ func (g *Registry) Tokens() ([]Token, error) {
 // RevokeToken deletes the named token. Its next request fails, and its running commands end within about a second.
 func (g *Registry) RevokeToken(name string) error {
 	return g.tokens.Update(func(tx store.Tx[Token]) error {
-		entries, err := tx.All()
+		all, err := tx.All()
+		entries := all.Entries
 		if err != nil {
 			return err
 		}
