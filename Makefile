@@ -1,8 +1,8 @@
 DEPS := cmd/cordon/packaging/install-deps
-# libseccomp and the init need cgo, which Go turns off where it once found no compiler.
+# libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-clients test-install test-vm test-vm-systemd bench soak lint
+.PHONY: build demo dist test test-race test-clients test-install test-vm test-vm-systemd bench soak lint apidiff
 
 build:
 	@$(DEPS) build
@@ -19,6 +19,11 @@ dist:
 test:
 	@$(DEPS) test
 	go test -count=1 $(TESTFLAGS) ./...
+
+# The unit tests, which are those of every package outside test/.
+test-race:
+	@$(DEPS) test
+	go test -race -count=1 $(TESTFLAGS) $$(go list ./... | grep -v "^$$(go list -m)/test/")
 
 test-clients:
 	@$(DEPS) test
@@ -40,11 +45,16 @@ bench:
 	@$(DEPS) test
 	test/bench/run
 
+# The long load test and the long fault sweep. With -p 1 they run one after the other.
 soak:
 	@$(DEPS) test
-	go test -tags soak -count=1 -timeout 60m -v ./test/soak
+	go test -tags soak -p 1 -count=1 -timeout 90m -v $(TESTFLAGS) -run '^TestSoak' ./test/soak ./test/faults
 
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
 	go vet -tags vm,clients,install,soak ./...
+
+apidiff:
+	@$(DEPS) build
+	.ci/apidiff
