@@ -31,7 +31,9 @@ func add(t testing.TB, dir string, commands ...string) {
 // abandon ends a Log as the end of its process would. Close would sync, and make these tests slow.
 func abandon(t testing.TB, log *Log) {
 	t.Helper()
-	check(t, errors.Join(log.file.Close(), log.folder.close()))
+	if log.file != nil {
+		check(t, errors.Join(log.file.Close(), log.dir.close()))
+	}
 }
 
 func read(t testing.TB, dir string) []byte {
@@ -84,13 +86,14 @@ func TestCrashAtEveryByte(t *testing.T) {
 			t.Fatalf("cut at %d: %+v", size, before)
 		}
 
-		// The writer that comes to mend it crashes too.
+		// The writer that comes to continue the log crashes too.
 		add(t, dir, "third")
-		mended := read(t, dir)
-		replace(t, dir, mended[:len(mended)-30])
+		continued := read(t, dir)
+		replace(t, dir, continued[:len(continued)-30])
 		add(t, dir, "fourth")
 		after, err := Verify(dir)
-		if err != nil || after.Records != records+1 || len(after.TornLines) != len(before.TornLines)+1 || !bytes.HasPrefix(read(t, dir), whole[:size]) {
+		if err != nil || after.Records != records+1 || len(after.TornLines) != len(before.TornLines)+1 ||
+			!bytes.HasPrefix(read(t, dir), whole[:size]) {
 			t.Fatalf("cut at %d, and again: %+v, %v", size, after, err)
 		}
 	}
@@ -125,7 +128,8 @@ func TestTampering(t *testing.T) {
 	} {
 		replace(t, dir, []byte(strings.Join(test.lines, "")))
 		_, err := Verify(dir)
-		if broken, ok := errors.AsType[*BrokenError](err); !ok || broken.Line != test.line || !strings.Contains(broken.Problem, test.problem) {
+		if broken, ok := errors.AsType[*BrokenError](err); !ok || broken.Line != test.line ||
+			!strings.Contains(broken.Problem, test.problem) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -155,15 +159,16 @@ func TestFormat1(t *testing.T) {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	add(t, dir, "later")
-	if summary, err := Verify(dir); err != nil || summary.Records != 4 || !slices.Equal(summary.TornLines, []Place{{FileName, 2}}) {
+	if summary, err := Verify(dir); err != nil || summary.Records != 4 ||
+		!slices.Equal(summary.TornLines, []Place{{FileName, 2}}) {
 		t.Errorf("%+v, %v", summary, err)
 	}
 }
 
 func FuzzVerify(f *testing.F) {
-	dir, err := openFolder("testdata/v1")
+	dir, err := openDirectory("testdata/v1", nil)
 	check(f, err)
-	defer dir.dir.Close()
+	defer dir.close()
 	key, err := readKey(dir)
 	check(f, err)
 	genuine := read(f, "testdata/v1")
@@ -185,7 +190,8 @@ func FuzzSeal(f *testing.F) {
 		line, _, err := seal(Record{Version: Version, Command: command}, []byte("key"))
 		check(t, err)
 		r, err := parse(line)
-		if err != nil || r.Command != command || !authentic(line, r, []byte("key")) || bytes.ContainsAny(line, "\n\x1b\x7f\u009b\u202e") {
+		if err != nil || r.Command != command || !authentic(line, r, []byte("key")) ||
+			bytes.ContainsAny(line, "\n\x1b\x7f\u009b\u202e") {
 			t.Errorf("%q was sealed as %q (%v)", command, line, err)
 		}
 	})

@@ -11,7 +11,7 @@ import (
 
 // A Head stands for one record, and through the chain for all before it. Its text is "SEQ:MAC".
 type Head struct {
-	// The number tells a record that was pruned from one that was cut off.
+	// seq tells a record that was pruned from one that was cut off.
 	seq uint64
 	mac string
 }
@@ -33,7 +33,8 @@ func (h *Head) UnmarshalText(text []byte) error {
 	seq, seqErr := strconv.ParseUint(number, 10, 64)
 	mac, macErr := hex.DecodeString(digits)
 	if seqErr != nil || macErr != nil || seq == 0 || len(mac) != sha256.Size {
-		return errors.New("a head is a record's number, a colon and 64 hexadecimal digits, as `cordon audit verify` prints it")
+		return errors.New("a head is a record's number, a colon and 64 hexadecimal digits, " +
+			"as `cordon audit verify` prints it")
 	}
 	*h = Head{seq, hex.EncodeToString(mac)}
 	return nil

@@ -18,7 +18,7 @@ const (
 	maxKeyFile = 1 << 10
 )
 
-func readKey(d *folder) ([]byte, error) {
+func readKey(d *directory) ([]byte, error) {
 	f, err := d.open(keyFile, os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -36,13 +36,13 @@ func readKey(d *folder) ([]byte, error) {
 	return key, nil
 }
 
-// makeKey needs the log's lock. The key appears whole or not at all, and is on
-// disk, like the log's name, before any record depends on it.
-func makeKey(d *folder) ([]byte, error) {
+// makeKey creates the key file, which appears whole or not at all. The log's flock must be held.
+// The caller must flush the directory before any record depends on the key.
+func makeKey(d *directory) ([]byte, error) {
 	const draft = keyFile + ".new"
 	key := make([]byte, keyBytes)
-	rand.Read(key)
-	if err := d.draft(draft, []byte(keyPrefix+hex.EncodeToString(key)+"\n")); err != nil {
+	rand.Read(key) // It never fails.
+	if err := d.writeDraft(draft, []byte(keyPrefix+hex.EncodeToString(key)+"\n")); err != nil {
 		return nil, err
 	}
 	if err := d.rename(draft, keyFile); err != nil {

@@ -3,6 +3,7 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -26,6 +27,8 @@ func scanLines(r io.Reader) *bufio.Scanner {
 
 func withoutNewline(line []byte) []byte { return bytes.TrimSuffix(line, []byte("\n")) }
 
+var errNoRecord = errors.New("no record")
+
 // firstRecord returns the first record in size bytes of f, and its line.
 func firstRecord(f *os.File, size int64) (Record, []byte, error) {
 	lines := scanLines(io.NewSectionReader(f, 0, size))
@@ -38,10 +41,10 @@ func firstRecord(f *os.File, size int64) (Record, []byte, error) {
 	if err := lines.Err(); err != nil {
 		return Record{}, nil, fmt.Errorf("%s: %w", f.Name(), err)
 	}
-	return Record{}, nil, fmt.Errorf("%s has no record", f.Name())
+	return Record{}, nil, fmt.Errorf("%s has %w", f.Name(), errNoRecord)
 }
 
-// linesBackward passes the lines in size bytes of f to visit, last first, until it returns false.
+// linesBackward passes the lines in size bytes of f to visit, last first, until visit returns false.
 func linesBackward(f *os.File, size int64, visit func(offset int64, line []byte) bool) error {
 	buffer := make([]byte, 64<<10)
 	for end := size; end > 0; {

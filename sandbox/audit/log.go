@@ -6,65 +6,89 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"sync"
-
-	"golang.org/x/sys/unix"
+	"path/filepath"
+	"sync/atomic"
+	"time"
 
 	"github.com/cordon/cordon/sandbox/internal/filelock"
 )
 
 const (
-	// FileName is the live file's name in the state folder.
+	// FileName is the live file's name in the state directory.
 	FileName = "audit.jsonl"
 	// maxLine is above the largest record: a 1 MiB command with every byte escaped.
 	maxLine = 16 << 20
+	// maxSyncWait bounds SyncContext. It is generous because a busy disk can take many seconds over one fdatasync.
+	maxSyncWait = time.Minute
 
 	startAfresh = "move " + FileName + " and any audit-*.jsonl aside to start a new log"
 )
 
 // A Log appends records. Any number of goroutines and processes may do so at once.
+//
+// A failure does not outlast its cause: each call repeats whatever an earlier call could not finish.
 type Log struct {
-	dir     string
-	flusher flusher
-	// afterStep lets a test stop a rotation where a crash could.
-	afterStep func()
+	path     string
+	hook     faultHook
+	rotation atomic.Pointer[Rotation]
+	flusher  flusher
 
-	mu       sync.Mutex
-	rotation Rotation
-	// folder and file are open together, or both nil.
-	folder *folder
-	file   *os.File
-	key    []byte
-	// end is the end of the log as we left it. It saves reading the last record back.
+	// busy is a mutex whose waiters can give up. It is full during a turn, and guards the fields below it.
+	// The lock order is busy, then the flock on file, then flusher.mu.
+	busy chan struct{}
+	// awaitsFlock tells those who wait for busy that the obstacle is another process, and not the disk.
+	awaitsFlock atomic.Bool
+	// dir and file are both open or both nil. isLocked says that this Log holds the flock on file.
+	dir      *directory
+	file     *os.File
+	isLocked bool
+	key      []byte
+	// end is the end of the log as this Log left it. It saves reading the last record back.
 	end tail
 }
 
-// New returns the log in the folder dir. The first Append creates the folder, the log and its key.
-func New(dir string) *Log { return &Log{dir: dir, afterStep: func() {}} }
+// New returns the log in the directory dir. The first Append creates the directory, the log and its key.
+func New(dir string) *Log {
+	l := &Log{path: dir, busy: make(chan struct{}, 1)}
+	l.rotation.Store(&Rotation{})
+	return l
+}
 
-// Append adds a record. It is then safe from a crash of this process; Sync makes it safe from the machine's.
+// Append adds a record. The record is then safe from a crash of this process; Sync makes it safe from a crash of the
+// machine. Append fails, and adds nothing, if other writers or the disk keep it waiting for five seconds in all.
 func (l *Log) Append(r Record) error { return l.AppendContext(context.Background(), r) }
 
-// AppendContext is like Append, but stops waiting for the log's lock when ctx ends.
-// It always tries once, even if ctx has already ended.
+// AppendContext is like Append, but also gives up a quarter of a second after ctx ends. So it tries even if ctx has
+// already ended, and the record of a cancelled request is not lost to another writer's few microseconds.
 func (l *Log) AppendContext(ctx context.Context, r Record) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	size, err := l.lock(ctx)
+	wait, cancel := withGrace(ctx)
+	defer cancel()
+	return withCause(ctx, l.append(wait, r))
+}
+
+func (l *Log) append(ctx context.Context, r Record) error {
+	if l.flusher.isFull() {
+		if err := l.sync(ctx); err != nil {
+			return err
+		}
+	}
+	t, err := l.takeTurn(ctx)
 	if err != nil {
 		return err
 	}
-	// A rotation changes l.file, so it is read late. Closing releases the lock too.
-	defer func() { _ = flock(l.file, unix.LOCK_UN) }()
-
+	defer t.end()
+	size, err := l.lockLive(t)
+	if err != nil {
+		return err
+	}
 	if size != l.end.size || size == 0 {
-		if err := l.catchUp(size); err != nil {
+		if err := t.onDisk(func() error { return l.catchUp(size) }); err != nil {
 			return err
 		}
 	}
 	text, end, err := l.end.extend(r, l.key)
-	if err == nil && l.rotation.isDue(l.end, end.size) {
-		if err := l.rotate(); err != nil {
+	if err == nil && l.rotation.Load().isDue(l.end, end.size) {
+		if err := t.onDisk(l.rotate); err != nil {
 			return fmt.Errorf("rotating the log: %w", err)
 		}
 		text, end, err = l.end.extend(r, l.key)
@@ -72,123 +96,189 @@ func (l *Log) AppendContext(ctx context.Context, r Record) error {
 	if err != nil {
 		return err
 	}
-	if _, err := l.file.Write(text); err != nil {
-		// On a full disk, part of it may be there.
+	if err := l.dir.write(l.file, text); err != nil {
+		// A full disk may have taken part of the text.
 		return errors.Join(err, l.file.Truncate(l.end.size))
 	}
+	l.flusher.add(l.end.size, text)
 	l.end = end
-	l.flusher.written.Add(1)
 	return nil
 }
 
-// lock takes the lock on the file that has the log's name now, and returns its size. It needs l.mu.
-func (l *Log) lock(ctx context.Context) (int64, error) {
+// lockLive takes the flock on the file that has the log's name now, and returns the size of that file.
+func (l *Log) lockLive(t *turn) (int64, error) {
 	for {
 		if l.file == nil {
-			if err := l.open(); err != nil {
+			if err := t.onDisk(l.open); err != nil {
 				return 0, err
 			}
 		}
-		if err := filelock.Lock(ctx, l.file, unix.LOCK_EX); err != nil {
+		if err := l.lock(t.ctx); err != nil {
 			return 0, err
 		}
-		size, isLive, err := l.folder.sizeIfLive(l.file)
-		if isLive {
-			return size, nil
+		// After a failed flush, the end of the file cannot be trusted until it has been written again.
+		if l.flusher.needsRewrite() {
+			if err := t.onDisk(l.flusher.rewrite); err != nil {
+				return 0, err
+			}
 		}
-		// It was rotated, moved or deleted, and records written to it might never be seen.
-		if err := errors.Join(err, flock(l.file, unix.LOCK_UN), l.close()); err != nil {
+		size, isLive, err := l.dir.stat(l.file, FileName)
+		if err != nil || isLive {
+			return size, err
+		}
+		// The file was rotated, moved or deleted, so a record written to it might never be seen.
+		l.unlock()
+		if err := t.onDisk(func() error { return l.close(t.ctx) }); err != nil {
 			return 0, err
 		}
 	}
 }
 
-func flock(f *os.File, how int) error {
-	for {
-		if err := unix.Flock(int(f.Fd()), how); !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("flock", err)
-		}
-	}
-}
-
+// open opens the directory and the live file, and creates them if need be. It needs the turn.
 func (l *Log) open() error {
-	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+	if l.path == "" {
+		return errors.New("the log has no directory")
+	}
+	if err := makeDirectory(filepath.Clean(l.path)); err != nil {
 		return err
 	}
-	folder, err := openFolder(l.dir)
+	dir, err := openDirectory(l.path, l.hook)
 	if err != nil {
 		return err
 	}
-	file, err := folder.openOrCreate(FileName)
+	file, err := dir.openOrCreate(FileName)
 	if err != nil {
-		return errors.Join(err, folder.close())
+		return errors.Join(err, dir.close())
 	}
-	l.folder, l.file, l.key, l.end = folder, file, nil, tail{}
+	l.dir, l.file, l.key, l.end = dir, file, nil, tail{}
+	l.flusher.use(file, l.hook)
 	return nil
 }
 
-// catchUp learns what others have done to the live file. It needs the file's lock.
+// catchUp reads what other processes have done to the live file, which has size bytes. The flock must be held.
+// It sets l.end last, so that the next append repeats it after any failure.
 func (l *Log) catchUp(size int64) error {
+	l.flusher.forgetBeyond(size)
 	end, err := readTail(l.file, size)
 	if err != nil {
 		return err
 	}
-	// A rotation never leaves the live file without a record, wherever it crashes.
+	// Wherever a rotation crashes, it leaves a record in the live file.
 	if end.seq == 0 {
-		rotated, err := l.folder.rotated()
+		rotated, err := l.dir.rotated()
 		if err != nil {
 			return err
 		}
 		if len(rotated) > 0 {
-			return fmt.Errorf("%s was deleted or emptied, so the chain cannot be continued: restore it, or %s", l.file.Name(), startAfresh)
+			return fmt.Errorf("%s was deleted or emptied, so the chain cannot be continued: restore it, or %s",
+				l.file.Name(), startAfresh)
 		}
 	}
-	if l.key == nil {
-		l.key, err = readKey(l.folder)
-		switch {
-		case errors.Is(err, fs.ErrNotExist) && size > 0:
-			return fmt.Errorf("%w; the log cannot be continued without its key: restore the key, or %s", err, startAfresh)
-		case errors.Is(err, fs.ErrNotExist):
-			l.key, err = makeKey(l.folder)
+	if err := l.loadKey(size == 0); err != nil {
+		return err
+	}
+	// The file is new, and the process that made it may have died before its name was on disk.
+	if size == 0 || end.event == Rotate {
+		if err := l.dir.sync(); err != nil {
+			return err
 		}
 	}
-	// The file is new, and whoever made it may have died before its name was on disk.
-	if err == nil && (size == 0 || end.event == Rotate) {
-		err = l.folder.sync()
+	l.end = end
+	return nil
+}
+
+// loadKey sets l.key. Only an empty log may get a new key, which would make earlier records look forged.
+func (l *Log) loadKey(isEmpty bool) (err error) {
+	if l.key != nil {
+		return nil
 	}
-	if err == nil {
-		l.end = end
+	l.key, err = readKey(l.dir)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
+	if !isEmpty {
+		return fmt.Errorf("%w; the log cannot be continued without its key: restore the key, or %s", err, startAfresh)
+	}
+	l.key, err = makeKey(l.dir)
 	return err
 }
 
-// Sync returns when all that was appended is on disk. After one failure it always fails.
-func (l *Log) Sync() error { return l.SyncContext(context.Background()) }
-
-// SyncContext is like Sync, but fails if ctx has ended.
-func (l *Log) SyncContext(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	file, written := l.file, l.flusher.written.Load()
-	l.mu.Unlock()
-	// Outside the lock, so that appends go on and concurrent callers share one flush.
-	return l.flusher.flush(file, written)
+// Sync returns when every record that this Log has appended is on disk. Concurrent calls share one fdatasync, and
+// appends go on meanwhile. Sync fails if it has to wait for five seconds.
+//
+// If an fdatasync fails, so do the calls that were waiting for it. A later call writes the unflushed records again,
+// and succeeds only when those have been flushed.
+func (l *Log) Sync() error {
+	ctx, cancel := context.WithTimeout(context.Background(), filelock.Timeout)
+	defer cancel()
+	return l.sync(ctx)
 }
 
-// Close syncs and closes the log.
+// SyncContext is like Sync, but waits until ctx ends, or for a minute at most.
+func (l *Log) SyncContext(ctx context.Context) error {
+	wait, cancel := context.WithTimeout(ctx, maxSyncWait)
+	defer cancel()
+	return withCause(ctx, l.sync(wait))
+}
+
+func (l *Log) sync(ctx context.Context) error {
+	count := l.flusher.count()
+	if l.flusher.needsRewrite() {
+		t, err := l.takeTurn(ctx)
+		if err != nil {
+			return err
+		}
+		err = t.onDisk(func() error { return l.repair(ctx) })
+		t.end()
+		if err != nil {
+			return err
+		}
+	}
+	return l.flusher.wait(ctx, count)
+}
+
+// repair writes the unflushed bytes again if a flush has failed. It needs the turn, and takes the flock itself.
+func (l *Log) repair(ctx context.Context) error {
+	if !l.flusher.needsRewrite() {
+		return nil
+	}
+	if err := l.lock(ctx); err != nil {
+		return err
+	}
+	defer l.unlock()
+	return l.flusher.rewrite()
+}
+
+// Close syncs and closes the log. It fails if it has to wait for five seconds.
+// While records cannot be flushed the files stay open, so that a later Sync or Close can try again.
 func (l *Log) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), filelock.Timeout)
+	defer cancel()
+	t, err := l.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.end()
 	if l.file == nil {
 		return nil
 	}
-	return l.close()
+	return t.onDisk(func() error { return l.close(ctx) })
 }
 
-func (l *Log) close() error {
-	err := errors.Join(l.flusher.retire(l.file), l.folder.close())
-	l.folder, l.file = nil, nil
+// close flushes and closes the files. It needs the turn, and the flock must not be held.
+func (l *Log) close(ctx context.Context) error {
+	flush := func() error {
+		if err := l.repair(ctx); err != nil {
+			return err
+		}
+		return l.flusher.waitForAll()
+	}
+	failure := flush()
+	// This process may be about to exit, and no other has a copy of its records. So a failure gets a second try.
+	if failure != nil && flush() != nil {
+		return failure
+	}
+	err := errors.Join(failure, l.file.Close(), l.dir.close())
+	l.dir, l.file = nil, nil
 	return err
 }

@@ -1,15 +1,17 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 )
 
 // pollInterval is how often Follow looks for more. Polling works on every file system.
@@ -38,18 +40,27 @@ func (q Query) matches(r Record) bool {
 }
 
 // Run queries the log in dir. A log that does not exist yet has no records.
+//
+// Run returns when ctx ends. If a writer holds the log's lock for five seconds, Run fails, unless it is to Follow:
+// then it warns, and goes on waiting.
 func (q Query) Run(ctx context.Context, dir string) error {
 	c := cursor{Query: q}
 	for {
-		s, err := takeSnapshot(dir)
+		s, err := takeSnapshot(ctx, dir, nil)
+		_, isAbsent := errors.AsType[noLogError](err)
 		switch {
 		case err == nil:
 			err = c.readSnapshot(ctx, s)
 			s.close()
-		case errors.Is(err, fs.ErrNotExist):
+		case isAbsent:
 			err, c.Last = nil, nil
 		}
-		if err != nil || !q.Follow {
+		if !q.Follow {
+			return err
+		}
+		if errors.Is(err, filelock.ErrTimeout) && ctx.Err() == nil {
+			q.Warn(err.Error())
+		} else if err != nil {
 			return err
 		}
 		if err := pause(ctx); err != nil {
@@ -74,19 +85,21 @@ type cursor struct {
 	seq uint64
 }
 
-// readSnapshot reads what is new in s and, to follow, goes on until its live file is no longer that.
+// readSnapshot reads what is new in s. To follow, it goes on until the live file of s has been rotated.
 func (c *cursor) readSnapshot(ctx context.Context, s *snapshot) error {
-	parts := slices.DeleteFunc(slices.Clone(s.parts()), func(p *part) bool { return p != s.live && p.first <= c.seq })
+	isRead := func(p *part) bool { return p != s.live && p.first <= c.seq }
+	parts := slices.DeleteFunc(slices.Clone(s.parts()), isRead)
 	var offset int64
 	if c.Last != nil {
 		var err error
-		if parts, offset, err = c.rewind(s, parts, *c.Last); err != nil {
+		parts, offset, err = c.rewind(ctx, s, parts, *c.Last)
+		if err != nil {
 			return err
 		}
 		c.Last = nil
 	}
 	for _, p := range parts {
-		if err := s.use(p, func() error { return c.read(p, offset) }); err != nil {
+		if err := s.use(p, func() error { return c.read(ctx, p, offset) }); err != nil {
 			return err
 		}
 		offset = 0
@@ -96,7 +109,11 @@ func (c *cursor) readSnapshot(ctx context.Context, s *snapshot) error {
 			return err
 		}
 		var err error
-		if isLive, err = c.readGrowth(s); err != nil {
+		isLive, err = c.readGrowth(ctx, s)
+		if errors.Is(err, filelock.ErrTimeout) && ctx.Err() == nil {
+			c.Warn(err.Error())
+			isLive = true
+		} else if err != nil {
 			return err
 		}
 	}
@@ -104,15 +121,17 @@ func (c *cursor) readSnapshot(ctx context.Context, s *snapshot) error {
 }
 
 // rewind finds where the last count matches begin. Reading them again from there keeps none in memory.
-func (c *cursor) rewind(s *snapshot, parts []*part, count int) (rest []*part, offset int64, err error) {
+func (c *cursor) rewind(ctx context.Context, s *snapshot, parts []*part, count int) ([]*part, int64, error) {
+	var offset int64
 	for i, p := range slices.Backward(parts) {
 		found := false
 		err := s.use(p, func() error {
 			offset = p.size
-			// It stops on the record before them, whose number says which files are done with.
+			// The search stops on the record before the matches, whose number says which files are done with.
 			return linesBackward(p.file, p.size, func(start int64, line []byte) bool {
 				r, err := parse(line)
-				if found = err == nil && count <= 0; found {
+				found = err == nil && count <= 0
+				if found {
 					c.seq = r.Seq
 					return false
 				}
@@ -120,9 +139,10 @@ func (c *cursor) rewind(s *snapshot, parts []*part, count int) (rest []*part, of
 					count--
 				}
 				offset = start
-				return true
+				return ctx.Err() == nil
 			})
 		})
+		err = cmp.Or(err, ctx.Err())
 		if err != nil || found {
 			return parts[i:], offset, err
 		}
@@ -131,13 +151,14 @@ func (c *cursor) rewind(s *snapshot, parts []*part, count int) (rest []*part, of
 }
 
 // readGrowth reads what was added to the file that was live in s, and reports whether it still is.
-func (c *cursor) readGrowth(s *snapshot) (bool, error) {
+func (c *cursor) readGrowth(ctx context.Context, s *snapshot) (bool, error) {
 	p := s.live
-	if err := flock(p.file, unix.LOCK_SH); err != nil {
-		return false, err
+	if err := filelock.Lock(ctx, p.file, unix.LOCK_SH); err != nil {
+		return false, withCause(ctx, err)
 	}
-	size, isLive, err := s.folder.sizeIfLive(p.file)
-	if err := errors.Join(err, flock(p.file, unix.LOCK_UN)); err != nil || size == p.size {
+	size, isLive, err := s.dir.stat(p.file, FileName)
+	err = errors.Join(err, filelock.Unlock(p.file))
+	if err != nil || size == p.size {
 		return isLive, err
 	}
 	offset := p.size
@@ -146,15 +167,18 @@ func (c *cursor) readGrowth(s *snapshot) (bool, error) {
 		offset = 0
 	}
 	p.size = size
-	return isLive, c.read(p, offset)
+	return isLive, c.read(ctx, p, offset)
 }
 
-func (c *cursor) read(p *part, offset int64) error {
+func (c *cursor) read(ctx context.Context, p *part, offset int64) error {
 	lines := scanLines(io.NewSectionReader(p.file, offset, p.size-offset))
 	for lines.Scan() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		line := withoutNewline(lines.Bytes())
 		if len(line) == 0 {
-			continue // the late end of a torn line
+			continue // This newline was added later, to end a torn line.
 		}
 		r, err := parse(line)
 		if err != nil {
@@ -164,7 +188,8 @@ func (c *cursor) read(p *part, offset int64) error {
 		if c.seq > 0 && r.Seq > c.seq+1 {
 			c.Warn(fmt.Sprintf("records %d to %d are missing", c.seq+1, r.Seq-1))
 		}
-		if c.seq = r.Seq; c.matches(r) {
+		c.seq = r.Seq
+		if c.matches(r) {
 			if err := c.Record(r); err != nil {
 				return err
 			}

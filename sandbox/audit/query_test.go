@@ -37,7 +37,8 @@ func TestQueryAgreesWithAList(t *testing.T) {
 	for i := range 40 {
 		// Some lines are longer than the buffer that reads backward.
 		padding := strings.Repeat(" ", random.IntN(2)*random.IntN(100<<10))
-		check(t, log.Append(Record{User: pick("ann", "bob"), Status: pick("denied", "success"), Command: strconv.Itoa(i) + padding}))
+		check(t, log.Append(Record{User: pick("ann", "bob"), Status: pick("denied", "success"),
+			Command: strconv.Itoa(i) + padding}))
 	}
 	var all []Record
 	check(t, Query{Record: func(r Record) error { all = append(all, r); return nil }}.Run(context.Background(), dir))
@@ -47,7 +48,8 @@ func TestQueryAgreesWithAList(t *testing.T) {
 
 	for range 30 {
 		from, to := random.IntN(len(all)/2), len(all)/2+random.IntN(len(all)/2)
-		q := Query{User: pick("", "ann"), Status: pick("", "denied"), Since: all[from].Timestamp, Until: all[to].Timestamp}
+		q := Query{User: pick("", "ann"), Status: pick("", "denied"), Since: all[from].Timestamp,
+			Until: all[to].Timestamp}
 		matching := slices.DeleteFunc(slices.Clone(all[from:to]), func(r Record) bool {
 			return q.User == "ann" && r.User != "ann" || q.Status == "denied" && r.Status != "denied"
 		})
@@ -83,21 +85,22 @@ func TestFollowThroughRotations(t *testing.T) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	var got []string
-	err := Query{Last: new(1), Follow: true, Warn: func(problem string) { t.Error(problem) }, Record: func(r Record) error {
-		if r.Event != Rotate {
-			got = append(got, r.Command)
-		}
-		switch {
-		case r.Event == Rotate:
-		case len(got) == 1:
-			fill(t, dir, 0, 7) // several rotations between two looks
-		case len(got) == 8:
-			add(t, dir, "last")
-		case r.Command == "last":
-			cancel()
-		}
-		return nil
-	}}.Run(ctx, dir)
+	err := Query{Last: new(1), Follow: true, Warn: func(problem string) { t.Error(problem) },
+		Record: func(r Record) error {
+			if r.Event != Rotate {
+				got = append(got, r.Command)
+			}
+			switch {
+			case r.Event == Rotate:
+			case len(got) == 1:
+				fill(t, dir, 0, 7) // several rotations between two looks
+			case len(got) == 8:
+				add(t, dir, "last")
+			case r.Command == "last":
+				cancel()
+			}
+			return nil
+		}}.Run(ctx, dir)
 	if !errors.Is(err, context.Canceled) || strings.Join(got, " ") != "5 1 2 3 4 5 6 7 last" {
 		t.Errorf("%v, %v", got, err)
 	}
@@ -111,7 +114,8 @@ func bulk(t testing.TB, dir string, count int) {
 	check(t, log.Append(Record{}))
 	out, end := bufio.NewWriter(log.file), log.end
 	for i := 1; i < count; i++ {
-		text, next, err := end.extend(Record{Event: Finish, User: "ann", Status: "success", Command: "go test ./...", Output: []string{"ok"}}, log.key)
+		text, next, err := end.extend(Record{Event: Finish, User: "ann", Status: "success", Command: "go test ./...",
+			Output: []string{"ok"}}, log.key)
 		check(t, err)
 		_, err = out.Write(text)
 		check(t, err)

@@ -4,6 +4,12 @@
 // before it, and those include the HMAC of the record before. Without the key,
 // no record can be changed, inserted, moved or removed from the middle unnoticed.
 // The chain runs through the rotated files and ends in the live one.
+//
+// The stable API is [Log] and [Record] for writing, [Query] for reading and [Verify] for checking, with the types
+// that they use, and so is the format of the records. Names that are marked as deprecated are not.
+//
+// No call waits without a limit for another process or for a flush. The calls that take no context give up after
+// five seconds, with an error that names the obstacle. Plain reads and writes of the page cache are not interrupted.
 package audit
 
 import (
@@ -32,9 +38,10 @@ const (
 	Finish Event = "finish"
 	// Job is input for a job, or the end of the processes that a command left running.
 	Job Event = "job"
-	// Connection is one through the network gate, or a refused lookup. Its status is allowed or denied.
+	// Connection is a connection through the network gate, or a refused lookup. Its status is allowed or denied.
 	Connection Event = "connection"
-	// Stage has the statuses begun, unused, applying, applied, rolled_back, discarded, expired and error.
+	// Stage has the statuses begun, unused, applying, applied, rolling_back, rolled_back, discarding, discarded,
+	// expired and error.
 	Stage Event = "stage"
 	// Quarantine is a protected path that was moved aside.
 	Quarantine Event = "quarantine"

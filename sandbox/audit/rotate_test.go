@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // threePerFile is a size that holds three short records: after the first file, a Rotate and two more.
@@ -109,7 +111,10 @@ func TestTamperingAcrossFiles(t *testing.T) {
 	}
 	edit := func(name, from, to string) func() {
 		return func() {
-			rewrite(t, name, func(lines []string) []string { return []string{strings.Replace(strings.Join(lines, ""), from, to, 1)} })
+			rewrite(t, name, func(lines []string) []string {
+				return []string{strings.Replace(strings.Join(lines, ""),
+					from, to, 1)}
+			})
 		}
 	}
 	for _, test := range []struct {
@@ -127,7 +132,8 @@ func TestTamperingAcrossFiles(t *testing.T) {
 		{keep(middle, 1, 2), "record 13 stands where record 12 should"},
 		{keep(middle, 1, 3, 2), middle + ": line 2: record 12 stands where record 11 should"},
 		{edit(middle, `"finish"`, `"start"`), middle + ": line 2: record 11 was edited"},
-		{func() { remove(oldest)(); edit(FileName, `"kept_from":7`, `"kept_from":10`)() }, "audit.jsonl: line 1: record 16 was edited"},
+		{func() { remove(oldest)(); edit(FileName, `"kept_from":7`, `"kept_from":10`)() },
+			"audit.jsonl: line 1: record 16 was edited"},
 		{func() { check(t, os.Rename(middle, rotatedName(11))) }, "files were renamed"},
 	} {
 		dir := clone(t, original)
@@ -188,24 +194,26 @@ func TestCrashAtEveryStepOfARotation(t *testing.T) {
 	original := t.TempDir()
 	fill(t, original, 0, 7)
 	head := sound(t, original).Head
-	// Four steps, and two files to prune.
-	for step := 1; step <= 6; step++ {
+	for step := 1; ; step++ {
 		dir := clone(t, original)
-		log, left := rotating(dir, 1), step
-		log.afterStep = func() {
-			if left--; left == 0 {
-				panic("crash")
+		log := rotating(dir, 1)
+		// From this system call on, nothing reaches the disk, not even a clean-up.
+		calls := 0
+		log.hook = func(string) error {
+			calls++
+			if calls >= step {
+				return unix.EIO
 			}
+			return nil
 		}
-		func() {
-			defer func() {
-				if cause := recover(); cause != "crash" {
-					t.Errorf("step %d was not reached: %v", step, cause)
-				}
-			}()
-			check(t, log.Append(Record{}))
-		}()
+		err := log.Append(Record{})
 		abandon(t, log)
+		if err == nil {
+			if len(rotatedFiles(t, dir)) != 1 {
+				t.Error("the append did not rotate and prune")
+			}
+			return
+		}
 
 		sound(t, dir, head)
 		if got := commands(t, dir, Query{}); !strings.HasSuffix(got, "6 7") || strings.Count(got, "7") != 1 {
@@ -224,7 +232,8 @@ func TestTornLineInAFullFile(t *testing.T) {
 	fill(t, dir, 0, 5)
 	replace(t, dir, append(read(t, dir), `{"version":1,"se`...))
 	fill(t, dir, 0, 2)
-	if summary := sound(t, dir); summary.Files != 3 || len(summary.TornLines) != 1 || summary.TornLines[0] != (Place{rotatedName(4), 4}) {
+	if summary := sound(t, dir); summary.Files != 3 || len(summary.TornLines) != 1 ||
+		summary.TornLines[0] != (Place{rotatedName(4), 4}) {
 		t.Errorf("%+v", summary)
 	}
 }
@@ -246,7 +255,8 @@ func TestNoNewChainBesideRotatedFiles(t *testing.T) {
 			}
 		}
 		// What the error advises.
-		check(t, errors.Join(os.Remove(rotatedFiles(t, dir)[0]), running.Append(Record{}), running.Close(), fresh.Close()))
+		check(t, errors.Join(os.Remove(rotatedFiles(t, dir)[0]), running.Append(Record{}), running.Close(),
+			fresh.Close()))
 		sound(t, dir)
 	}
 }
@@ -278,44 +288,15 @@ func TestWritersAndReadersDuringRotation(t *testing.T) {
 	}
 }
 
-func TestSyncCoversAFileThatWasReplaced(t *testing.T) {
-	dir := t.TempDir()
-	log := New(dir)
-	defer log.Close()
-	check(t, log.Append(Record{}))
-	// A Sync has got this far, when another goroutine finds the file rotated and reopens it.
-	file, count := log.file, log.flusher.written.Load()
-	fill(t, dir, 0, 4)
-	check(t, log.Append(Record{}))
-	if log.file == file || log.flusher.flushed != count {
-		t.Fatalf("%d of %d records were flushed before their file was closed", log.flusher.flushed, count)
-	}
-	check(t, log.flusher.flush(file, count))
-}
-
-func TestFailedFlushIsNotForgotten(t *testing.T) {
-	// A pipe cannot be flushed.
-	r, w, err := os.Pipe()
-	check(t, err)
-	defer r.Close()
-	log := New(t.TempDir())
-	check(t, errors.Join(log.Append(Record{}), log.Sync(), log.Append(Record{})))
-	failure := log.flusher.retire(w)
-	if err := log.Sync(); failure == nil || err == nil {
-		t.Errorf("retire: %v; Sync: %v", failure, err)
-	}
-	abandon(t, log)
-}
-
 func TestMoreFilesThanAreHeldOpen(t *testing.T) {
 	dir := t.TempDir()
 	files := maxHeld + 5
 	// Written directly, since each rotation would wait for the disk.
 	add(t, dir, "")
-	folder, err := openFolder(dir)
+	opened, err := openDirectory(dir, nil)
 	check(t, err)
-	defer folder.dir.Close()
-	key, err := readKey(folder)
+	defer opened.close()
+	key, err := readKey(opened)
 	check(t, err)
 	var end tail
 	for i := 1; i <= files; i++ {

@@ -1,22 +1,25 @@
 package audit
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 )
 
-// maxHeld bounds the rotated files that a snapshot keeps open, which saves them
-// from being pruned under the reader. Pruning takes the oldest, so those are held.
+// maxHeld bounds the rotated files that a snapshot keeps open. An open file can still be read after it has been
+// pruned. Pruning takes the oldest files, so those are the ones held.
 const maxHeld = 256
 
 // A snapshot is the log's files at a moment when no append or rotation was half done.
 type snapshot struct {
-	folder  *folder
+	dir     *directory
 	rotated []*part
-	// live is nil if there is no such file.
+	// live is nil if there is no live file.
 	live *part
 }
 
@@ -30,64 +33,87 @@ type part struct {
 	size int64
 }
 
-// takeSnapshot fails with fs.ErrNotExist if the log has no file at all.
-func takeSnapshot(dir string) (*snapshot, error) {
-	folder, err := openFolder(dir)
+// A noLogError says that the log has no file at all. It matches fs.ErrNotExist, but so does the error for one missing
+// file, which must not pass for an empty log.
+type noLogError struct{ error }
+
+func (e noLogError) Unwrap() error { return e.error }
+
+// takeSnapshot waits for writers until ctx ends, or for filelock.Timeout at most.
+func takeSnapshot(ctx context.Context, path string, hook faultHook) (*snapshot, error) {
+	dir, err := openDirectory(path, hook)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, noLogError{err}
+	}
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{folder: folder}
-	if err := s.fill(); err != nil {
+	wait, cancel := context.WithTimeout(ctx, filelock.Timeout)
+	defer cancel()
+	s := &snapshot{dir: dir}
+	err = s.fill(wait)
+	if s.live != nil {
+		err = errors.Join(err, filelock.Unlock(s.live.file))
+	}
+	if err != nil {
 		s.close()
-		return nil, err
+		return nil, withCause(ctx, err)
 	}
 	return s, nil
 }
 
-func (s *snapshot) fill() error {
-	liveErr := s.lockLive()
-	if liveErr == nil {
-		defer flock(s.live.file, unix.LOCK_UN) //nolint:errcheck // closing releases it too
-	} else if !errors.Is(liveErr, fs.ErrNotExist) {
+// fill finds the files. If it sets s.live, it leaves a shared flock on that file.
+func (s *snapshot) fill(ctx context.Context) error {
+	liveErr := s.lockLive(ctx)
+	if liveErr != nil && !errors.Is(liveErr, fs.ErrNotExist) {
 		return liveErr
 	}
-	firsts, err := s.folder.rotated()
+	firsts, err := s.dir.rotated()
 	if err != nil {
 		return err
 	}
-	if len(firsts) == 0 {
-		return liveErr
+	if len(firsts) == 0 && liveErr != nil {
+		return noLogError{liveErr}
 	}
-	// A crash during a rotation leaves the live file with a second name.
-	if last := len(firsts) - 1; s.live != nil && s.folder.isNamed(s.live.file, rotatedName(firsts[last])) {
-		firsts = firsts[:last]
+	// An interrupted rotation leaves the live file with a second name.
+	if last := len(firsts) - 1; last >= 0 && s.live != nil {
+		_, isLive, err := s.dir.stat(s.live.file, rotatedName(firsts[last]))
+		if err != nil {
+			return err
+		}
+		if isLive {
+			firsts = firsts[:last]
+		}
 	}
-	for i, first := range firsts {
+	for _, first := range firsts {
 		s.rotated = append(s.rotated, &part{name: rotatedName(first), first: first})
-		if i < maxHeld {
-			if err := s.open(s.rotated[i]); err != nil {
-				return err
-			}
+	}
+	for _, p := range s.rotated[:min(len(s.rotated), maxHeld)] {
+		if err := s.open(p); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (s *snapshot) lockLive() error {
+// lockLive opens the live file and takes a shared flock on it. It starts again if the file was rotated meanwhile.
+func (s *snapshot) lockLive(ctx context.Context) error {
 	for {
-		f, err := s.folder.open(FileName, os.O_RDONLY)
+		f, err := s.dir.open(FileName, os.O_RDONLY)
 		if err != nil {
 			return err
 		}
-		if err := flock(f, unix.LOCK_SH); err != nil {
+		if err := filelock.Lock(ctx, f, unix.LOCK_SH); err != nil {
 			return errors.Join(err, f.Close())
 		}
-		size, isLive, err := s.folder.sizeIfLive(f)
+		size, isLive, err := s.dir.stat(f, FileName)
 		if isLive {
 			s.live = &part{name: FileName, file: f, size: size}
 			return nil
 		}
-		if err := errors.Join(err, f.Close()); err != nil {
+		// If the directory itself was moved, no file in it will ever have the live name, and only ctx ends the loop.
+		err = errors.Join(err, f.Close(), ctx.Err())
+		if err != nil {
 			return err
 		}
 	}
@@ -102,14 +128,16 @@ func (s *snapshot) parts() []*part {
 }
 
 func (s *snapshot) open(p *part) (err error) {
-	if p.file, err = s.folder.open(p.name, os.O_RDONLY); err != nil {
+	p.file, err = s.dir.open(p.name, os.O_RDONLY)
+	if err != nil {
 		return err
 	}
 	info, err := p.file.Stat()
-	if err == nil {
-		p.size = info.Size()
+	if err != nil {
+		return err
 	}
-	return err
+	p.size = info.Size()
+	return nil
 }
 
 // use calls read while p is open.
@@ -125,7 +153,7 @@ func (s *snapshot) use(p *part, read func() error) error {
 
 func (p *part) close() {
 	if p.file != nil {
-		p.file.Close()
+		_ = p.file.Close() // The file was only read.
 		p.file = nil
 	}
 }
@@ -134,5 +162,5 @@ func (s *snapshot) close() {
 	for _, p := range s.parts() {
 		p.close()
 	}
-	s.folder.dir.Close()
+	_ = s.dir.close() // The directory was only read.
 }

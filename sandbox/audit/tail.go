@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A tail is what the next record has to follow on from.
+// A tail is the end of the live file, which the next record has to follow on from.
 type tail struct {
 	size  int64
 	seq   uint64
@@ -17,11 +17,11 @@ type tail struct {
 	event Event
 	// torn holds what a crash left after the last record.
 	torn []byte
-	// open says that the file does not end in a newline.
-	open bool
+	// lacksNewline says that the file's last line is unfinished.
+	lacksNewline bool
 }
 
-// readTail finds the last whole record.
+// readTail finds the last whole record in the first size bytes of f. It reads ever larger windows from the end.
 func readTail(f *os.File, size int64) (tail, error) {
 	for window := int64(8 << 10); window <= 4*maxLine; window *= 4 {
 		from := max(size-window, 0)
@@ -29,7 +29,7 @@ func readTail(f *os.File, size int64) (tail, error) {
 		if _, err := f.ReadAt(data, from); err != nil {
 			return tail{}, err
 		}
-		end := tail{size: size, open: size > 0 && data[len(data)-1] != '\n'}
+		end := tail{size: size, lacksNewline: size > 0 && data[len(data)-1] != '\n'}
 		for stop := len(data); stop > 0; {
 			line := bytes.TrimSuffix(data[:stop], []byte("\n"))
 			start := bytes.LastIndexByte(line, '\n') + 1
@@ -54,7 +54,7 @@ func readTail(f *os.File, size int64) (tail, error) {
 func (end tail) extend(r Record, key []byte) ([]byte, tail, error) {
 	r.Version, r.Seq, r.Timestamp, r.Prev, r.Torn = Version, end.seq+1, time.Now().UTC(), end.mac, ""
 	var text []byte
-	if end.open {
+	if end.lacksNewline {
 		text = []byte("\n")
 	}
 	if len(end.torn) > 0 {

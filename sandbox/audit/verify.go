@@ -3,6 +3,7 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -24,7 +25,9 @@ type Summary struct {
 	TornLines []Place `json:"torn_lines,omitempty"`
 }
 
-// A Place is a line of a file in the state folder.
+// A Place is a line of a file in the state directory.
+//
+// Deprecated: Place is exported for cordon's own use, and is not part of the stable API.
 type Place struct {
 	File string `json:"file"`
 	Line int    `json:"line"`
@@ -49,30 +52,42 @@ func broken(at Place, format string, args ...any) error {
 //
 // A log that lost its last records is still a sound chain. To see that, pass
 // the Head of an earlier Summary that was kept elsewhere.
-func Verify(dir string, kept ...Head) (Summary, error) {
-	s, err := takeSnapshot(dir)
+//
+// Verify fails if a writer holds the log's lock for five seconds.
+func Verify(dir string, kept ...Head) (Summary, error) { return verify(dir, nil, kept) }
+
+func verify(dir string, hook faultHook, kept []Head) (Summary, error) {
+	s, err := takeSnapshot(context.Background(), dir, hook)
 	if err != nil {
 		return Summary{}, err
 	}
 	defer s.close()
 	v := newVerifier(kept)
 	if len(s.rotated) > 0 || s.live.size > 0 {
-		if v.key, err = readKey(s.folder); err != nil {
+		v.key, err = readKey(s.dir)
+		if err != nil {
 			return Summary{}, err
 		}
 	}
-	v.keptFrom = keptFrom(s)
+	v.keptFrom, err = keptFrom(s)
+	if err != nil {
+		return Summary{}, err
+	}
 	for _, p := range s.parts() {
-		if err := s.use(p, func() error { return v.checkFile(p, io.NewSectionReader(p.file, 0, p.size)) }); err != nil {
+		err := s.use(p, func() error { return v.checkFile(p, io.NewSectionReader(p.file, 0, p.size)) })
+		if err != nil {
 			return v.Summary, err
 		}
 	}
 	if s.live == nil {
-		return v.Summary, broken(Place{FileName, 1}, "the file is missing: the records from %d on were removed", v.Head.seq+1)
+		return v.Summary, broken(Place{FileName, 1},
+			"the file is missing: the records from %d on were removed", v.Head.seq+1)
 	}
 	for _, head := range kept {
 		if head.seq > v.Head.seq {
-			return v.Summary, broken(v.next, "the log was truncated: it stops before record %d, and the kept head is record %d", v.Head.seq+1, head.seq)
+			return v.Summary, broken(v.next,
+				"the log was truncated: it stops before record %d, and the kept head is record %d",
+				v.Head.seq+1, head.seq)
 		}
 	}
 	return v.Summary, nil
@@ -80,17 +95,22 @@ func Verify(dir string, kept ...Head) (Summary, error) {
 
 // keptFrom returns the record before which files may be missing. The claim is not
 // checked here: the chain cannot be verified without passing the record that makes it.
-func keptFrom(s *snapshot) uint64 {
+func keptFrom(s *snapshot) (uint64, error) {
 	if s.live != nil {
-		if r, _, err := firstRecord(s.live.file, s.live.size); err == nil && r.Event == Rotate {
-			return r.KeptFrom
+		r, _, err := firstRecord(s.live.file, s.live.size)
+		// These two are faults in the text, which checkFile reports with their line.
+		if err != nil && !errors.Is(err, errNoRecord) && !errors.Is(err, bufio.ErrTooLong) {
+			return 0, err
+		}
+		if r.Event == Rotate {
+			return r.KeptFrom, nil
 		}
 	}
 	if len(s.rotated) == 0 {
-		return 0
+		return 0, nil
 	}
 	// The live file is going to fail, and the blame should not fall on an earlier pruning.
-	return s.rotated[0].first
+	return s.rotated[0].first, nil
 }
 
 type verifier struct {
@@ -100,7 +120,7 @@ type verifier struct {
 	kept     []Head
 	// next is the line to be read.
 	next Place
-	// stray lists the lines since the last record, none of which is one; straySum is their hash.
+	// stray lists the lines since the last record, none of which is a record. straySum is their hash.
 	stray    []Place
 	straySum hash.Hash
 }
@@ -129,19 +149,21 @@ func (v *verifier) checkFile(p *part, text io.Reader) error {
 	case len(v.stray) > 0 && (ended || !isLive):
 		return broken(v.stray[0], "it is not a record")
 	case v.Records == before && (v.Files > 1 || !isLive):
-		return broken(Place{p.name, 1}, "the file was emptied: the records from %d on were removed", max(v.Head.seq+1, p.first))
+		return broken(Place{p.name, 1},
+			"the file was emptied: the records from %d on were removed", max(v.Head.seq+1, p.first))
 	}
 	v.TornLines = append(v.TornLines, v.stray...)
 	return nil
 }
 
 func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
-	// Each crash in a row adds one; more than this is no accident, and must not fill memory.
+	// Each crash in a row adds one stray line. More than this is no accident, and must not fill memory.
 	const maxStray = 1000
 	line := withoutNewline(raw)
 	r, err := parse(line)
 	if err != nil {
-		if v.stray = append(v.stray, v.next); len(v.stray) > maxStray {
+		v.stray = append(v.stray, v.next)
+		if len(v.stray) > maxStray {
 			return broken(v.stray[0], "it is not a record")
 		}
 		v.straySum.Write(raw)
@@ -166,7 +188,8 @@ func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
 	case torn != "" && r.Torn != torn:
 		return broken(v.stray[0], "it is not a record, and no crash accounts for it")
 	case r.Seq != want:
-		return broken(v.next, "record %d stands where record %d should: records were removed or reordered", r.Seq, want)
+		return broken(v.next,
+			"record %d stands where record %d should: records were removed or reordered", r.Seq, want)
 	case pruned == 0 && r.Prev != v.Head.mac:
 		return broken(v.next, "record %d comes from another log", r.Seq)
 	case r.Torn != torn:
@@ -189,9 +212,11 @@ func (v *verifier) checkKept(r Record) error {
 		switch {
 		case head.seq <= v.Head.seq || head.seq > r.Seq:
 		case head.seq < r.Seq-1:
-			return broken(v.next, "the kept head is record %d, which was pruned and cannot be compared: keep a head more often, or more files", head.seq)
+			return broken(v.next, "the kept head is record %d, which was pruned and cannot be compared: "+
+				"keep a head more often, or more files", head.seq)
 		case !slices.Contains([]Head{{r.Seq, r.MAC}, {r.Seq - 1, r.Prev}}, head):
-			return broken(v.next, "record %d is not the kept head: the log was truncated and continued, or replaced", head.seq)
+			return broken(v.next,
+				"record %d is not the kept head: the log was truncated and continued, or replaced", head.seq)
 		}
 	}
 	return nil

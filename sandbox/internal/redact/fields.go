@@ -37,7 +37,8 @@ func namesSecret(name string) bool {
 		rest := len(ending)
 		for i := len(name) - 1; i >= 0 && rest > 0; i-- {
 			if c := name[i]; c != '_' && c != '-' {
-				if rest--; c|0x20 != ending[rest] {
+				rest--
+				if c|0x20 != ending[rest] {
 					return false
 				}
 			}
@@ -58,15 +59,19 @@ func (s *search) findFields() {
 			}
 			name := skipBack(text, nameEnd, isName)
 			// "/etc/passwd: not found" and "$TOKEN: command not found" give no value.
-			if !namesSecret(text[name:nameEnd]) || name > 0 && (text[name-1] == '/' && separator == ":" || text[name-1] == '$') {
+			isMessage := name > 0 && (text[name-1] == '/' && separator == ":" || text[name-1] == '$')
+			if isMessage || !namesSecret(text[name:nameEnd]) {
 				return at
 			}
 			value := skip(text, at+1, isBlank)
 			isSpaced, isQuoted := value > at+1, nameEnd < beforeBlanks
 			switch {
-			case strings.HasPrefix(text[at+1:], separator): // == and ::
-			case separator == "=" && isSpaced && beforeBlanks == at: // what follows TOKEN= and a blank is a program
-			case separator == ":" && !isSpaced && !isQuoted && !isOneOf([]string{"authorization"}, text[name:nameEnd]): // ${TOKEN:-x}
+			case strings.HasPrefix(text[at+1:], separator):
+				// This is == or ::, which assigns nothing.
+			case separator == "=" && isSpaced && beforeBlanks == at:
+				// What follows TOKEN= and a blank is a program.
+			case separator == ":" && !isSpaced && !isQuoted && !isOneOf([]string{"authorization"}, text[name:nameEnd]):
+				// This is an expansion, such as ${TOKEN:-x}.
 			default:
 				return s.hideValue(value, isSpaced && mayPrecedeProgram(text[:at]))
 			}
@@ -82,7 +87,8 @@ func (s *search) findOptions() {
 		end := skip(text, at, isName)
 		value := skip(text, end, isBlank)
 		isOption := at == 0 || text[at-1] <= ' '
-		if !isOption || value == end || !namesSecret(text[at:end]) || strings.HasPrefix(text[at:], "--no-") || strings.HasPrefix(text[value:], "-") {
+		isSwitch := value == end || strings.HasPrefix(text[at:], "--no-") || strings.HasPrefix(text[value:], "-")
+		if !isOption || isSwitch || !namesSecret(text[at:end]) {
 			return end
 		}
 		return s.hideValue(value, mayPrecedeProgram(text[:end]))
@@ -92,7 +98,7 @@ func (s *search) findOptions() {
 // mayPrecedeProgram reports whether text ends in an assignment or a redirection, as
 // "X=token" and "> --token" do. The shell would run the word after that.
 func mayPrecedeProgram(text string) bool {
-	// The bound keeps the search linear. A word that fills it is taken for the worst.
+	// The bound keeps the search linear. A word that reaches the bound counts as an assignment.
 	const maxWord = 1 << 10
 	window := text[max(len(text)-maxWord, 0):]
 	start := skipBack(window, len(window), func(c byte) bool { return c > ' ' })
@@ -101,7 +107,8 @@ func mayPrecedeProgram(text string) bool {
 		return false // the blank is inside quotes
 	}
 	before := window[:skipBack(window, start, isBlank)]
-	return len(word) == maxWord || strings.ContainsAny(word, "=<>") || strings.HasSuffix(before, ">") || strings.HasSuffix(before, "<")
+	isRedirected := strings.HasSuffix(before, ">") || strings.HasSuffix(before, "<")
+	return len(word) == maxWord || strings.ContainsAny(word, "=<>") || isRedirected
 }
 
 // hideValue hides the first word of the value at from, and returns where that ends.
@@ -121,7 +128,8 @@ func (s *search) hideValue(from int, mayBeProgram bool) int {
 		from, end, mayBeProgram = next, skip(text, next, isInert), false
 	}
 	value := strings.TrimRight(text[from:end], ",")
-	isPath := strings.HasPrefix(value, "./") || strings.HasPrefix(value, "../") || strings.HasPrefix(value, "~/") || strings.Contains(value, "bin/")
+	isPath := strings.HasPrefix(value, "./") || strings.HasPrefix(value, "../") ||
+		strings.HasPrefix(value, "~/") || strings.Contains(value, "bin/")
 	if !mayBeProgram && !isPath && !strings.HasPrefix(value, "[") && !isOneOf(notSecrets, value) {
 		s.hide(from, from+len(value))
 	}
@@ -132,8 +140,10 @@ func (s *search) hideValue(from int, mayBeProgram bool) int {
 func (s *search) findURLPasswords() {
 	each(s.text, "://", func(at int) int {
 		from := at + len("://")
-		authority := s.text[from:skip(s.text, from, func(c byte) bool { return c != '/' && (isInert(c) || c == '$') })]
-		if colon, host := strings.IndexByte(authority, ':'), strings.LastIndexByte(authority, '@'); colon >= 0 && colon < host {
+		end := skip(s.text, from, func(c byte) bool { return c != '/' && (isInert(c) || c == '$') })
+		authority := s.text[from:end]
+		colon, host := strings.IndexByte(authority, ':'), strings.LastIndexByte(authority, '@')
+		if colon >= 0 && colon < host {
 			s.hide(from+colon+1, from+skip(authority[:host], colon+1, isInert))
 		}
 		return at

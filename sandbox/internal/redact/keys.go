@@ -28,8 +28,8 @@ func (s *search) findKeyBlocks() {
 	}
 }
 
-// hideKeyBody hides the lines of base64 in text[from:to], and not all that is there:
-// commands could be put between a BEGIN and an END.
+// hideKeyBody hides the lines of base64 in text[from:to], and leaves the rest.
+// Otherwise a script could hide its commands between a BEGIN and an END line.
 func (s *search) hideKeyBody(from, to int, hasBegun bool) {
 	text, followsBody, followsCut := s.text[:to], false, false
 	for at := from; at < to; {

@@ -18,6 +18,7 @@ const (
 	// minPiece is the shortest end of an exact value that is looked for beside a cut.
 	minPiece = 3
 
+	// A cut is the marker that the supervisor puts where it left bytes out. A secret may be split by one.
 	cutOpen, cutClose = "[cordon: ", " bytes left out]"
 )
 
@@ -28,9 +29,10 @@ type Redactor struct{ values []string }
 func New(secrets []string) *Redactor {
 	var values []string
 	for _, secret := range secrets {
-		// Line by line too, because programs indent, number and pick lines.
+		// Each line is also looked for alone, because programs indent, number and pick lines.
 		for _, value := range append(strings.Split(secret, "\n"), secret) {
-			if value = strings.TrimSpace(value); len(value) >= minSecret {
+			value = strings.TrimSpace(value)
+			if len(value) >= minSecret {
 				values = append(values, value)
 			}
 		}
@@ -41,8 +43,8 @@ func New(secrets []string) *Redactor {
 
 // Redact replaces each secret in text with "[redacted]", in time linear in its length.
 //
-// An exact value goes whole. What only has the shape of a secret is chosen by the
-// command's author, so that never takes a blank, a quote, an operator or a substitution with it.
+// An exact value is hidden whole. Text that only has the shape of a secret is chosen by the command's author,
+// so hiding it never takes a blank, a quote, an operator or a substitution with it.
 func (r *Redactor) Redact(text string) string {
 	s := search{text: text, cuts: findCuts(text)}
 	for _, value := range r.values {
@@ -135,7 +137,8 @@ func findCuts(text string) (cuts []span) {
 		if at > done && text[at-1] == '\n' {
 			at--
 		}
-		if done = end + len(cutClose); strings.HasPrefix(text[done:], "\n") {
+		done = end + len(cutClose)
+		if strings.HasPrefix(text[done:], "\n") {
 			done++
 		}
 		cuts = append(cuts, span{at, done})

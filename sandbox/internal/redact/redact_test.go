@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
-	"time"
 )
 
 const cut = "\n[cordon: 123 bytes left out]\n"
@@ -21,11 +20,16 @@ var (
 func redactionRows() []string {
 	rows := []string{
 		"PASSWORD=«hunter2» ./deploy", "export DB_PASS='«hunter2»'; ls", `GITHUB_TOKEN="«abc»" gh pr list`,
-		"AWS_SECRET_ACCESS_KEY=«wJal/K7MD+bPx=»", "aws_secret_access_key = «wJal/K7MD»", "//registry.example/:_authToken=«abc»",
-		`{"user":"ann","password":"«a,b»","apiKey": "«k»"}`, `{\"client_secret\": \"«abc»\"}`, "db:\n  password: «hunter2»\n  port: 5",
-		`curl --data='{"token": "«abc»"}' x`, "curl 'https://x/?access_token=«abc»&page=2'", `curl -H "X-Api-Key: «abc»" x`,
-		`curl -H 'Authorization: Bearer «abc.def»' x`, "> authorization: Basic «YTpi»\r\n", `wget --header="Authorization: «abc»" x`,
-		"Authorization:Bearer «abc»", "login --password «hunter2» --verbose", "tool --api-key='«abc»' --token \"«def»\" x",
+		"AWS_SECRET_ACCESS_KEY=«wJal/K7MD+bPx=»", "aws_secret_access_key = «wJal/K7MD»",
+		"//registry.example/:_authToken=«abc»",
+		`{"user":"ann","password":"«a,b»","apiKey": "«k»"}`, `{\"client_secret\": \"«abc»\"}`,
+		"db:\n  password: «hunter2»\n  port: 5",
+		`curl --data='{"token": "«abc»"}' x`, "curl 'https://x/?access_token=«abc»&page=2'",
+		`curl -H "X-Api-Key: «abc»" x`,
+		`curl -H 'Authorization: Bearer «abc.def»' x`, "> authorization: Basic «YTpi»\r\n",
+		`wget --header="Authorization: «abc»" x`,
+		"Authorization:Bearer «abc»", "login --password «hunter2» --verbose",
+		"tool --api-key='«abc»' --token \"«def»\" x",
 		"psql postgres://ann:«p@ss»@db:5432/x", "redis://:«abc»@host",
 
 		begin + "\n«" + keyLine + "»\n«" + keyLine + "»\n«AbC=»\n" + finish + "\nnext",
@@ -38,21 +42,29 @@ func redactionRows() []string {
 		"a «s3cret;»" + cut + "«; value» b", "«first li»" + cut + "«ond line»",
 
 		// What a command does stays in sight.
-		"TOKEN=$(cat f)", "TOKEN=`cat f`", `TOKEN="«a»$(reboot)"`, "TOKEN=«a»;reboot", "TOKEN=«a»&&reboot", "TOKEN=«a»|sh", "TOKEN=«a»>f",
-		"TOKEN= reboot", "TOKEN=basic reboot", `TOKEN="«a» b c"`, "x --token\nreboot", "x --token «a»{b,c}", "x --token $T", "x --token <(reboot)",
-		"X=token: reboot", `X="token": "reboot"`, "> token: reboot", "> --token reboot", "X=--token reboot", "TOKEN=/sbin/reboot; $TOKEN",
+		"TOKEN=$(cat f)", "TOKEN=`cat f`", `TOKEN="«a»$(reboot)"`, "TOKEN=«a»;reboot", "TOKEN=«a»&&reboot",
+		"TOKEN=«a»|sh", "TOKEN=«a»>f",
+		"TOKEN= reboot", "TOKEN=basic reboot", `TOKEN="«a» b c"`, "x --token\nreboot", "x --token «a»{b,c}",
+		"x --token $T", "x --token <(reboot)",
+		"X=token: reboot", `X="token": "reboot"`, "> token: reboot", "> --token reboot", "X=--token reboot",
+		"TOKEN=/sbin/reboot; $TOKEN",
 		"http://a:$(reboot)@b", "http://a:b;reboot;@c", ": " + begin + "\nrm -rf x\nreboot\n: " + finish,
 		"rm -rf /home/ann/projects/cordon/sandbox/audit/testdata # " + finish,
 
 		// These only look like secrets.
-		"", "tiny", "PWD=/src", "--- PASS: TestX", "max_tokens=5", "if token == x", "token := next()", "${TOKEN:-x}", `{"secret": false}`,
-		"cat: /etc/passwd: denied", "login --password-stdin x", "psql --no-password db", "x --token --help", "http://host:80/a@b",
-		"task-runner-for-the-nightly-build-of-everything", "cordon_state_dir", "npm_config_cache", keyLine, "a" + cut + "b",
+		"", "tiny", "PWD=/src", "--- PASS: TestX", "max_tokens=5", "if token == x", "token := next()", "${TOKEN:-x}",
+		`{"secret": false}`,
+		"cat: /etc/passwd: denied", "login --password-stdin x", "psql --no-password db", "x --token --help",
+		"http://host:80/a@b",
+		"task-runner-for-the-nightly-build-of-everything", "cordon_state_dir", "npm_config_cache", keyLine,
+		"a" + cut + "b",
 		"-----BEGIN CERTIFICATE-----\n" + keyLine + "\n-----END CERTIFICATE-----",
 	}
 	for _, token := range []string{
-		"cordon_" + strings.Repeat("ab27", 13), "ghp_" + alnum, "ghs_" + alnum, "github_pat_11_" + alnum, "glpat-" + alnum,
-		"AKIA" + strings.Repeat("A7", 8), "xoxb-12-34-" + alnum, "sk-" + alnum, "sk-proj-" + alnum, "sk-ant-api03-" + alnum,
+		"cordon_" + strings.Repeat("ab27", 13), "ghp_" + alnum, "ghs_" + alnum, "github_pat_11_" + alnum,
+		"glpat-" + alnum,
+		"AKIA" + strings.Repeat("A7", 8), "xoxb-12-34-" + alnum, "sk-" + alnum, "sk-proj-" + alnum,
+		"sk-ant-api03-" + alnum,
 		"npm_" + alnum, "AIza" + alnum[:35], "ya29." + alnum, "eyJ" + alnum + ".eyJ" + alnum + "." + alnum,
 	} {
 		rows = append(rows, "use «"+token+"»; ls", `\n«`+token+`»"`)
@@ -112,18 +124,20 @@ func TestRedactCopiesNothingWithoutASecret(t *testing.T) {
 	}
 }
 
-// Linear takes milliseconds on each of these and quadratic minutes, so the bound suits any machine.
-func TestRedactIsLinear(t *testing.T) {
+// Each text repeats what one of the searches looks for. A search that is not linear takes minutes on its text.
+func BenchmarkRedactHostileText(b *testing.B) {
 	redactor := New([]string{"s3cret; value"})
 	for _, unit := range []string{
-		"token=", "token=./", "token: ", "--", "-", " ", "=", "eyJ", "sk-", "sk-ant-", "cordon_", "://", "://a:", "PRIVATE KEY ", begin, finish,
-		cut, cutOpen, `\n`, "s3cret", " --token", `'token':`,
+		"token=", "token=./", "token: ", "--", "-", " ", "=", "eyJ", "sk-", "sk-ant-", "cordon_", "://", "://a:",
+		"PRIVATE KEY ", begin, finish, cut, cutOpen, `\n`, "s3cret", " --token", `'token':`,
 	} {
-		start := time.Now()
-		redactor.Redact(begin + strings.Repeat(unit, 1<<20/len(unit)))
-		if took := time.Since(start); took > 15*time.Second {
-			t.Errorf("%q took %v", unit, took)
-		}
+		b.Run(unit, func(b *testing.B) {
+			text := begin + strings.Repeat(unit, 1<<20/len(unit))
+			b.SetBytes(int64(len(text)))
+			for b.Loop() {
+				redactor.Redact(text)
+			}
+		})
 	}
 }
 

@@ -28,7 +28,7 @@ var tokenShapes = []tokenShape{
 	{"xox", []string{"b-", "p-", "a-", "r-", "s-", "e-", "c-"}, isBase64URL, 10},
 	{"xapp-", []string{"1-"}, isBase64URL, 20},
 	{"sk-", []string{"ant-", "proj-", "svcacct-", "admin-"}, isBase64URL, 20},
-	// With no hyphen in the body, which would match "task-runner-..." too.
+	// This body may have no hyphen, or "task-runner-..." would match too.
 	{"sk-", []string{""}, isAlnum, 32},
 	{"npm_", []string{""}, isAlnum, 36},
 	{"AIza", []string{""}, isBase64URL, 35},
