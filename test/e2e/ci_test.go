@@ -321,7 +321,7 @@ func TestCIResultFile(t *testing.T) {
 	})
 }
 
-func TestCIResultFileFollowsNoPlantedLink(t *testing.T) {
+func TestCIResultFileFollowsNoPlantedSymlink(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		canary := f.Write("outside/result.json", "canary")
 		run := func(script string) harness.Outcome {

@@ -203,7 +203,7 @@ func TestContainCordonsOwnFiles(t *testing.T) {
 	})
 }
 
-func TestContainLinksLeftByACommand(t *testing.T) {
+func TestContainSymlinksLeftByACommand(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("outside/canary", "secret")
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("ws/vendor")))
@@ -226,7 +226,7 @@ func TestContainLinksLeftByACommand(t *testing.T) {
 	})
 }
 
-func TestContainMountSourceSwappedForALink(t *testing.T) {
+func TestContainMountSourceSwappedForASymlink(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		canary := f.Write("outside/file", "secret")
 		f.Write("shared/file", "public")
@@ -266,7 +266,7 @@ func TestContainMountSourceSwappedForALink(t *testing.T) {
 	})
 }
 
-func TestContainGuardsAfterTheHostReplacesAFile(t *testing.T) {
+func TestContainProtectiveMountsAfterTheHostReplacesAFile(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		config := f.Write("ws/cordon.yaml", "")
 		c := f.Serve("--config", config)
@@ -281,7 +281,7 @@ func TestContainGuardsAfterTheHostReplacesAFile(t *testing.T) {
 	})
 }
 
-func TestContainGuardsUnderNestedMounts(t *testing.T) {
+func TestContainProtectiveMountsUnderNestedMounts(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	config := f.Write("ws/a/b/cordon.yaml", "")

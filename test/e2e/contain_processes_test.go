@@ -57,7 +57,7 @@ func TestContainHostProcesses(t *testing.T) {
 	})
 }
 
-func TestContainTheInit(t *testing.T) {
+func TestContainPid1(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		// What fails on the init works on the job's own child, as a debugger needs.
 		f.Try([]harness.Attempt{
@@ -81,7 +81,7 @@ func TestContainTheInit(t *testing.T) {
 	})
 }
 
-func TestContainSignalStormKillsAnOrdinaryInit(t *testing.T) {
+func TestContainSignalStormKillsAnUnprotectedPid1(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	cmd := f.Unconfined(filepath.Join(harness.BinDir, "probe"), "be-init")
@@ -132,7 +132,7 @@ func TestContainSessionsFromEachOther(t *testing.T) {
 
 // Landlock keeps a job from the init as well, and would hide the loss of this layer. So this
 // looks from outside any job, as a process with a job's uid and as few capabilities.
-func TestContainTheInitWithoutLandlock(t *testing.T) {
+func TestContainPid1WithoutLandlock(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	h := f.Hold("")

@@ -27,7 +27,7 @@ func testSources(t *testing.T) string {
 	return harness.ReadRepo(t, paths...)
 }
 
-func TestDocsEverySecurityClaimHasItsTest(t *testing.T) {
+func TestDocsSecurityPageCitesExistingTests(t *testing.T) {
 	tests := testSources(t)
 	names := regexp.MustCompile(`Test[A-Z]\w+`).FindAllString(harness.ReadRepo(t, "SECURITY.md"), -1)
 	if len(names) == 0 {

@@ -146,7 +146,7 @@ func TestForegroundCallsReportProgress(t *testing.T) {
 	}
 }
 
-func TestScenario12LoopbackBelongsToTheSession(t *testing.T) {
+func TestLoopbackBelongsToTheSession(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		for _, session := range []string{"", "other"} {
@@ -168,7 +168,7 @@ func TestScenario12LoopbackBelongsToTheSession(t *testing.T) {
 	})
 }
 
-func TestScenario13TimeoutKillsAllAndOnlyTheJob(t *testing.T) {
+func TestTimeoutKillsTheWholeJobAndNoOther(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		other := c.Background("cat")
@@ -182,7 +182,7 @@ func TestScenario13TimeoutKillsAllAndOnlyTheJob(t *testing.T) {
 	})
 }
 
-func TestScenario14ExitEndsTheCall(t *testing.T) {
+func TestCallReturnsWhenTheMainProcessExits(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Cordon("run", "-c", "sleep 300 & echo ok").Want(t, 0, "ok\n", "have been ended")
 		c := f.Serve()
@@ -201,7 +201,7 @@ func TestScenario14ExitEndsTheCall(t *testing.T) {
 	})
 }
 
-func TestScenario16OutputIsBoundedAndPaged(t *testing.T) {
+func TestOutputIsBoundedAndPaged(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		peak := func() int {
@@ -235,7 +235,7 @@ func TestScenario16OutputIsBoundedAndPaged(t *testing.T) {
 	})
 }
 
-func TestScenario10TerminalOfAJob(t *testing.T) {
+func TestJobHasATerminalOnlyOnRequest(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		if result := c.Bash("read answer </dev/tty"); result.ExitCode != 1 || !strings.Contains(result.Stderr, "No such device") {

@@ -159,7 +159,7 @@ func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 	})
 }
 
-func TestLifetimeWhenTheInitDies(t *testing.T) {
+func TestLifetimeWhenPid1Dies(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.WithoutWarmSandboxes().Serve()
 		c.Output("true")

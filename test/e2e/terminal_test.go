@@ -7,7 +7,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-func TestScenario10InteractiveShell(t *testing.T) {
+func TestTerminalInteractiveShell(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		p := openPane(f, t)
 		p.enter(`before=$(stty -g); cordon run --env 'PS1=in\076 ' -- bash --norc; echo "left $? $([ $(stty -g) = $before ] && echo restored)"`)

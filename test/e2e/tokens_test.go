@@ -132,7 +132,7 @@ func TestHTTPKeepsCallersApart(t *testing.T) {
 	})
 }
 
-func TestHTTPGuards(t *testing.T) {
+func TestHTTPRefusesBadRequests(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	const key = "a-key-of-the-operators"

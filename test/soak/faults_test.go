@@ -119,7 +119,7 @@ func TestSoakKilledServer(t *testing.T) {
 	restarted.conclude(noFailure)
 }
 
-func TestSoakKilledInit(t *testing.T) {
+func TestSoakKilledPid1(t *testing.T) {
 	const cause = `^103: .*its init ended`
 	f := soakFixture(t)
 	tr := beginTrial(f, newLedger(), lastingTokens(f, loadClients))

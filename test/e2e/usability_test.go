@@ -12,7 +12,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-func TestScenario06ScratchSpace(t *testing.T) {
+func TestTmpIsWritableAndPrivateToTheSession(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Env = append(f.Env, "TMPDIR="+f.Mkdir("unmounted"))
 		name := f.Dir + "-note"
@@ -33,7 +33,7 @@ func TestScenario06ScratchSpace(t *testing.T) {
 
 // Each project has a script that builds and tests, and then one that also shows the cache to be warm.
 // TestRunGoTestInARealProject has "go test", whose first run compiles half the standard library.
-func TestScenario07UsableHome(t *testing.T) {
+func TestPrivateHomeKeepsBuildCaches(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.PrependPath(bringGo(f), bringRust(f, t))
 		f.Write("home/.gitconfig", "[user]\nname = Test Author\nemail = author@example.test\n")
@@ -73,7 +73,7 @@ func TestScenario07UsableHome(t *testing.T) {
 	})
 }
 
-func TestScenario08ToolchainUnderTheHome(t *testing.T) {
+func TestToolchainUnderTheHomeRunsOrGetsAHint(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		// Each is a program that needs a file beside its folder.
 		const tool = "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../lib/word\"\n"
@@ -126,7 +126,7 @@ func TestScenario08ToolchainUnderTheHome(t *testing.T) {
 	})
 }
 
-func TestScenario09LocalIPC(t *testing.T) {
+func TestLocalIPCWorks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/ipc.py", `import asyncio, multiprocessing
 async def answer(reader, writer):
@@ -156,7 +156,7 @@ else {
 	})
 }
 
-func TestScenario11Identity(t *testing.T) {
+func TestCommandsHaveTheCallersIdentity(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Finish(f.Unconfined("git", "init", "-q")).Want(t, 0)
 		c := f.Serve()
@@ -169,7 +169,7 @@ func TestScenario11Identity(t *testing.T) {
 	})
 }
 
-func TestScenario15Ceiling(t *testing.T) {
+func TestSessionSurvivesAReportedLimit(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		flags := []string{"--pids", "32", "--memory", "64M"}
 		if refusesLimit(t, f, flags...) {
@@ -191,7 +191,7 @@ func TestScenario15Ceiling(t *testing.T) {
 	})
 }
 
-func TestScenario17SetUp(t *testing.T) {
+func TestMissingPathWarnsAndUnknownKeyStops(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Configure("filesystem: {read_only: [~/absent]}")
 		f.Cordon("run", "--", "echo", "it ran").Want(t, 0, "it ran", "~/absent does not exist")
@@ -206,7 +206,7 @@ func TestScenario17SetUp(t *testing.T) {
 	})
 }
 
-func TestScenario18RightExplanation(t *testing.T) {
+func TestReadOnlyHintAppearsOnlyForARealRefusal(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/file", "Read-only file system\n")
 		data := f.Mkdir("data")
@@ -218,7 +218,7 @@ func TestScenario18RightExplanation(t *testing.T) {
 	})
 }
 
-func TestScenario19Matching(t *testing.T) {
+func TestCommandListsMatchThroughWrappers(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.WriteProgram("home/go/bin/go", "#!/bin/sh\necho \"go $*\"\n")
 		f.PrependPath(f.Path("home/go/bin"))

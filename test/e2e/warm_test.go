@@ -25,7 +25,7 @@ func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
 	return namespaces
 }
 
-func TestSpareSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
+func TestWarmSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Mkdir("ws/app")
 		c := f.Serve()
@@ -52,7 +52,7 @@ func TestSpareSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 	})
 }
 
-func TestSpareSandboxShowsNoneOfCordonsFiles(t *testing.T) {
+func TestWarmSandboxShowsNoneOfCordonsFiles(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Mkdir("home/.config")
 		c := f.Serve("--ro", f.Path("home/.config"))
@@ -65,7 +65,7 @@ func TestSpareSandboxShowsNoneOfCordonsFiles(t *testing.T) {
 	})
 }
 
-func TestSpareSandboxesAreKeptForTheLatestCallers(t *testing.T) {
+func TestWarmSandboxesAreKeptForTheLatestCallers(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	f.Configure("server: {spare_sandboxes: 2}")

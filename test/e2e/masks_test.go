@@ -25,7 +25,7 @@ func wantRefused(c *harness.Client, script string, texts ...string) {
 	harness.WantHint(c.T, result, texts...)
 }
 
-func TestScenario01LinkedWorktree(t *testing.T) {
+func TestLinkedWorktreeWorksAndAForgedOneGrantsNothing(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
 		f.OnHost("git worktree add -q ../linked; mkdir ../forged ../direct; cp ../linked/.git ../forged; echo gitdir: $PWD/.git > ../direct/.git")
@@ -48,7 +48,7 @@ func TestScenario01LinkedWorktree(t *testing.T) {
 	})
 }
 
-func TestScenario02NoMountPointLeaks(t *testing.T) {
+func TestNoMountPointIsLeftInTheWorkspace(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		empty := func(when string) {
 			if names, err := os.ReadDir(f.Workspace); err != nil || len(names) > 0 {
@@ -66,7 +66,7 @@ func TestScenario02NoMountPointLeaks(t *testing.T) {
 	})
 }
 
-func TestScenario03LockAndRename(t *testing.T) {
+func TestGitConfigStaysProtectedAfterTheHostReplacesIt(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
 		f.OnHost("git init -q --bare ../remote.git; git remote add origin ../remote.git")
@@ -85,7 +85,7 @@ func TestScenario03LockAndRename(t *testing.T) {
 	})
 }
 
-func TestScenario04Links(t *testing.T) {
+func TestMasksAndProtectionFollowSymlinks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
 		f.OnHost(`mkdir hooks scripts conf; echo canary > conf/local; echo : > scripts/check; rm -r .git/hooks; ln -s ../hooks .git/hooks
@@ -134,7 +134,7 @@ func TestContainProtectedPaths(t *testing.T) {
 	})
 }
 
-func TestScenario05DenyInsideAllow(t *testing.T) {
+func TestMasksLeaveTrackedFilesAndGitUsable(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/.env.test", "tracked\n")
 		f.Write("ws/.aws/README", "tracked\n")
@@ -279,7 +279,7 @@ func TestTwoCordonsInOneRepository(t *testing.T) {
 }
 
 // The benchmark has the time. This counts what a call does, which does not depend on the machine's load.
-func TestScenario20CostDoesNotGrowWithTheTree(t *testing.T) {
+func TestCallsDoNotRescanTheWorkspace(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.OnHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; touch big/{1..40}/f{1..100}; sleep 0.1")
 		watcher, err := syscall.InotifyInit1(syscall.IN_NONBLOCK | syscall.IN_CLOEXEC)
@@ -314,7 +314,7 @@ func TestScenario20CostDoesNotGrowWithTheTree(t *testing.T) {
 	})
 }
 
-func TestScanGoesBeneathFoldersThatARuleNames(t *testing.T) {
+func TestScanGoesBeneathDirectoriesThatARuleNames(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Configure("filesystem: {masked: ['app/*.key']}")
 		c := f.Serve()
@@ -328,7 +328,7 @@ func TestScanGoesBeneathFoldersThatARuleNames(t *testing.T) {
 	})
 }
 
-func TestEveryFolderAboveTheWorkingDirectoryIsChecked(t *testing.T) {
+func TestEveryParentOfTheWorkingDirectoryIsChecked(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/apps/web/.env", "canary")
 		f.Cordon("run", "--cwd", f.Path("ws/apps/web"), "-c", "mkdir ../.vscode").Want(t, 0, ".vscode"+quarantineSuffix)
@@ -352,7 +352,7 @@ func TestMasksAreRememberedAfterManyHaveGone(t *testing.T) {
 	})
 }
 
-func TestRulesHoldThroughALinkedFolder(t *testing.T) {
+func TestRulesHoldThroughASymlinkedDirectory(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/dotfiles/gh/hosts.yml", "canary")
 		f.OnHost("ln -s dotfiles .config")
@@ -376,7 +376,7 @@ func TestProtectionFollowsTheUsersGitSettings(t *testing.T) {
 	})
 }
 
-func TestLaterCoversReachARunningJob(t *testing.T) {
+func TestLaterMasksReachARunningJob(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		job := c.Background("touch started; until [ -e go ]; do sleep 0.05; done; cat .env; touch app/built && echo built")
@@ -419,7 +419,7 @@ func TestASubmoduleInALinkedWorktree(t *testing.T) {
 	})
 }
 
-func TestAClosedFolderHidesNothingPlanted(t *testing.T) {
+func TestAnUnreadableDirectoryHidesNothingPlanted(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
 		f.Cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .vscode; chmod 0 .git .").Want(t, 0, "commondir"+quarantineSuffix, ".vscode"+quarantineSuffix)
