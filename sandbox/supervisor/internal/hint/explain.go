@@ -27,7 +27,7 @@ func Explain(f Facts) (limitHit string, hints []Hint) {
 
 	limitHit, hints = d.limits()
 	hints = slices.Concat(hints, f.Network, d.restrictionHints, d.explainErrorLines())
-	if f.Exit.Leftovers {
+	if f.Exit.Orphans {
 		hints = append(hints, Hint{
 			Kind: OrphansKilled,
 			Text: "Processes that were still running when the command exited have been ended.",

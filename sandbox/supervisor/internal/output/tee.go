@@ -4,6 +4,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/cordon/cordon/sandbox"
 )
 
 // Tee returns the writer for one of a job's streams. It writes to c, then to s unless s is nil, and last to w, so
@@ -22,7 +24,10 @@ func Tee(c *Capture, s *Spool, w *DetachableWriter) io.Writer {
 	return both
 }
 
-// A spliceSink adds the two methods by which the sandbox recognises a writer that splice(2) may bypass.
+// The sandbox finds the two methods by a type assertion, so a mismatch would only make it slower, in silence.
+var _ sandbox.SpliceSink = spliceSink{}
+
+// A spliceSink is a writer that splice(2) may bypass.
 type spliceSink struct {
 	io.Writer
 	capture *Capture
