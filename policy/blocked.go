@@ -1,52 +1,59 @@
 package policy
 
 import (
-	"os"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cordon/cordon/policy/internal/hostpath"
 )
 
-// findBlockedFiles returns the files behind the names in commands.blocked, for
-// the sandbox to hide. A script or a build then cannot start or copy them either.
-func (p *Policy) findBlockedFiles() []string {
+// findBlockedFiles lists the files behind the names in commands.blocked. The sandbox hides them, so that a script
+// or a build cannot start or copy them either. If a file cannot be looked up, loading fails.
+func (r *resolver) findBlockedFiles() error {
+	dirs := filepath.SplitList(newEnviron(r.Env)["PATH"] + ":" + defaultPath)
 	var files []string
-	dirs := filepath.SplitList(newEnviron(p.Env)["PATH"] + ":" + defaultPath)
-	for _, entry := range p.Config.Commands.Blocked {
+	for _, entry := range r.Config.Commands.Blocked {
 		name := filepath.Base(entry)
-		// The kernel cannot see a subcommand, nor tell a shell that was asked for from one that runs a script.
+		// Hiding a file cannot block only one subcommand, and hiding the shell would stop every script.
 		if strings.Contains(entry, " ") || slices.Contains([]string{"bash", "sh", "dash"}, name) {
 			continue
 		}
 		for _, dir := range append(slices.Clip(dirs), filepath.Dir(entry)) {
-			if !filepath.IsAbs(dir) {
-				continue
+			more, err := r.blockedFilesIn(dir, name)
+			if err != nil {
+				return fmt.Errorf("commands.blocked: looking for the files of %q: %w", entry, err)
 			}
-			found, err := locate(filepath.Join(dir, name))
-			// What lies in a writable folder, a command could make again. A file of
-			// quite another name, such as busybox, is many programs besides.
-			m, mounted := p.mountOf(found.path)
-			if err == nil && found.exists && mounted && !m.Writable && strings.Contains(filepath.Base(found.path), name) {
-				files = append(files, otherNames(found.path, name)...)
-			}
+			files = append(files, more...)
 		}
 	}
 	slices.Sort(files)
-	return slices.Compact(files)
+	r.BlockedFiles = slices.Compact(files)
+	return nil
 }
 
-// otherNames returns path with its hard links, such as perl5.36.0 beside perl.
-func otherNames(path, name string) []string {
-	info, err := os.Lstat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return nil
+// blockedFilesIn returns the files to hide for the program name in dir, which is an entry of PATH.
+func (r *resolver) blockedFilesIn(dir, name string) ([]string, error) {
+	if !filepath.IsAbs(dir) {
+		return nil, nil
 	}
-	paths := []string{path}
-	similar, _ := filepath.Glob(filepath.Join(filepath.Dir(path), name+"[0-9-]*"))
-	for _, other := range similar {
-		if otherInfo, err := os.Lstat(other); err == nil && os.SameFile(info, otherInfo) {
-			paths = append(paths, other)
-		}
+	found, err := hostpath.Resolve(filepath.Join(dir, name))
+	if hostpath.IsMissing(err) {
+		return nil, nil
 	}
-	return paths
+	if err != nil {
+		return nil, err
+	}
+	// Nothing is hidden in a writable mount, where a command could make the file again. In a read-only mount, a
+	// directory that this user cannot search stays closed to commands too, since they cannot change its mode.
+	m, mounted := r.mountOf(found.Path)
+	if !found.Exists || !mounted || m.Writable {
+		return nil, nil
+	}
+	// A file with an unrelated name, such as busybox, is many other programs as well.
+	if !strings.Contains(filepath.Base(found.Path), name) {
+		return nil, nil
+	}
+	return hostpath.ProgramFiles(found.Path, name)
 }

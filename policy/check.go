@@ -9,7 +9,8 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// check looks for what no single value shows.
+// check looks for mistakes that the type of a key does not catch, and compiles the patterns, the network rules and
+// the vetter.
 func (c *Config) check() error {
 	const (
 		// Below this a job is killed before its program has been loaded.
@@ -22,7 +23,8 @@ func (c *Config) check() error {
 	)
 	switch limits := c.Limits; {
 	case limits.Memory != 0 && limits.Memory < minMemory:
-		return c.invalid("limits.memory", "%d bytes is too little for any program; give a unit, as in 256M", limits.Memory)
+		return c.invalid("limits.memory",
+			"%d bytes is too little for any program; give a unit, as in 256M", limits.Memory)
 	case limits.Pids > maxPids:
 		return c.invalid("limits.pids", "the most is %d", maxPids)
 	case limits.CPUs != 0 && (limits.CPUs < minCPUs || limits.CPUs > maxCPUs):
@@ -43,16 +45,18 @@ func (c *Config) check() error {
 			return c.invalid("environment.set", "%q is not a variable that can be set", name)
 		}
 	}
-	var err error
-	if c.patterns, err = c.compilePatterns(); err != nil {
+	patterns, err := c.compilePatterns()
+	if err != nil {
 		return err
 	}
-	if c.network, err = c.Network.Rules(); err != nil {
-		if bad, ok := errors.AsType[*networkError](err); ok {
-			err = fmt.Errorf("%s: %w", c.origin(bad.key), err)
-		}
+	network, err := c.Network.Rules()
+	if bad, ok := errors.AsType[*networkError](err); ok {
+		return fmt.Errorf("%s: %w", c.origin(bad.key), err)
+	}
+	if err != nil {
 		return err
 	}
+	c.patterns, c.network = patterns, network
 	return c.checkVet()
 }
 
@@ -72,7 +76,8 @@ func (c *Config) checkVet() error {
 		known := slices.Contains(c.Vet.Disable, exemption.Rule) ||
 			slices.ContainsFunc(vetter.Rules(), func(r vet.Rule) bool { return r.ID == exemption.Rule })
 		if !known || exemption.Command == "" {
-			return c.invalid("vet.allow", "each entry needs a command and a rule that `cordon rules` lists; this one has the rule %q", exemption.Rule)
+			return c.invalid("vet.allow", "each entry needs a command and a rule that `cordon rules` lists; "+
+				"this one has the rule %q", exemption.Rule)
 		}
 	}
 	return nil

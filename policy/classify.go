@@ -49,17 +49,23 @@ func (c Commands) classify(a *vet.Analysis, script string) []Use {
 		}
 	}
 	for _, call := range a.Invocations {
-		if use, counts := c.classifyCall(call); counts {
-			add(use)
-			// Another path to a listed program is unlisted, and must not be a way round its class either.
-			for _, list := range c.lists()[1:] {
-				if use.Class == Unlisted && !isStock(call) && slices.ContainsFunc(list.entries, func(entry string) bool { return blocks(entry, call) }) {
-					add(Use{use.Name, list.class})
-				}
+		use, counts := c.classifyCall(call)
+		if !counts {
+			continue
+		}
+		add(use)
+		if use.Class != Unlisted || isSystemProgram(call) {
+			continue
+		}
+		// A listed program under another path, such as /usr//bin/rm, is unlisted. It also keeps the class of its
+		// name, or the spelling would avoid an approval or a token's limits.
+		for _, list := range c.lists()[1:] {
+			if slices.ContainsFunc(list.entries, func(entry string) bool { return blocks(entry, call) }) {
+				add(Use{use.Name, list.class})
 			}
 		}
 	}
-	if name := steeringVariable(a, script); name != "" {
+	if name := setsLoaderVariable(a, script); name != "" {
 		add(Use{"setting " + name, Unlisted})
 	}
 	for _, r := range a.Redirections {
@@ -70,6 +76,7 @@ func (c Commands) classify(a *vet.Analysis, script string) []Use {
 	return uses
 }
 
+// classifyCall returns the use that call makes. counts is false for a builtin or wrapper that needs no entry.
 func (c Commands) classifyCall(call vet.Invocation) (use Use, counts bool) {
 	if call.Program == "" {
 		return Use{call.Name.String(), Unlisted}, true
@@ -94,7 +101,7 @@ func (c Commands) classifyCall(call vet.Invocation) (use Use, counts bool) {
 			use = Use{use.Name + " " + option, Write}
 		}
 		return use, true
-	case call.Builtin && isInert(call.Program), call.Wrapper && isStock(call) && isTransparent(call.Program):
+	case call.Builtin && isInert(call.Program), call.Wrapper && isSystemProgram(call) && isTransparent(call.Program):
 		return Use{}, false
 	}
 	return Use{c.unlistedName(call), Unlisted}, true
@@ -112,10 +119,12 @@ func (c Commands) unlistedName(call vet.Invocation) string {
 	return name
 }
 
-// allows is narrow: the program must be the stock one, and the subcommand must come first.
+// allows reports whether the entry with these words permits call. The match is strict: the program must be spelled
+// as in the entry or be the system's, and the subcommand must be its first arguments.
 func allows(words []string, call vet.Invocation) bool {
 	name, _ := call.Name.Literal()
-	if words[0] != name && (words[0] != call.Program || !isStock(call)) || len(call.Args) < len(words)-1 {
+	if words[0] != name && (words[0] != call.Program || !isSystemProgram(call)) ||
+		len(call.Args) < len(words)-1 {
 		return false
 	}
 	for i, word := range words[1:] {
@@ -126,7 +135,8 @@ func allows(words []string, call vet.Invocation) bool {
 	return true
 }
 
-// blocks is wide: any path to the program, and the subcommand's words in order among its arguments.
+// blocks reports whether entry may stand for call. The match is loose: any path to the program counts, and the
+// subcommand's words may be anywhere among the arguments, in order.
 func blocks(entry string, call vet.Invocation) bool {
 	words := strings.Fields(entry)
 	if len(words) == 0 || words[0] != call.Program && path.Base(words[0]) != call.Program {
@@ -141,19 +151,21 @@ func blocks(entry string, call vet.Invocation) bool {
 	return len(words) == 0
 }
 
-// isStock is false for ./ls, which is whatever the workspace says it is.
-func isStock(call vet.Invocation) bool {
+// isSystemProgram reports whether call names its program by a bare name or in a system directory. It is false for
+// ./ls, which can be any program.
+func isSystemProgram(call vet.Invocation) bool {
 	name, known := call.Name.Literal()
 	dir, _ := path.Split(name)
-	return known && slices.Contains([]string{"", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/"}, dir)
+	systemDirs := []string{"", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/"}
+	return known && slices.Contains(systemDirs, dir)
 }
 
 // isInert lists the builtins that neither start a program nor change a file by themselves.
 func isInert(builtin string) bool {
 	switch builtin {
-	case ":", "[", "break", "cd", "continue", "declare", "dirs", "echo", "exit", "export", "false", "getopts", "let",
-		"local", "mapfile", "popd", "printf", "pushd", "pwd", "read", "readarray", "readonly", "return", "set", "shift",
-		"shopt", "test", "trap", "true", "type", "typeset", "ulimit", "umask", "unset", "wait":
+	case ":", "[", "break", "cd", "continue", "declare", "dirs", "echo", "exit", "export", "false", "getopts",
+		"let", "local", "mapfile", "popd", "printf", "pushd", "pwd", "read", "readarray", "readonly", "return", "set",
+		"shift", "shopt", "test", "trap", "true", "type", "typeset", "ulimit", "umask", "unset", "wait":
 		return true
 	}
 	return false
@@ -168,32 +180,46 @@ func isTransparent(wrapper string) bool {
 	return false
 }
 
+// isSink reports whether writing to target changes no file by that name.
 func isSink(target string) bool {
-	return slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target) || strings.HasPrefix(path.Clean(target), "/dev/fd/")
+	return slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target) ||
+		strings.HasPrefix(path.Clean(target), "/dev/fd/")
 }
 
-// steeringVariable names a variable that the script may set, and that decides
-// which code a listed name runs: after PATH=. the name ls is anything at all.
-// The analysis does not list assignments, so this errs towards finding one.
-func steeringVariable(a *vet.Analysis, script string) string {
-	isName := func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+// setsLoaderVariable returns a variable that the script may set and that decides which code a listed name runs, or
+// "" if there is none. After PATH=. the name ls can be any program. The analysis does not list assignments, so this
+// function searches the text, and errs towards finding one.
+func setsLoaderVariable(a *vet.Analysis, script string) string {
 	for _, name := range []string{"PATH", "BASH_ENV", "BASH_CMDS", "LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT"} {
-		for before, rest, found := strings.Cut(script, name); found; before, rest, found = strings.Cut(rest, name) {
-			last, _ := utf8.DecodeLastRuneInString(before)
-			next, _ := utf8.DecodeRuneInString(rest)
-			if !isName(last) && last != '$' && (strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=") || strings.HasPrefix(rest, "[") || strings.HasPrefix(strings.TrimLeft(rest, " \t\n\\"), "in") && !isName(next)) {
-				return name
-			}
-		}
-		for _, call := range a.Invocations {
-			sets := call.Program == "env" || call.Builtin && call.Program != "echo"
-			if sets && slices.ContainsFunc(call.Args, func(arg vet.Value) bool {
-				text, _ := arg.Literal()
-				return text == name || text == "-v"+name || strings.HasPrefix(text, name+"=") || strings.HasSuffix(text, "="+name)
-			}) {
-				return name
-			}
+		sets := func(call vet.Invocation) bool { return callSets(call, name) }
+		if textAssigns(script, name) || slices.ContainsFunc(a.Invocations, sets) {
+			return name
 		}
 	}
 	return ""
+}
+
+// textAssigns reports whether script has name as a word before "=", "+=", "[" or the "in" of a for loop.
+func textAssigns(script, name string) bool {
+	isName := func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+	for before, rest, found := strings.Cut(script, name); found; before, rest, found = strings.Cut(rest, name) {
+		last, _ := utf8.DecodeLastRuneInString(before)
+		next, _ := utf8.DecodeRuneInString(rest)
+		assigns := strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=") || strings.HasPrefix(rest, "[")
+		loops := strings.HasPrefix(strings.TrimLeft(rest, " \t\n\\"), "in") && !isName(next)
+		if !isName(last) && last != '$' && (assigns || loops) {
+			return true
+		}
+	}
+	return false
+}
+
+// callSets reports whether call is env or a builtin that may set name, as "read PATH" and "declare -n r=PATH" do.
+func callSets(call vet.Invocation, name string) bool {
+	canSet := call.Program == "env" || call.Builtin && call.Program != "echo"
+	return canSet && slices.ContainsFunc(call.Args, func(arg vet.Value) bool {
+		text, _ := arg.Literal()
+		return text == name || text == "-v"+name ||
+			strings.HasPrefix(text, name+"=") || strings.HasSuffix(text, "="+name)
+	})
 }

@@ -1,7 +1,3 @@
-// Package policy loads cordon's configuration and decides what may run.
-//
-// [Load] reads the configuration's layers and looks at the host once. The
-// [Policy] that it returns is a plain value, and [Policy.Decide] does no I/O.
 package policy
 
 import (
@@ -46,6 +42,8 @@ type Config struct {
 	vetter   *vet.Vetter
 	environ  environ
 	flags    Options
+	// home is the home directory as the environment or the user database spells it, symlinks included.
+	home string
 }
 
 // Server concerns "cordon serve".
@@ -56,7 +54,7 @@ type Server struct {
 	LogLevel    string `json:"log_level" oneof:"debug info warning error critical"`
 	TLSCert     string `json:"tls_cert"`
 	TLSKey      string `json:"tls_key"`
-	// SpareSandboxes is how many callers have one built ahead for their next session.
+	// SpareSandboxes is how many callers get a sandbox built in advance for their next session.
 	SpareSandboxes int64 `json:"spare_sandboxes"`
 	// AllowedHosts lists the names, besides localhost and addresses, that an HTTP request may be for.
 	AllowedHosts []string `json:"allowed_hosts"`
@@ -103,7 +101,7 @@ type Filesystem struct {
 	System     []string `json:"system"`
 	Toolchains []string `json:"toolchains"`
 	ReadOnly   []string `json:"read_only"`
-	// Masked paths cannot be read, and Protected ones cannot be changed, but for the exceptions.
+	// Masked paths cannot be read, and Protected ones cannot be changed. Unmasked and Unprotected list exceptions.
 	Masked      []string `json:"masked" merge:"add"`
 	Unmasked    []string `json:"unmasked"`
 	Protected   []string `json:"protected" merge:"add"`
@@ -131,10 +129,10 @@ type Limits struct {
 	// MaxTimeout is the most that a request may ask for.
 	MaxTimeout   Duration `json:"max_timeout"`
 	CgroupParent string   `json:"cgroup_parent"`
-	// MaxSessions and MaxJobs hold for a whole server.
+	// MaxSessions and MaxJobs apply to a whole server.
 	MaxSessions int64 `json:"max_sessions"`
 	MaxJobs     int64 `json:"max_jobs"`
-	// MaxBackgroundJobs holds for each session.
+	// MaxBackgroundJobs applies to each session.
 	MaxBackgroundJobs int64 `json:"max_background_jobs"`
 }
 
@@ -142,7 +140,7 @@ type Limits struct {
 type Stage struct {
 	// Enabled makes the writable directories overlays.
 	Enabled bool `json:"enabled"`
-	// MaxSize bounds one set; zero is no limit. Expiry runs from its last command.
+	// MaxSize bounds one change set; zero is no limit. Expiry is counted from the last command of the set.
 	MaxSize Size     `json:"max_size"`
 	Expiry  Duration `json:"expiry"`
 	// Apply is the answer to a caller who asks to apply its own changes.
@@ -161,7 +159,8 @@ type Output struct {
 // Audit concerns the log.
 type Audit struct {
 	Enabled bool `json:"enabled"`
-	// MaxSize is the size at which the log is rotated, and Keep how many old files stay. Zero is never, and all.
+	// MaxSize is the size at which the log is rotated; zero means never. Keep is how many rotated files stay; zero
+	// means all.
 	MaxSize Size  `json:"max_size"`
 	Keep    int64 `json:"keep"`
 }

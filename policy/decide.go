@@ -55,8 +55,9 @@ type Request struct {
 	Granted Grants
 	// Forbidden lists the classes that the caller may not use. Without Write, the mounts are read-only.
 	Forbidden []Class
-	// Locate is Policy.LocateOperand, or a stand-in that does no I/O. With none, operands
-	// are not looked at, and those outside the whitelist simply do not exist.
+	// Locate finds the directory that holds an operand. Decide calls it for each of Decision.Operands if
+	// commands.unlisted is deny, and then applies security.directory_mode to the result. If it is nil, operands are
+	// not checked, and one outside the whitelist does not exist in the sandbox.
 	Locate func(path string) Directory
 }
 
@@ -114,7 +115,7 @@ func (d *Decision) ask(need Need, reason string, hints ...string) {
 	}
 }
 
-// act applies a configured answer to a doubt about the command.
+// act applies action, which the configuration gives for the objection that reason describes.
 func (d *Decision) act(action Action, command, reason string, hints ...string) {
 	switch action {
 	case Allow:
@@ -125,7 +126,7 @@ func (d *Decision) act(action Action, command, reason string, hints ...string) {
 	}
 }
 
-// Decide vets a request and applies the policy to it. The strictest answer wins.
+// Decide vets a request and applies the policy to it. The strictest answer wins. Its only I/O is what r.Locate does.
 func (p *Policy) Decide(r Request) Decision {
 	d := Decision{Action: Allow, Class: Read}
 	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace, Input: r.Input}
@@ -156,8 +157,10 @@ func (p *Policy) Decide(r Request) Decision {
 	return d
 }
 
-// DecideUse applies the policy to something that is no script, such as a file
+// DecideUse applies the policy to something that is not a script, such as a file
 // tool's call: one use of a class, in r.Dir.
+//
+// Deprecated: DecideUse is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) DecideUse(use Use, r Request) Decision {
 	d := Decision{Action: Allow, Class: Read, Uses: []Use{use}}
 	p.decideClasses(&d, use.Name, r)
@@ -165,7 +168,7 @@ func (p *Policy) DecideUse(use Use, r Request) Decision {
 	return d
 }
 
-// malformed says why no approval could make the request runnable.
+// malformed says why the request cannot run even with approval, or returns "".
 func malformed(r Request) string {
 	parts := r.Argv
 	if parts == nil {
@@ -204,15 +207,17 @@ func (p *Policy) decideVerdict(d *Decision, command string) {
 		d.act(action, command, reason)
 	case vet.Review:
 		worst := report.Findings[0]
-		d.act(action, command, fmt.Sprintf("rule %s calls for review: %s", worst.RuleID, sentence(worst)), worst.Recommendation)
+		reason := fmt.Sprintf("rule %s calls for review: %s", worst.RuleID, describeFinding(worst))
+		d.act(action, command, reason, worst.Recommendation)
 	case vet.Block:
 		worst := report.Findings[0]
-		d.act(action, command, fmt.Sprintf("blocked by rule %s: %s", worst.RuleID, sentence(worst)), worst.Recommendation,
+		reason := fmt.Sprintf("blocked by rule %s: %s", worst.RuleID, describeFinding(worst))
+		d.act(action, command, reason, worst.Recommendation,
 			"The operator can exempt this exact command from the rule with vet.allow.")
 	}
 }
 
-func sentence(f vet.Finding) string {
+func describeFinding(f vet.Finding) string {
 	return fmt.Sprintf("%s (at %q)", strings.TrimSuffix(f.Description, "."), f.Snippet)
 }
 
@@ -231,7 +236,8 @@ func (p *Policy) decideClasses(d *Decision, command string, r Request) {
 	for _, class := range r.Forbidden {
 		if names[class] != nil {
 			d.deny(AboutCommand, fmt.Sprintf("this call may not use %s commands (%s)", class, quoteAll(names[class])),
-				fmt.Sprintf("That takes a token with the %s permission, and a tool other than execute_read_command.", class))
+				fmt.Sprintf("That takes a token with the %s permission, and a tool other than execute_read_command.",
+					class))
 		}
 	}
 	if unlisted := names[Unlisted]; unlisted != nil && commands.Unlisted != Allow {
@@ -244,23 +250,28 @@ func (p *Policy) decideClasses(d *Decision, command string, r Request) {
 	}
 	for _, class := range []Class{Write, System} {
 		if names[class] != nil && slices.Contains(commands.Approve, class) && !slices.Contains(granted.Classes, class) {
-			d.ask(Need{AboutClass, string(class)}, fmt.Sprintf("%s commands need approval (%s)", class, quoteAll(names[class])))
+			reason := fmt.Sprintf("%s commands need approval (%s)", class, quoteAll(names[class]))
+			d.ask(Need{AboutClass, string(class)}, reason)
 		}
 	}
 
-	// Until writing is approved the kernel refuses it, whatever the command turns out to do.
-	mayWrite := !slices.Contains(commands.Approve, Write) || slices.Contains(granted.Classes, Write) || names[Write] != nil
-	d.Writable = mayWrite && !slices.Contains(r.Forbidden, Write) && (p.Config.workspaceIsWritable() || slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable }))
+	// If writing needs approval, a command that is not asked about it gets read-only mounts. The kernel then refuses
+	// a write that the classes did not foresee.
+	mayWrite := !slices.Contains(commands.Approve, Write) || slices.Contains(granted.Classes, Write) ||
+		names[Write] != nil
+	hasWritableMount := p.Config.workspaceIsWritable() ||
+		slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable })
+	d.Writable = mayWrite && hasWritableMount && !slices.Contains(r.Forbidden, Write)
 }
 
 func quoteAll(names []string) string {
-	const most = 8
+	const limit = 8
 	var quoted []string
-	for _, name := range names[:min(len(names), most)] {
+	for _, name := range names[:min(len(names), limit)] {
 		quoted = append(quoted, fmt.Sprintf("%.80q", name))
 	}
-	if len(names) > most {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
+	if len(names) > limit {
+		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-limit))
 	}
 	return strings.Join(quoted, ", ")
 }

@@ -3,21 +3,28 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
+
+	"github.com/cordon/cordon/policy/internal/hostpath"
 )
 
 // A Directory is where a request asks to run, as Policy.Locate found it.
 type Directory struct {
 	Path string
-	// outside says that the host has it and no mount shows it.
+	// outside is true if the directory is neither in a mount nor in the sandbox's private /tmp or home.
 	outside bool
-	// problem says why it cannot be mounted, if it is outside.
+	// problem says why a directory that is outside cannot be mounted.
 	problem error
 }
 
-// Absolute takes a path that starts with ~ from the home, and a relative one from the workspace.
+// Absolute returns path as a clean, absolute path. A leading ~ is the home, and a relative path starts at the
+// workspace.
+//
+// Deprecated: Absolute is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Absolute(path string) string {
 	if path == "~" || strings.HasPrefix(path, "~/") {
 		path = p.Home + path[1:]
@@ -28,71 +35,93 @@ func (p *Policy) Absolute(path string) string {
 	return filepath.Clean(path)
 }
 
-// Locate resolves a request's directory, which may be relative to the workspace
-// or start with ~. It is apart from Decide because it may look at the host.
+// Locate resolves a request's directory, which may be relative to the workspace or start with ~. It is separate from
+// Decide because it may look at the host. If that fails, Decide denies the request with the cause.
 //
-// A path within a mount is taken as written, and resolved in the sandbox: the
-// links in it may be a command's.
+// A path within a mount is taken as written. The sandbox resolves it, because a command may have made its symlinks.
 func (p *Policy) Locate(dir string) Directory {
 	dir = p.Absolute(dir)
-	if _, mounted := p.mountOf(dir); mounted || dir == "/tmp" || dir == p.Home {
+	if p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
 		return Directory{Path: dir}
 	}
-
-	found, err := locate(dir)
+	found, err := hostpath.Resolve(dir)
 	if err == nil {
-		err = p.checkLinks(found)
+		err = p.checkSymlinks(found)
 	}
-	_, mounted := p.mountOf(found.path)
+	if err != nil {
+		return Directory{Path: dir, outside: true, problem: err}
+	}
+	if p.isMounted(found.Path) {
+		return Directory{Path: found.Path}
+	}
+	isDir, err := isReachableDir(found.Path)
 	switch {
 	case err != nil:
 		return Directory{Path: dir, outside: true, problem: err}
-	case mounted:
-		return Directory{Path: found.path}
-	case isDir(found.path):
-		return Directory{Path: found.path, outside: true, problem: p.checkGrantable(found.path)}
-	case withinAny(dir, "/tmp", p.Home):
-		return Directory{Path: dir} // an earlier command may have made it in the private one
+	case isDir:
+		return Directory{Path: found.Path, outside: true, problem: p.checkGrantable(found.Path)}
+	case hostpath.Within(dir, "/tmp", p.Home):
+		// An earlier command may have made the directory in the sandbox's private /tmp or home.
+		return Directory{Path: dir}
 	}
 	return Directory{Path: dir, outside: true, problem: errors.New("it is not a directory")}
 }
 
-// LocateOperand returns the folder that must be mounted for a command to reach
-// the absolute path. A path that the host could not open either needs none.
+// isReachableDir is hostpath.IsDir, but takes EACCES for a missing path: what this user cannot reach cannot be
+// mounted. A path with a NUL byte (EINVAL) is missing too.
+func isReachableDir(path string) (bool, error) {
+	isDir, err := hostpath.IsDir(path)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) {
+		return false, nil
+	}
+	return isDir, err
+}
+
+// LocateOperand returns the directory that must be mounted for a command to reach the absolute path. For a file, or
+// for a path that does not exist yet, that is the nearest parent that exists. If there is none, nothing needs mounting.
+//
+// Deprecated: LocateOperand is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) LocateOperand(path string) Directory {
-	if withinAny(path, "/proc", "/dev") {
+	if hostpath.Within(path, "/proc", "/dev") {
 		return Directory{Path: path}
 	}
-	dir := p.Locate(path)
-	if _, mounted := p.mountOf(dir.Path); mounted || isDir(dir.Path) {
-		return dir
-	}
-	// It is a file, or a name for a new one, perhaps in new folders.
-	for above := filepath.Dir(path); above != "/"; above = filepath.Dir(above) {
-		if parent := p.Locate(above); isDir(parent.Path) {
-			return parent
+	for candidate := path; ; candidate = filepath.Dir(candidate) {
+		dir := p.Locate(candidate)
+		if candidate == path && p.isMounted(dir.Path) {
+			return dir
+		}
+		isDir, err := isReachableDir(dir.Path)
+		if err != nil {
+			// Going on to the parent could mount more than the command needs.
+			return Directory{Path: dir.Path, outside: true, problem: err}
+		}
+		if isDir {
+			return dir
+		}
+		if parent := filepath.Dir(candidate); parent == "/" || parent == candidate {
+			return Directory{Path: path}
 		}
 	}
-	return Directory{Path: path}
 }
 
 // IsPrivate reports whether the directory is the sandbox's own, like /tmp, and not the host's.
-func (p *Policy) IsPrivate(dir Directory) bool {
-	_, mounted := p.mountOf(dir.Path)
-	return !mounted && !dir.outside
-}
+//
+// Deprecated: IsPrivate is exported for cordon's own use, and is not part of the stable API.
+func (p *Policy) IsPrivate(dir Directory) bool { return !p.isMounted(dir.Path) && !dir.outside }
 
-// Grantable reports whether the host has the directory, no mount shows it, and one could.
+// Grantable reports whether the host has the directory, no mount shows it, and it may be mounted.
+//
+// Deprecated: Grantable is exported for cordon's own use, and is not part of the stable API.
 func (d Directory) Grantable() bool { return d.outside && d.problem == nil }
 
 // checkGrantable refuses what only the operator's own configuration can grant.
 func (p *Policy) checkGrantable(dir string) error {
 	switch {
-	case isSystemDir(dir):
+	case hostpath.IsSystemDir(dir):
 		return errors.New("a system directory cannot be approved")
-	case within(p.Home, dir):
+	case hostpath.Within(p.Home, dir):
 		return errors.New("the whole home cannot be approved")
-	case withinAny(dir, p.Hidden...):
+	case hostpath.Within(dir, p.Hidden...):
 		return errors.New("cordon's own directories cannot be approved")
 	}
 	return nil
@@ -100,12 +129,12 @@ func (p *Policy) checkGrantable(dir string) error {
 
 // decideDirectory applies directory_mode.
 func (p *Policy) decideDirectory(d *Decision, dir Directory, granted Grants) {
-	if !dir.outside || withinAny(dir.Path, granted.Directories...) || withinAny(dir.Path, d.Directories...) {
+	if !dir.outside || hostpath.Within(dir.Path, slices.Concat(granted.Directories, d.Directories)...) {
 		return
 	}
 	outside := fmt.Sprintf("%s is outside the whitelist", dir.Path)
-	hint := fmt.Sprintf("The whitelist is %s. The operator can add to it with --rw PATH, --ro PATH or security.whitelisted_directories.",
-		strings.Join(p.Whitelist(), ", "))
+	hint := fmt.Sprintf("The whitelist is %s. The operator can add to it with --rw PATH, --ro PATH or "+
+		"security.whitelisted_directories.", strings.Join(p.Whitelist(), ", "))
 	switch mode := p.Config.Security.DirectoryMode; {
 	case mode == "strict":
 		d.deny(AboutDirectory, outside+", and security.directory_mode is strict", hint)
@@ -119,7 +148,7 @@ func (p *Policy) decideDirectory(d *Decision, dir Directory, granted Grants) {
 	}
 }
 
-// Whitelist returns the workspace and the other folders that commands can write to.
+// Whitelist returns the workspace and the other directories that commands can write to.
 func (p *Policy) Whitelist() []string {
 	dirs := []string{p.Workspace}
 	for _, m := range p.Mounts {
@@ -130,7 +159,10 @@ func (p *Policy) Whitelist() []string {
 	return dirs
 }
 
-// MountsFor returns the mounts of a command that may write or not, with the directories that were granted.
+// MountsFor returns the mounts for a command: those of the policy, and the granted directories. Unless writable is
+// true, all are read-only.
+//
+// Deprecated: MountsFor is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) MountsFor(writable bool, granted []string) []Mount {
 	mounts := slices.Clone(p.Mounts)
 	for _, dir := range granted {

@@ -2,77 +2,111 @@ package policy
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
-	"syscall"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/cordon/cordon/policy/internal/configfile"
+	"github.com/cordon/cordon/policy/internal/hostpath"
 )
 
-// File returns the configuration file that Set and Add change: the named one, or else the user's.
+// editLockTimeout is how long Set and Add wait for another edit to end. An edit takes milliseconds, so a longer wait
+// means that the process with the lock is stopped.
+const editLockTimeout = 10 * time.Second
+
+// File returns the configuration file that Set and Add change: the one that opts or the environment names, or else
+// the user's.
+//
+// Deprecated: File is exported for cordon's own use, and is not part of the stable API.
 func File(opts Options) string {
-	c := newConfig(opts)
+	// If the home cannot be looked up, Set and Add fail with the cause, so the made-up path is never written.
+	c, _ := newConfig(opts)
+	return c.editedFile()
+}
+
+func (c *Config) editedFile() string {
 	return cmp.Or(c.namedFile(), c.environ["CMD_LINE_MCP_CONFIG"], filepath.Join(c.configDirs()[1], configFileName))
 }
 
 // Set gives a key one value in File, and keeps the rest of the text as it is.
+//
+// Deprecated: Set is exported for cordon's own use, and is not part of the stable API.
 func Set(opts Options, key, value string) error { return edit(opts, key, []string{value}, false) }
 
 // Add appends to a list in File the items that it lacks, and keeps the rest of the text as it is.
+//
+// Deprecated: Add is exported for cordon's own use, and is not part of the stable API.
 func Add(opts Options, key string, items ...string) error { return edit(opts, key, items, true) }
 
 func edit(opts Options, key string, values []string, isList bool) error {
+	c, err := newConfig(opts)
+	if err != nil {
+		return err
+	}
+	wanted, err := c.parseChange(key, values, isList)
+	if err != nil {
+		return err
+	}
+	// The file may be a symlink, as with a repository of dotfiles. Its target is replaced, so the symlink stays.
+	found, err := hostpath.ResolveFromCwd(c.editedFile())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), editLockTimeout)
+	defer cancel()
+	return configfile.Rewrite(ctx, found.Path, func(data []byte) ([]byte, error) { return c.editText(data, wanted) })
+}
+
+// parseChange checks values against the type of key, and returns them as JSON.
+func (c *Config) parseChange(key string, values []string, isList bool) (configfile.Change, error) {
+	change := configfile.Change{Key: key, IsList: isList}
 	root := (&Config{}).root()
 	i := slices.IndexFunc(root.keys(), func(f field) bool { return f.key == key })
 	if i < 0 {
-		return fmt.Errorf("unknown key %q; %s", key, suggest(key[strings.LastIndexByte(key, '.')+1:], root, root))
+		return change, fmt.Errorf("unknown key %q; %s", key, suggest(field{key: key}.name(), root, root))
 	}
 	target := root.keys()[i]
 	switch kind := target.value.Kind(); {
 	case kind == reflect.Map || kind == reflect.Slice && target.element().isSection():
-		return fmt.Errorf("%s has keys of its own; edit %s to change it", key, File(opts))
+		return change, fmt.Errorf("%s has keys of its own; edit %s to change it", key, c.editedFile())
 	case kind == reflect.Slice && !isList:
-		return fmt.Errorf("%s is a list; use `cordon config add`", key)
+		return change, fmt.Errorf("%s is a list; use `cordon config add`", key)
 	case kind != reflect.Slice && isList:
-		return fmt.Errorf("%s is not a list; use `cordon config set`", key)
+		return change, fmt.Errorf("%s is not a list; use `cordon config set`", key)
 	case isList:
 		target = target.element()
 	}
-	texts := make([]string, len(values))
-	for i, value := range values {
+	for _, value := range values {
 		if err := target.setText(value); err != nil {
-			return fmt.Errorf("%s: %w", key, err)
+			return change, fmt.Errorf("%s: %w", key, err)
 		}
-		// A share of the memory stays a share.
-		if texts[i] = string(target.json()); strings.HasSuffix(value, "%") {
-			texts[i] = quote(value)
+		text := string(target.json())
+		// A size such as 50% is written as given, and not as this machine's number of bytes.
+		if strings.HasSuffix(value, "%") {
+			text = quote(value)
 		}
+		change.Values = append(change.Values, text)
 	}
-	return rewrite(File(opts), func(data []byte) ([]byte, error) {
-		return editText(opts, data, change{key, texts, isList})
-	})
+	return change, nil
 }
 
+// quote returns text as a JSON string.
 func quote(text string) string { return string(field{value: reflect.ValueOf(text)}.json()) }
 
-// A change sets a key, or adds to it. Its values are JSON.
-type change struct {
-	key    string
-	values []string
-	isList bool
-}
-
-func editText(opts Options, data []byte, wanted change) ([]byte, error) {
-	path := File(opts)
-	// What a variable says today must not be written into the file.
-	opts = Options{Environ: newConfig(opts).pathVariables()}
-	lower, err := newConfig(opts).readFiles()
+// editText returns data, the content of c.editedFile, with the wanted change. Both texts must load.
+func (c *Config) editText(data []byte, wanted configfile.Change) ([]byte, error) {
+	path := c.editedFile()
+	// The flags and CORDON_* variables of this one call must not end up in the file.
+	opts := Options{Environ: c.pathVariables()}
+	bare, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	lower, err := bare.readFiles()
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +114,7 @@ func editText(opts Options, data []byte, wanted change) ([]byte, error) {
 		lower = lower[:i]
 	}
 	load := func(text []byte) (*Config, error) {
-		root, err := parse(path, text)
+		root, err := configfile.Parse(path, text)
 		if err != nil {
 			return nil, err
 		}
@@ -90,60 +124,61 @@ func editText(opts Options, data []byte, wanted change) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-
-	doc := newDocument(path, data)
-	for _, c := range before.changesFor(wanted, path) {
-		if err := doc.apply(c); err != nil {
-			return nil, err
-		}
+	edited, err := configfile.Apply(path, data, before.changesFor(wanted, path)...)
+	if err != nil {
+		return nil, err
 	}
-	if _, err := load(doc.bytes()); err != nil {
+	if _, err := load(edited); err != nil {
 		return nil, fmt.Errorf("nothing was changed, because the result would not load: %w", err)
 	}
-	return doc.bytes(), nil
+	return edited, nil
 }
 
-// pathVariables returns the environment without what would act as a layer.
+// pathVariables returns the environment without the variables that set configuration keys. The rest is still needed
+// to expand paths.
 func (c *Config) pathVariables() []string {
 	list := []string{}
 	for name, value := range c.environ {
-		if !strings.HasPrefix(name, "CORDON_") && !strings.HasPrefix(name, "CMD_LINE_") && !strings.HasPrefix(name, "FRIDAY_") {
+		if !isOwnVariable(name) && !strings.HasPrefix(name, "FRIDAY_") {
 			list = append(list, name+"="+value)
 		}
 	}
 	return list
 }
 
+// setIn reports whether the file at path sets key.
 func (c *Config) setIn(key, path string) bool {
-	return slices.ContainsFunc(c.origins[key], func(from origin) bool { return strings.HasPrefix(from.place, path+":") })
+	return slices.ContainsFunc(c.origins[key], func(o origin) bool { return strings.HasPrefix(o.place, path+":") })
 }
 
-// changesFor adds what it takes for the wanted change to alter nothing else.
-func (c *Config) changesFor(wanted change, path string) []change {
-	var changes []change
-	// With lists and no profile a file refuses the unlisted; with a profile it does not.
+// changesFor returns the changes to the file at path that have the wanted effect on c, and no other effect.
+func (c *Config) changesFor(wanted configfile.Change, path string) []configfile.Change {
+	var changes []configfile.Change
+	// A file that lists commands and names no profile denies unlisted commands (see mergeFile). Writing the profile
+	// keeps a first list from switching that on, and writing commands.unlisted keeps the profile from switching it off.
 	if !c.setIn("profile", path) {
-		if wanted.key != "profile" {
-			changes = append(changes, change{key: "profile", values: []string{quote(c.Profile)}})
+		if wanted.Key != "profile" {
+			changes = append(changes, configfile.Change{Key: "profile", Values: []string{quote(c.Profile)}})
 		}
-		if strings.HasPrefix(c.origin("commands.unlisted"), path+", ") && wanted.key != "commands.unlisted" {
-			changes = append(changes, change{key: "commands.unlisted", values: []string{quote(string(Deny))}})
+		const unlisted = "commands.unlisted"
+		if strings.HasPrefix(c.origin(unlisted), path+", ") && wanted.Key != unlisted {
+			changes = append(changes, configfile.Change{Key: unlisted, Values: []string{quote(string(Deny))}})
 		}
 	}
-	if !wanted.isList {
+	if !wanted.IsList {
 		return append(changes, wanted)
 	}
 
-	list := c.field(wanted.key)
+	list := c.field(wanted.Key)
 	var present, items []string
 	for i := range list.value.Len() {
 		present = append(present, string(field{value: list.value.Index(i)}.json()))
 	}
-	// A file's list replaces the one below, so a new one starts as a copy of that.
-	if !c.setIn(wanted.key, path) && list.tag.Get("merge") != "add" {
+	// A file's list replaces that of the lower layers, so a new list starts as a copy of theirs.
+	if !c.setIn(wanted.Key, path) && list.tag.Get("merge") != "add" {
 		items = slices.Clone(present)
 	}
-	for _, item := range wanted.values {
+	for _, item := range wanted.Values {
 		if !slices.Contains(present, item) && !slices.Contains(items, item) {
 			items = append(items, item)
 		}
@@ -151,48 +186,5 @@ func (c *Config) changesFor(wanted change, path string) []change {
 	if len(items) == 0 {
 		return changes
 	}
-	return append(changes, change{wanted.key, items, true})
-}
-
-// rewrite replaces a file in one step, and keeps its mode, its owner and any link to it.
-func rewrite(path string, alter func([]byte) ([]byte, error)) error {
-	found, err := locateRelative(path)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(found.path), 0o755); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(found.path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// Two edits at once would lose one.
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
-		return os.NewSyscallError("flock", err)
-	}
-	data, err := readLimited(found.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if data, err = alter(data); err != nil {
-		return err
-	}
-
-	draft, err := os.CreateTemp(dir.Name(), ".cordon-config-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	if old, statErr := os.Stat(found.path); statErr != nil {
-		err = draft.Chmod(0o644)
-	} else if stat, ok := old.Sys().(*syscall.Stat_t); ok {
-		err = errors.Join(draft.Chown(int(stat.Uid), int(stat.Gid)), draft.Chmod(old.Mode().Perm()))
-	}
-	_, writeErr := draft.Write(data)
-	if err := errors.Join(err, writeErr, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), found.path)
+	return append(changes, configfile.Change{Key: wanted.Key, Values: items, IsList: true})
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/cordon/cordon/policy/internal/configfile"
 )
 
 func (s site) options(name string) Options {
@@ -70,7 +72,7 @@ func TestEditRefusesAndLosesNothing(t *testing.T) {
 	}
 }
 
-func TestConcurrentEditsThroughALink(t *testing.T) {
+func TestConcurrentEditsThroughASymlink(t *testing.T) {
 	s := newSite(t)
 	check(t, os.Chmod(s.write("real.yaml", ""), 0o640))
 	check(t, os.Symlink("real.yaml", s.dir+"/link.yaml"))
@@ -93,14 +95,16 @@ func FuzzEdit(f *testing.F) {
 	f.Add([]byte("{\"commands\": {\"blocked\": [\"a\"]}} // c"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opts := Options{ConfigFile: "/nonexistent/c.yaml", Environ: []string{"HOME=/nonexistent"}}
-		edited, err := editText(opts, data, change{"commands.blocked", []string{`"added"`}, true})
+		c, err := newConfig(opts)
+		check(t, err)
+		edited, err := c.editText(data, configfile.Change{Key: "commands.blocked", Values: []string{`"added"`}, IsList: true})
 		if err == nil && !strings.Contains(string(edited), "added") {
 			t.Errorf("%q became %q", data, edited)
 		}
 	})
 }
 
-func TestOlderVariables(t *testing.T) {
+func TestLegacyVariables(t *testing.T) {
 	s := newSite(t)
 	a, b := s.mkdir("a"), s.mkdir("home/b")
 	p := s.policy("commands: {read: [ls], dangerous_patterns: [one]}", Options{Environ: []string{

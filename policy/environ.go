@@ -29,7 +29,7 @@ func newEnviron(list []string) environ {
 // mergeEnviron applies CORDON_<SECTION>_<KEY>. A variable adds to a list.
 func (c *Config) mergeEnviron() error {
 	c.layer++
-	err := c.mergeOlderVariables()
+	err := c.mergeLegacyVariables()
 	c.layer++
 	for _, f := range c.root().keys() {
 		name := "CORDON_" + variableName(f.key)
@@ -68,16 +68,30 @@ func (c *Config) mergeText(f field, text, separators, place string) error {
 // urlLogin matches the start of a URL that carries a user's name or password.
 var urlLogin = regexp.MustCompile(`://[^/\s]*@`)
 
+// isOwnVariable reports whether name is one of cordon's own settings or tokens.
+func isOwnVariable(name string) bool {
+	return strings.HasPrefix(name, "CORDON_") || strings.HasPrefix(name, "CMD_LINE_")
+}
+
+// setVariable adds a variable to environment.set.
+func (c *Config) setVariable(name, value string) {
+	if c.Environment.Set == nil {
+		c.Environment.Set = map[string]string{}
+	}
+	c.Environment.Set[name] = value
+}
+
 // passed returns the variables that the profile and the operator let through.
 func (c *Config) passed() environ {
 	env := environ{}
 	for i, pattern := range slices.Concat(c.Environment.Inherit, c.Environment.Allow) {
 		prefix, isWild := strings.CutSuffix(pattern, "*")
-		unasked := i < len(c.Environment.Inherit)
+		inherited := i < len(c.Environment.Inherit)
 		for name, value := range c.environ {
-			// A pattern never passes on cordon's own settings and tokens.
-			ours := strings.HasPrefix(name, "CORDON_") || strings.HasPrefix(name, "CMD_LINE_")
-			if (name == pattern || isWild && strings.HasPrefix(name, prefix) && !ours) && (!unasked || !urlLogin.MatchString(value)) {
+			// A wildcard never passes on cordon's own settings and tokens.
+			matches := name == pattern || isWild && strings.HasPrefix(name, prefix) && !isOwnVariable(name)
+			// A URL with a login is passed on only if the operator allowed the variable.
+			if matches && (!inherited || !urlLogin.MatchString(value)) {
 				env[name] = value
 			}
 		}
@@ -85,10 +99,10 @@ func (c *Config) passed() environ {
 	return env
 }
 
-// commandEnv returns the whole environment of a command, but for PWD.
+// commandEnv returns the whole environment of a command, except for PWD.
 func (c *Config) commandEnv(user, home string) []string {
 	env := environ{"PATH": defaultPath, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
-	// The folder that it names on the host is not there, and scripts that rely on it must find one.
+	// The host's TMPDIR is not mounted, but a script that relies on the variable must still find a directory.
 	if c.environ["TMPDIR"] != "" {
 		env["TMPDIR"] = "/tmp"
 	}
@@ -108,15 +122,20 @@ func (c *Config) commandEnv(user, home string) []string {
 }
 
 // Secrets returns the values to keep out of the log: what the operator passed
-// with Options.Env, and any variable of a command's whose name suggests one.
+// with Options.Env, and any variable of commands whose name suggests a secret.
+//
+// Deprecated: Secrets is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Secrets() []string {
+	secretWords := []string{"TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL"}
 	var secrets []string
 	for name, value := range newEnviron(p.Env) {
-		named := slices.ContainsFunc(p.Config.flags.Env, func(given string) bool { return given == name || strings.HasPrefix(given, name+"=") })
-		telling := slices.ContainsFunc([]string{"TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL"}, func(word string) bool {
+		named := slices.ContainsFunc(p.Config.flags.Env, func(given string) bool {
+			return given == name || strings.HasPrefix(given, name+"=")
+		})
+		looksSecret := slices.ContainsFunc(secretWords, func(word string) bool {
 			return strings.Contains(strings.ToUpper(name), word)
 		})
-		if named && name != "PATH" && name != "HOME" || telling {
+		if named && name != "PATH" && name != "HOME" || looksSecret {
 			secrets = append(secrets, value)
 		}
 	}

@@ -4,20 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/cordon/cordon/policy/internal/configfile"
 	"github.com/cordon/cordon/profiles"
 )
 
 const (
-	maxConfigBytes  = 1 << 20
 	systemConfigDir = "/etc/cordon"
 	configFileName  = "config.yaml"
 )
@@ -25,7 +23,7 @@ const (
 // Options are the top layer of the configuration: what the operator gives as
 // flags. The zero value changes nothing. Paths may be relative.
 type Options struct {
-	// Workspace is the folder that commands work in. By default it is the current directory.
+	// Workspace is the directory that commands work in. By default it is the current directory.
 	Workspace string
 	// ConfigFile takes the place of $CORDON_CONFIG.
 	ConfigFile string
@@ -42,7 +40,7 @@ type Options struct {
 	Env []string
 
 	Timeout Duration
-	// Naming one of these makes a cgroup a requirement.
+	// If Memory, Pids or CPUs is set, a command does not run without a cgroup.
 	Memory Size
 	Pids   int64
 	CPUs   float64
@@ -57,23 +55,34 @@ type Options struct {
 // the user's config.yaml, the named file, the environment and opts. It reads
 // nothing from the workspace.
 func LoadConfig(opts Options) (*Config, error) {
-	files, err := newConfig(opts).readFiles()
+	c, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	files, err := c.readFiles()
 	if err != nil {
 		return nil, err
 	}
 	return build(opts, files)
 }
 
-func newConfig(opts Options) *Config {
+// newConfig returns a Config with no layer merged yet. It returns one with an error too, whose home is made up.
+func newConfig(opts Options) (*Config, error) {
 	if opts.Environ == nil {
 		opts.Environ = os.Environ()
 	}
-	return &Config{origins: map[string][]origin{}, environ: newEnviron(opts.Environ), flags: opts}
+	env := newEnviron(opts.Environ)
+	home, err := findHomeDir(env)
+	return &Config{origins: map[string][]origin{}, environ: env, flags: opts, home: home}, err
 }
 
+// build merges the profile, files, the environment and opts, and checks the result.
 func build(opts Options, files []file) (*Config, error) {
-	// The upper layers name the profile, which lies beneath them.
-	probe := newConfig(opts)
+	// The profile is the lowest layer, but the upper layers name it, so they are merged once without it.
+	probe, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
 	if err := probe.merge(files); err != nil {
 		return nil, err
 	}
@@ -83,16 +92,19 @@ func build(opts Options, files []file) (*Config, error) {
 		return nil, err
 	}
 
-	c := newConfig(opts)
+	c, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
 	c.Profile, c.files = profile, files
 	if err := c.merge(append(layers, files...)); err != nil {
 		return nil, err
 	}
-	c.translateOlderKeys()
+	c.translateLegacyKeys()
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	return c, c.locateState()
+	return c, c.expandStateDir()
 }
 
 func profileFiles(profile string) ([]file, error) {
@@ -102,10 +114,12 @@ func profileFiles(profile string) ([]file, error) {
 	}
 	files := make([]file, len(texts))
 	for i, text := range texts {
-		files[i] = file{name: "profile " + profile, isProfile: true}
-		if files[i].root, err = parse(files[i].name, text); err != nil {
+		name := "profile " + profile
+		root, err := configfile.Parse(name, text)
+		if err != nil {
 			return nil, err
 		}
+		files[i] = file{name: name, root: root, isProfile: true}
 	}
 	return files, nil
 }
@@ -114,78 +128,52 @@ func (c *Config) configDirs() []string {
 	return []string{systemConfigDir, c.xdgDir("XDG_CONFIG_HOME", ".config")}
 }
 
-// xdgDir ignores a relative value, as the specification asks: it would lead into the workspace.
+// xdgDir returns cordon's directory under an XDG base directory. It ignores a relative value of the variable, as the
+// XDG specification asks; such a value would lead into the workspace.
 func (c *Config) xdgDir(variable, underHome string) string {
 	if dir := c.environ[variable]; filepath.IsAbs(dir) {
 		return filepath.Join(dir, "cordon")
 	}
-	return filepath.Join(c.home(), underHome, "cordon")
+	return filepath.Join(c.home, underHome, "cordon")
 }
 
-// home makes one up for a caller that has none, as in some containers.
-func (c *Config) home() string {
-	usable := func(dir string) bool { return filepath.IsAbs(dir) && filepath.Clean(dir) != "/" }
-	if home := c.environ["HOME"]; usable(home) {
-		return filepath.Clean(home)
-	}
-	if account, err := user.Current(); err == nil && usable(account.HomeDir) {
-		return filepath.Clean(account.HomeDir)
-	}
-	return "/home/" + SystemUser()
-}
-
-// SystemUser returns the name of the user that this program runs as.
-func SystemUser() string {
-	if account, err := user.Current(); err == nil && account.Username != "" {
-		return account.Username
-	}
-	return "user" + strconv.Itoa(os.Geteuid())
-}
-
+// readFiles reads the configuration files, lowest layer first. Only a file in a default location may be missing
+// (ENOENT). Any other failure, EACCES included, is an error, because the file may hold restrictions.
 func (c *Config) readFiles() ([]file, error) {
 	var files []file
-	read := func(path string) error {
-		data, err := readLimited(path)
-		if err != nil {
-			return err
-		}
-		root, err := parse(path, data)
-		files = append(files, file{name: path, root: root})
-		return err
-	}
 	for _, dir := range c.configDirs() {
-		if err := read(filepath.Join(dir, configFileName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f, err := readFile(filepath.Join(dir, configFileName))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
+		files = append(files, f)
 	}
 	for _, named := range []string{c.environ["CMD_LINE_MCP_CONFIG"], c.namedFile()} {
 		if named == "" {
 			continue
 		}
-		if err := read(named); err != nil {
+		f, err := readFile(named)
+		if err != nil {
 			return nil, err
 		}
+		files = append(files, f)
 	}
 	return files, nil
 }
 
-func (c *Config) namedFile() string { return cmp.Or(c.flags.ConfigFile, c.environ["CORDON_CONFIG"]) }
-
-func readLimited(path string) ([]byte, error) {
-	f, err := os.Open(path)
+func readFile(path string) (file, error) {
+	data, err := configfile.Read(path)
 	if err != nil {
-		return nil, fmt.Errorf("reading the configuration: %w", err)
+		return file{}, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxConfigBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("reading the configuration: %w", err)
-	}
-	if len(data) > maxConfigBytes {
-		return nil, fmt.Errorf("%s is larger than 1 MiB, the limit for a configuration", path)
-	}
-	return data, nil
+	root, err := configfile.Parse(path, data)
+	return file{name: path, root: root}, err
 }
+
+func (c *Config) namedFile() string { return cmp.Or(c.flags.ConfigFile, c.environ["CORDON_CONFIG"]) }
 
 func (c *Config) merge(files []file) error {
 	for _, f := range files {
@@ -228,10 +216,7 @@ func (c *Config) mergeFlags() (err error) {
 			err = errors.Join(err, c.mergeText(c.field("environment.allow"), name, "", "--env"))
 			continue
 		}
-		if c.Environment.Set == nil {
-			c.Environment.Set = map[string]string{}
-		}
-		c.Environment.Set[name] = value
+		c.setVariable(name, value)
 		c.record("environment.set", origin{place: "--env"}, true)
 	}
 	return err
@@ -248,6 +233,7 @@ func (c *Config) invalid(key, format string, args ...any) error {
 	return fmt.Errorf("%s: %s: %s", c.origin(key), key, fmt.Sprintf(format, args...))
 }
 
+// origin names the files and lines, variables or flags that set key.
 func (c *Config) origin(key string) string {
 	var places []string
 	for _, from := range c.origins[key] {
@@ -263,7 +249,21 @@ func (c *Config) SetByOperator(key string) bool {
 
 func (c *Config) defaultStateDir() string { return c.xdgDir("XDG_STATE_HOME", ".local/state") }
 
-func (c *Config) locateState() error {
+// expand replaces a leading ~ or $NAME in path. It returns false if the variable is empty or not set.
+func (c *Config) expand(path string) (string, bool) {
+	first, rest, _ := strings.Cut(path, "/")
+	if first == "~" {
+		return filepath.Join(c.home, rest), true
+	}
+	if name, ok := strings.CutPrefix(first, "$"); ok {
+		value := c.environ[strings.Trim(name, "{}")]
+		return filepath.Join(value, rest), value != ""
+	}
+	return path, true
+}
+
+// expandStateDir makes StateDir a clean, absolute path.
+func (c *Config) expandStateDir() error {
 	if c.StateDir == "" {
 		c.StateDir = c.defaultStateDir()
 		return nil

@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +9,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/cordon/cordon/policy/internal/configfile"
 	"github.com/cordon/cordon/profiles"
 )
 
@@ -21,7 +20,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// A site is a temporary folder with a home and a workspace in it.
+// A site is a temporary directory with a home and a workspace in it.
 type site struct {
 	t   *testing.T
 	dir string
@@ -219,7 +218,7 @@ func TestOwnFilesAreNeverMounted(t *testing.T) {
 	if _, err := s.load("", Options{Writable: []string{s.mkdir("home/.local/state/cordon/homes")}}); err == nil || !strings.Contains(err.Error(), "cordon's own") {
 		t.Errorf("got %v", err)
 	}
-	// The user's configuration is a link into the workspace, as with a repository of dotfiles.
+	// The user's configuration is a symlink into the workspace, as with a repository of dotfiles.
 	real := s.write("ws/dotfiles/cordon.yaml", "")
 	check(t, os.Symlink(real, s.mkdir("home/.config/cordon")+"/config.yaml"))
 	if p := s.policy("", Options{}); !slices.Contains(p.Hidden, real) {
@@ -272,14 +271,7 @@ func FuzzConfig(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if stripped, isJSON := stripJSONComments(data); isJSON && json.Valid(data) {
-			var before, after json.RawMessage
-			if errors.Join(json.Unmarshal(data, &before), json.Unmarshal(stripped, &after)) != nil ||
-				strings.ReplaceAll(string(before), "\t", " ") != string(after) {
-				t.Errorf("JSON with no comment changed to %q", stripped)
-			}
-		}
-		root, err := parse("file", data)
+		root, err := configfile.Parse("file", data)
 		if err == nil {
 			err = (&Config{origins: map[string][]origin{}}).mergeFile(file{name: "file", root: root})
 		}

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/cordon/cordon/policy/internal/configfile"
 )
 
 const (
@@ -49,10 +51,11 @@ func (c *Config) mergeFile(f file) error {
 		return fmt.Errorf("%s: its aliases expand to more than %d values", f.name, maxNodes)
 	}
 	if c.Version > configVersion {
-		return fmt.Errorf("%s has format version %d, and this cordon reads up to %d: upgrade cordon", f.name, c.Version, configVersion)
+		return fmt.Errorf("%s has format version %d, and this cordon reads up to %d: upgrade cordon",
+			f.name, c.Version, configVersion)
 	}
 
-	// A file that is only an allow-list must not turn out to allow everything.
+	// A file that only lists commands is meant as an allowlist, and must not get the default, which allows the rest.
 	sets := func(keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(m.set, key) })
 	}
@@ -65,13 +68,14 @@ func (c *Config) mergeFile(f file) error {
 
 func (m *merger) fail(node *yaml.Node, format string, args ...any) {
 	if len(m.problems) < maxProblems {
-		m.problems = append(m.problems, fmt.Errorf("%s:%d: %s", m.file.name, node.Line, fmt.Sprintf(format, args...)))
+		problem := fmt.Errorf("%s:%d: %s", m.file.name, node.Line, fmt.Sprintf(format, args...))
+		m.problems = append(m.problems, problem)
 	}
 }
 
-// pairs calls visit for each key of a mapping that has a value.
+// pairs calls visit for each key of the mapping node, and reports a key that is given twice.
 func (m *merger) pairs(f field, node *yaml.Node, visit func(key, value *yaml.Node)) {
-	if isNull(node) {
+	if configfile.IsNull(node) {
 		return
 	}
 	if node.Kind != yaml.MappingNode {
@@ -85,7 +89,7 @@ func (m *merger) pairs(f field, node *yaml.Node, visit func(key, value *yaml.Nod
 			m.fail(key, "%q was already set on line %d", key.Value, line)
 		}
 		seen[key.Value] = key.Line
-		visit(key, content(pair[1]))
+		visit(key, configfile.Content(pair[1]))
 	}
 }
 
@@ -111,8 +115,9 @@ func (m *merger) section(section field, node *yaml.Node, keepOrigins bool) {
 			m.fail(key, "unknown key %q; %s", name, suggest(key.Value, section, m.config.root()))
 		case children[i].isSection():
 			m.section(children[i], value, keepOrigins)
-		// A template's unset variable leaves this, and the default may be the laxer choice.
-		case !isNull(value) || value.Value == "" && children[i].value.Kind() == reflect.String && children[i].tag.Get("oneof") != "":
+		// A key with no value is ignored, unless it picks one of several words: a template with an unset variable
+		// leaves "profile:", and the default may be the laxer choice. Merging the empty text reports the mistake.
+		case !configfile.IsNull(value) || value.Value == "" && children[i].isChoice():
 			accumulates := m.value(children[i], value)
 			if keepOrigins {
 				m.record(children[i].key, key.Line, accumulates)
@@ -140,7 +145,8 @@ func (c *Config) record(key string, from origin, accumulates bool) {
 
 // value merges one value, and reports whether it was added to what the lower layers gave.
 func (m *merger) value(f field, node *yaml.Node) (accumulates bool) {
-	if m.nodes++; m.nodes > maxNodes {
+	m.nodes++
+	if m.nodes > maxNodes {
 		return false
 	}
 	switch kind := f.value.Kind(); {
@@ -157,18 +163,19 @@ func (m *merger) value(f field, node *yaml.Node) (accumulates bool) {
 		})
 		return true
 	case kind == reflect.Slice && node.Kind == yaml.SequenceNode:
-		if accumulates = f.tag.Get("merge") == "add"; !accumulates {
+		accumulates = f.tag.Get("merge") == "add"
+		if !accumulates {
 			f.value.SetZero()
 		}
 		for _, item := range node.Content {
 			member := f.element()
-			m.value(member, content(item))
+			m.value(member, configfile.Content(item))
 			f.value.Set(reflect.Append(f.value, member.value))
 		}
 	case kind == reflect.Slice || node.Kind != yaml.ScalarNode:
 		m.mismatch(f, node)
 	default:
-		// The text, not the value: to YAML a bare ~ is null, and here it is the home.
+		// This takes the text as written, because YAML reads a bare ~ as null, and here it means the home.
 		if err := f.setText(node.Value); err != nil {
 			m.fail(node, "%s: %v", f.key, err)
 		}

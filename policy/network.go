@@ -18,7 +18,7 @@ type Network struct {
 	Hosts map[string]string `json:"hosts"`
 	// Publish lists the sandbox's ports that appear on the host's loopback, as PORT or HOSTPORT:PORT.
 	Publish []string `json:"publish"`
-	// MaxConnections holds for a session. For it and IdleTimeout, zero means no limit.
+	// MaxConnections applies to each session. For it and IdleTimeout, zero means no limit.
 	MaxConnections int64    `json:"max_connections"`
 	IdleTimeout    Duration `json:"idle_timeout"`
 }
@@ -76,7 +76,7 @@ func (r *NetworkRules) addPublished(text string) error {
 	return nil
 }
 
-// addAllowed needs the published ports to be in place.
+// addAllowed adds an entry of network.allow. The published ports must have been added first.
 func (r *NetworkRules) addAllowed(text string) error {
 	entries, err := parseHostEntry(text)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 
 // ApprovableHost returns the entry of network.allow that a person can approve for
 // text, and a port that it covers. Addresses and wildcards are for the operator to list.
+//
+// Deprecated: ApprovableHost is exported for cordon's own use, and is not part of the stable API.
 func ApprovableHost(text string) (entry string, port uint16, err error) {
 	entries, err := parseHostEntry(text)
 	if err != nil {

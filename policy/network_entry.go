@@ -34,7 +34,8 @@ func (e hostEntry) coversPort(port uint16) bool { return e.port == anyPort || e.
 
 func (e hostEntry) isLoopback() bool { return e.prefix.IsSingleIP() && e.prefix.Addr().IsLoopback() }
 
-// parseHostEntry returns one entry, except for localhost: clients never look that up, so it also stands for its addresses.
+// parseHostEntry returns one entry, except for localhost. Clients do not ask the DNS for that name, so it also stands
+// for its two addresses.
 func parseHostEntry(text string) ([]hostEntry, error) {
 	text = strings.TrimSpace(text)
 	if strings.Contains(text, "://") {
@@ -62,7 +63,9 @@ func parseHostEntry(text string) ([]hostEntry, error) {
 	}
 	if e.name == "localhost" {
 		return []hostEntry{
-			e, {prefix: netip.MustParsePrefix("127.0.0.1/32"), port: port}, {prefix: netip.MustParsePrefix("::1/128"), port: port},
+			e,
+			{prefix: netip.MustParsePrefix("127.0.0.1/32"), port: port},
+			{prefix: netip.MustParsePrefix("::1/128"), port: port},
 		}, nil
 	}
 	return []hostEntry{e}, nil
@@ -70,15 +73,17 @@ func parseHostEntry(text string) ([]hostEntry, error) {
 
 func splitHostEntry(text string) (host string, port uint16, err error) {
 	host, digits, hasPort := text, "", false
+	colon := strings.LastIndexByte(text, ':')
 	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
 		var rest string
 		var closed bool
 		host, rest, closed = strings.Cut(inner, "]")
 		digits, hasPort = strings.CutPrefix(rest, ":")
 		if !closed || !hasPort && rest != "" || !strings.Contains(host, ":") {
-			return "", 0, errors.New("brackets go round an IPv6 address or range, as in [2001:db8::1]:22 or [fd00::/64]:22")
+			return "", 0, errors.New("brackets go round an IPv6 address or range, " +
+				"as in [2001:db8::1]:22 or [fd00::/64]:22")
 		}
-	} else if colon := strings.LastIndexByte(text, ':'); strings.Count(text, ":") == 1 || strings.Contains(text[:colon+1], "/") {
+	} else if strings.Count(text, ":") == 1 || strings.Contains(text[:colon+1], "/") {
 		host, digits, hasPort = text[:colon], text[colon+1:], true
 	}
 	if hasPort {
@@ -95,7 +100,7 @@ func parsePort(digits string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// parseRange takes an address too. IPv4 addresses in IPv6's mapped form become plain ones.
+// parseRange parses a range or a single address. IPv4-mapped IPv6 addresses become IPv4 addresses.
 func parseRange(text string) (netip.Prefix, error) {
 	const mappedBits = 96
 	if addr, err := netip.ParseAddr(text); err == nil {
@@ -103,10 +108,12 @@ func parseRange(text string) (netip.Prefix, error) {
 	}
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
-		return prefix, errors.New("this is not an address or range such as 10.0.0.5, 10.0.0.0/24, fd00::/64 or [fd00::5]:22")
+		return prefix, errors.New("this is not an address or range " +
+			"such as 10.0.0.5, 10.0.0.0/24, fd00::/64 or [fd00::5]:22")
 	}
 	if masked := prefix.Masked(); masked != prefix {
-		return prefix, fmt.Errorf("the range does not start at this address; write %v for the range, or %v alone", masked, prefix.Addr())
+		return prefix, fmt.Errorf("the range does not start at this address; write %v for the range, or %v alone",
+			masked, prefix.Addr())
 	}
 	if prefix.Addr().Is4In6() {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
@@ -134,13 +141,15 @@ func parseHostName(text string) (string, error) {
 	last := ""
 	for last = range strings.SplitSeq(name, ".") {
 		if last == "" || len(last) > maxHostLabel || len(name) > maxHostName {
-			return "", fmt.Errorf("a host name has parts of 1 to %d characters, and %d in all", maxHostLabel, maxHostName)
+			return "", fmt.Errorf("a host name has parts of 1 to %d characters, and %d in all",
+				maxHostLabel, maxHostName)
 		}
 	}
 	// The C library reads 2130706433, 0x7f.1 and 0177.0.0.1 as addresses.
 	hex, isHex := strings.CutPrefix(last, "0x")
 	if strings.Trim(last, "0123456789") == "" || isHex && strings.Trim(hex, "0123456789abcdef") == "" {
-		return "", errors.New("a name cannot end in a number; write an address as four decimal numbers with no leading zeros")
+		return "", errors.New("a name cannot end in a number; " +
+			"write an address as four decimal numbers with no leading zeros")
 	}
 	return name, nil
 }

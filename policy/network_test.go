@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordon/cordon/policy/internal/hostpath"
 )
 
 func networkRules(t *testing.T, n Network) *NetworkRules {
@@ -146,7 +148,13 @@ func TestWhichGoProxiesCanBeReached(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := (&Config{network: rules}).reachesGoProxy(test.proxy); got != test.want {
+		always := func(string) bool { return true }
+		env := map[string]string{"GOPROXY": test.proxy}
+		hostpath.Toolchains{
+			HasNetwork: true, Reaches: (&Config{network: rules}).reaches, IsMounted: always, IsReadOnly: always,
+		}.Adapt(env)
+		// Only a proxy that can be reached gets the host's cache added behind it.
+		if got := env["GOPROXY"] != test.proxy; got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}

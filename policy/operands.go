@@ -8,7 +8,8 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// maxOperands bounds the looks at the host for one command. A path past it is not mounted, and so does not exist.
+// maxOperands bounds the lookups on the host for one command. Further paths are not mounted, so the command does not
+// find them.
 const maxOperands = 64
 
 // operands lists the literal arguments and redirections that can lead out of the working directory.
@@ -19,16 +20,19 @@ func operands(a *vet.Analysis) []string {
 		if option, attached, ok := strings.Cut(text, "="); ok && !strings.Contains(option, "/") {
 			text = attached // --file=/path, or dd's of=/path
 		}
-		if from, dirKnown := dir.Literal(); dirKnown && !path.IsAbs(text) && slices.Contains(strings.Split(text, "/"), "..") {
+		from, dirKnown := dir.Literal()
+		if dirKnown && !path.IsAbs(text) && slices.Contains(strings.Split(text, "/"), "..") {
 			text = path.Join(from, text)
 		}
-		if text = path.Clean(text); known && path.IsAbs(text) && len(paths) < maxOperands && !slices.Contains(paths, text) {
+		text = path.Clean(text)
+		if known && path.IsAbs(text) && len(paths) < maxOperands && !slices.Contains(paths, text) {
 			paths = append(paths, text)
 		}
 	}
 	for _, call := range a.Invocations {
-		// To these a slash is text; a wrapper's arguments are listed with what it starts.
-		if !call.Remote && !call.Wrapper && !slices.Contains([]string{"echo", "printf", "tr", "basename", "dirname"}, call.Program) {
+		// These programs open no file that their arguments name. A wrapper's arguments come with the call it starts.
+		textOnly := slices.Contains([]string{"echo", "printf", "tr", "basename", "dirname"}, call.Program)
+		if !call.Remote && !call.Wrapper && !textOnly {
 			for _, arg := range call.Args {
 				// A lone slash is a delimiter far more often than the root.
 				if text, _ := arg.Literal(); strings.Trim(text, "/") != "" {

@@ -4,19 +4,20 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/cordon/cordon/policy/internal/hostpath"
 	"github.com/cordon/cordon/vet"
 )
 
-// A Policy is a configuration resolved against this host. Its paths go through
-// no link. Treat it as read-only.
+// A Policy is a configuration resolved against this host. Its paths go through no symlink.
+//
+// Treat a Policy and its Config as read-only, and goroutines may then share them. [Policy.Hash] is computed once,
+// and would not show a change.
 type Policy struct {
 	Config *Config
 
@@ -25,13 +26,15 @@ type Policy struct {
 	User, Home string
 	// Mounts lists every host path that commands can reach.
 	Mounts []Mount
-	Links  []Link
-	// Hidden lists cordon's own files and folders, which commands never reach.
-	Hidden  []string
+	// Links lists the symlinks on the way to the home and the mounts.
+	Links []Link
+	// Hidden lists cordon's own files and directories, which commands never reach.
+	Hidden []string
+	// Guarded holds the patterns of the masked and the protected paths.
 	Guarded Guarded
-	// BlockedFiles lists the programs of commands.blocked that the kernel can keep from starting.
+	// BlockedFiles lists the files behind the programs of commands.blocked, which the sandbox hides.
 	BlockedFiles []string
-	// StateDir holds the audit log and the private homes; ScratchDir, what ends with the process.
+	// StateDir holds the audit log and the private homes. ScratchDir holds files that end with the process.
 	StateDir, ScratchDir string
 	// Env is the environment of commands.
 	Env []string `json:"-"`
@@ -44,17 +47,22 @@ type Policy struct {
 
 	vetter *vet.Vetter
 	hash   string
+	// chosen lists the paths of resolver.trusted.
 	chosen []string
 }
 
 // A Mount is a host path that commands can reach.
 type Mount struct {
 	Path string
-	// Writable holds for commands that are allowed to write at all.
+	// Writable applies only to commands that may write; see Decision.Writable.
 	Writable bool
-	// AsOwner gives root's commands the access of the path's owner. System folders lack it.
+	// AsOwner makes the mount id-mapped when cordon runs as root, so that commands have the access of the path's
+	// owner. It is false for system directories. The field's name is part of Policy.Hash.
 	AsOwner bool
 }
+
+// IDMapped returns m.AsOwner, under the name that package sandbox and the kernel use.
+func (m Mount) IDMapped() bool { return m.AsOwner }
 
 // Load reads the configuration and resolves it.
 func Load(opts Options) (*Policy, error) {
@@ -66,7 +74,7 @@ func Load(opts Options) (*Policy, error) {
 }
 
 // For returns the policy with another workspace or profile, as a token may have.
-// The workspace must have no link in its path: one that appeared there is a command's.
+// Either may be empty. The workspace must go through no symlink, because a command may have made it.
 func (p *Policy) For(workspace, profile string) (*Policy, error) {
 	opts := p.Config.flags
 	opts.Workspace, opts.Profile = cmp.Or(workspace, p.Workspace), cmp.Or(profile, opts.Profile)
@@ -74,7 +82,7 @@ func (p *Policy) For(workspace, profile string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	// What the operator opened up for the server's own workspace is not for a caller who was given less.
+	// A caller with a workspace or a read-only profile of its own does not get the server's writable directories.
 	if workspace != "" {
 		c.Security.WhitelistedDirectories, c.flags.Writable = nil, nil
 	} else if !c.workspaceIsWritable() {
@@ -89,6 +97,8 @@ func (p *Policy) For(workspace, profile string) (*Policy, error) {
 
 // CheckScope returns a workspace and a profile in the form that Policy.For
 // takes, or says why it would refuse them. Either may be empty.
+//
+// Deprecated: CheckScope is exported for cordon's own use, and is not part of the stable API.
 func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
 	opts := c.flags
 	opts.Workspace, opts.Profile = workspace, profile
@@ -109,33 +119,12 @@ func (c *Config) CheckScope(workspace, profile string) (string, string, error) {
 	return p.Workspace, profile, nil
 }
 
-func resolve(c *Config) (_ *Policy, err error) {
-	p := &Policy{Config: c, Network: c.network, vetter: c.vetter, User: SystemUser(), RequireCgroup: c.requiresCgroup(), Warnings: c.olderWarnings()}
-	r := &resolver{Policy: p}
-	for _, step := range []func() error{r.findHome, r.findOwnFiles, r.findMounts, r.refuseWritableLinks, r.findGuarded} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	for _, found := range r.trusted {
-		p.chosen = append(p.chosen, found.path)
-	}
-	p.Env = c.commandEnv(p.User, p.Home)
-	p.BlockedFiles = p.findBlockedFiles()
-
-	text, err := json.Marshal(p)
-	if err != nil {
-		return nil, err
-	}
-	sum := sha256.Sum256(text)
-	p.hash = hex.EncodeToString(sum[:])
-	return p, nil
-}
-
-// Hash identifies the policy: the configuration, and the paths that it led to.
+// Hash identifies the policy: the configuration, and the paths that it led to. Stored approvals are keyed on it.
 func (p *Policy) Hash() string { return p.hash }
 
 // ProxyVariable returns one of the variables that name the host's proxy, such as HTTPS_PROXY.
+//
+// Deprecated: ProxyVariable is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) ProxyVariable(name string) string {
 	if !strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
 		return ""
@@ -143,10 +132,11 @@ func (p *Policy) ProxyVariable(name string) string {
 	return p.Config.environ[name]
 }
 
-// Vetter has the configured rules.
+// Vetter returns the vetter with the configured rules.
 func (p *Policy) Vetter() *vet.Vetter { return p.vetter }
 
-// requiresCgroup holds a limit that somebody chose to be meant, unless they also chose best_effort.
+// requiresCgroup reports whether commands must not run without their limits. A limit from a flag always requires a
+// cgroup. A limit that the operator configured does too, unless the operator also set limits.enforce.
 func (c *Config) requiresCgroup() bool {
 	limits := c.Limits
 	configured := c.SetByOperator("limits.memory") && limits.Memory > 0 ||
@@ -155,33 +145,10 @@ func (c *Config) requiresCgroup() bool {
 	return limits.Enforce == "required" || flagged || configured && !c.SetByOperator("limits.enforce")
 }
 
-func (p *Policy) checkLinks(found place) error {
-	for _, link := range found.links {
-		inWorkspace := within(link.Path, p.Workspace) && link.Path != p.Workspace
-		if (inWorkspace || p.CanWrite(link.Path)) && !withinAny(link.Path, p.Hidden...) {
-			return refuseLink(link, found)
-		}
-	}
-	return nil
-}
-
-func refuseLink(link Link, found place) error {
-	return fmt.Errorf("%s is a symbolic link in a folder that commands can write to, so cordon does not follow it; "+
-		"if %s is what you mean, name that", link.Path, found.path)
-}
-
-// Trust returns where an operator's path leads, unless a command could have
-// pointed it at something that commands cannot read themselves.
-func (p *Policy) Trust(path string) (string, error) {
-	found, err := locateRelative(path)
-	if _, visible := p.mountOf(found.path); err == nil && (!visible || withinAny(found.path, p.Hidden...)) {
-		err = p.checkLinks(found)
-	}
-	return found.path, err
-}
-
-// Homes returns the folder that holds the private homes of a workspace's commands,
-// apart for those that may write: what one kind leaves there must not steer the other.
+// Homes returns the directory that holds the private homes of a workspace's commands. Commands that may write have
+// another directory than those that may not, so that neither kind can leave a file there that the other would run.
+//
+// Deprecated: Homes is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Homes(workspace string, writable bool) string {
 	sum := sha256.Sum256(fmt.Append(nil, writable, " ", workspace))
 	return filepath.Join(p.StateDir, "homes", hex.EncodeToString(sum[:12]))
@@ -190,11 +157,16 @@ func (p *Policy) Homes(workspace string, writable bool) string {
 // mountOf returns the innermost mount that contains path.
 func (p *Policy) mountOf(path string) (innermost Mount, ok bool) {
 	for _, m := range p.Mounts {
-		if within(path, m.Path) && len(m.Path) > len(innermost.Path) {
+		if hostpath.Within(path, m.Path) && len(m.Path) > len(innermost.Path) {
 			innermost, ok = m, true
 		}
 	}
 	return innermost, ok
+}
+
+func (p *Policy) isMounted(path string) bool {
+	_, ok := p.mountOf(path)
+	return ok
 }
 
 // CanWrite reports whether path lies in a writable mount.
@@ -203,26 +175,28 @@ func (p *Policy) CanWrite(path string) bool {
 	return m.Writable
 }
 
-// CurrentDir returns the directory in which a command typed at a shell is to
-// run: the current one, unless Options.Workspace points away from it.
+// CurrentDir returns the directory in which to run a command that was typed at a shell. That is the current
+// directory, or the workspace if Options.Workspace names one that does not contain the current directory.
 func (p *Policy) CurrentDir() (string, error) {
-	dir, err := syscall.Getwd()
-	if p.Config.namedWorkspace() != "" && (err != nil || !within(dir, p.Workspace)) {
+	dir, err := hostpath.Cwd()
+	elsewhere := errors.Is(err, hostpath.ErrNoCwd) || err == nil && !hostpath.Within(dir, p.Workspace)
+	if p.Config.namedWorkspace() != "" && elsewhere {
 		return p.Workspace, nil
 	}
 	if err != nil {
-		return "", errors.New("the current directory no longer exists")
+		return "", err
 	}
 	if m, ok := p.mountOf(dir); ok && m.AsOwner || dir == p.Workspace {
 		return dir, nil
 	}
-	return dir, p.checkAdoptable(dir)
+	return dir, p.checkImplicitDir(dir)
 }
 
-func (p *Policy) checkAdoptable(dir string) error {
-	if within(p.Home, dir) || isSystemDir(dir) {
+// checkImplicitDir refuses a directory that is too broad to mount only because it is the current one.
+func (p *Policy) checkImplicitDir(dir string) error {
+	if hostpath.Within(p.Home, dir) || hostpath.IsSystemDir(dir) {
 		return fmt.Errorf("the current directory, %s, is too much to give a command unasked: "+
-			"change to a project's folder, or name one with --workspace", dir)
+			"change to a project's directory, or name one with --workspace", dir)
 	}
 	return nil
 }

@@ -1,76 +1,86 @@
 package policy
 
 import (
-	"errors"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/policy/internal/hostpath"
 )
 
-// Root's scratch folder lies outside the state folder, because its sandboxes run under a uid that cannot enter that.
+// Root's scratch directory is one of these. It cannot be in the state directory, because root's sandboxes run under
+// a uid that cannot enter that.
 const rootScratchDir, sharedScratchDir = "/run/cordon", "/dev/shm/cordon"
 
-// prefersSharedMemory reports whether /run is on a disk, where making and removing a
-// sandbox's mount points takes a fifth of a launch, and /dev/shm can serve instead.
-func prefersSharedMemory() bool {
-	isTmpfs := func(path string) bool {
-		var fs unix.Statfs_t
-		return isDir(path) && unix.Statfs(path, &fs) == nil && fs.Type == unix.TMPFS_MAGIC && fs.Flags&unix.ST_RDONLY == 0
-	}
-	var stat unix.Stat_t
-	err := unix.Lstat(sharedScratchDir, &stat)
-	isOurs := errors.Is(err, unix.ENOENT) || err == nil && stat.Uid == 0 && stat.Mode&unix.S_IFMT == unix.S_IFDIR
-	return isOurs && !isTmpfs(filepath.Dir(rootScratchDir)) && isTmpfs(filepath.Dir(sharedScratchDir))
-}
-
-// resolver fills in a Policy's paths.
+// A resolver fills in a Policy by looking at the host.
 type resolver struct {
 	*Policy
-	// trusted lists the paths whose meaning a replaced link would change.
-	trusted []place
+	// trusted lists cordon's own files and the mounts that the operator chose.
+	trusted []hostpath.Resolved
+	// unreachable lists the entries of filesystem.read_only that were left out because of EACCES.
+	unreachable []hostpath.Resolved
+}
+
+// resolve makes the Policy for c. Each step needs what the earlier ones found.
+func resolve(c *Config) (*Policy, error) {
+	r := &resolver{Policy: &Policy{
+		Config: c, Network: c.network, vetter: c.vetter,
+		RequireCgroup: c.requiresCgroup(), Warnings: c.legacyWarnings(),
+	}}
+	for _, step := range []func() error{
+		r.findUser, r.findHome, r.findOwnFiles, r.findMounts, r.checkTrustedPaths, r.findGuarded,
+		r.findEnv, r.findBlockedFiles, r.computeHash,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	for _, found := range r.trusted {
+		r.chosen = append(r.chosen, found.Path)
+	}
+	return r.Policy, nil
+}
+
+func (r *resolver) findUser() error {
+	name, err := userName()
+	r.User = name
+	if err != nil {
+		// The name is only what commands see in $USER. It gives them no access.
+		r.Warnings = append(r.Warnings, "commands get the user name "+name+": "+err.Error())
+	}
+	return nil
 }
 
 func (r *resolver) findHome() error {
-	home, err := locate(r.Config.home())
-	r.Home, r.Links = home.path, append(r.Links, home.links...)
-	return err
-}
-
-func (r *resolver) findOwnFiles() error {
-	c := r.Config
-	own := func(path string) (string, error) {
-		path, err := filepath.Abs(path)
-		if err != nil {
-			return "", err
-		}
-		found, err := locate(path)
-		// A configuration may also come from a pipe, which is nothing to hide.
-		if err == nil && !isKernelDir(found.path) && !slices.Contains(r.Hidden, found.path) {
-			r.Hidden = append(r.Hidden, found.path)
-		}
-		r.trusted = append(r.trusted, found)
-		return found.path, err
-	}
-	var err error
-	if r.StateDir, err = own(c.StateDir); err != nil {
+	home, err := hostpath.Resolve(r.Config.home)
+	if err != nil {
 		return err
 	}
-	if isKernelDir(r.StateDir) {
-		return c.invalid("state_dir", "%s cannot hold cordon's state", r.StateDir)
+	r.Home, r.Links = home.Path, append(r.Links, linksOf(home)...)
+	return nil
+}
+
+// findOwnFiles sets StateDir, ScratchDir and Hidden.
+func (r *resolver) findOwnFiles() error {
+	c := r.Config
+	state, err := r.hide(c.StateDir)
+	if err != nil {
+		return err
 	}
-	r.ScratchDir = filepath.Join(r.StateDir, "run")
-	if os.Geteuid() == 0 {
-		if r.ScratchDir, err = own(rootScratchDir); err != nil {
-			return err
-		}
-		// It is not located, since anybody could put a link there.
-		if prefersSharedMemory() {
-			r.ScratchDir, r.Hidden = sharedScratchDir, append(r.Hidden, sharedScratchDir)
-		}
+	if hostpath.IsKernelDir(state) {
+		return c.invalid("state_dir", "%s cannot hold cordon's state", state)
 	}
-	// The default places count even when this run does not use them: the next one may.
+	r.StateDir = state
+	if err := r.findScratchDir(); err != nil {
+		return err
+	}
+	// The default locations are hidden even if this run does not use them, because the next run may.
 	paths := append(c.configDirs(), c.defaultStateDir())
 	for _, f := range c.files {
 		paths = append(paths, f.name)
@@ -79,20 +89,97 @@ func (r *resolver) findOwnFiles() error {
 		paths = append(paths, c.Server.TLSKey)
 	}
 	for _, path := range paths {
-		if _, err := own(path); err != nil {
+		if _, err := r.hide(path); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// refuseWritableLinks keeps a command from choosing, for a later run, what is
-// mounted or which configuration is read.
-func (r *resolver) refuseWritableLinks() error {
-	for _, found := range r.trusted {
-		if err := r.checkLinks(found); err != nil {
-			return err
-		}
+// hide adds where path leads to Hidden, and returns it. The path need not exist.
+func (r *resolver) hide(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
 	}
+	found, err := hostpath.Resolve(path)
+	if err != nil {
+		return "", err
+	}
+	// A configuration may come from a pipe, such as /dev/fd/63, and then there is no file to hide.
+	if !hostpath.IsKernelDir(found.Path) && !slices.Contains(r.Hidden, found.Path) {
+		r.Hidden = append(r.Hidden, found.Path)
+	}
+	r.trusted = append(r.trusted, found)
+	return found.Path, nil
+}
+
+func (r *resolver) findScratchDir() error {
+	if os.Geteuid() != 0 {
+		r.ScratchDir = filepath.Join(r.StateDir, "run")
+		return nil
+	}
+	dir, err := r.hide(rootScratchDir)
+	if err != nil {
+		return err
+	}
+	// A failure here cannot fall back to /run: other cordon processes may use /dev/shm, which must then be hidden.
+	shared, err := prefersSharedMemory()
+	if err != nil {
+		return err
+	}
+	if shared {
+		// This path is not resolved, because any user could put a symlink there.
+		dir, r.Hidden = sharedScratchDir, append(r.Hidden, sharedScratchDir)
+	}
+	r.ScratchDir = dir
+	return nil
+}
+
+// prefersSharedMemory reports whether /run is on a disk and /dev/shm can serve instead. On a disk, making and
+// removing a sandbox's mount points takes a fifth of the time of a launch.
+func prefersSharedMemory() (bool, error) {
+	if isTmpfs, err := isWritableTmpfs(filepath.Dir(rootScratchDir)); err != nil || isTmpfs {
+		return false, err
+	}
+	if isTmpfs, err := isWritableTmpfs(filepath.Dir(sharedScratchDir)); err != nil || !isTmpfs {
+		return false, err
+	}
+	var stat unix.Stat_t
+	err := unix.Lstat(sharedScratchDir, &stat)
+	if hostpath.IsMissing(err) {
+		return true, nil
+	}
+	if err != nil {
+		return false, &fs.PathError{Op: "lstat", Path: sharedScratchDir, Err: err}
+	}
+	return stat.Uid == 0 && stat.Mode&unix.S_IFMT == unix.S_IFDIR, nil
+}
+
+func isWritableTmpfs(path string) (bool, error) {
+	if isDir, err := hostpath.IsDir(path); err != nil || !isDir {
+		return false, err
+	}
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return false, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	return stat.Type == unix.TMPFS_MAGIC && stat.Flags&unix.ST_RDONLY == 0, nil
+}
+
+func (r *resolver) findEnv() error {
+	r.Env = r.Config.commandEnv(r.User, r.Home)
+	return nil
+}
+
+// computeHash digests the JSON form of the Policy. Stored approvals are keyed on the result, so the names and the
+// order of the fields of Policy, Mount, Link, Guarded and Config are a stored format.
+func (r *resolver) computeHash() error {
+	text, err := json.Marshal(r.Policy)
+	if err != nil {
+		return err
+	}
+	sum := sha256.Sum256(text)
+	r.hash = hex.EncodeToString(sum[:])
 	return nil
 }

@@ -21,6 +21,9 @@ func (c *Config) root() field { return field{value: reflect.ValueOf(c).Elem()} }
 
 func (f field) isSection() bool { return f.value.Kind() == reflect.Struct }
 
+// isChoice reports whether f holds one word out of those in its "oneof" tag.
+func (f field) isChoice() bool { return f.value.Kind() == reflect.String && f.tag.Get("oneof") != "" }
+
 func (f field) name() string { return f.key[strings.LastIndexByte(f.key, '.')+1:] }
 
 func (f field) children() []field {
@@ -51,7 +54,7 @@ func (f field) element() field {
 	return field{f.key, reflect.New(f.value.Type().Elem()).Elem(), f.tag}
 }
 
-// setText gives a single value its text.
+// setText parses text into f, which must hold a single value.
 func (f field) setText(text string) error {
 	if parser, ok := f.value.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		return parser.UnmarshalText([]byte(text))
@@ -63,7 +66,7 @@ func (f field) setText(text string) error {
 	switch f.value.Kind() {
 	case reflect.String:
 		if choices := strings.Fields(f.tag.Get("oneof")); len(choices) > 0 {
-			i := slices.IndexFunc(choices, func(choice string) bool { return squeeze(choice) == squeeze(word) })
+			i := slices.IndexFunc(choices, func(choice string) bool { return foldWord(choice) == foldWord(word) })
 			if i < 0 {
 				return fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
 			}
@@ -94,8 +97,8 @@ func (f field) setText(text string) error {
 	return nil
 }
 
-// squeeze makes "Read-Only", "readonly" and "read_only" one word.
-func squeeze(word string) string {
+// foldWord drops case and separators, so that "Read-Only", "readonly" and "read_only" are equal.
+func foldWord(word string) string {
 	return strings.Map(func(r rune) rune {
 		if r == '_' || r == '-' || r == ' ' {
 			return -1
@@ -114,13 +117,13 @@ func (f field) shape() string {
 	return "a single value"
 }
 
-// suggest ends a message about the unknown key name in section.
+// suggest returns the end of the message for the unknown key name in section: the nearest key, or else all of them.
 func suggest(name string, section, root field) string {
 	const nearEnough = 2
 	best, bestDistance := "", nearEnough+1
 	// The section's own keys come first, and so win a tie with a key that belongs elsewhere.
 	for _, f := range append(section.children(), root.keys()...) {
-		if d := editDistance(squeeze(name), squeeze(f.name())); d < bestDistance && d < len(name)/2+1 {
+		if d := editDistance(foldWord(name), foldWord(f.name())); d < bestDistance && d < len(name)/2+1 {
 			best, bestDistance = f.key, d
 		}
 	}

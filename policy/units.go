@@ -64,6 +64,8 @@ func (s Size) String() string {
 }
 
 // Rounded drops the odd bytes of a large size, such as a share of the machine's memory.
+//
+// Deprecated: Rounded is exported for cordon's own use, and is not part of the stable API.
 func (s Size) Rounded() Size {
 	const mebibyte = 1 << 20
 	if s < 16*mebibyte {

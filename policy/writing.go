@@ -13,7 +13,7 @@ type writer struct {
 	short, valued string
 	// long options may be abbreviated. words must match whole, or end in "=" and match as a prefix.
 	long, words []string
-	// operands is how many make the last an output; 0 if none does.
+	// operands is the position, from 1, of the operand that names an output file, or 0 if there is none.
 	operands int
 }
 
@@ -38,9 +38,11 @@ func writerFor(program string) writer {
 	case "git":
 		return writer{words: []string{"--output", "--output="}}
 	case "curl":
-		return writer{short: "oODc", valued: "AbdeFHmuwXx", words: []string{"--output", "--remote-name", "--remote-name-all", "--dump-header", "--cookie-jar"}}
+		words := []string{"--output", "--remote-name", "--remote-name-all", "--dump-header", "--cookie-jar"}
+		return writer{short: "oODc", valued: "AbdeFHmuwXx", words: words}
 	case "tar":
-		return writer{short: "xcruA", valued: "fCTX", long: []string{"--extract", "--create", "--append", "--update", "--delete"}}
+		long := []string{"--extract", "--create", "--append", "--update", "--delete"}
+		return writer{short: "xcruA", valued: "fCTX", long: long}
 	case "dd":
 		return writer{words: []string{"of="}}
 	case "file":
@@ -55,8 +57,8 @@ func writerFor(program string) writer {
 	return writer{}
 }
 
-// writingOption returns the argument that makes a call write, or "". The table
-// serves the decision; what it misses, read-only mounts refuse.
+// writingOption returns the argument that makes a call write, or "". The table need not be complete:
+// where writing needs approval, a write that it misses fails on a read-only mount.
 func writingOption(call vet.Invocation) string {
 	w := writerFor(call.Program)
 	var operandCount int
@@ -73,7 +75,8 @@ func writingOption(call vet.Invocation) string {
 		case isValue:
 			isValue = false
 		case optionsEnded || !strings.HasPrefix(arg, "-") || arg == "-":
-			if operandCount++; operandCount == w.operands && !isSink(arg) && arg != "-" {
+			operandCount++
+			if operandCount == w.operands && !isSink(arg) && arg != "-" {
 				return value.String()
 			}
 		case arg == "--":

@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// This file translates the keys and variables of the tools that cordon replaces.
+// This file translates the keys and variables of the tools that cordon replaces, such as cmd-line-mcp.
 
 // APIKeyVariable holds a bearer token that a server accepts, and the caller's token for "cordon run".
 const APIKeyVariable = "CMD_LINE_TOOL_API_KEY"
 
 const fridayExternalPaths = "FRIDAY_MCP_ALLOW_EXTERNAL_PATHS"
 
-func (c *Config) mergeOlderVariables() (err error) {
+func (c *Config) mergeLegacyVariables() (err error) {
 	merge := func(name, key, separators string) {
 		if text := c.environ[name]; text != "" {
 			err = errors.Join(err, c.mergeText(c.field(key), text, separators, name))
@@ -26,8 +26,8 @@ func (c *Config) mergeOlderVariables() (err error) {
 	}
 	for _, f := range c.root().keys() {
 		section, _, _ := strings.Cut(f.key, ".")
-		if name := "CMD_LINE_MCP_" + variableName(f.key); slices.Contains([]string{"server", "security", "commands", "output"}, section) && c.environ[name] != "" {
-			merge(name, f.key, ",")
+		if slices.Contains([]string{"server", "security", "commands", "output"}, section) {
+			merge("CMD_LINE_MCP_"+variableName(f.key), f.key, ",")
 		}
 	}
 	merge("CMD_LINE_MCP_DANGEROUS_PATTERNS", "commands.dangerous_patterns", ",")
@@ -43,32 +43,34 @@ func (c *Config) allowsExternalPaths() bool {
 	return slices.Contains([]string{"1", "true", "yes"}, strings.ToLower(c.environ[fridayExternalPaths]))
 }
 
-func (c *Config) olderWarnings() []string {
+func (c *Config) legacyWarnings() []string {
 	if !c.allowsExternalPaths() {
 		return nil
 	}
-	return []string{fridayExternalPaths + " does not open the whole host: a person must approve each directory outside the whitelist"}
+	return []string{fridayExternalPaths + " does not open the whole host: " +
+		"a person must approve each directory outside the whitelist"}
 }
 
+// namedWorkspace returns the workspace that a flag or a variable names, or "".
 func (c *Config) namedWorkspace() string {
 	friday := c.environ["FRIDAY_MCP_WORKSPACE_ROOT"]
-	// Its default, which must not make the home or the root a workspace.
+	// "." is the default of that variable. Taking it as a choice would let the home or the root become a workspace.
 	if friday == "." {
 		friday = ""
 	}
-	friday, _ = c.expand(friday)
+	friday, _ = c.expand(friday) // An unset variable leaves the rest of the path, which is checked like any workspace.
 	return cmp.Or(c.flags.Workspace, friday)
 }
 
-// translateOlderKeys runs after all the layers.
-func (c *Config) translateOlderKeys() {
+// translateLegacyKeys turns cmd-line-mcp's keys for approvals into cordon's. It runs after all layers are merged.
+func (c *Config) translateLegacyKeys() {
 	last := func(key string) origin { return c.origins[key][len(c.origins[key])-1] }
 	const auto, mode = "security.auto_approve_directories_in_desktop_mode", "security.directory_mode"
 	if c.Security.AutoApprove && !c.Security.RequireSessionID && last(auto).layer > last(mode).layer {
 		c.Security.DirectoryMode = "auto"
 		c.record(mode, last(auto), false)
 	}
-	// There, confirmation is on unless a file turns it off, and takes effect with this other key.
+	// In cmd-line-mcp, allow_user_confirmation is on by default, but has an effect only with require_session_id.
 	cause, confirms := "security.allow_user_confirmation", c.Security.AllowUserConfirmation
 	if !c.SetByOperator(cause) {
 		cause, confirms = "security.require_session_id", c.Security.RequireSessionID

@@ -28,18 +28,21 @@ func (c *Config) compilePatterns() ([]*regexp2.Regexp, error) {
 	return patterns, nil
 }
 
-// decideText applies cmd-line-mcp's two checks on the command as a whole.
+// decideText applies commands.dangerous_patterns and security.allow_command_separators.
 func (p *Policy) decideText(d *Decision, command string, a *vet.Analysis) {
 	began := time.Now()
 	for i := 0; i < len(p.Config.patterns) && d.Action != Deny; i++ {
 		pattern := p.Config.patterns[i]
-		switch matched, err := pattern.MatchString(command); {
+		matched, err := pattern.MatchString(command)
+		switch {
 		case matched:
-			d.deny(AboutCommand, "the command matches the dangerous pattern "+pattern.String(), "The patterns are in commands.dangerous_patterns.")
+			d.deny(AboutCommand, "the command matches the dangerous pattern "+pattern.String(),
+				"The patterns are in commands.dangerous_patterns.")
 		case err != nil || time.Since(began) > patternTime:
 			// Running out of time must not be a way past a pattern.
-			d.deny(AboutCommand, fmt.Sprintf("the dangerous pattern %s could not be checked within its limit of %v", pattern, patternTime),
-				"A shorter command may pass.")
+			reason := fmt.Sprintf("the dangerous pattern %s could not be checked within its limit of %v",
+				pattern, patternTime)
+			d.deny(AboutCommand, reason, "A shorter command may pass.")
 		}
 	}
 
@@ -51,8 +54,8 @@ func (p *Policy) decideText(d *Decision, command string, a *vet.Analysis) {
 			}
 		}
 		if len(programs) > 1 || d.Report.ParseError != nil {
-			d.deny(AboutCommand, strings.TrimSuffix("security.allow_command_separators is off, and this is not a single command: "+quoteAll(programs), ": "),
-				"Send one command at a time.")
+			reason := "security.allow_command_separators is off, and this is not a single command: "
+			d.deny(AboutCommand, strings.TrimSuffix(reason+quoteAll(programs), ": "), "Send one command at a time.")
 		}
 	}
 }

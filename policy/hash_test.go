@@ -1,0 +1,16 @@
+package policy
+
+import "testing"
+
+// Stored approvals are keyed on the hash. If this test fails, a renamed, added or reordered field has changed the
+// hash of every policy, and the approvals that users have given no longer apply.
+func TestHashOfAFixedPolicy(t *testing.T) {
+	r := &resolver{Policy: &Policy{
+		Config: &Config{Profile: "ci"}, Workspace: "/ws", User: "ann", Home: "/home/ann",
+		Mounts: []Mount{{Path: "/ws", Writable: true, AsOwner: true}}, Links: []Link{{Path: "/bin", Target: "/usr/bin"}},
+	}}
+	check(t, r.computeHash())
+	if want := "0f7066ef6f2c137a4cffcee331345e1d61d9c0adfb9166c6620889cbabb231ce"; r.Hash() != want {
+		t.Errorf("got %s, want %s", r.Hash(), want)
+	}
+}
