@@ -1,19 +1,18 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/cordon/cordon/test/internal/harness"
-	"github.com/cordon/cordon/vet"
 )
 
-// says is a command that fails with a message, for the programs that would take long to build or need a network.
-func says(format string, args ...any) string {
-	return vet.Quote([]string{"echo", fmt.Sprintf(format, args...)}) + " >&2; exit 1"
-}
+// Every row here runs a real program in a real sandbox. The unit tests of sandbox/supervisor/internal/hint have more
+// programs, and the messages that no test can provoke.
 
 func TestHintsReadOnly(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
@@ -32,14 +31,11 @@ func TestHintsReadOnly(t *testing.T) {
 			{"LC_ALL=C.UTF-8 mkdir ../data/new", remedy},
 			{`python3 -c 'open("../data/new", "w")'`, remedy},
 			{`node -e 'fs.writeFileSync("../data/new", "")'`, remedy},
-			{says("go: open %s/new: read-only file system", data), remedy},
-			{says("error: failed to create directory `%s/new`\n\nCaused by:\n  Read-only file system (os error 30)", data), remedy},
-			{says(`Error: Os { code: 30, kind: ReadOnlyFilesystem, message: "Read-only file system" }`), "only to " + f.Workspace},
 			{"touch ~/.rustup/new", "--rw " + f.Path("home/.rustup")},
-			{says("mkdir: cannot create directory '/usr/lib/new': Read-only file system"), "filesystem.system"},
-			{says("mkdir: cannot create directory '/new': Read-only file system"), "root is read-only"},
+			// rmdir(2) checks the mount before it looks for the name, so these two could change nothing on any mount.
+			{"rmdir /usr/lib/cordon-test-absent", "filesystem.system"},
+			{"rmdir /cordon-test-absent", "root is read-only"},
 			{"cat log", noHint},
-			{says("cannot write %s/file: Read-only file system", f.Workspace), noHint},
 		})
 		wantHints(f.Serve("--profile", "readonly"), []hintRow{
 			{"touch new", "--profile workspace"},
@@ -57,7 +53,7 @@ func TestHintsMissingGrant(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		file := f.Write("data/file", "")
 		spaced := f.Write("my data/file", "")
-		harness.Check(t, os.Symlink(f.Path("data"), f.Path("ws/link")))
+		harness.Check(t, os.Symlink(f.Path("data"), f.Path("ws/symlink")))
 		f.Write("ws/read.py", "open('"+file+"')")
 		f.Write("ws/read.js", "require('fs').readFileSync('"+file+"')")
 		f.PrependPath(f.Mkdir("sdk/bin"))
@@ -69,11 +65,9 @@ func TestHintsMissingGrant(t *testing.T) {
 			{"cat '" + spaced + "'", "--ro '" + f.Path("my data") + "'"},
 			{"cd ../data; echo carried on", remedy},
 			{"wc < " + file + " 2>&1", remedy},
-			{"cat link/file", remedy},
+			{"cat symlink/file", remedy},
 			{"python3 read.py", remedy},
 			{"node read.js", remedy},
-			{says("open %s: no such file or directory", file), remedy},
-			{says("error: could not read `%s`\n\nCaused by:\n  No such file or directory (os error 2)", file), remedy},
 			{"cat /etc/fstab", "If the host has /etc/fstab"},
 			{"cat absent sub/absent /usr/absent /absent/file", noHint},
 			{"cat notes", noHint},
@@ -89,17 +83,39 @@ func TestHintsMissingGrant(t *testing.T) {
 	})
 }
 
+func TestHintsForGoAndRust(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.PrependPath(bringGo(f), bringRust(f, t))
+	data := f.Mkdir("data")
+	f.Write("other/main.go", "package main\n")
+	f.Write("ws/Cargo.toml", `package = {name = "app", version = "0.1.0"}
+		dependencies.other.path = "../other"`)
+	f.Write("ws/src/main.rs", `fn main() -> std::io::Result<()> { std::fs::write("../data/new", "") }`)
+	wantHints(f.Serve("--ro", data), []hintRow{
+		{"cd ../data && go mod init example.test/new", "--rw " + data},
+		{"gofmt " + f.Path("other/main.go"), "--ro " + f.Path("other")},
+		{"cargo new --vcs none ../data/new", "--rw " + data},
+		{"cargo metadata --offline --format-version 1", "--ro " + f.Path("other")},
+		// The error that main returns has no path in it.
+		{"rustc src/main.rs && ./main", "only to " + f.Workspace},
+	})
+}
+
 func TestHintsNetwork(t *testing.T) {
 	t.Parallel()
+	// The server gets an empty network namespace, so no packet can leave the test even if the sandbox lets one out.
+	f := harness.RootFixture(t)
+	server := f.ServeCommand()
+	server.SysProcAttr.Unshareflags, server.Stderr = syscall.CLONE_NEWNET, os.Stderr
+	c := f.Connect(&mcp.CommandTransport{Command: server, TerminateDuration: harness.Timeout}, server, nil, "")
 	const remedy = "Only TCP"
-	wantHints(harness.NewFixture(t, harness.Self()).Serve(), []hintRow{
-		{says("bash: line 1: /dev/udp/192.0.2.1/123: Network is unreachable"), remedy},
-		{says("dial udp [2001:db8::1]:123: connect: network is unreachable"), remedy},
-		{says("Error: send ENETUNREACH 192.0.2.1:123"), remedy},
-		{says("OSError: [Errno 101] Network is unreachable"), remedy},
-		// The gate has refused nothing, so this host is down.
-		{says("curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms: Couldn't connect to server"), noHint},
-		{says("curl: (7) Failed to connect to 127.0.0.1 port 80 after 0 ms: Couldn't connect to server"), noHint},
+	wantHints(c, []hintRow{
+		{"echo > /dev/udp/192.0.2.1/123", remedy},
+		{`python3 -c 'import socket; socket.socket(type=socket.SOCK_DGRAM).connect(("192.0.2.1", 123))'`, remedy},
+		{`node -e 'dgram.createSocket("udp4").connect(123, "192.0.2.1")'`, remedy},
+		// Nothing listens there, which is not the gate's doing.
+		{harness.Curl("127.0.0.1"), noHint},
 		{"echo Network is unreachable; false", noHint},
 	})
 }
@@ -113,14 +129,15 @@ func TestHintsFilter(t *testing.T) {
 			{"python3 mode.py", "setgid"},
 			{"git init -q --shared shared", "setgid"},
 			{"touch file; chown 1234 file", "one user"},
-			{says("chmod: changing permissions of 'team': Operation not permitted"), "setgid"},
-			{says("mount: /mnt: permission denied."), "mounting"},
-			{says("mount: /mnt: must be superuser to use mount."), "mounting"},
-			{says("io_uring_queue_init: Operation not permitted"), "io_uring"},
-			{says(`sudo: The "no new privileges" flag is set, which prevents sudo from running as root.`), "No flag or setting"},
-			{says("rm: cannot remove 'mount': Operation not permitted"), noHint},
-			{says("kill: (1) - Operation not permitted"), noHint},
-			{says("sh: 1: sudo: not found"), noHint},
+			{"chmod g+s team", "setgid"},
+			{"mount -t tmpfs none team", "mounting"},
+			{"chroot team true", "changing the root"},
+			{"mknod node c 1 3", "device nodes"},
+			// The system call has this number on every architecture.
+			{`perl -e 'syscall(425, 0, 0); die "io_uring_setup: $!"'`, "io_uring"},
+			// link(2) gives EPERM for a directory, on the host too.
+			{"link team mount", noHint},
+			{"PATH=/absent /bin/sh -c sudo", noHint},
 			{"./file", noHint},
 		})
 		// To anyone else this happens on the host too.
@@ -140,7 +157,6 @@ func TestHintsTmpThatWasFreed(t *testing.T) {
 			{"head -c 2M /dev/zero > big; cp big /dev/shm/big; rm /dev/shm/big", "limits.tmp_size"},
 			{`python3 -c 'import tempfile; tempfile.TemporaryFile(dir="/tmp").write(bytes(2 << 20))'`, "limits.tmp_size"},
 			{"echo > /dev/full", noHint},
-			{says("cp: error writing '%s/big': No space left on device", f.Workspace), noHint},
 		})
 	})
 }

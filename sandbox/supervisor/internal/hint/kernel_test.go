@@ -4,7 +4,7 @@ import "testing"
 
 func TestRefusedOperations(t *testing.T) {
 	t.Parallel()
-	need(t, "python3", "node", "rsync")
+	need(t, "python3", "node")
 	f := newFixture(t)
 	f.write("ws/file", "", 0o644)
 	f.write("ws/raw.py", "import socket\nsocket.socket(socket.AF_INET, socket.SOCK_RAW, 1)\n", 0o644)
@@ -28,6 +28,7 @@ func TestRefusedOperations(t *testing.T) {
 	})
 	f.wantFromMessages([]row{
 		{"io_uring_queue_init: Operation not permitted", refused},
+		{"mount: /mnt: must be superuser to use mount.", refused},
 		{`sudo: The "no new privileges" flag is set, which prevents sudo from running as root.`, Hint{Kind: NoPrivilegeGain}},
 
 		{"sudo: unrecognized option '--nope'", noHint},
@@ -40,14 +41,14 @@ func TestRefusedOperations(t *testing.T) {
 
 func TestRefusedSetgidBit(t *testing.T) {
 	t.Parallel()
-	need(t, "strace", "python3", "git")
+	need(t, "strace", "python3")
 	f := newFixture(t)
 	f.write("ws/team/file", "", 0o644)
 	f.write("ws/mode.py", "import os\nos.chmod('team', 0o2775)\n", 0o644)
 	// strace gives the errno that the seccomp filter would.
 	f.wrapper = []string{"strace", "-f", "-o", "/dev/null", "-e", "trace=/chmod", "-e", "inject=/chmod:error=EPERM"}
 	want := Hint{Kind: SetuidRefused}
-	f.wantFromScripts([]row{{"chmod g+s team", want}, {"python3 mode.py", want}})
+	f.wantFromScripts([]row{{"chmod g+s team", want}, {"python3 mode.py", want}, {"touch ~/own; chmod g+s ~/own", want}})
 
 	facts := f.run("chmod g+s team")
 	others := map[string]uint32{f.path("ws/team"): 1234}
@@ -99,6 +100,11 @@ func TestUnreachableNetwork(t *testing.T) {
 		{`node -e 'dgram.createSocket("udp4").connect(9, "127.0.0.1")'`, want},
 
 		{"echo Network is unreachable; false", noHint},
+	})
+
+	f.wantFromMessages([]row{
+		{"dial udp [2001:db8::1]:123: connect: network is unreachable", want},
+		{"curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms: Couldn't connect to server", noHint},
 	})
 
 	facts := f.run(bash)

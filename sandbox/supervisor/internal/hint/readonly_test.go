@@ -93,8 +93,10 @@ func TestReadOnlyWorkspace(t *testing.T) {
 	}
 
 	f.load(policy.Options{Profile: "readonly"})
-	f.wantFromScripts([]row{
-		{"touch new", Hint{Kind: ReadOnlyWorkspace, Path: "$DIR/ws/new", Flag: "--rw $DIR/ws", Setting: "filesystem.workspace"}},
-		{"touch ../data/new", inReadOnlyData("new")},
-	})
+	want = Hint{Kind: ReadOnlyWorkspace, Path: "$DIR/ws/new", Flag: "--rw $DIR/ws", Setting: "filesystem.workspace"}
+	f.wantFromScripts([]row{{"touch new", want}, {"touch ../data/new", inReadOnlyData("new")}})
+
+	// A message that names no file is taken to be about the working directory.
+	want.Path = "$DIR/ws"
+	f.wantFromMessages([]row{{"Error: Read-only file system (os error 30)", want}})
 }
