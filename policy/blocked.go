@@ -21,11 +21,13 @@ func (r *resolver) findBlockedFiles() error {
 			continue
 		}
 		for _, dir := range append(slices.Clip(dirs), filepath.Dir(entry)) {
-			more, err := r.blockedFilesIn(dir, name)
+			found, err := r.blockedFilesIn(dir, name)
 			if err != nil {
 				return fmt.Errorf("commands.blocked: looking for the files of %q: %w", entry, err)
 			}
-			files = append(files, more...)
+			if len(found) > 0 {
+				files, r.hardLinks = append(files, found[0]), append(r.hardLinks, found[1:]...)
+			}
 		}
 	}
 	slices.Sort(files)
@@ -33,7 +35,16 @@ func (r *resolver) findBlockedFiles() error {
 	return nil
 }
 
-// blockedFilesIn returns the files to hide for the program name in dir, which is an entry of PATH.
+// blockHardLinks adds the other names of the blocked files. It runs after computeHash: they are the same files, and
+// hashing them would change the key of stored approvals.
+func (r *resolver) blockHardLinks() error {
+	r.BlockedFiles = append(r.BlockedFiles, r.hardLinks...)
+	slices.Sort(r.BlockedFiles)
+	r.BlockedFiles = slices.Compact(r.BlockedFiles)
+	return nil
+}
+
+// blockedFilesIn returns the file to hide for the program name in dir, followed by its hard links.
 func (r *resolver) blockedFilesIn(dir, name string) ([]string, error) {
 	if !filepath.IsAbs(dir) {
 		return nil, nil

@@ -25,6 +25,8 @@ type resolver struct {
 	trusted []hostpath.Resolved
 	// unreachable lists the entries of filesystem.read_only that were left out because of EACCES.
 	unreachable []hostpath.Resolved
+	// hardLinks lists the other names of BlockedFiles, such as perl5.36.0 for perl.
+	hardLinks []string
 }
 
 // resolve makes the Policy for c. Each step needs what the earlier ones found.
@@ -35,7 +37,7 @@ func resolve(c *Config) (*Policy, error) {
 	}}
 	for _, step := range []func() error{
 		r.findUser, r.findHome, r.findOwnFiles, r.findMounts, r.checkTrustedPaths, r.findGuarded,
-		r.findEnv, r.findBlockedFiles, r.computeHash,
+		r.findEnv, r.findBlockedFiles, r.computeHash, r.blockHardLinks,
 	} {
 		if err := step(); err != nil {
 			return nil, err
