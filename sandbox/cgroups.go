@@ -3,33 +3,18 @@ package sandbox
 import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
-
-	"github.com/cordon/cordon/sandbox/internal/cgroup"
 )
 
-// addCgroup makes the sandbox's own cgroup, and returns it as libcontainer's configuration takes it.
+// addCgroup creates the sandbox's own cgroup, and returns the cgroup configuration for libcontainer.
 func (s *Sandbox) addCgroup(memory int64) (*cgroups.Cgroup, error) {
-	tree := s.host.cgroups
-	if tree == nil {
-		return cgroup.None(), nil
-	}
-	s.isolation.Cgroup = tree.Version()
-	return tree.AddSandbox(s.name, memory)
+	s.isolation.Cgroup = s.host.cgroups.Version()
+	return s.host.cgroups.AddSandbox(s.name, memory)
 }
 
-// startInCgroup has libcontainer start the init in the sandbox's cgroup.
+// startInCgroup has libcontainer start pid 1, which it moves into the cgroup that addCgroup named.
 func (s *Sandbox) startInCgroup(process *libcontainer.Process) error {
-	start := func() error { return s.container.Start(process) }
-	if tree := s.host.cgroups; tree != nil {
-		return tree.Launch(s.name, start)
-	}
-	return start()
+	return s.container.Start(process)
 }
 
 // removeCgroup removes the sandbox's cgroup, which must have no process left.
-func (s *Sandbox) removeCgroup() error {
-	if s.host.cgroups == nil {
-		return nil
-	}
-	return s.host.cgroups.RemoveSandbox(s.name)
-}
+func (s *Sandbox) removeCgroup() error { return s.host.cgroups.RemoveSandbox(s.name) }

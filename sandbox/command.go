@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"io"
+	"os"
 	"syscall"
 	"time"
 )
@@ -17,7 +18,7 @@ type Limits struct {
 
 // A Command describes a job.
 type Command struct {
-	// Path is the program. A name without a slash is sought in the PATH of Env.
+	// Path is the program. A name without a slash is looked up in the PATH of Env.
 	Path string
 	// Args starts with the name that the program sees as its own.
 	Args []string
@@ -26,11 +27,11 @@ type Command struct {
 	// Dir is resolved inside the sandbox.
 	Dir string
 
-	// The job gets pipes and never the caller's descriptors, through which it
-	// could reach the files behind them. With a nil Stdin it reads /dev/null. A
-	// Read on Stdin may still be pending when the job has ended.
+	// The job gets pipes, and never the caller's descriptors, through which it could reach the files
+	// behind them. If Stdin is nil, the job reads /dev/null. A Read on Stdin may still be pending
+	// when the job has ended.
 	Stdin io.Reader
-	// With a nil Stderr, both streams go to Stdout, in the order written.
+	// If Stderr is nil, both streams go to Stdout, in the order written. See also [SpliceSink].
 	Stdout, Stderr io.Writer
 	// Terminal takes the place of the pipes. Stdin is typed into it, and then Ctrl-D.
 	Terminal *Terminal
@@ -39,6 +40,7 @@ type Command struct {
 	KeepOrphans bool
 	// BeforeExec, if set, is called at most once by Start. The program is executed only after
 	// BeforeExec has returned nil. If it returns an error, Start returns that error.
+	// Start cannot interrupt BeforeExec, which should therefore return when Start's context ends.
 	BeforeExec func() error
 
 	// Limits hold only as far as Host.CanEnforce says.
@@ -63,6 +65,33 @@ func (c Command) withCurrentNames() Command {
 	return c
 }
 
+func (c Command) beforeExec() error {
+	if c.BeforeExec == nil {
+		return nil
+	}
+	return c.BeforeExec()
+}
+
+// A SpliceSink is a Stdout or Stderr that passes the output on to a pipe, and itself needs to see only the
+// start and the end of it. The middle of a long stream is then moved with splice(2), and never copied.
+type SpliceSink interface {
+	io.Writer
+	// Bypass returns the pipe, and how many bytes at the end of the stream must still go through Write.
+	// It returns a nil pipe for as long as the sink wants to see all output.
+	Bypass() (pipe *os.File, end int)
+	// Bypassed is called with the number of bytes that went straight to the pipe.
+	Bypassed(n int)
+}
+
+// A Tap has the same methods as a SpliceSink, and the same effect.
+//
+// Deprecated: Use [SpliceSink].
+type Tap interface {
+	io.Writer
+	Bypass() (pipe *os.File, end int)
+	Bypassed(n int)
+}
+
 // A Limit names a bound that a job ran into.
 type Limit string
 
@@ -78,10 +107,10 @@ const (
 
 // An Exit says how a job ended.
 type Exit struct {
-	// Code is the first process's exit status, or 128 plus Signal. It is -1 if unknown.
+	// Code is the main process's exit status, or 128 plus Signal. It is -1 if unknown.
 	Code   int
 	Signal syscall.Signal
-	// Interrupted says that the job's context ended first.
+	// Interrupted says that the job's context ended before the job did, or before its output had been written.
 	Interrupted bool
 	// Orphans says that other processes outlived the main one. In the result of [Job.WaitMain] they
 	// are still running. In the result of [Job.Wait] cordon has ended them.
@@ -91,7 +120,7 @@ type Exit struct {
 	// Deprecated: Use Orphans.
 	Leftovers bool
 	LimitsHit []Limit
-	// Without a cgroup, CPU covers only processes that were waited for, and
+	// CPU is user and system time. Without a cgroup, CPU covers only processes that were waited for, and
 	// PeakMemory is that of the largest one.
 	CPU        time.Duration
 	PeakMemory int64

@@ -22,6 +22,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
 	"github.com/cordon/cordon/sandbox/internal/seccomp"
+	"github.com/cordon/cordon/sandbox/internal/stdio"
 )
 
 const (
@@ -52,7 +53,7 @@ type Host struct {
 	scratch *scratch.Dir
 	// outside is who commands are, as the host sees them.
 	outside safefile.Owner
-	// cgroups is nil where noCgroups says why.
+	// cgroups is never nil. noCgroups says why jobs get no cgroups, or is nil if they do.
 	cgroups   cgroup.Tree
 	noCgroups error
 	sandboxes atomic.Int64
@@ -90,7 +91,11 @@ func Open(opts HostOptions) (*Host, error) {
 	if dir.Path, err = filepath.EvalSymlinks(dir.Path); err != nil {
 		return nil, errors.Join(err, dir.Abandon())
 	}
-	h.cgroups, h.noCgroups = cgroup.Open(cgroup.Options{Name: dir.Name(), Parent: opts.CgroupParent, Note: dir.Note})
+	h.cgroups, err = cgroup.Open(cgroup.Options{Name: dir.Name(), Parent: opts.CgroupParent, Note: dir.Note})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("setting up cgroups: %w", err), dir.Abandon())
+	}
+	h.noCgroups = h.cgroups.Unavailable()
 	return h, nil
 }
 
@@ -141,7 +146,7 @@ func (h *Host) keepSealedCopy(pid int) {
 // sealedCopy returns a file for the caller to close, or nil.
 func (h *Host) sealedCopy() *os.File {
 	if kept := h.sealed.Load(); kept != nil {
-		copied, _ := duplicate(kept) // without it, the init runs a copy of its own
+		copied, _ := stdio.Duplicate(kept) // without it, the init runs a copy of its own
 		return copied
 	}
 	return nil

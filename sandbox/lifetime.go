@@ -10,72 +10,95 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
-// After a job's context ends, termGrace, killWait and flushWait pass at most, which is under a second.
 const (
-	// lingerTime lets a process substitution or a last child finish writing.
-	lingerTime = 100 * time.Millisecond
-	termGrace  = 400 * time.Millisecond
-	killWait   = 350 * time.Millisecond
-	// flushWait is how long a stalled reader of the output may hold up an interrupted job.
-	flushWait = 100 * time.Millisecond
-	// killPatience is how long processes may take to die before the whole sandbox is
-	// killed. Freeing gigabytes takes seconds, and a keeper may have been tampered with.
-	killPatience = 10 * time.Second
-	// leftoverPoll is how soon the end of processes that outlived the first is seen.
-	leftoverPoll = 100 * time.Millisecond
+	// termGrace is the time between SIGTERM and SIGKILL.
+	termGrace = 400 * time.Millisecond
+	// killWait is how long Wait waits for processes to die after SIGKILL. Together with termGrace,
+	// wire.OrphanGrace and stdio.FlushTimeout, it must stay under the second that Start promises.
+	killWait = 350 * time.Millisecond
+	// killTimeout is how long processes may take to die before the whole sandbox is killed. It is long
+	// because freeing gigabytes takes seconds. It expires if pid 1 is stuck, or a job keeps stopping its subreaper.
+	killTimeout = 10 * time.Second
+	// orphanPoll is how often a cgroup with orphans is checked for having become empty.
+	orphanPoll = 100 * time.Millisecond
+	// releaseDelay keeps the removal of a job's cgroup from competing for a CPU with the delivery of its result.
+	releaseDelay = time.Millisecond
 )
 
-// supervise sees a started job to its end. The clock is ours: nothing here waits on the init for long.
-func (j *Job) supervise(ctx context.Context, keepLeftovers bool) {
-	defer close(j.done)
-	defer j.sandbox.later(j.release)
-	j.exit.Code = -1
-
-	var last *wire.Event
-	select {
-	case event := <-j.exited:
-		last = &event
-		j.exit.Orphans = !j.awaitEmpty(lingerTime, nil)
-		if j.exit.Orphans && keepLeftovers {
-			j.exit.Orphans = false
-			j.followLeftovers(ctx, last)
-		}
-	case <-ctx.Done():
-		j.exit.Interrupted = true
-	case <-j.sandbox.gone:
-		j.err = j.sandbox.goneError()
-	}
+// supervise follows a started job to its end, and then releases it. Once ctx has ended, every wait
+// before the close of j.done has a deadline, whatever pid 1 and the job's processes do.
+func (j *Job) supervise(ctx context.Context, keepOrphans bool) {
+	j.awaitEnd(ctx, keepOrphans)
 	if j.exit.Interrupted || j.exit.Orphans {
-		j.signalAll(syscall.SIGTERM)
-		// A stopped process would not see the SIGTERM.
-		j.signalAll(syscall.SIGCONT)
-		if !j.awaitEmpty(termGrace, nil) {
-			j.awaitEmpty(killWait, j.killAll)
-		}
+		j.terminate()
 	}
-
-	flushed, err := j.streams.finish(ctx, j.sandbox.gone)
-	j.err = errors.Join(j.err, err)
+	flushed, flushErr := j.streams.Finish(ctx, j.sandbox.gone)
 	j.exit.Interrupted = j.exit.Interrupted || !flushed
-	if last == nil {
-		select {
-		case event := <-j.exited:
-			last = &event
-		case <-j.sandbox.gone:
-		case <-time.After(flushWait / 2):
-		}
+	accountErr := j.account(&j.exit)
+	j.err = errors.Join(j.err, flushErr, accountErr)
+	close(j.done)
+
+	select {
+	case <-time.After(releaseDelay):
+	case <-j.sandbox.gone:
 	}
-	j.err = errors.Join(j.err, j.account(&j.exit, last))
+	j.release()
 }
 
-// followLeftovers lets Outlived return, and waits for the job's last process or for ctx.
-func (j *Job) followLeftovers(ctx context.Context, last *wire.Event) {
-	j.streams.catchUp(ctx.Done(), j.sandbox.gone)
-	j.firstExit.Orphans = true
-	_ = j.account(&j.firstExit, last) // the end of the job tries again, and reports it
-	close(j.outlived)
+// awaitEnd returns when the job has no process left, or when the remaining ones are to be terminated.
+// In the second case it has set j.exit.Interrupted or j.exit.Orphans.
+func (j *Job) awaitEnd(ctx context.Context, keepOrphans bool) {
+	select {
+	case <-j.exited.arrived:
+	case <-ctx.Done():
+		j.exit.Interrupted = true
+		return
+	case <-j.sandbox.gone:
+		j.err = j.sandbox.goneError()
+		return
+	}
+	hasOrphans, err := j.hasOrphans(ctx)
+	switch {
+	case err != nil:
+		j.exit.Interrupted = true
+	case hasOrphans && keepOrphans:
+		j.followOrphans(ctx)
+	default:
+		j.exit.Orphans = hasOrphans
+	}
+}
 
-	ticker := time.NewTicker(leftoverPoll)
+// hasOrphans reports whether the job still has a process wire.OrphanGrace after its main process exited.
+// The answer comes from the cgroup or from the subreaper, and a late answer is not taken for a yes.
+// The only error is that of ctx.
+func (j *Job) hasOrphans(ctx context.Context) (bool, error) {
+	if j.group != nil {
+		return !j.awaitEmpty(time.Now().Add(wire.OrphanGrace), nil), nil
+	}
+	select {
+	case <-j.emptied.arrived:
+	case <-j.orphaned.arrived:
+	case <-j.sandbox.gone:
+	case <-time.After(killTimeout):
+		// A process of the job has stopped the subreaper.
+	case <-ctx.Done():
+		if !j.isEmpty() {
+			return false, ctx.Err()
+		}
+	}
+	return !j.isEmpty(), nil
+}
+
+// followOrphans lets WaitMain return, and waits until the job's last process has exited or ctx ends.
+func (j *Job) followOrphans(ctx context.Context) {
+	j.streams.Flush(ctx.Done(), j.sandbox.gone)
+	j.mainExit.Orphans = true
+	if err := j.account(&j.mainExit); err != nil {
+		j.logger().Warn("a job's usage could not be read", "error", err)
+	}
+	close(j.mainDone)
+
+	ticker := time.NewTicker(orphanPoll)
 	defer ticker.Stop()
 	for {
 		select {
@@ -83,29 +106,115 @@ func (j *Job) followLeftovers(ctx context.Context, last *wire.Event) {
 			j.exit.Interrupted = true
 			return
 		case <-j.sandbox.gone:
+		case <-ticker.C:
+		}
+		isEmpty := j.isEmpty()
+		if isClosed(j.sandbox.gone) {
 			j.err = j.sandbox.goneError()
 			return
-		case <-ticker.C:
-			if j.isEmpty() {
-				return
-			}
+		}
+		if isEmpty {
+			return
 		}
 	}
 }
 
-// account fills in the status and the usage. last is nil if the init never reported the exit.
-func (j *Job) account(exit *Exit, last *wire.Event) (err error) {
+// terminate sends the job's processes SIGTERM, and SIGKILL after termGrace. It returns when they are gone
+// and the exit status is known, or killWait after that. The killing then goes on in the background.
+func (j *Job) terminate() {
+	ctx, cancel := context.WithTimeout(context.Background(), termGrace+killWait)
+	defer cancel()
+	ended := make(chan struct{})
+	j.background.Go(func() {
+		defer close(ended)
+		killAt := time.Now().Add(termGrace)
+		j.signalAllOrLog(syscall.SIGTERM)
+		// A stopped process would not act on the SIGTERM.
+		j.signalAllOrLog(syscall.SIGCONT)
+		j.awaitEmpty(killAt, nil)
+		j.killUntilEmpty()
+	})
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
+	if j.failedToStart() {
+		return
+	}
+	select {
+	case <-j.exited.arrived:
+	case <-j.sandbox.gone:
+	case <-ctx.Done():
+	}
+}
+
+// killUntilEmpty repeats SIGKILL until the job has no process. After killTimeout it kills the sandbox instead.
+func (j *Job) killUntilEmpty() {
+	var lastErr error
+	kill := func() {
+		if j.group != nil {
+			lastErr = j.group.Kill()
+		} else {
+			lastErr = j.signalAll(syscall.SIGKILL)
+		}
+	}
+	if j.awaitEmpty(time.Now().Add(killTimeout), kill) {
+		return
+	}
+	j.logger().Error("a job outlasted SIGKILL; killing its sandbox", "waited", killTimeout, "error", lastErr)
+	j.sandbox.kill()
+	select {
+	case <-j.sandbox.gone:
+	case <-time.After(killTimeout):
+		j.logger().Error("a sandbox outlasted SIGKILL", "waited", killTimeout)
+	}
+}
+
+// isEmpty reports whether the job is known to have no process, and to be unable to get one.
+func (j *Job) isEmpty() bool {
+	switch {
+	case !j.sent || j.failedToStart() || isClosed(j.sandbox.gone):
+		return true
+	case !j.answer.hasArrived():
+		return false // pid 1 may be about to create the main process
+	case j.group != nil:
+		return j.group.IsEmpty()
+	}
+	return j.emptied.hasArrived()
+}
+
+// awaitEmpty polls isEmpty until it is true or the deadline has passed, and returns its last result.
+// It calls between, unless that is nil, before each pause.
+func (j *Job) awaitEmpty(deadline time.Time, between func()) bool {
+	const firstPause, longestPause = 100 * time.Microsecond, 20 * time.Millisecond
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		// The clock is read first, so that a result of false was observed after the deadline.
+		expired := time.Now().After(deadline)
+		if isEmpty := j.isEmpty(); isEmpty || expired {
+			return isEmpty
+		}
+		if between != nil {
+			between()
+		}
+		time.Sleep(pause)
+	}
+}
+
+// account fills in the exit status and the usage.
+func (j *Job) account(exit *Exit) (err error) {
 	exit.Leftovers = exit.Orphans
-	var filled bool
-	if last != nil {
-		status := syscall.WaitStatus(last.Code)
+	exit.Code = -1
+	var tmpFilled bool
+	if j.exited.hasArrived() {
+		event := j.exited.event
+		status := syscall.WaitStatus(event.Code)
 		exit.Code = status.ExitStatus()
 		if status.Signaled() {
 			exit.Signal = status.Signal()
 			exit.Code = 128 + int(status.Signal())
 		}
-		exit.CPU, exit.PeakMemory = time.Duration(last.CPUMicros)*time.Microsecond, last.MaxRSS
-		filled = last.Filled
+		exit.CPU, exit.PeakMemory = time.Duration(event.CPUMicros)*time.Microsecond, event.MaxRSS
+		tmpFilled = event.Filled
 	}
 
 	var usage cgroup.Usage
@@ -119,7 +228,10 @@ func (j *Job) account(exit *Exit, last *wire.Event) (err error) {
 	for _, limit := range []struct {
 		name Limit
 		hit  bool
-	}{{LimitMemory, usage.OOMKilled}, {LimitPids, usage.PidsRefused}, {LimitTmp, filled}, {LimitCPU, usage.Throttled}} {
+	}{
+		{LimitMemory, usage.OOMKilled}, {LimitPids, usage.PidsRefused},
+		{LimitTmp, tmpFilled}, {LimitCPU, usage.Throttled},
+	} {
 		if limit.hit {
 			exit.LimitsHit = append(exit.LimitsHit, limit.name)
 		}
@@ -127,67 +239,20 @@ func (j *Job) account(exit *Exit, last *wire.Event) (err error) {
 	return err
 }
 
-func (j *Job) signalAll(sig syscall.Signal) {
-	// A failure shows as a job that does not empty, and release deals with that.
-	if j.group != nil {
-		_ = cgroup.Signal(j.group, sig)
-	} else {
-		// The send could block on an init that has stopped reading.
-		go j.sandbox.send(wire.Request{Op: wire.OpSignalAll, Job: j.id, Arg: int32(sig)}) //nolint:errcheck // see above
-	}
-}
-
-func (j *Job) killAll() {
-	if j.group != nil {
-		_ = j.group.Kill() // as in signalAll
-	} else {
-		j.signalAll(syscall.SIGKILL)
-	}
-}
-
-func (j *Job) isEmpty() bool {
-	select {
-	case <-j.sandbox.gone:
-		return true
-	default:
-	}
-	if j.group == nil {
-		return len(j.emptied) > 0
-	}
-	return j.group.IsEmpty()
-}
-
-// awaitEmpty waits until the job has no process, calling each before every look after the first.
-func (j *Job) awaitEmpty(limit time.Duration, each func()) bool {
-	const firstPause, longestPause = 100 * time.Microsecond, 20 * time.Millisecond
-	deadline := time.Now().Add(limit)
-	for pause := firstPause; !j.isEmpty(); pause = min(2*pause, longestPause) {
-		if time.Now().After(deadline) {
-			return false
-		}
-		if each != nil {
-			each()
-		}
-		time.Sleep(pause)
-	}
-	return true
-}
-
-// release makes sure that nothing of the job is left. Wait does not wait for it.
+// release makes sure that the job has no process, removes its cgroup, and takes it out of the job table.
+// Neither Start nor Wait waits for it.
 func (j *Job) release() {
 	s := j.sandbox
-	defer s.busy.Done()
-	if !j.awaitEmpty(killPatience, j.killAll) {
-		s.kill()
-		<-s.gone
+	defer s.jobs.remove(j)
+	j.background.Wait()
+	j.killUntilEmpty()
+	if j.preallocNext != nil {
+		s.PreallocCgroup(*j.preallocNext)
 	}
-	if j.next != nil {
-		s.PreallocCgroup(*j.next)
+	if j.group == nil {
+		return
 	}
-	if j.group != nil {
-		_ = j.group.Remove() // closing the sandbox tries again, and reports it
+	if err := j.group.Remove(); err != nil {
+		j.logger().Warn("a job's cgroup could not be removed; closing the sandbox tries again", "error", err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.jobs, j.id)
 }

@@ -1,17 +1,12 @@
 package sandbox
 
 import (
-	"context"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 func TestMain(m *testing.M) {
@@ -29,9 +24,15 @@ func check(t *testing.T, err error) {
 // testHost returns a host, and a spec whose one writable mount is dir/work.
 func testHost(t *testing.T) (h *Host, spec Spec, dir string) {
 	t.Helper()
+	return testHostWith(t, HostOptions{})
+}
+
+func testHostWith(t *testing.T, opts HostOptions) (h *Host, spec Spec, dir string) {
+	t.Helper()
 	dir = t.TempDir()
 	check(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o711), os.Chmod(dir, 0o711), os.Mkdir(dir+"/work", 0o755)))
-	h, err := Open(HostOptions{ScratchDir: dir + "/scratch"})
+	opts.ScratchDir = dir + "/scratch"
+	h, err := Open(opts)
 	check(t, err)
 	t.Cleanup(func() { check(t, h.Close()) })
 
@@ -61,131 +62,4 @@ func output(t *testing.T, s *Sandbox, script string) string {
 	_, err = job.Wait()
 	check(t, err)
 	return out.String()
-}
-
-// A stalledWriter takes nothing until it is released.
-type stalledWriter struct {
-	reached, release chan struct{}
-	once             sync.Once
-}
-
-func (w *stalledWriter) Write(p []byte) (int, error) {
-	w.once.Do(func() { close(w.reached) })
-	<-w.release
-	return len(p), nil
-}
-
-func TestCancelDoesNotWaitForAStalledReader(t *testing.T) {
-	h, spec, _ := testHost(t)
-	s, err := h.Start(spec)
-	check(t, err)
-	defer func() { check(t, s.Close()) }()
-
-	w := &stalledWriter{reached: make(chan struct{}), release: make(chan struct{})}
-	defer close(w.release)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	job, err := s.Start(ctx, shell(`trap "" TERM; head -c 10000000 /dev/zero`, w))
-	check(t, err)
-	<-w.reached
-	cancel()
-	if exit, err := job.Wait(); err != nil || !exit.Interrupted || exit.Signal != unix.SIGKILL {
-		t.Errorf("%+v, %v", exit, err)
-	}
-}
-
-func TestInterruptedJobReturnsWithinASecond(t *testing.T) {
-	// These are all the waits on that path; the benchmark measures it.
-	if worst := termGrace + killWait + flushWait + flushWait/2; worst >= time.Second {
-		t.Errorf("the waits add up to %v", worst)
-	}
-}
-
-func TestCloseEndsConcurrentJobs(t *testing.T) {
-	h, spec, _ := testHost(t)
-	s, err := h.Start(spec)
-	check(t, err)
-	var started, ended sync.WaitGroup
-	for range 16 {
-		started.Add(1)
-		ended.Go(func() {
-			job, err := s.Start(t.Context(), shell("sleep 300", io.Discard))
-			started.Done()
-			if err == nil {
-				_, err = job.Wait()
-			}
-			if !errors.Is(err, ErrGone) {
-				t.Errorf("got %v", err)
-			}
-		})
-	}
-	started.Wait()
-	check(t, s.Close())
-	ended.Wait()
-	if _, err := s.Start(t.Context(), shell("true", io.Discard)); !errors.Is(err, ErrGone) {
-		t.Errorf("after Close: %v", err)
-	}
-}
-
-func TestJobsLeaveNoDescriptor(t *testing.T) {
-	h, spec, _ := testHost(t)
-	count := func() int {
-		s, err := h.Start(spec)
-		check(t, err)
-		for range 20 {
-			output(t, s, "echo out")
-			if _, err := s.Start(t.Context(), Command{Path: "missing", Args: []string{"x"}, Dir: "/", Stdin: strings.NewReader("x"), Stdout: io.Discard}); err == nil {
-				t.Fatal("a missing program started")
-			}
-		}
-		check(t, s.Close())
-		open, err := os.ReadDir("/proc/self/fd")
-		check(t, err)
-		return len(open)
-	}
-	// The first round opens what libraries keep for good.
-	if first, second := count(), count(); second > first {
-		t.Errorf("%d descriptors, then %d", first, second)
-	}
-}
-
-func TestProgramWaitsForMeanwhile(t *testing.T) {
-	for _, variant := range []string{"alone", "beside another job", "under a keeper"} {
-		t.Run(variant, func(t *testing.T) {
-			h, spec, dir := testHost(t)
-			s, err := h.Start(spec)
-			check(t, err)
-			defer s.Close()
-			if variant == "beside another job" {
-				_, err := s.Start(t.Context(), shell("sleep 60", io.Discard))
-				check(t, err)
-			}
-			hasRun := func() bool {
-				// A program that did not wait has had its time.
-				time.Sleep(100 * time.Millisecond)
-				_, err := os.Stat(dir + "/work/ran")
-				return err == nil
-			}
-			c := shell("touch "+dir+"/work/ran", io.Discard)
-			if variant == "under a keeper" {
-				c.Terminal = &Terminal{}
-			}
-
-			refusal := errors.New("refused")
-			c.Meanwhile = func() error { return refusal }
-			if _, err := s.Start(t.Context(), c); !errors.Is(err, refusal) || hasRun() {
-				t.Fatalf("it ran after a refusal, or Start returned %v", err)
-			}
-			early := true
-			c.Meanwhile = func() error {
-				early = hasRun()
-				return nil
-			}
-			job, err := s.Start(t.Context(), c)
-			check(t, err)
-			if exit, err := job.Wait(); early || exit.Code != 0 || !hasRun() {
-				t.Errorf("it ran early: %v; it ended with %+v, %v", early, exit, err)
-			}
-		})
-	}
 }

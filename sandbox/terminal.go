@@ -1,79 +1,37 @@
 package sandbox
 
 import (
-	"errors"
-	"fmt"
-	"os"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/stdio"
 )
 
-// A Terminal describes a job's private pseudo-terminal. It is the job's controlling
-// terminal, its standard input and output, and with a nil Stderr that too.
+// A Terminal describes a job's private pseudo-terminal. It is the job's controlling terminal and its
+// standard input and output. If Command.Stderr is nil, it is also the job's standard error.
 type Terminal struct {
 	Size WindowSize
 	// Resized carries later sizes.
 	Resized <-chan WindowSize
-	// Modes are its settings at the start. With none, they are the kernel's.
+	// Modes are the initial settings. If Modes is nil, they are the kernel's defaults.
 	Modes *unix.Termios
-	// Suspended is called when the job's first process stops, as at Ctrl-Z. The job goes on when it returns.
+	// Suspended is called when the job's main process stops, as at Ctrl-Z. The job resumes when it returns.
 	Suspended func()
 }
 
 // A WindowSize is in characters.
 type WindowSize struct{ Rows, Columns uint16 }
 
-// openTerminal makes it in the sandbox's own /dev/pts, where the job can find its name.
-func (s *Sandbox) openTerminal(t *Terminal) (ours, theirs *os.File, err error) {
-	master, err := s.door.Open("/dev/pts/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK)
-	if err != nil {
-		return nil, nil, fmt.Errorf("making a terminal: %w", err)
+// terminalConfig describes t to package stdio. It returns nil if t is nil.
+func (s *Sandbox) terminalConfig(t *Terminal) *stdio.Terminal {
+	if t == nil {
+		return nil
 	}
-	ours = os.NewFile(uintptr(master), "terminal")
-	err = errors.Join(unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), resize(ours, t.Size))
-	if err == nil && t.Modes != nil {
-		err = unix.IoctlSetTermios(master, unix.TCSETS, t.Modes)
-	}
-	if err == nil {
-		slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-		if errno == 0 {
-			return ours, os.NewFile(slave, "terminal"), nil
-		}
-		err = errno
-	}
-	ours.Close()
-	return nil, nil, fmt.Errorf("making a terminal: %w", err)
+	openMaster := func(flags int) (int, error) { return s.door.Open("/dev/pts/ptmx", flags) }
+	return &stdio.Terminal{OpenMaster: openMaster, Rows: t.Size.Rows, Columns: t.Size.Columns, Modes: t.Modes}
 }
 
-func resize(terminal *os.File, size WindowSize) error {
-	return control(terminal, func(fd int) error {
-		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
-	})
-}
-
-// control is for a file that must stay non-blocking, and may be closed meanwhile.
-func control(f *os.File, use func(fd int) error) error {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var inner error
-	err = raw.Control(func(fd uintptr) { inner = use(int(fd)) })
-	return errors.Join(err, inner)
-}
-
-// typeEnd types Ctrl-D, which is as near as a terminal comes to an end of input.
-func typeEnd(terminal *os.File, midLine bool) {
-	const ctrlD = "\x04"
-	if midLine {
-		// The first only hands over the line so far.
-		_, _ = terminal.WriteString(ctrlD)
-	}
-	_, _ = terminal.WriteString(ctrlD) // the job may have ended
-}
-
-// attend passes on changes of size, and deals with stops, until the job ends.
-func (j *Job) attend(t *Terminal, terminal *os.File) {
+// serveTerminal passes on changes of size, and handles stops, until the job ends.
+func (j *Job) serveTerminal(t *Terminal) {
 	resized := t.Resized
 	for {
 		select {
@@ -82,15 +40,18 @@ func (j *Job) attend(t *Terminal, terminal *os.File) {
 				resized = nil
 				continue
 			}
-			_ = resize(terminal, size) // the job may have ended
+			if err := j.streams.Resize(size.Rows, size.Columns); err != nil {
+				// This is expected if the job has just ended.
+				j.logger().Debug("a job's terminal could not be resized", "error", err)
+			}
 		case <-j.stopped:
 			if t.Suspended != nil {
-				// The rest of it must not run on while the clock that would end it is stopped.
-				j.signalAll(unix.SIGSTOP)
-				j.streams.catchUp(j.done, j.sandbox.gone)
+				// Suspended may stop cordon, and with it the job's timeout, so no process of the job may run on.
+				j.signalAllOrLog(unix.SIGSTOP)
+				j.streams.Flush(j.done, j.sandbox.gone)
 				t.Suspended()
 			}
-			j.signalAll(unix.SIGCONT)
+			j.signalAllOrLog(unix.SIGCONT)
 		case <-j.done:
 			return
 		}

@@ -1,12 +1,19 @@
-// Package cgroup gives each job a control group of its own, on v1, hybrid and v2 hosts.
+// Package cgroup gives each job a cgroup of its own, on v1, hybrid and v2 hosts.
 //
-// The groups of one cordon process form a tree: the process, its sandboxes, and
-// in each sandbox the init (which libcontainer manages) beside the jobs.
+// The cgroups of one cordon process form a tree:
+//
+//	cordon-ID/          the Tree
+//	    sandbox-N/      one for each sandbox, with the limit on its total memory
+//	        init/       pid 1; libcontainer creates and removes this one
+//	        job-N/      one for each job, with the job's limits
+//
+// The tree lies beneath the process's own cgroup, unless the operator names another parent
+// or systemd moves the process into a new scope.
 package cgroup
 
 import (
 	"errors"
-	"io/fs"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +28,7 @@ const (
 	mountPoint = "/sys/fs/cgroup"
 	// cpuPeriod is the kernel's default accounting period, in microseconds.
 	cpuPeriod = 100_000
-	// initGroup is the init's place in its sandbox's group.
+	// initGroup is the name of pid 1's cgroup within its sandbox's cgroup.
 	initGroup = "init"
 )
 
@@ -32,12 +39,13 @@ type Limits struct {
 	CPUs   float64
 }
 
+// cpuQuota returns the microseconds that the job may run in each cpuPeriod.
 func (l Limits) cpuQuota() *int64 {
-	// The kernel takes no quota under a millisecond.
+	// The kernel refuses a quota of less than a millisecond.
 	return new(max(int64(l.CPUs*cpuPeriod), 1000))
 }
 
-// Usage is what a job consumed, and which limits it met.
+// Usage is what a job consumed, and which limits it reached.
 type Usage struct {
 	CPU time.Duration
 	// PeakMemory includes the page cache. It is 0 on v2 before Linux 5.19.
@@ -45,31 +53,33 @@ type Usage struct {
 	OOMKilled, PidsRefused, Throttled bool
 }
 
-// A Job is the group of one command.
+// A Job is the cgroup of one command. Its methods may be called concurrently, except that
+// IsEmpty, Kill and Usage must have returned before Remove is called.
 type Job interface {
-	// Entries opens the files to which a process writes "0" in order to join.
-	Entries() ([]*os.File, error)
+	// OpenJoinFiles opens the files to which a process writes "0" in order to join the cgroup.
+	OpenJoinFiles() ([]*os.File, error)
+	// Pids lists the processes in the cgroup.
 	Pids() ([]int, error)
-	// IsEmpty is quicker than Pids.
+	// IsEmpty reports whether the cgroup is known to have no process. It is false after an error.
 	IsEmpty() bool
-	// Kill sends SIGKILL to every process. Repeat it until Pids is empty.
+	// Kill sends SIGKILL to every process. Repeat it until IsEmpty is true.
 	Kill() error
-	// Usage must not be called during a Kill.
 	Usage() (Usage, error)
 	Remove() error
 }
 
-// A Tree holds the groups of one cordon process. Sandbox and job names are single path components.
+// A Tree holds the cgroups of one cordon process. Sandbox and job names are single path components.
 type Tree interface {
-	// Version is "v1", "hybrid" or "v2".
+	// Unavailable returns nil if jobs can have cgroups. Otherwise the error says why they cannot
+	// and how to fix that, and AddJob fails.
+	Unavailable() error
+	// Version is "v1", "hybrid" or "v2", or "none" if Unavailable returns an error.
 	Version() string
 	// CanLimitCPU is false where the cpu controller was not delegated.
 	CanLimitCPU() bool
-	// AddSandbox makes a sandbox's group, with a bound on memory unless that is 0,
-	// and says where libcontainer is to put the init.
+	// AddSandbox creates a sandbox's cgroup, with a limit on memory unless that is 0.
+	// It returns the configuration that tells libcontainer where to put pid 1.
 	AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error)
-	// Launch calls start, which has libcontainer start that init.
-	Launch(sandbox string, start func() error) error
 	AddJob(sandbox, job string, limits Limits) (Job, error)
 	RemoveSandbox(sandbox string) error
 	Close() error
@@ -79,14 +89,25 @@ type Tree interface {
 type Options struct {
 	// Name is unique to this tree, and starts with "cordon-".
 	Name string
-	// Parent is a delegated v2 group, as /proc/self/cgroup would show it. With
-	// none, the tree goes beneath our own group, or in a scope from systemd.
+	// Parent is a delegated v2 cgroup, as /proc/self/cgroup would show it. If Parent is empty,
+	// the tree goes beneath the process's own cgroup, or into a scope from systemd.
 	Parent string
-	// Note is told of directories before they are made, so that Sweep can be given them after a crash.
+	// Note is called with directories before they are created, so that they can be passed to Sweep after a crash.
 	Note func(dirs []string) error
 }
 
-// Open makes a tree. Its error says why this process can have none, and what would mend that.
+// errNotNoted marks a failure of Options.Note.
+var errNotNoted = errors.New("recording the cgroups for a later sweep")
+
+func (o Options) note(dirs ...string) error {
+	if err := o.Note(dirs); err != nil {
+		return fmt.Errorf("%w: %w", errNotNoted, err)
+	}
+	return nil
+}
+
+// Open creates a tree. A host that gives this process no cgroups is not an error: see Tree.Unavailable.
+// Open fails if it could not find out what the host gives, for example for lack of descriptors.
 func Open(opts Options) (Tree, error) {
 	switch cgroups.Mode() {
 	case cgroups.Unified:
@@ -96,18 +117,23 @@ func Open(opts Options) (Tree, error) {
 	case cgroups.Legacy:
 		return openV1(opts, "v1")
 	}
-	return nil, errors.New("no cgroup filesystem is mounted at " + mountPoint + "; mount cgroup2 there")
+	reason := errors.New("no cgroup filesystem is mounted at " + mountPoint + "; mount cgroup2 there")
+	return &noLimitsTree{reason: reason, name: opts.Name}, nil
 }
 
-// None is the configuration with which libcontainer starts a sandbox that has no tree.
-// It cannot be told to leave cgroups alone, but a rootless one carries on when
-// it fails to make its group, and no group can have a newline in its name.
-func None() *runccgroups.Cgroup {
-	return &runccgroups.Cgroup{Parent: "/", Name: "cordon\nnone", Rootless: true, Resources: &runccgroups.Resources{}}
+// isInconclusive reports whether err says nothing about the host's cgroups, so that a later attempt
+// may succeed. Such an error must not lead to jobs that run without limits.
+func isInconclusive(err error) bool {
+	for _, cause := range []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EIO, errNotNoted} {
+		if errors.Is(err, cause) {
+			return true
+		}
+	}
+	return false
 }
 
-// Sweep removes a directory that a dead process gave to Options.Note. It kills
-// nothing: jobs die with their init, and the init with its owner.
+// Sweep removes a directory that a dead process passed to Options.Note. It need not kill anything,
+// because jobs die with their pid 1, and pid 1 exits when cordon's end of its socket closes.
 func Sweep(dir string) error {
 	if !strings.HasPrefix(filepath.Clean(dir), mountPoint+"/") || !strings.HasPrefix(filepath.Base(dir), "cordon-") {
 		return nil
@@ -116,88 +142,7 @@ func Sweep(dir string) error {
 		return err
 	}
 	if strings.HasSuffix(dir, leafSuffix) {
-		reopen(filepath.Dir(dir))
+		return disableControllers(filepath.Dir(dir))
 	}
-	return nil
-}
-
-// removeAll removes a group and those beneath it.
-func removeAll(dir string) error {
-	// The kernel may take a moment to let go of a group whose last process has ended.
-	const attempts, pause = 50, 2 * time.Millisecond
-	err := unix.Rmdir(dir)
-	for i := 0; i < attempts && errors.Is(err, unix.EBUSY); i++ {
-		children := subgroups(dir)
-		for _, child := range children {
-			if err := removeAll(child); err != nil {
-				return err
-			}
-		}
-		if len(children) == 0 {
-			time.Sleep(pause)
-		}
-		err = unix.Rmdir(dir)
-	}
-	if err == nil {
-		return nil
-	}
-	// A read-only mount answers EROFS even for a name that is not there.
-	if _, statErr := os.Lstat(dir); errors.Is(statErr, fs.ErrNotExist) {
-		return nil
-	}
-	return &fs.PathError{Op: "remove cgroup", Path: dir, Err: err}
-}
-
-func subgroups(dir string) []string {
-	var dirs []string
-	entries, _ := os.ReadDir(dir) // a group that is gone has none
-	for _, entry := range entries {
-		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(dir, entry.Name()))
-		}
-	}
-	return dirs
-}
-
-// Signal sends sig to every process that is in the job now.
-func Signal(job Job, sig unix.Signal) error {
-	listed, err := job.Pids()
-	if err != nil || len(listed) == 0 {
-		return err
-	}
-	// A listed process may end and its pid go to a stranger. A handle opened
-	// before the pid is seen in the group once more cannot be the stranger's.
-	handles := make(map[int]int, len(listed))
-	for _, pid := range listed {
-		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
-			handles[pid] = fd
-			defer unix.Close(fd)
-		}
-	}
-	still, err := job.Pids()
-	for _, pid := range still {
-		if fd, ok := handles[pid]; ok {
-			_ = unix.PidfdSendSignal(fd, sig, nil, 0) // it may have just ended
-		}
-	}
-	return err
-}
-
-func readWords(path string) ([]string, error) {
-	data, err := os.ReadFile(path)
-	return strings.Fields(string(data)), err
-}
-
-func write(dir, file, value string) error {
-	f, err := os.OpenFile(filepath.Join(dir, file), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(value)
-	return errors.Join(err, f.Close())
-}
-
-func exists(dir, file string) bool {
-	_, err := os.Stat(filepath.Join(dir, file))
-	return err == nil
+	return leaveThreadedMode(filepath.Dir(dir))
 }

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,62 +15,74 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leafSuffix marks the group that this process moves into. On v2 a group that
-// holds a process cannot pass controllers on, so we must step out of our own.
+// leafSuffix ends the name of the cgroup that this process moves itself into. On v2, a cgroup that has a
+// process cannot enable controllers for its children, so the process must first leave its own for a leaf.
 const leafSuffix = ".self"
 
-// adopted is the group that this process has stepped out of. There is one
-// process, so all its trees share it.
-var adopted struct {
-	sync.Mutex
+// self records the move into the leaf. The move affects the whole process, so all trees share it.
+var self struct {
+	// mu is held across the exchange with systemd, which systemdTimeout bounds.
+	mu sync.Mutex
+	// leaf is the directory that the process is in while trees is above 0.
 	leaf  string
 	trees int
 }
 
-// findParent returns a v2 directory whose children get the memory and pids
-// controllers, and a function that undoes whatever it took to get one.
+// findParent returns a v2 directory whose children get the memory and pids controllers,
+// and a function that undoes the changes that were needed for that.
 func findParent(opts Options) (dir string, release func() error, err error) {
 	nothing := func() error { return nil }
 	if opts.Parent != "" {
 		dir = filepath.Join(mountPoint, filepath.Join("/", strings.TrimPrefix(opts.Parent, mountPoint)))
-		if err := checkDelegated(dir); err != nil {
+		if err := prepareDelegated(dir); err != nil {
 			return "", nil, fmt.Errorf("limits.cgroup_parent: %w; it must be a group with no process of its own, "+
 				"and this user must own it and the group that holds both it and cordon", err)
 		}
 		return dir, nothing, nil
 	}
 
-	adopted.Lock()
-	defer adopted.Unlock()
-	if adopted.trees == 0 {
-		own, err := ownDir()
-		if err != nil {
+	self.mu.Lock()
+	defer self.mu.Unlock()
+	if self.trees > 0 {
+		if err := opts.note(self.leaf); err != nil {
 			return "", nil, err
 		}
-		// The true root has no type, and is exempt from the rule about processes.
-		if !exists(own, "cgroup.type") && checkDelegated(own) == nil {
-			return own, nothing, nil
-		}
-		if err := adoptOwnOrScope(own, opts); err != nil {
-			return "", nil, err
-		}
-	} else if err := opts.Note([]string{adopted.leaf}); err != nil {
+		self.trees++
+		return filepath.Dir(self.leaf), releaseLeaf, nil
+	}
+	own, err := ownDir()
+	if err != nil {
 		return "", nil, err
 	}
-	adopted.trees++
-	return filepath.Dir(adopted.leaf), releaseAdopted, nil
+	// Only the host's root cgroup lacks cgroup.type. It may have both processes and controllers.
+	hasType, err := exists(own, "cgroup.type")
+	if err != nil {
+		return "", nil, err
+	}
+	if !hasType {
+		if err := prepareDelegated(own); err == nil || isInconclusive(err) {
+			return own, nothing, err
+		}
+	}
+	if err := enterLeafHereOrInScope(own, opts); err != nil {
+		return "", nil, err
+	}
+	self.trees++
+	return filepath.Dir(self.leaf), releaseLeaf, nil
 }
 
+// ownDir returns the directory of this process's v2 cgroup.
 func ownDir() (string, error) {
 	own, err := cgroup2.NestedGroupPath("")
 	return filepath.Join(mountPoint, own), err
 }
 
-func checkDelegated(dir string) error {
+// prepareDelegated enables the controllers in dir, and checks that this user may move processes beneath it.
+func prepareDelegated(dir string) error {
 	if _, err := enableControllers(dir); err != nil {
 		return err
 	}
-	// To move a process takes the right to write in the nearest group above both ends.
+	// Moving a process needs write access to cgroup.procs in the common ancestor of both cgroups.
 	own, err := ownDir()
 	if err != nil {
 		return err
@@ -88,84 +101,96 @@ func writable(dir string) error {
 	return nil
 }
 
-func adoptOwnOrScope(own string, opts Options) error {
-	ownErr := adopt(own, opts)
-	if ownErr == nil {
-		return nil
+// enterLeafHereOrInScope moves this process into a leaf of the cgroup own or, failing that,
+// into a leaf of a new scope from systemd. self.mu must be held.
+func enterLeafHereOrInScope(own string, opts Options) error {
+	ownErr := enterLeaf(own, opts)
+	if ownErr == nil || isInconclusive(ownErr) {
+		return ownErr
 	}
 	scope, err := enterScope(opts.Name, own)
 	if err == nil {
-		if err = adopt(scope, opts); err == nil {
-			return nil
-		}
+		err = enterLeaf(scope, opts)
+	}
+	if err == nil {
+		return nil
 	}
 	return fmt.Errorf("%w, and systemd gave no scope (%w); run cordon in a unit with Delegate=yes, "+
 		"or start your user manager (`sudo loginctl enable-linger $USER`, with dbus-user-session installed), "+
 		"or set limits.cgroup_parent to a delegated group", ownErr, err)
 }
 
-// adopt steps from dir into a leaf beneath it. It needs the adopted lock.
-func adopt(dir string, opts Options) error {
+// enterLeaf moves this process from dir into a new leaf beneath it, and enables dir's controllers.
+// self.mu must be held.
+func enterLeaf(dir string, opts Options) error {
 	if err := writable(dir); err != nil {
 		return err
 	}
-	self := strconv.Itoa(os.Getpid())
+	pid := strconv.Itoa(os.Getpid())
 	members, err := readWords(filepath.Join(dir, "cgroup.procs"))
 	if err != nil {
 		return err
 	}
-	if !slices.Equal(members, []string{self}) {
+	if !slices.Equal(members, []string{pid}) {
 		return fmt.Errorf("cordon shares %s with other processes", dir)
 	}
 
-	adopted.leaf = filepath.Join(dir, opts.Name+leafSuffix)
-	if err := opts.Note([]string{adopted.leaf}); err != nil {
+	self.leaf = filepath.Join(dir, opts.Name+leafSuffix)
+	if err := opts.note(self.leaf); err != nil {
 		return err
 	}
-	if err := os.Mkdir(adopted.leaf, 0o755); err != nil {
+	if err := os.Mkdir(self.leaf, 0o755); err != nil {
 		return err
 	}
-	if err = write(adopted.leaf, "cgroup.procs", self); err == nil {
+	err = write(self.leaf, "cgroup.procs", pid)
+	if err == nil {
 		_, err = enableControllers(dir)
 	}
 	if err != nil {
-		return errors.Join(err, stepBack())
+		return errors.Join(err, leaveLeaf())
 	}
 	return nil
 }
 
-func releaseAdopted() error {
-	adopted.Lock()
-	defer adopted.Unlock()
-	if adopted.trees--; adopted.trees > 0 {
+// releaseLeaf leaves the leaf when the last tree that needs it is closed.
+func releaseLeaf() error {
+	self.mu.Lock()
+	defer self.mu.Unlock()
+	self.trees--
+	if self.trees > 0 {
 		return nil
 	}
-	return stepBack()
+	return leaveLeaf()
 }
 
-// stepBack returns everything in the leaf to the group above. It needs the adopted lock.
-func stepBack() error {
-	dir := filepath.Dir(adopted.leaf)
-	reopen(dir)
-	members, err := readWords(filepath.Join(adopted.leaf, "cgroup.procs"))
+// leaveLeaf moves every process of the leaf back to its parent, and removes the leaf. self.mu must be held.
+func leaveLeaf() error {
+	dir := filepath.Dir(self.leaf)
+	disableErr := disableControllers(dir)
+	members, err := readWords(filepath.Join(self.leaf, "cgroup.procs"))
 	for _, pid := range members {
 		if moveErr := write(dir, "cgroup.procs", pid); !errors.Is(moveErr, unix.ESRCH) {
 			err = errors.Join(err, moveErr)
 		}
 	}
-	return errors.Join(err, removeAll(adopted.leaf))
+	return errors.Join(disableErr, err, removeAll(self.leaf))
 }
 
-// reopen lets a group that was stepped out of hold processes again, unless
-// somebody else has come to rely on its controllers.
-func reopen(dir string) {
-	for _, child := range subgroups(dir) {
-		if !strings.HasSuffix(child, leafSuffix) {
-			return
-		}
+// disableControllers empties dir's cgroup.subtree_control, so that dir can hold processes again.
+// It does nothing if dir has a child other than our leaves, since that child may rely on the controllers.
+func disableControllers(dir string) error {
+	children, err := subgroups(dir)
+	isForeign := func(child string) bool { return !strings.HasSuffix(child, leafSuffix) }
+	if err != nil || slices.ContainsFunc(children, isForeign) {
+		return err
 	}
-	enabled, _ := readWords(filepath.Join(dir, "cgroup.subtree_control")) // systemd may have removed it
+	enabled, err := readWords(filepath.Join(dir, "cgroup.subtree_control"))
 	if len(enabled) > 0 {
-		_ = write(dir, "cgroup.subtree_control", "-"+strings.Join(enabled, " -"))
+		err = write(dir, "cgroup.subtree_control", "-"+strings.Join(enabled, " -"))
 	}
+	// systemd may have removed dir, and EBUSY means that a child which uses the controllers has just appeared.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EBUSY) {
+		return nil
+	}
+	return err
 }

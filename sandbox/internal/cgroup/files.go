@@ -1,73 +1,96 @@
 package cgroup
 
 import (
-	"bytes"
-	"fmt"
+	"errors"
 	"io/fs"
 	"os"
-	"strconv"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// These files are read after every job, while its caller waits. containerd/cgroups
-// would read two dozen for the few numbers, and os.Open registers each with the poller.
-
-func open(dir, file string, flags int) (int, error) {
-	fd, err := unix.Open(dir+"/"+file, flags|unix.O_CLOEXEC, 0)
+// open opens a cgroup's file without os.Open, which would register it with Go's poller.
+func open(dir, file string, flags int) (*os.File, error) {
+	path := filepath.Join(dir, file)
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return -1, &fs.PathError{Op: "open", Path: dir + "/" + file, Err: err}
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return fd, nil
+	return os.NewFile(uintptr(fd), path), nil
 }
 
-func openEntry(dir, file string) (*os.File, error) {
-	fd, err := open(dir, file, unix.O_WRONLY)
+func readWords(path string) ([]string, error) {
+	data, err := os.ReadFile(path)
+	return strings.Fields(string(data)), err
+}
+
+func write(dir, file, value string) error {
+	f, err := open(dir, file, unix.O_WRONLY)
 	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}
+
+func exists(dir, file string) (bool, error) {
+	_, err := os.Stat(filepath.Join(dir, file))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// removeFromEach removes the cgroup sub from each of dirs.
+func removeFromEach(dirs []string, sub string) (err error) {
+	for _, dir := range dirs {
+		err = errors.Join(err, removeAll(filepath.Join(dir, sub)))
+	}
+	return err
+}
+
+// removeAll removes a cgroup and those beneath it. It tries rmdir first, and that nearly always succeeds.
+// Delete in containerd/cgroups lists each directory first, which adds a third to cordon's CPU time for a call.
+func removeAll(dir string) error {
+	// rmdir may fail with EBUSY for a moment after the last process has exited.
+	const attempts, pause = 50, 2 * time.Millisecond
+	err := unix.Rmdir(dir)
+	for i := 0; i < attempts && errors.Is(err, unix.EBUSY); i++ {
+		children, listErr := subgroups(dir)
+		if listErr != nil {
+			return listErr
+		}
+		if err := removeFromEach(children, ""); err != nil {
+			return err
+		}
+		if len(children) == 0 {
+			time.Sleep(pause)
+		}
+		err = unix.Rmdir(dir)
+	}
+	if err == nil || errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	// On a read-only mount, rmdir fails with EROFS even for a name that does not exist.
+	if _, statErr := os.Lstat(dir); errors.Is(statErr, fs.ErrNotExist) {
+		return nil
+	}
+	return &fs.PathError{Op: "remove cgroup", Path: dir, Err: err}
+}
+
+// subgroups returns the directories of dir's children. A cgroup that has been removed has none.
+func subgroups(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), file), nil
-}
-
-// A gauge is an open file of a group that holds a number, or lines of a name and a number.
-type gauge struct {
-	fd  int
-	err error
-}
-
-func openGauge(dir, file string) gauge {
-	fd, err := open(dir, file, unix.O_RDONLY)
-	return gauge{fd, err}
-}
-
-// read returns the number after the name, or with no name the first.
-func (g gauge) read(name string) (int64, error) {
-	if g.err != nil {
-		return 0, g.err
-	}
-	var buffer [1024]byte
-	n, err := unix.Pread(g.fd, buffer[:], 0)
-	if err != nil {
-		return 0, os.NewSyscallError("reading a cgroup", err)
-	}
-	named := name == ""
-	for word := range bytes.FieldsSeq(buffer[:n]) {
-		if named {
-			return strconv.ParseInt(string(word), 10, 64)
+	var dirs []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			dirs = append(dirs, filepath.Join(dir, entry.Name()))
 		}
-		named = string(word) == name
 	}
-	return 0, fmt.Errorf("a cgroup's file has no count of %q", name)
-}
-
-// gauges are those of one job.
-type gauges struct{ cpu, peak, oom, refusals, throttling, members gauge }
-
-func (g *gauges) close() {
-	for _, one := range []*gauge{&g.cpu, &g.peak, &g.oom, &g.refusals, &g.throttling, &g.members} {
-		if one.err == nil && one.fd > 0 {
-			unix.Close(one.fd)
-		}
-		one.err = fs.ErrClosed
-	}
+	return dirs, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -16,15 +17,23 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// systemdTimeout bounds the wait for a manager that is there but does not answer.
+// systemdTimeout bounds the whole exchange with systemd, from connecting to the end of its job.
 const systemdTimeout = 20 * time.Second
 
 // enterScope has systemd move this process from the directory own into a new,
 // delegated scope, and returns the scope's directory. systemd removes the scope
 // when its last process ends.
 func enterScope(name, own string) (string, error) {
-	if !exists("/run/systemd", "system") {
+	running, err := exists("/run/systemd", "system")
+	if err != nil {
+		return "", err
+	}
+	if !running {
 		return "", errors.New("it is not running")
+	}
+	inherited, err := inheritedProperties(own)
+	if err != nil {
+		return "", err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), systemdTimeout)
 	defer cancel()
@@ -44,7 +53,7 @@ func enterScope(name, own string) (string, error) {
 	if slice := enclosingSlice(own, os.Geteuid()); slice != "" {
 		properties = append(properties, systemd.PropSlice(slice))
 	}
-	properties = append(properties, inherited(own)...)
+	properties = append(properties, inherited...)
 	done := make(chan string, 1)
 	if _, err := manager.StartTransientUnitContext(ctx, unit, "fail", properties, done); err != nil {
 		return "", err
@@ -64,16 +73,21 @@ func enterScope(name, own string) (string, error) {
 	return scope, err
 }
 
+// connect connects to the system's manager as root, and otherwise to the user's.
+// The connection is closed when ctx ends, which also ends a call that is waiting for its answer.
 func connect(ctx context.Context) (*systemd.Conn, error) {
 	uid := strconv.Itoa(os.Geteuid())
 	if uid == "0" {
 		return systemd.NewWithContext(ctx)
 	}
-	// The library's own way to the user's bus may start a new bus, with no systemd on it.
-	socket := filepath.Join(cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), "/run/user/"+uid), "bus")
+	// The library's own function for the user's bus may launch a new bus, with no systemd on it.
+	return connectAt(ctx, filepath.Join(cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), "/run/user/"+uid), "bus"))
+}
+
+func connectAt(ctx context.Context, socket string) (*systemd.Conn, error) {
 	return systemd.NewConnection(func() (*dbus.Conn, error) {
 		return dbus.Connect("unix:path="+dbus.EscapeBusAddressValue(socket),
-			dbus.WithContext(ctx), dbus.WithAuth(dbus.AuthExternal(uid)))
+			dbus.WithContext(ctx), dbus.WithAuth(dbus.AuthExternal(strconv.Itoa(os.Geteuid()))))
 	})
 }
 
@@ -94,37 +108,66 @@ func enclosingSlice(own string, uid int) string {
 	return slice
 }
 
-// inherited gives the scope the limits of the unit that this process leaves. A
-// script in a CI runner's service must not escape them by running cordon.
-func inherited(own string) []systemd.Property {
+// inheritedProperties gives the scope the limits of the unit that this process leaves.
+// Otherwise a script in a CI runner's service could escape those limits by running cordon.
+func inheritedProperties(own string) ([]systemd.Property, error) {
 	var properties []systemd.Property
 	for _, limit := range []struct{ file, property string }{
 		{"memory.max", "MemoryMax"}, {"pids.max", "TasksMax"}, {"cpu.max", "CPUQuotaPerSecUSec"},
 	} {
-		lowest := uint64(math.MaxUint64)
-		for dir := own; strings.HasPrefix(dir, mountPoint+"/") && !strings.HasSuffix(dir, ".slice"); dir = filepath.Dir(dir) {
-			lowest = min(lowest, readLimit(filepath.Join(dir, limit.file)))
+		lowest, err := lowestLimit(own, limit.file)
+		if err != nil {
+			return nil, err
 		}
-		if lowest != math.MaxUint64 {
+		if lowest != noLimit {
 			properties = append(properties, systemd.Property{Name: limit.property, Value: dbus.MakeVariant(lowest)})
 		}
 	}
-	// Stopping that service then still stops cordon. A user's manager does not know the system's units.
-	if unit := filepath.Base(own); strings.HasSuffix(unit, ".service") && (os.Geteuid() == 0) != strings.Contains(own, "/user@") {
+	// With BindsTo, stopping the service still stops cordon. A manager can bind only to its own units:
+	// root talks to the system's manager, and any other user to the one under user@UID.service.
+	unit := filepath.Base(own)
+	sameManager := (os.Geteuid() == 0) != strings.Contains(own, "/user@")
+	if strings.HasSuffix(unit, ".service") && sameManager {
 		properties = append(properties, systemd.PropBindsTo(unit))
 	}
-	return properties
+	return properties, nil
 }
 
-// readLimit returns the greatest number for "max". A quota with its period becomes microseconds a second.
-func readLimit(path string) uint64 {
-	words, _ := readWords(path) // without the controller there is no limit
-	var limit, period uint64
-	switch n, _ := fmt.Sscan(strings.Join(words, " "), &limit, &period); {
-	case n == 0:
-		return math.MaxUint64
-	case n == 2 && period > 0:
-		return limit * 1_000_000 / period
+const noLimit = math.MaxUint64
+
+// lowestLimit returns the lowest limit that file sets in dir and its ancestors, up to the enclosing slice.
+func lowestLimit(dir, file string) (uint64, error) {
+	lowest := uint64(noLimit)
+	for ; strings.HasPrefix(dir, mountPoint+"/") && !strings.HasSuffix(dir, ".slice"); dir = filepath.Dir(dir) {
+		limit, err := readLimit(filepath.Join(dir, file))
+		if err != nil {
+			return 0, err
+		}
+		lowest = min(lowest, limit)
 	}
-	return limit
+	return lowest, nil
+}
+
+// readLimit reads memory.max, pids.max or cpu.max. It converts a CPU quota to microseconds per second.
+func readLimit(path string) (uint64, error) {
+	words, err := readWords(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return noLimit, nil // the controller is not enabled there
+	}
+	if err != nil {
+		return 0, err
+	}
+	if len(words) > 0 && words[0] == "max" {
+		return noLimit, nil
+	}
+	// Sscan fails on a file that has no period. The count of numbers read tells the cases apart.
+	var limit, period uint64
+	n, _ := fmt.Sscan(strings.Join(words, " "), &limit, &period)
+	switch {
+	case n == 0:
+		return 0, fmt.Errorf("%s holds no limit", path)
+	case n == 2 && period > 0:
+		return limit * 1_000_000 / period, nil
+	}
+	return limit, nil
 }

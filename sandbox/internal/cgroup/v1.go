@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"time"
 
@@ -20,35 +19,58 @@ type v1Tree struct {
 	name, version string
 	// own is the tree's path within the hierarchy of each controller.
 	own map[cgroup1.Name]string
-	// dirs is the tree's directory in every hierarchy, since libcontainer may join them all.
+	// dirs is the tree's directory in every hierarchy, since libcontainer puts pid 1 into all of them.
 	dirs            []string
 	hasSwap, hasCPU bool
 }
 
-func openV1(opts Options, version string) (Tree, error) {
-	if opts.Parent != "" {
-		return nil, errors.New("limits.cgroup_parent needs cgroup v2, and this host has v1; remove the key")
-	}
-	t := &v1Tree{name: opts.Name, version: version, own: map[cgroup1.Name]string{}}
-	if err := t.locate(); err != nil {
-		return nil, err
-	}
-	if err := opts.Note(t.dirs); err != nil {
-		return nil, err
-	}
-	if _, err := t.create("", []cgroup1.Name{cgroup1.Memory, cgroup1.Pids, cgroup1.Cpuacct}, &specs.LinuxResources{}); err != nil {
-		remedy := "mount " + mountPoint + " writable, with the memory, pids and cpuacct controllers"
-		if os.Geteuid() != 0 {
-			remedy = "this host has cgroup v1, which is not delegated to users: run cordon as root, " +
-				"or boot with systemd.unified_cgroup_hierarchy=1"
-		}
-		return nil, errors.Join(fmt.Errorf("%w; %s", err, remedy), t.Close())
-	}
-	t.hasSwap = exists(t.dir(cgroup1.Memory, ""), "memory.memsw.limit_in_bytes")
-	t.hasCPU = t.own[cgroup1.Cpu] != "" && exists(t.dir(cgroup1.Cpu, ".."), "cpu.cfs_quota_us")
-	return t, nil
+// requiredControllers lists the hierarchies that every job joins.
+func requiredControllers() []cgroup1.Name {
+	return []cgroup1.Name{cgroup1.Memory, cgroup1.Pids, cgroup1.Cpuacct}
 }
 
+func openV1(opts Options, version string) (Tree, error) {
+	t := &v1Tree{name: opts.Name, version: version, own: map[cgroup1.Name]string{}}
+	if err := t.locate(); err != nil {
+		return nil, fmt.Errorf("finding this process's cgroups: %w", err)
+	}
+	if err := opts.note(t.dirs...); err != nil {
+		return nil, err
+	}
+	if opts.Parent != "" {
+		reason := errors.New("limits.cgroup_parent needs cgroup v2, and this host has v1; remove the key")
+		return &noLimitsTree{reason: reason, name: t.name, dirs: t.dirs}, nil
+	}
+	err := t.createTop()
+	if err == nil {
+		return t, nil
+	}
+	if isInconclusive(err) {
+		return nil, errors.Join(err, t.Close())
+	}
+	remedy := "mount " + mountPoint + " writable, with the memory, pids and cpuacct controllers"
+	if os.Geteuid() != 0 {
+		remedy = "this host has cgroup v1, which is not delegated to users: run cordon as root, " +
+			"or boot with systemd.unified_cgroup_hierarchy=1"
+	}
+	return &noLimitsTree{reason: fmt.Errorf("%w; %s", err, remedy), name: t.name, dirs: t.dirs}, nil
+}
+
+// createTop creates the tree's own cgroup, and finds out which optional limits the kernel has.
+func (t *v1Tree) createTop() error {
+	_, err := t.create("", requiredControllers(), &specs.LinuxResources{})
+	if err != nil {
+		return err
+	}
+	t.hasSwap, err = exists(t.dir(cgroup1.Memory, ""), "memory.memsw.limit_in_bytes")
+	if err != nil || t.own[cgroup1.Cpu] == "" {
+		return err
+	}
+	t.hasCPU, err = exists(t.dir(cgroup1.Cpu, ".."), "cpu.cfs_quota_us")
+	return err
+}
+
+// locate sets t.own and t.dirs to paths beneath this process's cgroup in each hierarchy.
 func (t *v1Tree) locate() error {
 	groups, unified, err := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
 	if err != nil {
@@ -69,7 +91,7 @@ func (t *v1Tree) locate() error {
 		// In a container, the mount may show only a part of the hierarchy.
 		rel, err := filepath.Rel(mount.Root, group)
 		if err != nil {
-			return fmt.Errorf("finding our group in %s: %w", mount.Mountpoint, err)
+			return fmt.Errorf("finding our cgroup in %s: %w", mount.Mountpoint, err)
 		}
 		for _, controller := range mount.Subsystems {
 			t.own[cgroup1.Name(controller)] = filepath.Join("/", rel, t.name)
@@ -86,7 +108,10 @@ func (t *v1Tree) dir(controller cgroup1.Name, sub string) string {
 	return filepath.Join(mountPoint, string(controller), t.own[controller], sub)
 }
 
-func (t *v1Tree) create(sub string, controllers []cgroup1.Name, resources *specs.LinuxResources) (cgroup1.Cgroup, error) {
+// create creates the cgroup sub of the tree in the hierarchies of the given controllers only.
+func (t *v1Tree) create(
+	sub string, controllers []cgroup1.Name, resources *specs.LinuxResources,
+) (cgroup1.Cgroup, error) {
 	subsystems := slices.DeleteFunc([]cgroup1.Subsystem{
 		cgroup1.NewMemory(mountPoint, cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp")),
 		cgroup1.NewPids(mountPoint),
@@ -101,8 +126,11 @@ func (t *v1Tree) create(sub string, controllers []cgroup1.Name, resources *specs
 		}
 		return filepath.Join(own, sub), nil
 	}
-	return cgroup1.New(path, resources, cgroup1.WithHierarchy(func() ([]cgroup1.Subsystem, error) { return subsystems, nil }))
+	hierarchy := func() ([]cgroup1.Subsystem, error) { return subsystems, nil }
+	return cgroup1.New(path, resources, cgroup1.WithHierarchy(hierarchy))
 }
+
+func (t *v1Tree) Unavailable() error { return nil }
 
 func (t *v1Tree) Version() string { return t.version }
 
@@ -115,8 +143,8 @@ func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 			return nil, err
 		}
 	}
-	// A relative name goes beneath our own group in each hierarchy. Given as a
-	// name and not as a path, it lets libcontainer skip the hierarchies that are closed to it.
+	// libcontainer resolves a relative Name against our own cgroup in each hierarchy. With Rootless and
+	// no Path, it skips a hierarchy that it may not write to, as in a container that mounts some read-only.
 	return &runccgroups.Cgroup{
 		Name:      filepath.Join(t.name, sandbox, initGroup),
 		Rootless:  true,
@@ -124,32 +152,8 @@ func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 	}, nil
 }
 
-// Launch has the init born in the sandbox's group. libcontainer would move it into every hierarchy, and the
-// first move waits for an RCU grace period, which takes as long as all the rest of its work.
-func (t *v1Tree) Launch(sandbox string, start func() error) error {
-	dir := t.dir(cgroup1.Memory, sandbox)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	result := make(chan error)
-	go func() {
-		// The thread is changed for good, and so ends with this goroutine.
-		runtime.LockOSThread()
-		// A thread moves itself with no wait, and its children inherit the group. Seeing
-		// the hierarchies read-only, libcontainer leaves them alone; if any of this fails, it does the move.
-		if write(dir, "tasks", "0") == nil && unix.Unshare(unix.CLONE_NEWNS) == nil {
-			_ = unix.MountSetattr(unix.AT_FDCWD, mountPoint, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-		}
-		result <- start()
-	}()
-	return <-result
-}
-
 func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
-	job := &v1Job{
-		tree: t, sub: filepath.Join(sandbox, name),
-		controllers: []cgroup1.Name{cgroup1.Memory, cgroup1.Pids, cgroup1.Cpuacct},
-	}
+	job := &v1Job{tree: t, sub: filepath.Join(sandbox, name), controllers: requiredControllers()}
 	resources := &specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limits.Pids}}
 	if limits.Memory > 0 {
 		resources.Memory = &specs.LinuxMemory{Limit: &limits.Memory, Swappiness: new(uint64(0))}
@@ -162,48 +166,57 @@ func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 		resources.CPU = &specs.LinuxCPU{Quota: limits.cpuQuota(), Period: new(uint64(cpuPeriod))}
 	}
 	var err error
-	if job.group, err = t.create(job.sub, job.controllers, resources); err != nil {
+	job.group, err = t.create(job.sub, job.controllers, resources)
+	if err == nil {
+		err = job.openCounters()
+	}
+	if err != nil {
 		return nil, errors.Join(err, job.Remove())
-	}
-	memory, pids := t.dir(cgroup1.Memory, job.sub), t.dir(cgroup1.Pids, job.sub)
-	job.gauges = gauges{
-		cpu: openGauge(t.dir(cgroup1.Cpuacct, job.sub), "cpuacct.usage"), peak: openGauge(memory, "memory.max_usage_in_bytes"),
-		oom: openGauge(memory, "memory.oom_control"), refusals: openGauge(pids, "pids.events"), members: openGauge(pids, "pids.current"),
-	}
-	if limits.CPUs > 0 {
-		job.throttling = openGauge(t.dir(cgroup1.Cpu, job.sub), "cpu.stat")
 	}
 	return job, nil
 }
 
-func (t *v1Tree) RemoveSandbox(sandbox string) (err error) {
-	for _, dir := range t.dirs {
-		err = errors.Join(err, removeAll(filepath.Join(dir, sandbox)))
-	}
-	return err
-}
+func (t *v1Tree) RemoveSandbox(sandbox string) error { return removeFromEach(t.dirs, sandbox) }
 
-func (t *v1Tree) Close() error { return t.RemoveSandbox("") }
+func (t *v1Tree) Close() error { return removeFromEach(t.dirs, "") }
 
 type v1Job struct {
-	tree        *v1Tree
+	tree *v1Tree
+	// sub is the job's path within the tree.
 	sub         string
 	controllers []cgroup1.Name
 	group       cgroup1.Cgroup
-	gauges
-	// refused is settled by the first Kill, whose own refusals are not the job's.
-	refused *bool
+
+	counters                               counterSet
+	cpuTime, cpuStat, peak, oom, taskCount counter
+	forks                                  forkLimit
 }
 
-func (j *v1Job) Entries() ([]*os.File, error) {
+func (j *v1Job) dir(controller cgroup1.Name) string { return j.tree.dir(controller, j.sub) }
+
+func (j *v1Job) hasCPULimit() bool { return slices.Contains(j.controllers, cgroup1.Cpu) }
+
+func (j *v1Job) openCounters() error {
+	j.cpuTime = j.counters.open(j.dir(cgroup1.Cpuacct), "cpuacct.usage")
+	j.peak = j.counters.open(j.dir(cgroup1.Memory), "memory.max_usage_in_bytes")
+	j.oom = j.counters.open(j.dir(cgroup1.Memory), "memory.oom_control")
+	j.forks.dir = j.dir(cgroup1.Pids)
+	j.forks.events = j.counters.open(j.forks.dir, "pids.events")
+	j.taskCount = j.counters.open(j.forks.dir, "pids.current")
+	if j.hasCPULimit() {
+		j.cpuStat = j.counters.open(j.dir(cgroup1.Cpu), "cpu.stat")
+	}
+	return j.counters.err
+}
+
+func (j *v1Job) OpenJoinFiles() ([]*os.File, error) {
 	var files []*os.File
 	for _, controller := range j.controllers {
-		// Unlike cgroup.procs, tasks moves the writer without a lock on all processes.
-		f, err := openEntry(j.tree.dir(controller, j.sub), "tasks")
+		// A write to cgroup.procs takes a global lock, which waits for an RCU grace period.
+		// A thread that moves itself by writing to tasks does not.
+		f, err := open(j.dir(controller), "tasks", unix.O_WRONLY)
 		if err != nil {
-			for _, opened := range files {
-				opened.Close()
-			}
+			closeAll(files)
 			return nil, err
 		}
 		files = append(files, f)
@@ -221,30 +234,17 @@ func (j *v1Job) Pids() ([]int, error) {
 }
 
 func (j *v1Job) Kill() error {
-	refused, _ := j.pidsRefused()
-	j.refused = &refused
-	// v1 has no cgroup.kill. Once nothing can fork, killing the listed processes is as good.
-	if err := write(j.tree.dir(cgroup1.Pids, j.sub), "pids.max", "0"); err != nil {
-		return err
+	err := j.forks.killAll(j)
+	if j.hasCPULimit() {
+		// A process needs CPU time in order to exit.
+		err = errors.Join(err, write(j.dir(cgroup1.Cpu), "cpu.cfs_quota_us", "-1"))
 	}
-	if slices.Contains(j.controllers, cgroup1.Cpu) {
-		// Dying takes CPU time too.
-		_ = write(j.tree.dir(cgroup1.Cpu, j.sub), "cpu.cfs_quota_us", "-1")
-	}
-	return Signal(j, unix.SIGKILL)
-}
-
-func (j *v1Job) pidsRefused() (bool, error) {
-	if j.refused != nil {
-		return *j.refused, nil
-	}
-	count, err := j.refusals.read("max")
-	return count > 0, err
+	return err
 }
 
 func (j *v1Job) IsEmpty() bool {
-	// The count includes those that have ended and await their parent.
-	if count, err := j.members.read(""); err == nil && count == 0 {
+	// pids.current is quick to read, but it counts zombies, which the list of processes leaves out.
+	if count, err := j.taskCount.read(""); err == nil && count == 0 {
 		return true
 	}
 	pids, err := j.Pids()
@@ -252,23 +252,24 @@ func (j *v1Job) IsEmpty() bool {
 }
 
 func (j *v1Job) Usage() (Usage, error) {
-	var errs [5]error
-	var cpu, peak, kills, throttled int64
-	var refused bool
-	cpu, errs[0] = j.cpu.read("")
-	peak, errs[1] = j.peak.read("")
-	kills, errs[2] = j.oom.read("oom_kill")
-	refused, errs[3] = j.pidsRefused()
-	if slices.Contains(j.controllers, cgroup1.Cpu) {
-		throttled, errs[4] = j.throttling.read("nr_throttled")
+	cpu, cpuErr := j.cpuTime.read("")
+	peak, peakErr := j.peak.read("")
+	kills, oomErr := j.oom.read("oom_kill")
+	refused, pidsErr := j.forks.wasReached()
+	usage := Usage{CPU: time.Duration(cpu), PeakMemory: peak, OOMKilled: kills > 0, PidsRefused: refused}
+	err := errors.Join(cpuErr, peakErr, oomErr, pidsErr)
+	if !j.hasCPULimit() {
+		return usage, err
 	}
-	return Usage{time.Duration(cpu), peak, kills > 0, refused, throttled > 0}, errors.Join(errs[:]...)
+	periods, throttleErr := j.cpuStat.read("nr_throttled")
+	usage.Throttled = periods > 0
+	return usage, errors.Join(err, throttleErr)
 }
 
 func (j *v1Job) Remove() (err error) {
-	j.close()
+	j.counters.close()
 	for _, controller := range j.controllers {
-		err = errors.Join(err, removeAll(j.tree.dir(controller, j.sub)))
+		err = errors.Join(err, removeAll(j.dir(controller)))
 	}
 	return err
 }

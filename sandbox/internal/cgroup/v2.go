@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,32 +13,57 @@ import (
 
 	"github.com/containerd/cgroups/v3/cgroup2"
 	runccgroups "github.com/opencontainers/cgroups"
+	"golang.org/x/sys/unix"
 )
 
 type v2Tree struct {
 	dir         string
 	controllers []string
 	hasSwap     bool
-	release     func() error
+	// release undoes what findParent did.
+	release func() error
 }
 
 func openV2(opts Options) (Tree, error) {
+	t, reason := createV2(opts)
+	if reason == nil {
+		return t, nil
+	}
+	if isInconclusive(reason) {
+		return nil, reason
+	}
+	own, err := ownDir()
+	if err != nil {
+		return nil, fmt.Errorf("finding this process's cgroup: %w", err)
+	}
+	dir := filepath.Join(own, opts.Name)
+	if err := opts.note(dir); err != nil {
+		return nil, err
+	}
+	parent := filepath.Join("/", strings.TrimPrefix(own, mountPoint))
+	return &noLimitsTree{reason: reason, name: opts.Name, parent: parent, dirs: []string{dir}}, nil
+}
+
+func createV2(opts Options) (*v2Tree, error) {
 	parent, release, err := findParent(opts)
 	if err != nil {
 		return nil, err
 	}
 	t := &v2Tree{dir: filepath.Join(parent, opts.Name), release: release}
-	if err := opts.Note([]string{t.dir}); err != nil {
+	if err := opts.note(t.dir); err != nil {
 		return nil, errors.Join(err, release())
 	}
-	if t.controllers, err = makeInner(t.dir); err != nil {
+	t.controllers, err = makeInner(t.dir)
+	if err == nil {
+		t.hasSwap, err = exists(t.dir, "memory.swap.max")
+	}
+	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
-	t.hasSwap = exists(t.dir, "memory.swap.max")
 	return t, nil
 }
 
-// makeInner makes a group that holds other groups and no process.
+// makeInner creates a cgroup that holds other cgroups and no process. It returns the enabled controllers.
 func makeInner(dir string) ([]string, error) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return nil, err
@@ -45,7 +71,7 @@ func makeInner(dir string) ([]string, error) {
 	return enableControllers(dir)
 }
 
-// enableControllers passes on to dir's children the controllers that jobs need.
+// enableControllers enables for dir's children the controllers that jobs need, and returns their names.
 func enableControllers(dir string) ([]string, error) {
 	available, err := readWords(filepath.Join(dir, "cgroup.controllers"))
 	if err != nil {
@@ -62,6 +88,8 @@ func enableControllers(dir string) ([]string, error) {
 	}
 	return wanted, write(dir, "cgroup.subtree_control", "+"+strings.Join(wanted, " +"))
 }
+
+func (t *v2Tree) Unavailable() error { return nil }
 
 func (t *v2Tree) Version() string { return "v2" }
 
@@ -84,8 +112,6 @@ func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 	}, nil
 }
 
-func (t *v2Tree) Launch(_ string, start func() error) error { return start() }
-
 func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	resources := &cgroup2.Resources{Pids: &cgroup2.Pids{Max: limits.Pids}}
 	if limits.Memory > 0 {
@@ -97,17 +123,17 @@ func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	if limits.CPUs > 0 {
 		resources.CPU = &cgroup2.CPU{Max: cgroup2.NewCPUMax(limits.cpuQuota(), new(uint64(cpuPeriod)))}
 	}
-	// The library enables controllers in every group from the mount point down.
-	// Passing the sandbox's group as that keeps it from touching the host's.
+	// NewManager enables controllers in every cgroup from the mount point down. Passing the
+	// sandbox's cgroup as the mount point keeps it from changing the host's cgroups.
 	parent := filepath.Join(t.dir, sandbox)
-	job := &v2Job{dir: filepath.Join(parent, name), throttled: limits.CPUs > 0}
+	job := &v2Job{dir: filepath.Join(parent, name), hasCPULimit: limits.CPUs > 0}
 	var err error
-	if job.group, err = cgroup2.NewManager(parent, "/"+name, resources); err != nil {
-		return nil, err
+	job.group, err = cgroup2.NewManager(parent, "/"+name, resources)
+	if err == nil {
+		err = job.openCounters()
 	}
-	job.gauges = gauges{
-		cpu: openGauge(job.dir, "cpu.stat"), peak: openGauge(job.dir, "memory.peak"), oom: openGauge(job.dir, "memory.events"),
-		refusals: openGauge(job.dir, "pids.events"), members: openGauge(job.dir, "cgroup.events"),
+	if err != nil {
+		return nil, errors.Join(err, job.Remove())
 	}
 	return job, nil
 }
@@ -117,15 +143,33 @@ func (t *v2Tree) RemoveSandbox(sandbox string) error { return removeAll(filepath
 func (t *v2Tree) Close() error { return errors.Join(removeAll(t.dir), t.release()) }
 
 type v2Job struct {
-	dir       string
-	group     *cgroup2.Manager
-	throttled bool
-	gauges
+	dir         string
+	group       *cgroup2.Manager
+	hasCPULimit bool
+
+	counters                      counterSet
+	cpuStat, memoryEvents, events counter
+	// peak is nil before Linux 5.19.
+	peak  *counter
+	forks forkLimit
 }
 
-func (j *v2Job) Entries() ([]*os.File, error) {
-	// The kernel checks a move against whoever opened the file, and so lets the job use this one.
-	f, err := openEntry(j.dir, "cgroup.procs")
+func (j *v2Job) openCounters() error {
+	j.cpuStat = j.counters.open(j.dir, "cpu.stat")
+	j.memoryEvents = j.counters.open(j.dir, "memory.events")
+	j.events = j.counters.open(j.dir, "cgroup.events")
+	j.forks.dir = j.dir
+	j.forks.events = j.counters.open(j.dir, "pids.events")
+	hasPeak, err := exists(j.dir, "memory.peak")
+	if hasPeak {
+		j.peak = new(j.counters.open(j.dir, "memory.peak"))
+	}
+	return errors.Join(err, j.counters.err)
+}
+
+func (j *v2Job) OpenJoinFiles() ([]*os.File, error) {
+	// The kernel checks a move against the credentials of whoever opened the file, so the job may use it.
+	f, err := open(j.dir, "cgroup.procs", unix.O_WRONLY)
 	if err != nil {
 		return nil, err
 	}
@@ -141,33 +185,42 @@ func (j *v2Job) Pids() ([]int, error) {
 	return pids, err
 }
 
+// Kill does not call Manager.Kill, which after any error freezes the cgroup and waits with no deadline.
 func (j *v2Job) Kill() error {
-	if j.throttled {
-		// Dying takes CPU time too.
-		_ = write(j.dir, "cpu.max", "max")
+	err := write(j.dir, "cgroup.kill", "1")
+	if errors.Is(err, fs.ErrNotExist) {
+		err = j.forks.killAll(j)
 	}
-	return j.group.Kill()
+	if j.hasCPULimit {
+		// A process needs CPU time in order to exit.
+		err = errors.Join(err, write(j.dir, "cpu.max", "max"))
+	}
+	return err
 }
 
 func (j *v2Job) IsEmpty() bool {
-	populated, err := j.members.read("populated")
+	populated, err := j.events.read("populated")
 	return err == nil && populated == 0
 }
 
 func (j *v2Job) Usage() (Usage, error) {
-	var errs [4]error
-	var cpu, kills, refused, throttled int64
-	peak, _ := j.peak.read("") // older kernels lack it
-	cpu, errs[0] = j.cpu.read("usage_usec")
-	kills, errs[1] = j.oom.read("oom_kill")
-	refused, errs[2] = j.refusals.read("max")
-	if j.throttled {
-		throttled, errs[3] = j.cpu.read("nr_throttled")
+	cpu, cpuErr := j.cpuStat.read("usage_usec")
+	kills, oomErr := j.memoryEvents.read("oom_kill")
+	refused, pidsErr := j.forks.wasReached()
+	usage := Usage{CPU: time.Duration(cpu) * time.Microsecond, OOMKilled: kills > 0, PidsRefused: refused}
+	var peakErr, throttleErr error
+	if j.peak != nil {
+		usage.PeakMemory, peakErr = j.peak.read("")
 	}
-	return Usage{time.Duration(cpu) * time.Microsecond, peak, kills > 0, refused > 0, throttled > 0}, errors.Join(errs[:]...)
+	if j.hasCPULimit {
+		var periods int64
+		periods, throttleErr = j.cpuStat.read("nr_throttled")
+		usage.Throttled = periods > 0
+	}
+	return usage, errors.Join(cpuErr, oomErr, pidsErr, peakErr, throttleErr)
 }
 
 func (j *v2Job) Remove() error {
-	j.close()
+	j.counters.close()
 	return removeAll(j.dir)
 }

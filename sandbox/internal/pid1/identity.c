@@ -10,14 +10,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "stub.h"
+#include "pid1.h"
 
-// libcontainer needs uid 0 to be mapped, and an ordinary user can map one id
-// only, so commands would believe that they are root: tar would try to restore
+// libcontainer needs uid 0 to be mapped, and an unprivileged user can map only
+// one id, so commands would believe that they are root: tar would try to restore
 // owners, and PostgreSQL would refuse to start. A second user namespace inside
-// the first gives the caller's own ids back. Only a process with one thread may
-// create it, hence a constructor.
+// the first gives the caller's own ids back. unshare(CLONE_NEWUSER) needs a
+// process with one thread, so this runs in a constructor, before Go starts.
 
+// failure is the errno of the step that failed, or 0.
 static int failure;
 
 static int write_file(const char *path, const char *text)

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,67 +15,81 @@ const standardStreams = 3
 
 type job struct {
 	id uint64
-	// first is the job's first process, which leads its process group; 0 once it has ended.
-	first int
-	// A job has a keeper if it has a terminal, or no cgroup.
-	keeper            int
-	terminal, grouped bool
+	// main is the pid of the job's main process, which leads its process group. It is 0 once that has exited.
+	main int
+	// subreaper is the pid of the job's subreaper, or 0. A job has one if it has a terminal or has no cgroup.
+	subreaper int
+	hasCgroup bool
 }
 
-// jobs starts, signals and reaps the sandbox's jobs.
-type jobs struct {
+// A jobTable starts, signals and reaps the sandbox's jobs.
+type jobTable struct {
 	conn    *wire.Conn
 	spawner spawner
-	null    int
-	sized   []string
-	// spawned wakes the reaper, which has nothing to wait for while there is no child.
+	// landlockABI is the version that pid 1 reported when it became ready.
+	landlockABI int
+	devNull     int
+	// sized lists the filesystems that wire.Event.Filled reports on.
+	sized []string
+	// spawned wakes reap, which cannot block in wait4 while there is no child.
 	spawned chan struct{}
 
-	// mu is held across a spawn, so that the reaper knows a child by the time it has its status.
+	// mu is held across a spawn, so that a child is in byID by the time that reap looks it up.
 	mu   sync.Mutex
 	byID map[uint64]*job
-	// knownFull has a bit for each sized filesystem that a job was already told of.
+	// knownFull has a bit for each filesystem in sized that has already been reported as full.
 	knownFull uint32
 }
 
-func newJobs(conn *wire.Conn, rules ruleset, sized []string) (*jobs, error) {
+func newJobTable(conn *wire.Conn, rules ruleset, sized []string) (*jobTable, error) {
 	spawner, err := newSpawner(rules)
 	if err != nil {
 		return nil, err
 	}
-	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	devNull, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/null: %w", err)
 	}
-	return &jobs{
-		conn: conn, spawner: spawner, null: null, sized: sized,
+	return &jobTable{
+		conn: conn, spawner: spawner, landlockABI: rules.abi, devNull: devNull, sized: sized,
 		spawned: make(chan struct{}, 1), byID: map[uint64]*job{},
 	}, nil
 }
 
-// serve handles requests until one fails. The spawner reads them itself, since each change of thread
-// would add to every job, and hands back those that its Landlock domain would get in the way of.
-func (t *jobs) serve() (err error) {
-	for err == nil {
+// serve handles requests until one fails.
+//
+// The spawner's thread reads the requests, which saves a switch of threads for every job. It hands back
+// all but OpSpawn, because Landlock would keep it from signalling older jobs or widening the rules.
+func (t *jobTable) serve() error {
+	for {
 		var request wire.Request
-		t.spawner.do(func() {
-			for err == nil {
-				// Waiting here wakes this thread directly, and not by way of Go's poller.
-				_, _ = unix.Poll([]unix.PollFd{{Fd: controlFD, Events: unix.POLLIN}}, -1)
-				if request, err = t.conn.Receive(); err != nil || request.Op != wire.OpSpawn {
-					return
-				}
-				err = t.handle(request)
-			}
-		})
-		if err == nil {
-			err = t.handle(request)
+		var err error
+		t.spawner.do(func() { request, err = t.serveSpawns() })
+		if err != nil {
+			return err
+		}
+		if err := t.handle(request); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-func (t *jobs) handle(r wire.Request) error {
+// serveSpawns handles OpSpawn requests, and returns the first request of another kind.
+func (t *jobTable) serveSpawns() (wire.Request, error) {
+	for {
+		// poll lets the kernel wake this thread directly. If it fails, Receive waits in Go's poller instead.
+		_, _ = unix.Poll([]unix.PollFd{{Fd: controlFD, Events: unix.POLLIN}}, -1)
+		request, err := t.conn.Receive()
+		if err != nil || request.Op != wire.OpSpawn {
+			return request, err
+		}
+		if err := t.handle(request); err != nil {
+			return request, err
+		}
+	}
+}
+
+func (t *jobTable) handle(r wire.Request) error {
 	defer func() {
 		for _, fd := range r.FDs {
 			unix.Close(fd)
@@ -93,11 +105,11 @@ func (t *jobs) handle(r wire.Request) error {
 	case wire.OpAccess:
 		return t.setAccess(r.Body)
 	case wire.OpSignalGroup:
-		if j != nil && j.first != 0 {
-			_ = unix.Kill(-j.first, unix.Signal(r.Arg)) // it may have just ended
+		if j != nil && j.main != 0 {
+			_ = unix.Kill(-j.main, unix.Signal(r.Arg)) // ESRCH means that the group has just exited
 		}
 	case wire.OpSignalAll:
-		if j != nil && j.keeper != 0 {
+		if j != nil && j.subreaper != 0 {
 			j.signalAll(unix.Signal(r.Arg))
 		}
 	default:
@@ -106,8 +118,8 @@ func (t *jobs) handle(r wire.Request) error {
 	return nil
 }
 
-// setAccess needs t.mu.
-func (t *jobs) setAccess(body []byte) error {
+// setAccess replaces the spawner with one that has new Landlock rules. t.mu must be held.
+func (t *jobTable) setAccess(body []byte) error {
 	var access wire.Access
 	if err := json.Unmarshal(body, &access); err != nil {
 		return err
@@ -116,36 +128,34 @@ func (t *jobs) setAccess(body []byte) error {
 	if err != nil {
 		return err
 	}
+	// go-landlock takes any failure of its version query for a kernel without Landlock.
+	if rules.abi != t.landlockABI {
+		return fmt.Errorf("the Landlock ABI changed from %d to %d", t.landlockABI, rules.abi)
+	}
 	close(t.spawner)
 	t.spawner, err = newSpawner(rules)
 	return err
 }
 
-// start needs t.mu, and the spawner's thread.
-func (t *jobs) start(r wire.Request) error {
-	program, err := wire.DecodeProgram(r.Body, int(r.Arg))
+// start handles OpSpawn. It must run on the spawner's thread, and t.mu must be held.
+func (t *jobTable) start(r wire.Request) error {
+	if r.LostFDs {
+		// The cgroup files come last. Without them the job would run with no limits.
+		t.report(wire.Event{Kind: wire.Failed, Job: r.Job, Step: wire.StepStreams, Code: int32(unix.EMFILE)})
+		return nil
+	}
+	spec, err := t.parseSpawn(r)
 	if err != nil {
 		return err
 	}
-	fds, latch := r.FDs, noFD
-	if r.Latched && len(fds) > 0 {
-		latch, fds = fds[0], fds[1:]
-	}
-	if r.NoInput {
-		fds = append([]int{t.null}, fds...)
-	}
-	if len(fds) < standardStreams {
-		return errors.New("a job came without its streams")
-	}
-	program.Path = lookPath(program)
-	t.knownFull &= t.full()
+	t.knownFull &= t.fullFilesystems()
 
-	j := &job{id: r.Job, terminal: r.Terminal, grouped: len(fds) > standardStreams}
-	var started start
-	if j.grouped && !j.terminal {
-		started = spawn(program, fds, latch, false, noFD)
+	j := &job{id: r.Job, hasCgroup: len(spec.fds) > standardStreams}
+	var started startResult
+	if j.hasCgroup && !spec.terminal {
+		started = spawn(spec, noFD)
 	} else {
-		started = t.spawnKept(j, program, fds, latch)
+		started = t.spawnUnderSubreaper(j, spec)
 	}
 	select {
 	case t.spawned <- struct{}{}:
@@ -156,43 +166,33 @@ func (t *jobs) start(r wire.Request) error {
 		t.report(wire.Event{Kind: wire.Failed, Job: j.id, Step: started.Step, Code: started.Errno})
 		return nil
 	}
-	j.first = int(started.PID)
+	j.main = int(started.PID)
 	t.byID[j.id] = j
 	t.report(wire.Event{Kind: wire.Started, Job: j.id})
 	return nil
 }
 
-// lookPath searches the job's PATH as a shell does. With no match it returns
-// a path on which exec fails with the error that a shell would report.
-func lookPath(p wire.Program) string {
-	if strings.Contains(p.Path, "/") {
-		return p.Path
+func (t *jobTable) parseSpawn(r wire.Request) (spawnSpec, error) {
+	program, err := wire.DecodeProgram(r.Body, int(r.Arg))
+	if err != nil {
+		return spawnSpec{}, err
 	}
-	var search, notExecutable string
-	for _, variable := range p.Env {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			search = value
-		}
+	if len(r.FDs) == 0 {
+		return spawnSpec{}, errors.New("a job came without descriptors")
 	}
-	for _, dir := range filepath.SplitList(search) {
-		if !filepath.IsAbs(dir) {
-			dir = p.Dir + "/" + dir
-		}
-		path := dir + "/" + p.Path
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-			continue
-		}
-		if unix.Access(path, unix.X_OK) == nil {
-			return path
-		}
-		notExecutable = path
+	program.Path = lookPath(program)
+	spec := spawnSpec{program: program, execSync: r.FDs[0], fds: r.FDs[1:], terminal: r.Terminal}
+	if r.NoInput {
+		spec.fds = append([]int{t.devNull}, spec.fds...)
 	}
-	return notExecutable
+	if len(spec.fds) < standardStreams {
+		return spawnSpec{}, errors.New("a job came without its streams")
+	}
+	return spec, nil
 }
 
-// reap collects every child: first processes, keepers and orphans.
-func (t *jobs) reap() {
+// reap collects every child of pid 1: main processes, subreapers and orphans. It does not return.
+func (t *jobTable) reap() {
 	for {
 		var status unix.WaitStatus
 		var usage unix.Rusage
@@ -201,42 +201,48 @@ func (t *jobs) reap() {
 			<-t.spawned
 		}
 		if err != nil {
-			continue
+			continue // the only other error is EINTR
 		}
+		cpuMicros := (usage.Utime.Nano() + usage.Stime.Nano()) / 1000
 		t.mu.Lock()
 		for _, j := range t.byID {
-			if j.first == pid && j.keeper == 0 {
+			if j.main == pid && j.subreaper == 0 {
 				delete(t.byID, j.id)
-				t.exited(j, exit{int64(status), (usage.Utime.Nano() + usage.Stime.Nano()) / 1000, usage.Maxrss})
+				t.reportExit(j, exitStatus{int64(status), cpuMicros, usage.Maxrss})
 			}
 		}
 		t.mu.Unlock()
 	}
 }
 
-// exited needs t.mu.
-func (t *jobs) exited(j *job, e exit) {
-	j.first = 0
-	full := t.full()
+// reportExit reports the exit of j's main process. t.mu must be held.
+func (t *jobTable) reportExit(j *job, exit exitStatus) {
+	j.main = 0
+	full := t.fullFilesystems()
 	filled := full &^ t.knownFull
 	t.knownFull = full
 	t.report(wire.Event{
-		Kind: wire.Exited, Job: j.id, Code: int32(e.Status), Filled: filled != 0,
-		CPUMicros: e.CPUMicros, MaxRSS: e.MaxRSSKiB << 10,
+		Kind: wire.Exited, Job: j.id, Code: int32(exit.Status), Filled: filled != 0,
+		CPUMicros: exit.CPUMicros, MaxRSS: exit.MaxRSSKiB << 10,
 	})
 }
 
-func (t *jobs) full() (bits uint32) {
+// fullFilesystems returns a bit for each filesystem in t.sized that has no free block or inode.
+// A failure of statfs costs only the hint that explains a job's ENOSPC.
+func (t *jobTable) fullFilesystems() (bits uint32) {
 	for i, path := range t.sized {
 		var stat unix.Statfs_t
-		if unix.Statfs(path, &stat) == nil && (stat.Bavail == 0 || stat.Ffree == 0) {
+		err := unix.Statfs(path, &stat)
+		if err == nil && (stat.Bavail == 0 || stat.Ffree == 0) {
 			bits |= 1 << i
 		}
 	}
 	return bits
 }
 
-func (t *jobs) report(e wire.Event) {
-	// This fails only when the owner is gone, and then ExitWithOwner ends us.
-	_ = t.conn.Report(e)
+// report sends an event. If that fails, pid 1 exits, since cordon would otherwise wait for the event.
+func (t *jobTable) report(e wire.Event) {
+	if err := t.conn.Report(e); err != nil {
+		fatal(fmt.Errorf("reporting to cordon: %w", err))
+	}
 }

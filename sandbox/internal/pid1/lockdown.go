@@ -25,14 +25,14 @@ func lockDown(setup wire.Setup) (ruleset, error) {
 	if err := checkUnprivileged(); err != nil {
 		return ruleset{}, err
 	}
-	// Jobs have our uid. This keeps them from our memory and descriptors.
+	// Jobs have the same uid as pid 1. This denies them ptrace, /proc/1/mem and /proc/1/fd.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return ruleset{}, os.NewSyscallError("prctl(PR_SET_DUMPABLE)", err)
 	}
 	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return ruleset{}, os.NewSyscallError("close_range", err)
 	}
-	if err := shieldFromSignals(); err != nil {
+	if err := ignoreSignals(); err != nil {
 		return ruleset{}, err
 	}
 	for _, mount := range setup.Mounts {
@@ -44,7 +44,7 @@ func lockDown(setup wire.Setup) (ruleset, error) {
 	if err != nil {
 		return ruleset{}, err
 	}
-	// Last, because the steps above use calls that the filter refuses.
+	// The filter is loaded last, because the steps above use calls that the filter refuses.
 	return rules, seccomp.Load(setup.Filters)
 }
 
@@ -54,7 +54,7 @@ func checkUnprivileged() error {
 		return os.NewSyscallError("capget", err)
 	}
 	if sets != [2]unix.CapUserData{} {
-		return errors.New("the init still holds capabilities")
+		return errors.New("pid 1 still holds capabilities")
 	}
 	if set, err := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); err != nil || set != 1 {
 		return errors.New("no_new_privs is not set")
@@ -62,11 +62,16 @@ func checkUnprivileged() error {
 	return nil
 }
 
-// checkMount closes the gap that libcontainer leaves by mounting by name. A source
-// swapped meanwhile shows as another file. A target swapped, and swapped back,
-// shows as no mount: that mount went somewhere else.
+// checkMount detects a race that libcontainer leaves open by mounting by path. If the source was swapped
+// during the start, the inode differs. If the target was swapped and swapped back, the mount went
+// somewhere else, and the path is not a mount point.
 func checkMount(want wire.Identity) error {
 	changed := func(how error) error {
+		for _, errno := range []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EIO} {
+			if errors.Is(how, errno) {
+				return fmt.Errorf("checking the mount at %s: %w", want.Path, how)
+			}
+		}
 		return fmt.Errorf("%s changed while the sandbox was starting: %w", want.Path, how)
 	}
 	fd, err := safefile.Open(want.Path)
@@ -76,7 +81,8 @@ func checkMount(want wire.Identity) error {
 	defer unix.Close(fd)
 	var file unix.Statx_t
 	var mount unix.Statfs_t
-	if err := errors.Join(unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_INO, &file), unix.Fstatfs(fd, &mount)); err != nil {
+	err = errors.Join(unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_INO, &file), unix.Fstatfs(fd, &mount))
+	if err != nil {
 		return changed(err)
 	}
 	switch {
@@ -88,6 +94,7 @@ func checkMount(want wire.Identity) error {
 	return nil
 }
 
+// A ruleset is a Landlock ruleset that has not been applied yet.
 type ruleset struct {
 	fd  int // noFD where the kernel has no usable Landlock
 	abi int
@@ -101,19 +108,25 @@ func newRuleset(access wire.Access) (ruleset, error) {
 		landlock.RODirs("/"),
 		landlock.RWFiles("/dev", "/proc").WithIoctlDev(),
 	}
-	// The file tools are this same program, run as a job. It lies on no mount of the
-	// sandbox; where it is a memfd, Landlock has no say and takes no rule.
-	if exe, err := os.Readlink("/proc/self/exe"); err == nil && !strings.HasPrefix(exe, "/memfd:") {
+	// The file tools are this same program, run as a job, and it lies on no mount of the sandbox.
+	// If it is a memfd, Landlock does not restrict it, and refuses a rule for it.
+	exe, err := os.Readlink("/proc/self/exe")
+	if err != nil {
+		return ruleset{}, err
+	}
+	if !strings.HasPrefix(exe, "/memfd:") {
 		rules = append(rules, landlock.ROFiles("/proc/self/exe"))
 	}
 	for _, path := range access.Writable {
+		// If Stat fails, NewRulesetFD meets the same error and returns it, unless the path is missing.
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
 			rules = append(rules, landlock.RWFiles(path))
 		} else {
 			rules = append(rules, landlock.RWDirs(path).WithRefer().IgnoreIfMissing())
 		}
 	}
-	// A job can always reach a socket that was made in its domain. One that the host made is the host's authority.
+	// A job can always connect to a Unix socket that was created in its own Landlock domain. Any other socket
+	// may be the host's, and would lend the job the host's authority, so only these directories are allowed.
 	rules = append(rules, landlock.RODirs(access.Sockets...).WithResolveUnix())
 
 	fd, _, err := config.BestEffort().NewRulesetFD(rules...)

@@ -1,5 +1,6 @@
-// Package pid1 is PID 1 of a sandbox. It locks itself down once, and then
-// starts jobs on request for as long as its owner keeps the socket open.
+// Package pid1 is the first process of a sandbox. It checks the mounts, applies Landlock and seccomp,
+// and then starts, signals and reaps jobs on request. It exits when cordon closes the control socket.
+// Package wire has the protocol.
 package pid1
 
 import (
@@ -18,18 +19,18 @@ import (
 const (
 	// Argument is the command-line argument that selects Main.
 	Argument = "cordon-resident-init"
-	// controlFD is where the init finds its end of the socket pair.
+	// controlFD is where pid 1 finds its end of the socket pair.
 	controlFD = 3
 )
 
-// IdentityEnv returns the variables that make the init take these ids before
-// Go starts. It then needs CAP_SETFCAP, which it gives up with the rest.
+// IdentityEnv returns the variables that make pid 1 take these ids before Go starts (see identity.c).
+// That needs CAP_SETFCAP, which pid 1 then drops along with every other capability.
 func IdentityEnv(uid, gid int) []string {
 	return []string{"_CORDON_UID=" + strconv.Itoa(uid), "_CORDON_GID=" + strconv.Itoa(gid)}
 }
 
-// ExitWithOwner ends this process, and so its whole PID namespace, as soon as
-// the owner's end of the socket closes, whatever else it is waiting for.
+// ExitWithOwner makes this process exit as soon as cordon's end of the control socket closes,
+// whatever else it is waiting for. The kernel then kills the rest of the PID namespace.
 func ExitWithOwner() {
 	go func() {
 		fds := []unix.PollFd{{Fd: controlFD, Events: unix.POLLRDHUP}}
@@ -41,18 +42,20 @@ func ExitWithOwner() {
 	}()
 }
 
-// Main runs the init and does not return. The owner reads failures from standard error.
-func Main() {
-	fmt.Fprintln(os.Stderr, run())
+// Main runs pid 1 and does not return. It writes a failure to standard error, which cordon reads.
+func Main() { fatal(run()) }
+
+func fatal(err error) {
+	fmt.Fprintln(os.Stderr, err)
 	os.Exit(1)
 }
 
 func run() error {
 	if os.Getpid() != 1 {
-		return errors.New("the resident init runs only as PID 1 of a sandbox")
+		return errors.New("this mode runs only as pid 1 of a sandbox")
 	}
 	ExitWithOwner()
-	// The file has to outlive ExitWithOwner's wait, which this function does.
+	// ExitWithOwner polls controlFD, so the file must stay open for as long as pid 1 works.
 	control := os.NewFile(controlFD, "control")
 	defer control.Close()
 	conn, err := wire.NewConn(control)
@@ -72,8 +75,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	makeLinks(setup.Links)
-	table, err := newJobs(conn, rules, setup.Sized)
+	makeSymlinks(setup.Links)
+	table, err := newJobTable(conn, rules, setup.Sized)
 	if err != nil {
 		return err
 	}
@@ -85,9 +88,10 @@ func run() error {
 	return table.serve()
 }
 
-// makeLinks does its best: a link is only a second name for a mount, and what
-// stands in its way was put there by an earlier command.
-func makeLinks(links []wire.Link) {
+// makeSymlinks ignores errors. Each symlink is only a second name for a mount, so a missing one gives
+// no access. It lies in a directory that commands can write to, and whatever an earlier command
+// has put in its way must not keep the sandbox from starting.
+func makeSymlinks(links []wire.Link) {
 	for _, link := range links {
 		_ = os.MkdirAll(filepath.Dir(link.Path), 0o755)
 		if old, err := os.Readlink(link.Path); err == nil && old != link.Target {

@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A spawner is the thread that starts jobs, and the only one of the init under Landlock.
+// A spawner is the thread that starts jobs, and the only thread of pid 1 that Landlock restricts.
 //
-// Jobs inherit its domain, and so share one. In domains of their own they could
+// Jobs inherit the thread's Landlock domain, and so all share one. In separate domains they could
 // not signal, debug or connect to each other, as the commands of one shell can.
 type spawner chan func()
 
-// newSpawner closes the ruleset. Closing the spawner ends its thread.
+// newSpawner starts the thread, and closes the ruleset's descriptor. Closing the spawner ends the thread.
 func newSpawner(rules ruleset) (spawner, error) {
 	s, ready := make(spawner), make(chan error)
 	go s.serve(rules, ready)
@@ -26,7 +26,8 @@ func newSpawner(rules ruleset) (spawner, error) {
 
 func (s spawner) serve(rules ruleset, ready chan<- error) {
 	runtime.LockOSThread()
-	// Landlock judges a signal to the init by its first thread, which must stay outside.
+	// Landlock checks a signal to pid 1 against its first thread, which must stay outside the jobs' domain.
+	// While this goroutine holds the first thread, the next one is sure to get another.
 	if unix.Gettid() == unix.Getpid() {
 		defer runtime.UnlockOSThread()
 		other := make(chan error)
@@ -39,13 +40,16 @@ func (s spawner) serve(rules ruleset, ready chan<- error) {
 		err = landlocksys.LandlockRestrictSelf(rules.fd, 0)
 		unix.Close(rules.fd)
 	}
-	if ready <- err; err == nil {
-		for work := range s {
-			work()
-		}
+	ready <- err
+	if err != nil {
+		return
+	}
+	for work := range s {
+		work()
 	}
 }
 
+// do calls work on the spawner's thread, and waits for it.
 func (s spawner) do(work func()) {
 	done := make(chan struct{})
 	s <- func() {

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// MaxFDs covers a latch, three streams and one cgroup file for each v1 controller.
-	MaxFDs = 9
+	// MaxFDs covers the exec sync socket, three streams and one cgroup file for each of four v1 controllers.
+	MaxFDs = 8
 	// MaxBody is above anything that exec accepts.
 	MaxBody = 16 << 20
-	// sendTimeout keeps an init that has stopped reading from hanging its owner.
+	// sendTimeout bounds a Send to a pid 1 that has stopped reading, once the socket's buffer is full.
 	sendTimeout = 10 * time.Second
 )
 
@@ -29,29 +29,31 @@ type header struct {
 	Size     uint32
 	NoInput  bool
 	Terminal bool
-	Latched  bool
+	FDCount  uint8
 }
 
 // A Conn is one end of the socket pair. Any number of goroutines may send; one may receive.
 type Conn struct {
+	// sending keeps the bytes of one message together.
 	sending sync.Mutex
+	timeout time.Duration
 	socket  *net.UnixConn
 }
 
-// Pair returns the owner's end, and the file to hand to the init.
+// Pair returns cordon's end, and the file to pass to pid 1.
 func Pair() (*Conn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "owner"), os.NewFile(uintptr(fds[1]), "init")
-	defer ours.Close()
-	conn, err := NewConn(ours)
+	parent, child := os.NewFile(uintptr(fds[0]), "control"), os.NewFile(uintptr(fds[1]), "control")
+	defer parent.Close()
+	conn, err := NewConn(parent)
 	if err != nil {
-		theirs.Close()
+		child.Close()
 		return nil, nil, err
 	}
-	return conn, theirs, nil
+	return conn, child, nil
 }
 
 // NewConn makes a Conn on a copy of the socket f.
@@ -65,16 +67,21 @@ func NewConn(f *os.File) (*Conn, error) {
 		conn.Close()
 		return nil, errors.New("the control channel is not a Unix socket")
 	}
-	return &Conn{socket: socket}, nil
+	return &Conn{socket: socket, timeout: sendTimeout}, nil
 }
 
-// Close closes this end. An init exits when the other end closes.
+// Close closes this end. Pid 1 exits when cordon's end closes.
 func (c *Conn) Close() error { return c.socket.Close() }
 
-// Send sends a request with copies of its descriptors. After an error the
-// stream may hold half a message, and must be closed.
+// Send sends a request with copies of its descriptors. It fails after sendTimeout.
+// After an error the stream may hold half a message, and must be closed.
 func (c *Conn) Send(r Request) error {
-	frame, err := binary.Append(nil, binary.NativeEndian, header{r.Op, r.Job, r.Arg, uint32(len(r.Body)), r.NoInput, r.Terminal, r.Latched})
+	// The time spent behind other senders counts, so that a queue of them does not multiply the wait.
+	deadline := time.Now().Add(c.timeout)
+	frame, err := binary.Append(nil, binary.NativeEndian, header{
+		Op: r.Op, Job: r.Job, Arg: r.Arg, Size: uint32(len(r.Body)),
+		NoInput: r.NoInput, Terminal: r.Terminal, FDCount: uint8(len(r.FDs)),
+	})
 	if err != nil {
 		return err
 	}
@@ -86,7 +93,7 @@ func (c *Conn) Send(r Request) error {
 
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	if err := c.socket.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
+	if err := c.socket.SetWriteDeadline(deadline); err != nil {
 		return err
 	}
 	n, _, err := c.socket.WriteMsgUnix(frame, rights, nil)
@@ -96,7 +103,8 @@ func (c *Conn) Send(r Request) error {
 	return err
 }
 
-// Receive reads the next request. Its descriptors are close-on-exec, and the caller's to close.
+// Receive reads the next request. Its descriptors are close-on-exec, and the caller must close them.
+// After an error the stream is unusable, and descriptors may have leaked, so the caller must exit.
 func (c *Conn) Receive() (Request, error) {
 	var h header
 	head := make([]byte, binary.Size(h))
@@ -114,10 +122,13 @@ func (c *Conn) Receive() (Request, error) {
 	if h.Size > MaxBody {
 		return Request{}, fmt.Errorf("a request of %d bytes is too large", h.Size)
 	}
-	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal, Latched: h.Latched}
-	if r.FDs, err = descriptors(control[:controlSize]); err != nil {
+	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal}
+	r.FDs, err = descriptors(control[:controlSize])
+	if err != nil {
 		return Request{}, err
 	}
+	// recvmsg succeeds even if it could install only some of the descriptors.
+	r.LostFDs = len(r.FDs) != int(h.FDCount)
 	_, err = io.ReadFull(c.socket, r.Body)
 	return r, err
 }
@@ -130,7 +141,7 @@ func descriptors(control []byte) ([]int, error) {
 	return unix.ParseUnixRights(&messages[0])
 }
 
-// Report sends an event.
+// Report sends an event. It needs no deadline, since cordon reads events without ever blocking.
 func (c *Conn) Report(e Event) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()

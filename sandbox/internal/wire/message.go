@@ -1,13 +1,14 @@
-// Package wire is the protocol between a sandbox's owner and its resident init.
+// Package wire is the protocol between cordon and the pid 1 of a sandbox, over a Unix socket pair.
 //
-// Requests flow in and may be large. Events flow out from a process that shares
-// a uid with hostile code, so they are of one fixed size and hold only numbers.
+// Requests go to pid 1, and may be large. Events come from pid 1. It shares a uid with hostile
+// code and is not trusted, so every event has the same size and holds only numbers.
 package wire
 
 import (
 	"bytes"
 	"errors"
 	"strings"
+	"time"
 )
 
 // Op says what a Request asks for.
@@ -16,19 +17,22 @@ type Op uint32
 const (
 	// OpSetup is the first request. Its body is a Setup as JSON.
 	OpSetup Op = iota + 1
-	// OpSpawn starts a job. Its body is an encoded Program and Arg is the number
-	// of arguments. Its descriptors are the three standard streams, then the
-	// cgroup files to join; with none of those, the job gets a keeper.
+	// OpSpawn starts a job. Its body is an encoded Program, and Arg is the number of arguments.
+	// Its descriptors are the exec sync socket, the three standard streams, and the cgroup files to join.
+	// A job with no cgroup file, or with a terminal, runs under a subreaper.
+	//
+	// The job's process calls execve only after it has read a byte from the exec sync socket.
+	// If it reads the end of the stream instead, it fails at StepExecSync.
 	OpSpawn
-	// OpSignalGroup sends signal Arg to the process group of the job's first process.
+	// OpSignalGroup sends signal Arg to the process group of the job's main process.
 	OpSignalGroup
-	// OpSignalAll sends signal Arg to every process under the job's keeper.
+	// OpSignalAll sends signal Arg to every process under the job's subreaper.
 	OpSignalAll
 	// OpAccess replaces the Landlock rules of later jobs. Its body is an Access as JSON.
 	OpAccess
 )
 
-// A Request is a message to the init.
+// A Request is a message to pid 1.
 type Request struct {
 	Op   Op
 	Job  uint64
@@ -39,19 +43,19 @@ type Request struct {
 	NoInput bool
 	// Terminal makes standard input the job's controlling terminal.
 	Terminal bool
-	// Latched puts a pipe first in FDs. The program is executed once a byte comes, and never if it closes first.
-	Latched bool
+	// LostFDs is set by Receive if some descriptors did not arrive, as when the receiver is at RLIMIT_NOFILE.
+	LostFDs bool
 }
 
-// Setup is what the init checks and applies before it takes a job.
+// Setup is what pid 1 checks and applies before it accepts a job.
 type Setup struct {
 	Filters [][]byte
-	// Mounts must each be found to be the file that the owner opened.
+	// Mounts must each show the file that cordon opened on the host.
 	Mounts []Identity
 	Access
 	// Sized lists the filesystems that Event.Filled reports on.
 	Sized []string
-	// Links are made by the init, because they lie in folders that commands can write to.
+	// Links are created by pid 1, because they lie in directories that commands can write to.
 	Links []Link
 }
 
@@ -62,7 +66,7 @@ type Access struct {
 	Sockets []string
 }
 
-// A Link is a symbolic link.
+// A Link is a symlink.
 type Link struct{ Path, Target string }
 
 // Identity names the file that must be mounted at Path.
@@ -78,32 +82,40 @@ type Kind uint32
 const (
 	// Ready answers OpSetup. Code is the Landlock ABI in force.
 	Ready Kind = iota + 1
-	// Started says that the job's program is running.
+	// Started answers OpSpawn, and says that the job's program is running.
 	Started
-	// Failed says that it could not be started. Code is the errno of Step.
+	// Failed answers OpSpawn, and says that the job could not be started. Code is the errno of Step.
+	// No other event follows for that job.
 	Failed
-	// Exited says that the job's first process ended. Code is its wait status.
+	// Exited says that the job's main process ended. Code is its wait status.
 	Exited
-	// Gone says that a job with a keeper has no process left.
-	Gone
-	// Stopped says that the first process of a job with a terminal was suspended.
+	// Empty says that a job with a subreaper has no process left. It follows Exited, and is the job's last event.
+	Empty
+	// Stopped says that the main process of a job with a terminal was stopped by a signal.
 	Stopped
+	// Orphans says that the job's subreaper still had children OrphanGrace after the main process exited.
+	// It comes between Exited and Empty, or not at all.
+	Orphans
 )
+
+// OrphanGrace is how long other processes may outlive a job's main process before they count as orphans.
+// It lets a process substitution or a last child finish writing.
+const OrphanGrace = 100 * time.Millisecond
 
 // Step is a step between fork and exec.
 type Step uint32
 
-// These match enum cordon_step in the init's C code.
+// These match enum cordon_step in package pid1.
 const (
 	StepFork Step = iota + 1
 	StepCgroup
 	StepStreams
 	StepChdir
-	StepLatch
+	StepExecSync
 	StepExec
 )
 
-// An Event is a message from the init.
+// An Event is a message from pid 1.
 type Event struct {
 	Kind Kind
 	Job  uint64
@@ -111,7 +123,7 @@ type Event struct {
 	Step Step
 	// Filled says that this is the first job to end since one of Setup.Sized ran out of room.
 	Filled bool
-	// CPUMicros and MaxRSS cover the first process and the children it waited for.
+	// CPUMicros and MaxRSS cover the main process and the children it waited for.
 	CPUMicros, MaxRSS int64
 }
 
