@@ -1,12 +1,17 @@
 package gitrepo
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 func shell(t testing.TB, dir, script string) string {
@@ -31,10 +36,70 @@ func TestIndexInEveryFormat(t *testing.T) {
 		dir := t.TempDir()
 		long := strings.Repeat("d", 200)
 		shell(t, dir, "git init -q "+format[0]+"; mkdir -p a/.aws "+long+"; echo x | tee .env a/.aws/config "+long+"/f z; git add -A; touch a/.env; "+format[1])
-		x := ReadIndex(dir + "/.git")
+		x, err := ReadIndex(hostfs.FS{}, dir+"/.git")
+		if err != nil {
+			t.Fatal(err)
+		}
 		got := []bool{x.Has(".env"), x.Has("z"), x.HasBeneath("a/.aws"), x.Holds("z", []byte("x\n")), x.Has("a/.env"), x.Has("a"), x.HasBeneath("a/.a"), x.Holds("z", nil)}
 		if !slices.Equal(got, []bool{true, true, true, true, false, false, false, false}) {
 			t.Errorf("%s: %v", name, got)
+		}
+	}
+}
+
+func TestAFailureIsReportedAtEveryStep(t *testing.T) {
+	dir, _ := filepath.EvalSymlinks(t.TempDir())
+	shell(t, dir, `git init -q --object-format=sha256 main; cd main; touch f; git add f; git commit -qm a
+		git worktree add -q ../linked; git -C ../linked update-index --split-index`)
+	read := func(host hostfs.FS) (bool, error) {
+		repository, err := external(host, dir+"/linked")
+		if err != nil {
+			return false, err
+		}
+		_, gitDir, err := Find(host, dir+"/linked/a/b")
+		if err != nil {
+			return false, err
+		}
+		index, err := ReadIndex(host, gitDir)
+		return err == nil && index.Holds("f", nil) && repository == dir+"/main/.git", err
+	}
+	for n, calls := 1, 1; calls >= n-1; n++ {
+		calls = 0
+		found, err := read(hostfs.FS{Fault: func(string, string) error {
+			calls++
+			if calls == n {
+				return unix.EMFILE
+			}
+			return nil
+		}})
+		if injected := calls >= n; injected != errors.Is(err, unix.EMFILE) || found == injected {
+			t.Errorf("with a fault at operation %d of %d: %v, %v", n, calls, found, err)
+		}
+	}
+}
+
+func TestAnIndexListsNothingIfItsConfigurationIsUnreadable(t *testing.T) {
+	dir, _ := filepath.EvalSymlinks(t.TempDir())
+	shell(t, dir, "git init -q; touch f; git add f; truncate -s 2M .git/config")
+	if index, err := ReadIndex(hostfs.FS{}, dir+"/.git"); err != nil || index.Has("f") || index.Holds("f", nil) {
+		t.Errorf("%v, %v", index, err)
+	}
+}
+
+func TestPathSettingsAreFoundWhereverGitFindsThem(t *testing.T) {
+	dir := t.TempDir()
+	const settings = "[core]\n\thooksPath = h\n[other]\npath = no\n[includeIf \"gitdir:/\"] path = \"i\"\n"
+	for _, start := range []string{"", "# \f\n", "[a.b.c]\nk = v\n", "[a \"\"]\n", "[a]\nk = x\ry\n"} {
+		if err := os.WriteFile(dir+"/c", []byte(start+settings), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		want := shell(t, dir, "git config -f c core.hooksPath; git config -f c includeIf.gitdir:/.path")
+		var got string
+		for _, e := range PathSettings(start + settings) {
+			got += e.Value + "\n"
+		}
+		if got != want {
+			t.Errorf("after %q: got %q, and git %q", start, got, want)
 		}
 	}
 }
@@ -99,6 +164,9 @@ func FuzzConfig(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		config, _ := ParseConfig(text)
+		if !slices.Contains(PathSettings(text+"\n\x00\n[core]\nhookspath=h"), Entry{"core", "", "hookspath", "h"}) {
+			t.Errorf("%q hides the setting after it", text)
+		}
 		if again, ok := ParseConfig(config.String()); !ok || !slices.Equal(again, config) {
 			t.Errorf("%q became %q", config, again)
 		}

@@ -1,5 +1,8 @@
-// Package gitrepo reads what cordon needs of a git repository, without running
-// git. Commands can write to all of it, so none of it is believed unchecked.
+// Package gitrepo reads what cordon needs of a git repository, without running git.
+// Commands can write to every file of a repository, so each one is bounded and checked.
+//
+// Errors are those of package hostfs. A function that returns "nothing" and a nil error has
+// looked and found nothing.
 package gitrepo
 
 import (
@@ -9,24 +12,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 const (
-	// MaxConfig is far above any real configuration.
-	MaxConfig  = 1 << 20
+	// MaxConfig is the size of the largest configuration file that is read. Real ones are far smaller.
+	MaxConfig = 1 << 20
+	// maxPointer is the size of the largest file that is read for the one path in it.
 	maxPointer = 8 << 10
 )
 
-// Pointer returns the path in the text of a file such as commondir, which lies in dir.
-// It is false where git, which resolves links before "..", could come to another place.
+// Pointer returns the path that text names, where text comes from a file in dir such as commondir.
+// It returns false if the path has ".." after another component: git resolves symlinks before
+// "..", and so could arrive at another place.
 func Pointer(text, dir string) (string, bool) {
 	text = strings.TrimRight(text, "\r\n")
+	if text == "" || strings.ContainsAny(text, "\x00\n") {
+		return "", false
+	}
 	down := text
 	for strings.HasPrefix(down, "../") {
 		down = down[len("../"):]
 	}
-	if text == "" || strings.ContainsAny(text, "\x00\n") || down != ".." && slices.Contains(strings.Split(down, "/"), "..") {
+	if down != ".." && slices.Contains(strings.Split(down, "/"), "..") {
 		return "", false
 	}
 	if filepath.IsAbs(text) {
@@ -35,56 +44,108 @@ func Pointer(text, dir string) (string, bool) {
 	return filepath.Join(dir, text), true
 }
 
-func readPointer(file, prefix string) (string, bool) {
-	data, err := safefile.Read(file, maxPointer)
+// readPointer returns the path that follows prefix in a file, or "" if there is no such file or path.
+func readPointer(host hostfs.FS, file, prefix string) (string, error) {
+	data, err := host.ReadFile(file, maxPointer)
+	if hostfs.IsFailure(err) || hostfs.IsDenied(err) {
+		return "", err
+	}
 	text, found := strings.CutPrefix(string(data), prefix)
-	if err != nil || !found {
-		return "", false
+	if path, ok := Pointer(text, filepath.Dir(file)); found && ok {
+		return path, nil
 	}
-	return Pointer(text, filepath.Dir(file))
+	return "", nil
 }
 
-// Linked returns the repository that the .git file of a working tree names.
-func Linked(tree string) (gitDir string, ok bool) { return readPointer(tree+"/.git", "gitdir: ") }
-
-// Common returns the folder with a repository's configuration, which linked worktrees share.
-func Common(gitDir string) string {
-	if common, ok := readPointer(gitDir+"/commondir", ""); ok {
-		return common
-	}
-	return gitDir
+// Linked returns the git directory that the .git file of a working tree names, or "".
+func Linked(host hostfs.FS, tree string) (string, error) {
+	return readPointer(host, tree+"/.git", "gitdir: ")
 }
 
-// Find returns the innermost working tree that holds dir, and its repository.
-func Find(dir string) (tree, gitDir string, ok bool) {
+// Common returns the directory with a repository's configuration, which linked worktrees share.
+func Common(host hostfs.FS, gitDir string) (string, error) {
+	common, err := readPointer(host, gitDir+"/commondir", "")
+	if common == "" && err == nil {
+		return gitDir, nil
+	}
+	return common, err
+}
+
+// Find returns the innermost working tree that holds dir, and its git directory. Both are ""
+// if there is no working tree, and gitDir alone is "" if the tree's .git names no directory.
+func Find(host hostfs.FS, dir string) (tree, gitDir string, err error) {
 	for tree = dir; tree != "/"; tree = filepath.Dir(tree) {
-		if stat, err := safefile.Lstat(tree + "/.git"); err == nil {
-			if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-				return tree, tree + "/.git", true
-			}
-			gitDir, ok = Linked(tree)
-			return tree, gitDir, ok
+		stat, err := host.Lstat(tree + "/.git")
+		switch {
+		case hostfs.IsAbsent(err):
+			continue
+		case err != nil:
+			return "", "", err
+		case hostfs.IsKind(stat, unix.S_IFDIR):
+			return tree, tree + "/.git", nil
+		}
+		gitDir, err = Linked(host, tree)
+		return tree, gitDir, err
+	}
+	return "", "", nil
+}
+
+// External returns the repository of a linked worktree or a submodule, if that repository lies
+// outside tree, has the same owner, and itself names tree as one of its own. Otherwise it returns "".
+// Its only errors are failures.
+func External(tree string) (string, error) {
+	repository, err := external(hostfs.FS{}, tree)
+	if !hostfs.IsFailure(err) {
+		return repository, nil // A repository that is absent or unreadable has not named tree.
+	}
+	return "", err
+}
+
+// Elsewhere is External for a caller that cannot report a failure, which it takes for "none".
+// Two calls can therefore disagree, so the mounts and the protected roots must come from one call.
+func Elsewhere(tree string) (string, bool) {
+	repository, err := External(tree)
+	return repository, repository != "" && err == nil
+}
+
+func external(host hostfs.FS, tree string) (string, error) {
+	gitDir, err := Linked(host, tree)
+	if gitDir == "" || safefile.Within(gitDir, tree) {
+		return "", err
+	}
+	repository, namedTree, err := pointerBack(host, gitDir)
+	if namedTree != tree {
+		return "", err
+	}
+	objects, err := host.Lstat(repository + "/objects")
+	if err != nil {
+		return "", err
+	}
+	top, err := host.Lstat(tree)
+	if err != nil {
+		return "", err
+	}
+	if objects.Uid != top.Uid || hostfs.IsKind(objects, unix.S_IFLNK) {
+		return "", nil
+	}
+	return repository, nil
+}
+
+// pointerBack returns the repository that holds gitDir, and the working tree that gitDir names as its own.
+func pointerBack(host hostfs.FS, gitDir string) (repository, tree string, err error) {
+	if filepath.Base(filepath.Dir(gitDir)) == "worktrees" {
+		named, err := readPointer(host, gitDir+"/gitdir", "")
+		if named != "" || err != nil {
+			// The repository is found by position, since commondir could name any other.
+			return filepath.Dir(filepath.Dir(gitDir)), strings.TrimSuffix(named, "/.git"), err
 		}
 	}
-	return "", "", false
-}
-
-// Elsewhere returns the repository of a linked worktree or a submodule, if it lies
-// outside tree, has the same owner, and itself names tree as one of its own.
-func Elsewhere(tree string) (string, bool) {
-	gitDir, ok := Linked(tree)
-	if !ok || safefile.Within(gitDir, tree) {
-		return "", false
+	if !strings.Contains(gitDir, "/.git/modules/") {
+		return "", "", nil
 	}
-	// Not by its commondir, which could name any other repository.
-	repository, back := filepath.Dir(filepath.Dir(gitDir)), ""
-	if named, isWorktree := readPointer(gitDir+"/gitdir", ""); isWorktree && filepath.Base(filepath.Dir(gitDir)) == "worktrees" {
-		back = strings.TrimSuffix(named, "/.git")
-	} else if strings.Contains(gitDir, "/.git/modules/") {
-		repository = gitDir
-		back, _ = Pointer(ReadConfig(gitDir+"/config").Get("core.worktree"), gitDir)
+	config, err := ReadConfig(host, gitDir+"/config")
+	if tree, ok := Pointer(config.Get("core.worktree"), gitDir); ok {
+		return gitDir, tree, nil
 	}
-	objects, err := safefile.Stat(repository + "/objects")
-	top, topErr := safefile.Stat(tree)
-	return repository, back == tree && err == nil && topErr == nil && objects.Uid == top.Uid
+	return "", "", err
 }

@@ -1,8 +1,6 @@
 package pathguard
 
 import (
-	"errors"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,122 +8,197 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// maxCompared bounds a file that is read in order to see whether git has it already.
+// maxCompared bounds the size of a file that is read in order to compare it with git's index.
 const maxCompared = 1 << 20
 
-// mask covers path, which name matched or leads to, as far as git does not track it.
-func (s *survey) mask(path, name string) {
-	if s.rootOf(path).Path == "" || s.rules.unmasked.matchAbove(path, "/") || !s.once("mask "+path) {
+// mask masks path, except for what git tracks. name is the path that a rule matched: path itself,
+// a symlink that leads to path, or a directory above it.
+func (s *dirScan) mask(path, name string) {
+	t := s.tracker
+	if t.rootOf(path).Path == "" || t.rules.isUnmasked(path) || !s.once("mask", path) {
 		return
 	}
-	stat, err := safefile.Lstat(path)
+	stat, err := s.lstat(path)
 	switch {
-	case errors.Is(err, fs.ErrPermission) && s.memory.wasMasked(path):
-		// A command closed the folder above it, and another could open that again.
-		s.cover(path, Masked, name)
+	case hostfs.IsAbsent(err):
+		delete(t.paths.masked, path)
+	case hostfs.IsDenied(err) && (t.paths.masked[path] || t.history.wasMasked(path)):
+		// A command has closed a directory above the file, and another command could open it again.
+		s.restrict(path, Masked, name)
 	case err != nil:
-		delete(s.masks, path)
-	case isKind(stat, unix.S_IFLNK):
+	case hostfs.IsKind(stat, unix.S_IFLNK):
 		s.maskTarget(path, name)
-	case isKind(stat, unix.S_IFDIR) && filepath.Base(name) == ".env" && s.exists(path+"/pyvenv.cfg"):
+	default:
+		s.maskExisting(path, name, hostfs.IsKind(stat, unix.S_IFDIR))
+	}
+}
+
+// maskExisting is mask for a file that exists and is not a symlink.
+func (s *dirScan) maskExisting(path, name string, isDir bool) {
+	masked := s.tracker.paths.masked
+	if isDir && filepath.Base(name) == ".env" {
 		// Python's virtual environments often have this name.
-	case s.masks[path] || !s.isTracked(path, isKind(stat, unix.S_IFDIR)):
-		s.masks[path] = true
-		s.cover(path, Masked, name)
-	case isKind(stat, unix.S_IFDIR):
-		entries, _ := s.list(path)
-		for _, entry := range entries {
-			s.mask(path+"/"+entry.Name(), name)
+		if isVenv, ok := s.exists(path + "/pyvenv.cfg"); isVenv || !ok {
+			return
 		}
+	}
+	if !masked[path] {
+		tracked, err := s.isTracked(path, isDir)
+		// If permissions keep the scan from git's files, the path counts as untracked.
+		s.note(err)
+		if hostfs.IsFailure(err) {
+			return
+		}
+		if !tracked {
+			masked[path] = true
+		}
+	}
+	if masked[path] {
+		s.restrict(path, Masked, name)
+		return
+	}
+	if isDir {
+		s.maskUntracked(path, name)
 	}
 }
 
-func (s *survey) maskTarget(link, name string) {
-	target, links := resolve(link)
-	if !s.rootOf(target).Scan || safefile.Within(s.dir, target) {
+// maskUntracked masks the entries of a directory that holds a tracked file.
+func (s *dirScan) maskUntracked(dir, name string) {
+	listing := s.list(dir)
+	// If the entries cannot be listed, only a mask over the whole directory is sure to hide the untracked ones.
+	if !listing.Complete && !s.wasClosedAfterMasking(dir) {
+		s.restrict(dir, Masked, name)
 		return
 	}
-	_, _ = s.stat(filepath.Dir(target))
+	for _, entry := range listing.Entries {
+		s.mask(dir+"/"+entry.Name(), name)
+	}
+}
+
+// wasClosedAfterMasking reports whether dir cannot be entered, and the history knows masked files in it.
+// Those are masked one by one, which leaves a command free to undo a chmod of the directory.
+func (s *dirScan) wasClosedAfterMasking(dir string) bool {
+	_, err := s.lstat(dir + "/.")
+	return hostfs.IsDenied(err) && s.tracker.history.wasMaskedBeneath(dir)
+}
+
+// maskTarget masks the file that a symlink leads to.
+func (s *dirScan) maskTarget(symlink, name string) {
+	target, symlinks, ok := s.resolve(symlink)
+	// Masking the watched directory, or one above it, would hide all the work.
+	if !ok || !s.tracker.rootOf(target).Scan || safefile.Within(s.dir, target) {
+		return
+	}
+	s.stamp(filepath.Dir(target))
 	s.mask(target, name)
-	// Without its link, the next session would not know the file for a secret.
-	for _, link := range links {
-		if s.masks[target] {
-			s.cover(link, MaskLink, name)
+	if !s.tracker.paths.masked[target] {
+		return
+	}
+	// If a command could remove the symlinks, the next session would not know the file for a secret.
+	for _, path := range symlinks {
+		s.restrict(path, MaskLink, name)
+	}
+}
+
+// maskFromHistory masks what earlier sessions masked here, however crowded the directory has become.
+func (s *dirScan) maskFromHistory() {
+	t := s.tracker
+	for _, root := range t.roots {
+		past := t.history.records[root.Path]
+		for _, path := range past.Masked {
+			if filepath.Dir(path) == s.dir {
+				s.applyRules(path, path)
+			}
+			if name := past.Names[path]; name != "" && s.dir == t.rootOf(path).Path {
+				s.maskAgain(path, name)
+			}
 		}
 	}
 }
 
-// maskAgain masks a path that name once led to or held, unless that is seen to be so no longer.
-func (s *survey) maskAgain(path, name string) {
-	if !s.rules.masked.match(name) || s.rules.unmasked.matchAbove(name, "/") {
+// maskAgain masks a path that name once led to or held, unless name is seen to lead elsewhere now.
+func (s *dirScan) maskAgain(path, name string) {
+	rules := s.tracker.rules
+	if !rules.masked.match(name) || rules.isUnmasked(name) {
 		return
 	}
-	target, links := resolve(name)
-	if _, err := s.stat(target); errors.Is(err, fs.ErrPermission) && !safefile.Within(path, target) {
-		// The way ends at a link in a folder that a command has closed.
-		links = append(links, target)
-	} else if !safefile.Within(path, target) {
+	target, symlinks, ok := s.resolve(name)
+	if !ok {
 		return
+	}
+	_, err := s.statAndStamp(target)
+	if !safefile.Within(path, target) {
+		if !hostfs.IsDenied(err) {
+			return
+		}
+		// The way ends in a directory that a command has closed, at what may still be a symlink to path.
+		symlinks = append(symlinks, target)
 	}
 	s.mask(path, name)
-	for _, link := range links {
-		if slices.Contains(s.site.covers, Restriction{path, Masked, name}) {
-			s.cover(link, MaskLink, name)
-		}
+	if !slices.Contains(s.restrictions, Restriction{path, Masked, name}) {
+		return
+	}
+	for _, symlink := range symlinks {
+		s.restrict(symlink, MaskLink, name)
 	}
 }
 
-// isTracked reports whether git has the file, or any in the folder. Masking it would break git and hide nothing.
-func (s *survey) isTracked(path string, isDir bool) bool {
-	tree, gitDir, ok := gitrepo.Find(filepath.Dir(path))
-	if !ok {
-		return false
+// isTracked reports whether git tracks the file, or any file in the directory. Masking a tracked
+// file would break git and hide nothing, since git show can read it. With an error it returns false.
+func (s *dirScan) isTracked(path string, isDir bool) (bool, error) {
+	t := s.tracker
+	tree, gitDir, err := gitrepo.Find(t.host, filepath.Dir(path))
+	if gitDir == "" {
+		return false, err
 	}
-	stat, err := s.stat(gitDir + "/index")
+	stat, err := s.statAndStamp(gitDir + "/index")
 	if err != nil {
-		return false
+		return false, err
 	}
-	if s.tracked[path] == stampOf(stat) {
-		return true
+	if t.paths.tracked[path] == stampOf(stat) {
+		return true, nil
 	}
-	if s.indexes[gitDir] == nil {
-		s.indexes[gitDir] = gitrepo.ReadIndex(gitDir)
+	index := s.indexes[gitDir]
+	if index == nil {
+		index, err = gitrepo.ReadIndex(t.host, gitDir)
+		if err != nil {
+			return false, err
+		}
+		s.indexes[gitDir] = index
 	}
-	index, name := s.indexes[gitDir], strings.TrimPrefix(path, tree+"/")
-	tracked := isDir && index.HasBeneath(name) || !isDir && index.Has(name)
-	// A command can name any file in the index, but cannot give the hash of one that it could not read.
-	if tracked && !isDir && s.wasEverMasked(path) {
-		content, err := safefile.Read(path, maxCompared)
-		tracked = err == nil && index.Holds(name, content)
+	name := strings.TrimPrefix(path, tree+"/")
+	if isDir && !index.HasBeneath(name) || !isDir && !index.Has(name) {
+		return false, nil
 	}
-	if tracked && !stampOf(stat).isRecent() {
-		s.tracked[path] = stampOf(stat)
-	}
-	return tracked
-}
-
-func (s *survey) wasEverMasked(path string) bool {
-	for ; path != "/"; path = filepath.Dir(path) {
-		if s.memory.wasMasked(path) {
-			return true
+	// A command can name any file in the index, but cannot give the hash of a file that it could not read.
+	if !isDir && t.history.wasMaskedAtOrAbove(path) {
+		content, err := t.host.ReadFile(path, maxCompared)
+		if err != nil || !index.Holds(name, content) {
+			return false, err
 		}
 	}
-	return false
+	if !stampOf(stat).isRecent(t.now()) {
+		t.paths.tracked[path] = stampOf(stat)
+	}
+	return true, nil
 }
 
-// IgnoreLines returns the lines of a gitignore file that keep "git add -A" from failing on an unreadable path in root.
+// IgnoreLines returns the gitignore lines that keep "git add -A" from failing on an unreadable path in root.
 func IgnoreLines(path, root string) []string {
+	// A gitignore file cannot express such a name.
 	if strings.ContainsAny(path, "\r\n") {
 		return nil
 	}
+	// After an error there is no tree, which gives the most lines. They are a convenience, and protect nothing.
+	tree, _, _ := gitrepo.Find(hostfs.FS{}, filepath.Dir(path))
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `)
-	tree, _, _ := gitrepo.Find(filepath.Dir(path))
 	var lines []string
-	// With no repository yet, any folder above it may become one.
 	for dir := filepath.Dir(path); safefile.Within(dir, root); dir = filepath.Dir(dir) {
+		// While there is no repository, any directory above the path may become one.
 		if dir == tree || !safefile.Within(tree, root) {
 			lines = append(lines, escape.Replace(path[len(dir):]))
 		}

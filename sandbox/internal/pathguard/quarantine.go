@@ -2,6 +2,7 @@ package pathguard
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,70 +11,144 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
-	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 // Suffix ends the name of a quarantined file.
 const Suffix = ".cordon-quarantine"
 
-// A Move is a protected path that appeared while a command ran, and was renamed so that the host does not act on it.
+// A Move is a protected path that appeared while a job could write, and that was renamed so that
+// the host does not act on it.
 type Move struct {
 	From, To string
 	// Salvaged says that a git configuration with only the harmless settings took its place.
 	Salvaged bool
-	// Err says why it is still there.
+	// Err says why the filesystem refused the rename. The path is then read-only for later jobs.
+	// The rename is tried again at each refresh, and reported again only when it succeeds.
 	Err error
 }
 
-func moveAside(path string) Move {
-	move := Move{From: path, To: path + Suffix}
-	move.Err = inParent(path, func(dir int) error {
-		for n := 2; ; n++ {
-			err := unix.Renameat2(dir, filepath.Base(path), dir, filepath.Base(move.To), unix.RENAME_NOREPLACE)
-			// Some network filesystems take no flags.
-			if errors.Is(err, unix.EINVAL) {
-				if err = unix.EEXIST; isGone(move.To) {
-					err = unix.Renameat(dir, filepath.Base(path), dir, filepath.Base(move.To))
-				}
-			}
+// isRefusal reports whether err is one that trying again will not fix, until somebody changes
+// the file's owner, attributes or mounts.
+func isRefusal(err error) bool {
+	refusals := []error{unix.EACCES, unix.EPERM, unix.EROFS, unix.EBUSY, unix.EXDEV}
+	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// quarantineName returns the nth name to try, from 1, for a file called name. It fits in NAME_MAX.
+func quarantineName(name string, n int) string {
+	suffix := Suffix
+	if n > 1 {
+		suffix = "." + strconv.Itoa(n) + Suffix
+	}
+	return name[:min(len(name), unix.NAME_MAX-len(suffix))] + suffix
+}
+
+// moveAside renames path to a free quarantine name in the same directory, and returns the new path.
+func (t *Tracker) moveAside(path string) (to string, err error) {
+	name := filepath.Base(path)
+	newName := quarantineName(name, 1)
+	err = t.inParent(path, func(dir *hostfs.Dir) error {
+		// Each EEXIST is for another entry of the directory, so the loop ends.
+		for n := 1; ; n++ {
+			newName = quarantineName(name, n)
+			err := t.host.Do("rename", path, func() error { return renameNoReplace(dir, name, newName) })
 			if !errors.Is(err, unix.EEXIST) {
 				return err
 			}
-			move.To = path + "." + strconv.Itoa(n) + Suffix
 		}
 	})
-	return move
+	return filepath.Join(filepath.Dir(path), newName), err
 }
 
-// inParent calls change with the folder that holds path, even if a command has made that read-only.
-func inParent(path string, change func(dir int) error) error {
-	dir, err := safefile.Open(filepath.Dir(path))
+func renameNoReplace(dir *hostfs.Dir, from, to string) error {
+	err := unix.Renameat2(dir.FD(), from, dir.FD(), to, unix.RENAME_NOREPLACE)
+	// NFS and some FUSE filesystems do not support the flag, and answer EINVAL.
+	if !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	_, err = dir.Lstat(to)
+	if err == nil {
+		return unix.EEXIST
+	}
+	if !hostfs.IsAbsent(err) {
+		return err
+	}
+	return unix.Renameat(dir.FD(), from, dir.FD(), to)
+}
+
+// inParent calls change with the directory that holds path. If that gives EACCES, a job may have
+// made the directory read-only, so it calls change again with the owner's permissions added.
+func (t *Tracker) inParent(path string, change func(*hostfs.Dir) error) error {
+	dir, err := t.host.OpenDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	defer unix.Close(dir)
-	var stat unix.Stat_t
-	if err = change(dir); !errors.Is(err, unix.EACCES) || unix.Fstat(dir, &stat) != nil {
+	defer dir.Close()
+	if err := change(dir); !hostfs.IsDenied(err) {
 		return err
 	}
-	self, mode := "/proc/self/fd/"+strconv.Itoa(dir), stat.Mode&^unix.S_IFMT
-	if unix.Chmod(self, mode|0o700) != nil {
+	restore, err := t.addPermissions(dir, filepath.Dir(path), unix.S_IRWXU)
+	if err != nil {
 		return err
 	}
-	return errors.Join(change(dir), unix.Chmod(self, mode))
+	defer restore()
+	return change(dir)
 }
 
-// salvageConfig keeps a repository from losing its remotes and its format along with one bad setting.
-func salvageConfig(move Move) bool {
-	kept := slices.DeleteFunc(gitrepo.ReadConfig(move.To), func(e gitrepo.Entry) bool { return !e.Harmless() })
-	stat, err := safefile.Lstat(move.To)
-	return err == nil && len(kept) > 0 && inParent(move.From, func(dir int) error {
-		fd, err := unix.Openat(dir, filepath.Base(move.From), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, stat.Mode&0o666)
-		if err != nil {
-			return err
-		}
-		f := os.NewFile(uintptr(fd), move.From)
-		_, err = f.WriteString(kept.String())
-		return errors.Join(err, f.Chown(int(stat.Uid), int(stat.Gid)), f.Close())
-	}) == nil
+// salvageConfig writes the harmless settings of a quarantined git configuration back to its old path,
+// and reports whether it did. Otherwise one bad setting would cost a repository its remotes and its format.
+func (s *dirScan) salvageConfig(path string) bool {
+	t := s.tracker
+	written, err := t.writeHarmless(t.paths.unsalvaged[path], path)
+	// EEXIST says that a new configuration has been made meanwhile, which is judged like any other.
+	if hostfs.IsFailure(err) && !isRefusal(err) && !errors.Is(err, unix.EEXIST) {
+		s.fail(fmt.Errorf("keeping the harmless settings of %s: %w", path, err))
+		return false
+	}
+	if err != nil {
+		t.logger.Warn("the harmless settings of a quarantined git configuration were not kept", "error", err)
+	}
+	delete(t.paths.unsalvaged, path)
+	if written {
+		t.paths.protected[path] = tolerated
+	}
+	return written
+}
+
+// writeHarmless creates the file to, with the mode, the owner and the harmless settings of the file from.
+// It creates nothing if there are no such settings.
+func (t *Tracker) writeHarmless(from, to string) (written bool, err error) {
+	config, err := gitrepo.ReadConfig(t.host, from)
+	config = slices.DeleteFunc(config, func(e gitrepo.Entry) bool { return !e.Harmless() })
+	if len(config) == 0 {
+		return false, err
+	}
+	stat, err := t.host.Lstat(from)
+	if err != nil {
+		return false, err
+	}
+	err = t.inParent(to, func(dir *hostfs.Dir) error {
+		return t.host.Do("create", to, func() error { return create(dir, filepath.Base(to), config.String(), stat) })
+	})
+	return err == nil, err
+}
+
+// create makes a new file that holds text, with the mode and owner of like. After an error it removes the file.
+func create(dir *hostfs.Dir, name, text string, like unix.Stat_t) error {
+	fd, err := unix.Openat(dir.FD(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, like.Mode&0o666)
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), name)
+	_, writeErr := f.WriteString(text)
+	chownErr := f.Chown(int(like.Uid), int(like.Gid))
+	// An unprivileged user cannot give a file away, and git works as well with the user's own.
+	if errors.Is(chownErr, unix.EPERM) {
+		chownErr = nil
+	}
+	if err := errors.Join(writeErr, chownErr, f.Close()); err != nil {
+		return errors.Join(err, unix.Unlinkat(dir.FD(), name, 0))
+	}
+	return nil
 }

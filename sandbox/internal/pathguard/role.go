@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -21,14 +22,17 @@ const (
 	hookFile
 )
 
-// gitRole goes by the name alone, and takes a .git for a file.
+// gitRole returns the role of a path, judged by its name alone. It takes every .git for a file.
 func gitRole(path string) role {
 	if filepath.Base(path) == ".git" {
 		return dotGitFile
 	}
 	_, inside, found := strings.Cut(path, "/.git/")
+	if !found {
+		return notGit
+	}
 	names := strings.Split(inside, "/")
-	if found && len(names) > 2 && (names[0] == "modules" || names[0] == "worktrees") {
+	if len(names) > 2 && (names[0] == "modules" || names[0] == "worktrees") {
 		// A submodule's name has any number of components, and a branch may be called "config".
 		names = names[2:]
 		i := slices.IndexFunc(names, func(name string) bool { return name == "hooks" || name == "refs" || name == "logs" })
@@ -38,7 +42,6 @@ func gitRole(path string) role {
 		names = names[i:]
 	}
 	switch {
-	case !found:
 	case names[0] == "hooks" && len(names) == 1:
 		return hooksDir
 	case names[0] == "hooks":
@@ -51,32 +54,56 @@ func gitRole(path string) role {
 	return notGit
 }
 
-// allows reports whether a regular file with this text, in the mount root, is one that git's own commands would make.
-func (r role) allows(path, text, root string) bool {
+// allows reports whether git's own commands would make a regular file with this role, path and
+// text. root is the mount in which a working tree that the file names must lie.
+func (r role) allows(host hostfs.FS, path, text, root string) (bool, error) {
 	dir := filepath.Dir(path)
 	switch r {
 	case dotGitFile:
 		target, found := strings.CutPrefix(text, "gitdir: ")
 		target, ok := gitrepo.Pointer(target, dir)
-		return found && ok && (strings.Contains(target, "/.git/modules/") || strings.Contains(target, "/.git/worktrees/"))
+		isNested := strings.Contains(target, "/.git/modules/") || strings.Contains(target, "/.git/worktrees/")
+		return found && ok && isNested, nil
 	case commonDirFile:
-		return text == "../..\n" && filepath.Base(filepath.Dir(dir)) == "worktrees"
+		return text == "../..\n" && filepath.Base(filepath.Dir(dir)) == "worktrees", nil
 	case configFile:
-		config, ok := gitrepo.ParseConfig(text)
-		return ok && !slices.ContainsFunc(config, func(e gitrepo.Entry) bool {
-			if e.Name() != "core.worktree" {
-				return !e.Harmless()
-			}
-			// Elsewhere, a checkout on the host would write outside the whitelist.
-			tree, ok := gitrepo.Pointer(e.Value, dir)
-			real, _ := resolve(tree)
-			_, inside, _ := strings.Cut(dir, "/.git/")
-			isSubmodule := strings.Contains("/"+inside, "/modules/")
-			return !ok || real != tree || !safefile.Within(tree, root) || !isSubmodule || strings.Contains(tree+"/", "/.git/")
-		})
+		return allowsConfig(host, dir, text, root)
 	case hookFile:
-		return isSample(path)
+		return isSample(path), nil
 	case notGit, hooksDir:
 	}
-	return false
+	return false, nil
+}
+
+// allowsConfig reports whether every setting in the configuration of gitDir is harmless.
+func allowsConfig(host hostfs.FS, gitDir, text, root string) (bool, error) {
+	config, ok := gitrepo.ParseConfig(text)
+	if !ok {
+		return false, nil
+	}
+	for _, e := range config {
+		if e.Harmless() {
+			continue
+		}
+		if e.Name() != "core.worktree" {
+			return false, nil
+		}
+		if allowed, err := allowsWorktree(host, gitDir, e.Value, root); !allowed {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// allowsWorktree reports whether a value of core.worktree is one that git sets for a submodule.
+// With any other, a checkout on the host could write outside the mount, or into a git directory.
+func allowsWorktree(host hostfs.FS, gitDir, value, root string) (bool, error) {
+	tree, ok := gitrepo.Pointer(value, gitDir)
+	_, inside, _ := strings.Cut(gitDir, "/.git/")
+	isSubmodule := strings.Contains("/"+inside, "/modules/")
+	if !ok || !isSubmodule || !safefile.Within(tree, root) || strings.Contains(tree+"/", "/.git/") {
+		return false, nil
+	}
+	target, _, err := host.Resolve(tree)
+	return target == tree, err
 }

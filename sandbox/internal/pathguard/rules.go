@@ -1,93 +1,59 @@
-// Package pathguard finds the masked and protected paths in a session's mounts, and
-// moves aside the protected ones that commands make.
+// Package pathguard finds the masked and protected paths in a session's mounts, and moves
+// aside (quarantines) the protected paths that commands make.
 //
-// It never walks a tree for a call. It looks at a few folders, its sites, and at
-// those only when they have changed.
+// It never walks a tree for a command. When a mount is added, one bounded tree scan finds the
+// directories in which a rule matches. Those directories are then watched, along with the top of
+// each mount and each command's working directory. Before and after a command, a [Tracker] scans
+// again the watched directories whose files have changed.
+//
+// # Errors
+//
+// A call returns either an error or every restriction. Only ENOENT, ENOTDIR and ELOOP mean that a
+// path is absent. EACCES means that a directory cannot be listed or entered, and then the names
+// without a wildcard are tried, and earlier restrictions are kept. Any other error fails the call.
+// A scan still goes on past such an error, so that one bad path cannot keep another from
+// quarantine, but the scan's results are dropped and the next call repeats it.
+//
+// # Reading order
+//
+// rules.go and pattern.go match paths. tracker.go has the API and the state. treescan.go and
+// dirscan.go are the two scans; mask.go, protect.go and git.go decide about what dirscan.go finds.
+// quarantine.go moves paths, history.go remembers masks between sessions, and withhold.go takes the
+// place of quarantine when changes are staged.
 package pathguard
 
-import (
-	"path/filepath"
-	"slices"
-	"strings"
-)
+import "strings"
 
 // Rules say which paths are masked and which are protected.
 type Rules struct{ masked, unmasked, protected, unprotected patterns }
 
-// NewRules takes patterns as filepath.Match does. A relative one matches at any
-// depth. The exceptions hold for what lies beneath them too.
+// NewRules compiles four lists of patterns. Each component of a pattern has the syntax of
+// filepath.Match, or is "**", which stands for any number of directories. A relative pattern
+// matches at any depth. The two lists of exceptions also hold for everything beneath a match.
 func NewRules(masked, unmasked, protected, unprotected []string) *Rules {
 	return &Rules{compile(masked), compile(unmasked), compile(protected), compile(unprotected)}
 }
 
-// Masks reports whether path, or a folder above it and beneath root, has a masked name.
+// Masks reports whether a rule masks path, or a directory that lies between path and root.
 func (r *Rules) Masks(path, root string) bool {
-	return r.masked.matchAbove(path, root) && !r.unmasked.matchAbove(path, "/")
+	return r.masked.matchAbove(path, root) && !r.isUnmasked(path)
 }
 
-// Protects is like Masks, for the protected names and the inside of a repository.
+// Protects is like Masks, for the protected patterns and for the files that control a repository.
 func (r *Rules) Protects(path, root string) bool {
-	return (r.protected.matchAbove(path, root) || gitRole(path) != notGit) && !r.unprotected.matchAbove(path, "/")
+	return (r.protected.matchAbove(path, root) || gitRole(path) != notGit) && !r.isUnprotected(path)
 }
 
-// A pattern is a list of components. An absolute one starts with an empty one, as a path does.
-type pattern []string
+func (r *Rules) isUnmasked(path string) bool    { return r.unmasked.matchAbove(path, "/") }
+func (r *Rules) isUnprotected(path string) bool { return r.unprotected.matchAbove(path, "/") }
 
-type patterns []pattern
-
-func compile(texts []string) patterns {
-	list := make(patterns, len(texts))
-	for i, text := range texts {
-		list[i] = strings.Split(text, "/")
-	}
-	return list
-}
-
-func isLiteral(component string) bool { return !strings.ContainsAny(component, `*?[\`) }
-
-func matchName(component, name string) bool {
-	// Most names differ in the first byte, and a scan has thousands.
-	if component == "" || name == "" || component[0] != name[0] && isLiteral(component[:1]) {
-		return component == name
-	}
-	matched, _ := filepath.Match(component, name)
-	return matched
-}
-
-// ends reports whether the pattern matches the last components of a path.
-func (p pattern) ends(path []string) bool {
-	return len(p) <= len(path) && slices.EqualFunc(p, path[len(path)-len(p):], matchName)
-}
-
-func (ps patterns) match(path string) bool {
-	names := strings.Split(path, "/")
-	return slices.ContainsFunc(ps, func(p pattern) bool { return p.ends(names) })
-}
-
-func (ps patterns) matchAbove(path, root string) bool {
-	for ; len(path) > len(root); path = filepath.Dir(path) {
-		if ps.match(path) {
-			return true
-		}
-	}
-	return false
-}
-
-// next returns what an entry of dir must match to go on with a pattern that dir
-// has begun, and with fresh also to begin one.
-func (r *Rules) next(dir string, fresh bool) []string {
+// next returns the components that an entry of dir must match in order to continue a pattern
+// that dir has partly matched. If dir is watched, it adds those that begin a pattern, and ".git".
+func (r *Rules) next(dir string, watched bool) []string {
 	names := strings.Split(dir, "/")
-	var components []string
-	for _, list := range []patterns{r.masked, r.protected} {
-		for _, p := range list {
-			for k, component := range p {
-				if component != "" && (k == 0 && fresh || k > 0 && p[:k].ends(names)) {
-					components = append(components, component)
-				}
-			}
-		}
-	}
-	if fresh {
+	components := r.masked.appendNext(nil, names, watched)
+	components = r.protected.appendNext(components, names, watched)
+	if watched {
 		components = append(components, ".git")
 	}
 	return components

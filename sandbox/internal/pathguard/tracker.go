@@ -1,6 +1,8 @@
 package pathguard
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -10,27 +12,28 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// maxVisited bounds the sites that are watched only because a command once ran there.
+// maxVisited bounds the directories that hold no restriction, and are watched only because a command once ran there.
 const maxVisited = 64
 
-// A Root is a mount of the host's files.
+// A Root is a mount of the host's files. Its path goes through no symlink.
 type Root struct {
 	Path     string
 	Writable bool
-	// Scan has it searched once, and not only looked at from the top.
+	// Scan asks for a tree scan. Without it, only the top of the mount is watched.
 	Scan bool
 }
 
-// A Kind says why a path is covered.
+// A Kind says why a path is restricted.
 type Kind int
 
-// The kinds. All but Masked are to be read-only.
+// The kinds of restriction. A Masked path must be unreadable, and the others read-only.
 const (
 	Masked Kind = iota
-	// MaskLink is a link on the way to a masked file.
+	// MaskLink is a symlink on the way to a masked file.
 	MaskLink
 	Protected
 	Setuid
@@ -40,116 +43,243 @@ const (
 type Restriction struct {
 	Path string
 	Kind Kind
-	// Name is the path that a rule matched, which may be a link to Path.
+	// Name is the path that a rule matched. It may be a symlink to Path, or a directory above Path.
 	Name string
 }
 
-// A Tracker belongs to one session. It is safe for concurrent use.
+// A Tracker follows the restricted paths of one session. It is safe for concurrent use.
+//
+// Call Add for the mounts, and Refresh before each job. For a job that can write, also call
+// Writing before the job starts, and Sweep when it has ended.
 type Tracker struct {
 	rules  *Rules
 	logger *slog.Logger
-	memory memory
+	host   hostfs.FS
+	now    func() time.Time
 	began  time.Time
 
-	mu    sync.Mutex
-	roots []Root
-	// sites is in the order of their finding, so that a new one cannot vouch for what an older one would move.
-	sites  []*site
-	setuid []Restriction
-	covers []Restriction
-	// writers counts the running jobs that can write. wrote says that one has run.
-	writers int
-	wrote   bool
+	// mu guards the fields below. It is held for a whole scan, and while the history takes its file lock.
+	mu      sync.Mutex
+	history history
+	roots   []Root
+	// refreshedRoots is the number of roots, from the first, that a successful refresh has scanned.
+	refreshedRoots int
+	// watched is ordered oldest first. A directory's first scan trusts what it finds, so the older
+	// directories must quarantine a new file before a newer directory can accept it.
+	watched []*watchedDir
+	// treeStamps has the stamp of each directory that a tree scan listed.
+	treeStamps map[string]stamp
+	setuid     []Restriction
+	// restrictions combines setuid and the restrictions of watched, as of the last successful refresh.
+	restrictions []Restriction
+	// changed says that restrictions and the history must be brought up to date.
+	changed bool
+	// failure is the error of the last refresh.
+	failure error
 
-	// hosts holds the protected paths that no command made. tolerated holds those that one made, and are harmless so far.
-	hosts, tolerated map[string]bool
-	// tracked holds the stamp of the index in which a masked name was found.
-	tracked map[string]stamp
-	// masks holds the paths that this session masks, which it cannot unmask again.
-	masks map[string]bool
-	// named holds the paths that the host's links and settings lead to, whether they exist or not.
-	named map[string]bool
-	// scanned holds the folders that were scanned.
-	scanned map[string]stamp
+	// writers counts the running jobs that can write, and hadWriter says that one has ever run.
+	writers   int
+	hadWriter bool
+	// unswept says that a scan failed while a job could write, and that none has succeeded since.
+	// Until one does, a new protected path counts as that job's, even after the job has ended.
+	unswept bool
+
+	paths pathStates
 }
 
-// New returns a watch that remembers its finds in the state folder.
+// pathStates holds what a session has learned about single paths. The keys are absolute, and go
+// through no symlink, although the last component may be one.
+//
+// An entry is added or removed only after a system call gave an answer, and never after a failure.
+// The entries therefore stay true when the scan that made them fails later on.
+type pathStates struct {
+	// protected says who made each protected path. An entry is removed when its path is seen to be absent.
+	protected map[string]origin
+	// masked holds the paths that this session has masked. They stay masked even if git comes to track
+	// them, since a command can edit the index. An entry is removed when its path is seen to be absent.
+	masked map[string]bool
+	// tracked maps a path with a masked name to the stamp of the git index that lists it. It is only
+	// a cache: an entry counts for as long as the index has that stamp, and only if masked lacks the path.
+	tracked map[string]stamp
+	// targets holds the paths that preexisting symlinks and git settings lead to, whether or not they
+	// exist. It only grows.
+	targets map[string]bool
+	// unsalvaged maps a quarantined git configuration to its new name, until its harmless settings have
+	// been written back. It has entries between calls only after a failure.
+	unsalvaged map[string]string
+}
+
+// New returns a Tracker that keeps the history of masks in the state directory. logger may be nil.
 func New(rules *Rules, stateDir string, logger *slog.Logger) *Tracker {
 	return &Tracker{
-		rules: rules, logger: logger, memory: newMemory(stateDir), began: time.Now(),
-		hosts: map[string]bool{}, tolerated: map[string]bool{}, tracked: map[string]stamp{}, masks: map[string]bool{},
-		named: map[string]bool{}, scanned: map[string]stamp{},
+		rules:      rules,
+		logger:     cmp.Or(logger, slog.New(slog.DiscardHandler)),
+		now:        time.Now,
+		began:      time.Now(),
+		history:    newHistory(stateDir),
+		treeStamps: map[string]stamp{},
+		paths: pathStates{
+			protected:  map[string]origin{},
+			masked:     map[string]bool{},
+			tracked:    map[string]stamp{},
+			targets:    map[string]bool{},
+			unsalvaged: map[string]string{},
+		},
 	}
 }
 
-// Add takes in mounts that it does not have yet.
-func (w *Tracker) Add(roots ...Root) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// Add starts to track those of the mounts that are not tracked yet. After an error it has added
+// none of them: no job may run in them until another call of Add has succeeded.
+func (t *Tracker) Add(roots ...Root) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+
+	var added []Root
+	var dirs []string
+	records := map[string]record{}
+	scan := &treeScan{tracker: t, listed: map[string]stamp{}}
 	for _, root := range roots {
-		if slices.Contains(w.roots, root) {
+		if slices.Contains(t.roots, root) || slices.Contains(added, root) {
 			continue
 		}
-		w.roots, w.covers = append(w.roots, root), nil
-		w.addSite(root.Path, false)
+		added, dirs = append(added, root), append(dirs, root.Path)
 		if !root.Scan {
 			continue
 		}
-		sites, setuid := scanTree(w.rules, root, w.scanned)
-		for _, dir := range append(w.memory.recall(root.Path), sites...) {
-			w.addSite(dir, false)
+		past, err := t.history.read(t.host, root.Path)
+		if err != nil {
+			return err
 		}
-		for _, path := range setuid {
-			if !w.rules.unprotected.matchAbove(path, "/") {
-				w.setuid = append(w.setuid, Restriction{path, Setuid, path})
-			}
+		scan.matched = nil
+		if err := scan.scanRoot(root); err != nil {
+			return scanError(err)
+		}
+		records[root.Path] = past
+		dirs = slices.Concat(dirs, past.Dirs, scan.matched)
+	}
+
+	// Nothing can fail from here on.
+	t.roots = append(t.roots, added...)
+	t.changed = t.changed || len(added) > 0
+	maps.Copy(t.history.records, records)
+	maps.Copy(t.treeStamps, scan.listed)
+	for _, dir := range dirs {
+		t.watch(dir).visitedOnly = false
+	}
+	for _, path := range scan.setuid {
+		if !t.rules.isUnprotected(path) {
+			t.setuid = append(t.setuid, Restriction{path, Setuid, path})
 		}
 	}
 	return nil
 }
 
-// IsCurrent reports whether a new scan would list the same folders with the same entries.
-func (w *Tracker) IsCurrent() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for dir, was := range w.scanned {
-		if !was.isAt(dir) {
-			return false
+func scanError(err error) error {
+	return fmt.Errorf("cannot check the masked and protected paths: %w", err)
+}
+
+// IsCurrent reports whether new tree scans would list the same directories with the same entries.
+// It returns false if it cannot tell.
+func (t *Tracker) IsCurrent() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return unchanged(t.host, t.treeStamps)
+}
+
+// Refresh returns the restrictions for a job that is about to run in dir, sorted by path. The
+// caller must not change them. It also quarantines what running jobs have made, as Sweep does.
+//
+// After an error the job must not run. The moves are real even then, and must be reported.
+func (t *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.visit(dir); err != nil {
+		return nil, nil, scanError(err)
+	}
+	moves, err := t.refresh()
+	if err != nil {
+		return nil, moves, err
+	}
+	return t.restrictions, moves, nil
+}
+
+// Writing announces a job that can write. Call it after Refresh, before the job starts.
+// When the job has ended, call Sweep and then done, whether or not Sweep succeeded.
+func (t *Tracker) Writing() (done func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.writers++
+	t.hadWriter = true
+	return sync.OnceFunc(func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.writers--
+	})
+}
+
+// Sweep moves aside the protected paths that have appeared while a job could write.
+//
+// After an error, some may still be in place. Every later Sweep or Refresh tries again, also
+// once the job has ended. The moves are real even after an error, and must be reported.
+func (t *Tracker) Sweep() ([]Move, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.refresh()
+}
+
+// jobMayHaveWritten reports whether a job could have changed files since the last successful
+// scan. t.mu must be held.
+func (t *Tracker) jobMayHaveWritten() bool { return t.writers > 0 || t.unswept }
+
+// watch returns the watched directory at path. It adds one, as visitedOnly, if there is none. t.mu must be held.
+func (t *Tracker) watch(path string) *watchedDir {
+	if i := slices.IndexFunc(t.watched, func(d *watchedDir) bool { return d.path == path }); i >= 0 {
+		return t.watched[i]
+	}
+	dir := &watchedDir{path: path, visitedOnly: true}
+	t.watched = append(t.watched, dir)
+	return dir
+}
+
+// visit watches the place that a working directory leads to, and the directories above. t.mu must be held.
+func (t *Tracker) visit(dir string) error {
+	// A directory that has a stamp was reached through no symlink, so it needs no resolving.
+	isResolved := func(d *watchedDir) bool { return d.path == dir && d.stamps[dir] != stamp{} }
+	if !slices.ContainsFunc(t.watched, isResolved) {
+		var err error
+		dir, _, err = t.host.Resolve(dir)
+		if err != nil {
+			return err
 		}
 	}
-	return true
+	// A directory must stay watched for as long as it may hold something that a job made.
+	if !t.jobMayHaveWritten() {
+		t.forgetOldVisits(dir)
+	}
+	for ; t.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
+		t.watch(dir)
+	}
+	return nil
 }
 
-func (w *Tracker) addSite(dir string, visited bool) {
-	if !slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir }) {
-		w.sites = append(w.sites, &site{dir: dir, visited: visited})
-	}
-}
-
-// visit adds a working directory and the folders above it, wherever its links lead.
-func (w *Tracker) visit(dir string) {
-	// A folder that has been surveyed was reached through no link.
-	if !slices.ContainsFunc(w.sites, func(s *site) bool { return s.dir == dir && s.seen[dir] != stamp{} }) {
-		dir, _ = resolve(dir)
-	}
-	if w.writers == 0 {
-		spare := 0
-		for i := len(w.sites) - 1; i >= 0; i-- {
-			if s := w.sites[i]; s.visited && len(s.covers) == 0 && !safefile.Within(dir, s.dir) {
-				if spare++; spare > maxVisited {
-					w.sites = slices.Delete(w.sites, i, i+1)
-				}
-			}
+// forgetOldVisits enforces maxVisited, but keeps the directories at and above current. t.mu must be held.
+func (t *Tracker) forgetOldVisits(current string) {
+	kept := 0
+	for i := len(t.watched) - 1; i >= 0; i-- {
+		d := t.watched[i]
+		if !d.visitedOnly || len(d.restrictions) > 0 || safefile.Within(current, d.path) {
+			continue
+		}
+		kept++
+		if kept > maxVisited {
+			t.watched = slices.Delete(t.watched, i, i+1)
 		}
 	}
-	for ; w.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
-		w.addSite(dir, true)
-	}
 }
 
-// rootOf returns the innermost root that holds path, or the zero one.
-func (w *Tracker) rootOf(path string) (innermost Root) {
-	for _, root := range w.roots {
+// rootOf returns the innermost root that holds path, or the zero Root. t.mu must be held.
+func (t *Tracker) rootOf(path string) (innermost Root) {
+	for _, root := range t.roots {
 		if safefile.Within(path, root.Path) && len(root.Path) >= len(innermost.Path) {
 			innermost = root
 		}
@@ -157,76 +287,57 @@ func (w *Tracker) rootOf(path string) (innermost Root) {
 	return innermost
 }
 
-// Refresh returns the covers for a job that is about to run in dir, sorted by path. The caller must not change them.
-func (w *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.visit(dir)
-	moves := w.refresh()
-	return w.covers, moves, nil
-}
-
-// Writing is for a job that can write, after Refresh and before it starts. When it has ended, call Sweep and then done.
-func (w *Tracker) Writing() (done func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.writers, w.wrote = w.writers+1, true
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.writers--
+// refresh scans the watched directories that have changed, and updates the restrictions and the
+// history. t.mu must be held.
+func (t *Tracker) refresh() ([]Move, error) {
+	moves, err := t.scanChanged()
+	t.unswept = err != nil && t.jobMayHaveWritten()
+	if err != nil {
+		// No job has run in these directories. If one cannot be read, it must not fail every later command.
+		t.watched = slices.DeleteFunc(t.watched, func(d *watchedDir) bool { return d.visitedOnly && !d.wasScanned() })
+		t.failure = scanError(err)
+		return moves, t.failure
 	}
+	t.failure = t.publish()
+	return moves, t.failure
 }
 
-// Sweep moves aside the protected paths that have appeared while a job could write.
-func (w *Tracker) Sweep() ([]Move, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.refresh(), nil
-}
-
-// refresh surveys the sites that have changed. It needs w.mu.
-func (w *Tracker) refresh() (moves []Move) {
-	changed := w.covers == nil
+// scanChanged scans each watched directory that is not current, and returns the first failure. t.mu must be held.
+func (t *Tracker) scanChanged() (moves []Move, failure error) {
 	indexes := map[string]*gitrepo.Index{}
-	for _, s := range w.sites {
-		if !s.isCurrent() {
-			before := s.covers
-			moves = append(moves, w.survey(s, indexes)...)
-			changed = changed || !slices.Equal(before, s.covers)
+	for _, dir := range t.watched {
+		// A first scan would trust a file that the failed scan of an older directory has yet to quarantine.
+		if failure != nil && !dir.wasScanned() || dir.isCurrent(t.host) {
+			continue
 		}
+		before := dir.restrictions
+		moved, err := scanWatched(t, dir, indexes)
+		moves, failure = append(moves, moved...), cmp.Or(failure, err)
+		t.changed = t.changed || !slices.Equal(before, dir.restrictions)
 	}
-	if !changed {
-		return moves
-	}
-	covers := append([]Restriction{}, w.setuid...)
-	for _, s := range w.sites {
-		covers = append(covers, s.covers...)
-	}
-	slices.SortStableFunc(covers, func(a, b Restriction) int { return strings.Compare(a.Path, b.Path) })
-	w.covers = slices.Compact(covers)
-	w.remember()
-	return moves
+	return moves, failure
 }
 
-func (w *Tracker) remember() {
-	for _, root := range w.roots {
+// publish combines the results of the scans, and records them in the history. t.mu must be held.
+func (t *Tracker) publish() error {
+	if !t.changed {
+		return nil
+	}
+	// The history is written before any job gets these restrictions, since a job can hide a masked
+	// file from the next session's scan.
+	for _, root := range t.roots {
 		if !root.Scan || !root.Writable {
 			continue
 		}
-		sites, masked, names := map[string]bool{}, map[string]bool{}, map[string]string{}
-		for _, s := range w.sites {
-			for _, c := range s.covers {
-				if s.dir != root.Path && safefile.Within(s.dir, root.Path) {
-					sites[s.dir] = true
-				}
-				if c.Kind == Masked && safefile.Within(c.Path, root.Path) {
-					if masked[c.Path] = true; c.Name != c.Path {
-						names[c.Path] = c.Name
-					}
-				}
-			}
+		if err := t.history.add(t.host, root.Path, recordOf(root.Path, t.watched)); err != nil {
+			return err
 		}
-		w.memory.keep(root.Path, finds{Sites: slices.Sorted(maps.Keys(sites)), Masked: slices.Sorted(maps.Keys(masked)), Names: names})
 	}
+	all := slices.Clone(t.setuid)
+	for _, dir := range t.watched {
+		all = append(all, dir.restrictions...)
+	}
+	slices.SortStableFunc(all, func(a, b Restriction) int { return strings.Compare(a.Path, b.Path) })
+	t.restrictions, t.refreshedRoots, t.changed = slices.Compact(all), len(t.roots), false
+	return nil
 }

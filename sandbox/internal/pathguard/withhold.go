@@ -2,6 +2,7 @@ package pathguard
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -11,70 +12,128 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// Staged shows what commands wrote to an overlay.
+// Staged shows what commands wrote to an overlay. Paths are absolute, as commands see them.
 type Staged interface {
 	ReadFile(path string) ([]byte, error)
+	// Names lists a directory.
 	Names(path string) ([]string, error)
+	// OnHost reports whether the host has a file at path, and IsSymlink whether a symlink is staged
+	// there. Both return true if they cannot tell.
 	OnHost(path string) bool
-	IsLink(path string) bool
+	IsSymlink(path string) bool
+	// Fail stops the diff or the apply that is under way, so that a change is not dropped for a passing error.
+	Fail(err error)
 }
 
-// Withholds reports whether a staged change at path must not reach the host. It
-// takes the place of the quarantine, and lets the same harmless repositories through.
-func (w *Tracker) Withholds(path string, staged Staged) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.rules.unprotected.matchAbove(path, "/") {
+// Withholds reports whether a staged change at path must not reach the host. It takes the place of
+// quarantine, and lets the same harmless repositories through. If it cannot tell, it calls
+// staged.Fail and returns true.
+func (t *Tracker) Withholds(path string, staged Staged) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	withheld, err := t.withholds(path, staged)
+	if err != nil {
+		staged.Fail(err)
+		return true
+	}
+	return withheld
+}
+
+// Hides reports whether path is masked, or lies in a masked directory. If it cannot tell, it returns true.
+func (t *Tracker) Hides(path string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A diff also asks about the directories above a mount, which no restriction can name.
+	if t.failure == nil && t.isAboveRefreshedRoot(path) && t.rootOf(path).Path == "" {
 		return false
 	}
-	if w.named[path] || slices.ContainsFunc(w.covers, func(c Restriction) bool { return c.Path == path }) {
-		return true
+	masks := func(r Restriction) bool { return r.Kind == Masked && safefile.Within(path, r.Path) }
+	return t.checkKnown(path) != nil || slices.ContainsFunc(t.restrictions, masks)
+}
+
+func (t *Tracker) isAboveRefreshedRoot(path string) bool {
+	return slices.ContainsFunc(t.roots[:t.refreshedRoots], func(root Root) bool { return safefile.Within(root.Path, path) })
+}
+
+// checkKnown returns an error unless t.restrictions is complete for path. t.mu must be held.
+func (t *Tracker) checkKnown(path string) error {
+	if t.failure != nil {
+		return t.failure
+	}
+	if !slices.Contains(t.roots[:t.refreshedRoots], t.rootOf(path)) {
+		return scanError(fmt.Errorf("the mount that holds %s has not been scanned", path))
+	}
+	return nil
+}
+
+// withholds is Withholds. t.mu must be held.
+func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
+	if t.rules.isUnprotected(path) {
+		return false, nil
+	}
+	if err := t.checkKnown(path); err != nil {
+		return true, err
+	}
+	if t.paths.targets[path] || slices.ContainsFunc(t.restrictions, func(r Restriction) bool { return r.Path == path }) {
+		return true, nil
 	}
 	isNew, r := !staged.OnHost(path), gitRole(path)
-	if w.rules.protected.match(path) && (r != dotGitFile || !isNew) {
-		return true
+	// Even where .git is protected, a new repository is judged by its parts.
+	if t.rules.protected.match(path) && (r != dotGitFile || !isNew) {
+		return true, nil
 	}
 	if r == notGit {
 		r = bareRole(path, staged)
 	}
-	if r == notGit && !w.leadsToProtected(path) {
-		return false
-	}
-	if _, err := staged.Names(path); err == nil && r != configFile && r != commonDirFile {
-		return false // what is in it is asked about in turn
-	}
-	data, err := staged.ReadFile(path)
 	if r == notGit {
-		// A link would give a protected name to files that have another.
-		return staged.IsLink(path)
+		// A symlink would give a protected name to files that have another.
+		return t.leadsToProtected(path) && staged.IsSymlink(path), nil
 	}
-	if r == dotGitFile && !w.staysInside(path, string(data), staged) {
-		return true
+	// The entries of a directory are asked about in their turn.
+	if _, err := staged.Names(path); err == nil && r != configFile && r != commonDirFile {
+		return false, nil
 	}
-	return !isNew || err != nil || !r.allows(path, string(data), w.rootOf(path).Path)
+	// A file of git's is withheld if it changes or deletes the host's, or is not a regular file.
+	data, err := staged.ReadFile(path)
+	if !isNew || err != nil {
+		return true, nil
+	}
+	if r == dotGitFile {
+		if inside, err := t.staysInside(path, string(data), staged); !inside {
+			return true, err
+		}
+	}
+	allowed, err := r.allows(t.host, path, string(data), t.rootOf(path).Path)
+	return !allowed, err
 }
 
-// staysInside reports whether a .git file names a repository in the staged directories, through no link.
-func (w *Tracker) staysInside(path, text string, staged Staged) bool {
+// staysInside reports whether a .git file names a directory in one of the mounts, through no symlink.
+func (t *Tracker) staysInside(path, text string, staged Staged) (bool, error) {
 	gitDir, ok := gitrepo.Pointer(strings.TrimPrefix(text, "gitdir: "), filepath.Dir(path))
-	_, links := resolve(gitDir)
-	for dir := gitDir; ok && w.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
-		ok = !staged.IsLink(dir)
+	if !ok || t.rootOf(gitDir).Path == "" {
+		return false, nil
 	}
-	return ok && len(links) == 0 && w.rootOf(gitDir).Path != ""
+	for dir := gitDir; t.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
+		if staged.IsSymlink(dir) {
+			return false, nil
+		}
+	}
+	_, symlinks, err := t.host.Resolve(gitDir)
+	return err == nil && len(symlinks) == 0, err
 }
 
-func (w *Tracker) leadsToProtected(path string) bool {
-	for named := range w.named {
-		if safefile.Within(named, path) {
+// leadsToProtected reports whether path is a directory on the way to a protected path.
+func (t *Tracker) leadsToProtected(path string) bool {
+	for target := range t.paths.targets {
+		if safefile.Within(target, path) {
 			return true
 		}
 	}
-	protected := Rules{protected: w.rules.protected}
-	return len(protected.next(path, false)) > 0 || strings.Contains(path, "/.git/modules") || strings.Contains(path, "/.git/worktrees")
+	return len(t.rules.protected.appendNext(nil, strings.Split(path, "/"), false)) > 0 ||
+		strings.Contains(path, "/.git/modules") || strings.Contains(path, "/.git/worktrees")
 }
 
-// bareRole is the role of a path in a folder that git would take for a repository, whatever its name.
+// bareRole returns the role of a path in a directory that git would take for a repository, whatever its name.
 func bareRole(path string, staged Staged) role {
 	dir := filepath.Dir(path)
 	if filepath.Base(dir) == "hooks" {
@@ -89,11 +148,4 @@ func bareRole(path string, staged Staged) role {
 		return notGit
 	}
 	return r
-}
-
-// Hides reports whether path is masked.
-func (w *Tracker) Hides(path string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.ContainsFunc(w.covers, func(c Restriction) bool { return c.Kind == Masked && safefile.Within(path, c.Path) })
 }

@@ -117,11 +117,15 @@ func (s *Set) survey(mode scanMode, rules Rules) (trees []tree, err error) {
 		}
 		trees = append(trees, tree{l, root})
 	}
-	state := s.stateDir()
+	var failure error
+	state, staged := s.stateDir(), Staged{s, &failure}
 	for _, t := range trees {
 		t.protect(t.root, func(path string) bool {
-			return safefile.Within(path, state) || rules.Protected != nil && rules.Protected(path, Staged{s})
+			return safefile.Within(path, state) || rules.Protected != nil && rules.Protected(path, staged)
 		})
+	}
+	if failure != nil {
+		return nil, failure
 	}
 	return trees, nil
 }

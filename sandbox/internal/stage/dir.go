@@ -3,6 +3,7 @@ package stage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -135,9 +136,13 @@ func (d *dir) file(name string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s, err := fstat(fd); err != nil || !s.is(unix.S_IFREG) {
+	s, err := fstat(fd)
+	if err == nil && !s.is(unix.S_IFREG) {
+		err = errReplaced
+	}
+	if err != nil {
 		unix.Close(fd)
-		return nil, errReplaced
+		return nil, err
 	}
 	return os.NewFile(uintptr(fd), name), nil
 }
@@ -199,7 +204,7 @@ func (d *dir) sync() error { return d.change(func() error { return unix.Fsync(d.
 
 // gone reports whether err says that a name no longer leads to what was seen there.
 func gone(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
 		errors.Is(err, unix.ENXIO) || errors.Is(err, errReplaced)
 }
 

@@ -1,20 +1,37 @@
 package stage
 
 import (
+	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
-// maxRuleRead is far more than any configuration that a rule would judge.
+// maxRuleRead is far more than the size of any configuration file that a rule would judge.
 const maxRuleRead = 1 << 20
 
-// Staged lets a rule read what commands wrote, by absolute path, for as long as the
-// rule runs. It shows the layers alone, so it is complete only for a folder that is new.
-// A link is never followed: a path through one is an error, but not fs.ErrNotExist.
-type Staged struct{ set *Set }
+// Staged lets a rule read what commands wrote, by absolute path, for as long as the rule runs.
+// It shows only the upper layers, so it is complete only for a directory that is new.
+// It never follows a symlink: a path through one is an error, but not fs.ErrNotExist.
+//
+// If a read fails for a reason that says nothing about the file, such as EMFILE, the call
+// that asked the rule fails too, whatever the rule answers.
+type Staged struct {
+	set *Set
+	// failure points to the first such error.
+	failure *error
+}
 
-// ReadFile returns a regular file of up to 1 MiB.
+// Fail makes the call that asked the rule return err. It is for a rule that cannot decide.
+func (v Staged) Fail(err error) {
+	if *v.failure == nil {
+		*v.failure = err
+	}
+}
+
+// ReadFile returns the content of a regular file of up to 1 MiB.
 func (v Staged) ReadFile(path string) (data []byte, err error) {
 	err = v.at(path, false, func(parent *dir, name string) (err error) {
 		data, err = parent.readFile(name, maxRuleRead)
@@ -23,7 +40,7 @@ func (v Staged) ReadFile(path string) (data []byte, err error) {
 	return data, err
 }
 
-// Names lists a folder, in order.
+// Names returns the sorted entries of a directory.
 func (v Staged) Names(path string) (names []string, err error) {
 	err = v.at(path, false, func(parent *dir, name string) error {
 		d, err := parent.sub(name)
@@ -38,21 +55,24 @@ func (v Staged) Names(path string) (names []string, err error) {
 	return names, err
 }
 
-// IsLink reports whether a symbolic link is staged at path.
-func (v Staged) IsLink(path string) bool {
-	return v.at(path, false, func(parent *dir, name string) error {
-		_, err := parent.readlink(name)
+// IsSymlink reports whether a symlink is staged at path. If it cannot tell, it returns true.
+func (v Staged) IsSymlink(path string) bool {
+	var found stamp
+	err := v.at(path, false, func(parent *dir, name string) (err error) {
+		found, err = parent.stat(name)
 		return err
-	}) == nil
+	})
+	return found.is(unix.S_IFLNK) || unlessGone(err) != nil
 }
 
-// OnHost reports whether the host has anything at path. If it cannot tell, it says yes.
+// OnHost reports whether the host has anything at path. If it cannot tell, it returns true.
 func (v Staged) OnHost(path string) bool {
 	return !gone(v.at(path, true, func(parent *dir, name string) error {
 		return parent.with(name, func(int) error { return nil })
 	}))
 }
 
+// at calls use with the directory that holds path, in the upper layer or on the host.
 func (v Staged) at(path string, onHost bool, use func(*dir, string) error) error {
 	path = filepath.Clean(path)
 	l := v.set.layerOf(path)
@@ -61,6 +81,7 @@ func (v Staged) at(path string, onHost bool, use func(*dir, string) error) error
 	}
 	side, host, err := l.sides()
 	if err != nil {
+		v.Fail(err)
 		return err
 	}
 	defer side.close()
@@ -72,8 +93,13 @@ func (v Staged) at(path string, onHost bool, use func(*dir, string) error) error
 	if err == nil {
 		err = side.at(relative, use)
 	}
-	if err != nil {
-		return &fs.PathError{Op: "read staged", Path: path, Err: err}
+	if err == nil {
+		return nil
 	}
-	return nil
+	err = &fs.PathError{Op: "read staged", Path: path, Err: err}
+	answers := []error{errTooLarge, unix.EACCES, unix.EXDEV, unix.ENAMETOOLONG}
+	if !gone(err) && !slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) }) {
+		v.Fail(err)
+	}
+	return err
 }
