@@ -1,5 +1,5 @@
 # `vagrant up ubuntu` (or debian, or fedora) provisions a machine, and runs
-# `make test` on it as an ordinary user and as root.
+# `make test` on it as an unprivileged user and as root.
 
 APT = "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq make git golang-go dbus-user-session"
 
@@ -9,7 +9,7 @@ MACHINES = {
   "fedora" => ["bento/fedora-latest", "dnf install -y -q make git-core golang"],
 }.freeze
 
-# The shared folder cannot be id-mapped, so the tests run on a copy. The
+# The shared directory cannot be id-mapped, so the tests run on a copy. The
 # distribution's Go fetches the release that go.mod asks for.
 TEST = <<~SH
   set -e

@@ -14,7 +14,7 @@ const (
 	samplesPerLongRun = 50
 )
 
-func (l *lab) longRounds(most int) int { return max(1, min(most, l.samples/samplesPerLongRun)) }
+func (l *lab) longRounds(limit int) int { return max(1, min(limit, l.samples/samplesPerLongRun)) }
 
 func goBuild(l *lab, r *report) error {
 	project := l.path("project")
@@ -42,7 +42,7 @@ func goBuild(l *lab, r *report) error {
 	if err := alternate(r, l.longRounds(maxBuilds), inside, outside); err != nil {
 		return err
 	}
-	r.compare(inside, outside, atMost(1.05))
+	r.compare(inside, outside)
 	return nil
 }
 

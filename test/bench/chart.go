@@ -16,7 +16,7 @@ const (
 	inkColour, ourColour, otherColour = "#747d87", "#2f81f7", "#8c959f"
 )
 
-// chart draws the back-to-back medians of "true". It needs at least one.
+// chart draws the back-to-back median times of "true". The timings must include at least one.
 func chart(timings []timing) string {
 	bars := slices.DeleteFunc(slices.Clone(timings), func(t timing) bool {
 		return t.pace != backToBack || t.row != "exec" && t.row != "oneshot"

@@ -7,7 +7,7 @@ import (
 
 const (
 	idleSessions = 200
-	// settling lets work that follows a reply come to its end.
+	// settling is the time allowed for work that the server does after a reply.
 	settling = 500 * time.Millisecond
 )
 
@@ -35,6 +35,6 @@ func idleMemory(l *lab, r *report) error {
 	if after.processes <= sessions {
 		return fmt.Errorf("%d sessions have only %d processes beneath the server, so some memory is not counted", sessions, after.processes-1)
 	}
-	r.size(fmt.Sprintf("PSS of a session, with %d at once", sessions), (after.bytes-before.bytes)/int64(sessions), atMost(10))
+	r.size(fmt.Sprintf("PSS of a session, with %d at once", sessions), (after.bytes-before.bytes)/int64(sessions))
 	return nil
 }

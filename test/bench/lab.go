@@ -12,11 +12,11 @@ import (
 	"time"
 )
 
-// A lab is the temporary folder that a run lives in.
+// A lab is the temporary directory, binary and servers of one benchmark run.
 type lab struct {
 	options
 	ctx context.Context
-	// dir holds the others. The workspace stays empty.
+	// dir contains the other paths. The workspace stays empty.
 	dir, workspace, state, binary string
 	env                           []string
 	// stderr is a file, because a pipe would add a goroutine to every launch that is timed.
@@ -65,7 +65,7 @@ func copyFile(to, from string) error {
 	return os.WriteFile(to, data, 0o755)
 }
 
-// goTool is for preparation, and has the caller's environment for the sake of the module cache.
+// goTool runs the go command for a step that is not timed. It keeps the caller's environment, to use the module cache.
 func (l *lab) goTool(dir string, args ...string) (string, error) {
 	cmd := l.command(dir, append([]string{"go"}, args...)...)
 	cmd.Env = nil
@@ -81,7 +81,7 @@ func (l *lab) command(dir string, argv ...string) *exec.Cmd {
 	return cmd
 }
 
-// cordonRun returns a one-shot command, which must be run once.
+// cordonRun returns a "cordon run" command. The caller must run it exactly once, because checkLog counts the commands.
 func (l *lab) cordonRun(dir string, args ...string) *exec.Cmd {
 	l.calls++
 	return l.command(dir, append([]string{l.binary, "run"}, args...)...)
@@ -104,7 +104,7 @@ func (l *lab) output(cmd *exec.Cmd) (string, error) {
 	return string(bytes.TrimSpace(out.Bytes())), err
 }
 
-// explain adds what a command said to its failure.
+// explain adds a command's standard error to its error.
 func (l *lab) explain(cmd *exec.Cmd, err error) error {
 	if err == nil {
 		return nil

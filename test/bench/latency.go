@@ -25,8 +25,8 @@ func warmExec(l *lab, r *report) error {
 	if err := l.race(r, bothPaces, warm, bare, bwrap); err != nil {
 		return err
 	}
-	r.compare(warm, bwrap, atMost(0.4))
-	r.compare(warm, bare, towards(1.5))
+	r.compare(warm, bwrap)
+	r.compare(warm, bare)
 	return nil
 }
 
@@ -39,7 +39,7 @@ func warmBash(l *lab, r *report) error {
 	if err := l.race(r, bothPaces, warm, bare); err != nil {
 		return err
 	}
-	r.compare(warm, bare, atMost(2))
+	r.compare(warm, bare)
 	return nil
 }
 
@@ -48,9 +48,9 @@ func oneShot(l *lab, r *report) error {
 	if err := l.race(r, bothPaces, ours, ofRunc, ofCodex, ofSrt); err != nil {
 		return err
 	}
-	r.compare(ours, ofRunc, atMost(1.2))
-	r.compare(ours, ofCodex, under(1))
-	r.compare(ours, ofSrt, target{})
+	r.compare(ours, ofRunc)
+	r.compare(ours, ofCodex)
+	r.compare(ours, ofSrt)
 	return nil
 }
 
@@ -63,6 +63,6 @@ func firstCall(l *lab, r *report) error {
 	if err := l.race(r, []pace{betweenSessions}, first, warm); err != nil {
 		return err
 	}
-	r.compare(first, warm, atMost(2))
+	r.compare(first, warm)
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// namespaceCount is user, mount, PID, network, IPC, UTS and cgroup.
+// namespaceCount counts the user, mount, PID, network, IPC, UTS and cgroup namespaces.
 const namespaceCount = 7
 
 type isolation struct {
@@ -16,7 +16,7 @@ type isolation struct {
 	LandlockABI int      `json:"landlock_abi"`
 }
 
-// checkLayers refuses to measure a sandbox that does less than the targets are about.
+// checkLayers fails unless the sandbox has every layer, because a missing layer would make the figures look better.
 func (l *lab) checkLayers(r *report) error {
 	out, err := l.output(l.cordonRun(l.workspace, "--json", "--", "true"))
 	if err != nil {
@@ -28,13 +28,13 @@ func (l *lab) checkLayers(r *report) error {
 	}
 	i := got.Isolation
 	if i == nil || len(i.Namespaces) < namespaceCount || i.Cgroup == "none" || !i.Seccomp || i.LandlockABI == 0 {
-		return fmt.Errorf("a layer is missing here, so the figures would flatter; see cordon doctor, or run as root: %s", out)
+		return fmt.Errorf("a layer is missing here, so the figures would be too good; see cordon doctor, or run as root: %s", out)
 	}
 	r.note("Layers: namespaces (%s), %s cgroups, seccomp, Landlock ABI %d.", strings.Join(i.Namespaces, ", "), i.Cgroup, i.LandlockABI)
 	return nil
 }
 
-// checkLog wants a vetted start and a finish for every command of the run, in a sound chain.
+// checkLog checks that the audit log verifies, and has a vetted start and finish record for every command.
 func (l *lab) checkLog(r *report) error {
 	if _, err := l.output(l.command(l.workspace, l.binary, "audit", "verify")); err != nil {
 		return err

@@ -1,6 +1,6 @@
 // Bench measures cordon beside a bare exec and each installed peer, and prints Markdown. Start it with test/bench/run.
 //
-// A missed target is a result. The exit status is 1 only when cordon failed, lacked a layer or lost a record.
+// The exit status is 1 only if cordon failed, lacked a layer or lost an audit record.
 package main
 
 import (
@@ -15,7 +15,7 @@ import (
 	"syscall"
 )
 
-// A row is one piece of work with its targets.
+// A row is one workload to measure.
 type row struct {
 	name    string
 	measure func(*lab, *report) error
@@ -40,10 +40,10 @@ type options struct {
 func main() {
 	var o options
 	flag.StringVar(&o.only, "only", strings.Join(rowNames(), ","), "the `rows` to measure")
-	flag.IntVar(&o.samples, "n", 500, "the most `samples` of each figure, and of idle sessions; 20 makes a quick run")
+	flag.IntVar(&o.samples, "n", 500, "the maximum number of `samples` of each figure, and of idle sessions; 20 makes a quick run")
 	flag.StringVar(&o.cordon, "cordon", "", "measure this `binary` instead of building one")
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of the rows exec and oneshot to this `file`")
-	flag.StringVar(&o.source, "source", ".", "the repository's `folder`")
+	flag.StringVar(&o.source, "source", ".", "the repository's `directory`")
 	flag.Parse()
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)

@@ -14,13 +14,13 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// usrLinks lead into /usr, which is all of the system that bubblewrap and runc are given.
-var usrLinks = []string{"bin", "sbin", "lib", "lib64"}
+// usrSymlinks point into /usr, which is the only system directory that bubblewrap and runc are given.
+var usrSymlinks = []string{"bin", "sbin", "lib", "lib64"}
 
 // A peer is another sandbox.
 type peer struct {
 	name, program, install string
-	// arguments returns those that run a command in it.
+	// arguments returns the program's arguments for running argv in this sandbox.
 	arguments func(l *lab, argv []string) ([]string, error)
 }
 
@@ -35,7 +35,7 @@ var (
 		}}
 )
 
-// enter returns the contender that runs "true" in a peer. One that cannot comes back with its failure.
+// enter returns the contender that runs "true" in a peer. If the peer cannot run, the contender's failure is set.
 func (l *lab) enter(r *report, p peer) *contender {
 	c := &contender{name: p.name, peer: true}
 	program, err := exec.LookPath(p.program)
@@ -45,7 +45,7 @@ func (l *lab) enter(r *report, p peer) *contender {
 	}
 	command := func(args ...string) *exec.Cmd {
 		cmd := l.command(l.workspace, append([]string{program}, args...)...)
-		// Those from npm look for node.
+		// The peers that come from npm need node on the PATH.
 		cmd.Env = append(slices.Clone(l.env), "PATH=/usr/bin:/bin:"+os.Getenv("PATH"))
 		return cmd
 	}
@@ -62,14 +62,14 @@ func (l *lab) enter(r *report, p peer) *contender {
 	return c
 }
 
-// checkConfines keeps out a peer that exits with 0 having run nothing, or having run it unconfined.
+// checkConfines fails for a peer that exits with 0 without running the command, or that runs it unconfined.
 func (l *lab) checkConfines(p peer, command func(...string) *exec.Cmd) error {
-	const link = "/proc/self/ns/mnt"
-	outside, err := os.Readlink(link)
+	const namespace = "/proc/self/ns/mnt"
+	outside, err := os.Readlink(namespace)
 	if err != nil {
 		return err
 	}
-	args, err := p.arguments(l, []string{"/usr/bin/readlink", link})
+	args, err := p.arguments(l, []string{"/usr/bin/readlink", namespace})
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (l *lab) checkConfines(p peer, command func(...string) *exec.Cmd) error {
 func bubblewrapArguments(l *lab, argv []string) ([]string, error) {
 	args := strings.Fields(`--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup
 		--die-with-parent --new-session --cap-drop ALL --ro-bind /usr /usr --proc /proc --dev /dev --tmpfs /tmp`)
-	for _, name := range usrLinks {
+	for _, name := range usrSymlinks {
 		args = append(args, "--symlink", "usr/"+name, "/"+name)
 	}
 	return slices.Concat(args, []string{"--bind", l.workspace, l.workspace, "--chdir", l.workspace, "--"}, argv), nil
@@ -118,7 +118,7 @@ func runcArguments(l *lab, argv []string) ([]string, error) {
 	}
 	root := filepath.Join(bundle, spec.Root.Path)
 	err = errors.Join(os.WriteFile(config, text, 0o644), os.Mkdir(root, 0o755))
-	for _, name := range usrLinks {
+	for _, name := range usrSymlinks {
 		err = errors.Join(err, os.Symlink("usr/"+name, filepath.Join(root, name)))
 	}
 	// The container's name is also that of its cgroups, so two runs must not share it.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-// A footprint is the PSS of a process and its descendants. The kernel's own memory for them is not in it.
+// A footprint is the proportional set size (PSS) of a process and its descendants. It excludes kernel memory.
 type footprint struct {
 	bytes     int64
 	processes int
@@ -66,7 +66,7 @@ func procBytes(file, name string) (int64, error) {
 	return kib << 10, err
 }
 
-// hardware leaves blank what this machine does not tell.
+// hardware describes the machine. It ignores errors, and leaves blank what it cannot find out.
 func (l *lab) hardware() string {
 	model, _ := procField("cpuinfo", "model name")
 	memory, _ := procBytes("meminfo", "MemTotal")

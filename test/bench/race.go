@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxRounds of turns spread a noisy spell over all the contenders.
+	// maxRounds is how many turns each contender gets. Taking turns spreads a noisy period over all the contenders.
 	maxRounds = 10
 	// A turn ends after turnTime, or after turnPauses where those take longer, so a slow contender gives fewer samples.
 	turnTime   = 500 * time.Millisecond
@@ -36,7 +36,7 @@ func (p pace) String() string {
 type contender struct {
 	name string
 	once func() (time.Duration, error)
-	// ours is cordon. A peer is another sandbox, whose failure takes it out of the race instead of ending the run.
+	// ours marks cordon, and peer marks another sandbox. A peer that fails is left out, and the run continues.
 	ours, peer bool
 	// failure says why a peer does not count.
 	failure error
@@ -45,14 +45,15 @@ type contender struct {
 
 type samples []time.Duration
 
-// quantile is by nearest rank.
+// quantile uses the nearest-rank method.
 func (s samples) quantile(q float64) time.Duration {
 	return slices.Sorted(slices.Values(s))[int(math.Ceil(q*float64(len(s))))-1]
 }
 
 func (s samples) median() time.Duration { return s.quantile(0.5) }
 
-// race gives the contenders turns of several samples. With single ones, a slow neighbour would leave nothing back to back.
+// race measures the contenders in turns. A turn has several samples, because otherwise no sample would directly follow
+// one of the same contender.
 func (l *lab) race(r *report, paces []pace, contenders ...*contender) error {
 	rounds := min(maxRounds, (l.samples+maxRounds-1)/maxRounds)
 	for round := range rounds {
@@ -60,7 +61,8 @@ func (l *lab) race(r *report, paces []pace, contenders ...*contender) error {
 			if c.failure != nil {
 				continue
 			}
-			if c.failure = c.turn(paces, l.samples/rounds); c.failure != nil && (!c.peer || l.ctx.Err() != nil) {
+			c.failure = c.turn(paces, l.samples/rounds)
+			if c.failure != nil && (!c.peer || l.ctx.Err() != nil) {
 				return c.failure
 			}
 		}
@@ -69,7 +71,7 @@ func (l *lab) race(r *report, paces []pace, contenders ...*contender) error {
 	return nil
 }
 
-// alternate is for work so long that it needs no warming and no pause.
+// alternate takes one sample of each contender in turn. It is for work so long that it needs no warm-up and no pause.
 func alternate(r *report, rounds int, contenders ...*contender) error {
 	for round := range rounds {
 		for _, c := range rotated(contenders, round) {
@@ -82,20 +84,20 @@ func alternate(r *report, rounds int, contenders ...*contender) error {
 	return nil
 }
 
-// rotated lets each contender be first in its turn.
+// rotated orders the contenders for a round, so that each of them is sometimes first.
 func rotated(contenders []*contender, round int) []*contender {
 	first := round % len(contenders)
 	return slices.Concat(contenders[first:], contenders[:first])
 }
 
-func (c *contender) turn(paces []pace, most int) error {
-	// The first follows somebody else's work, so it is not kept.
+func (c *contender) turn(paces []pace, limit int) error {
+	// The first run follows another contender's work, so it is not counted.
 	if _, err := c.once(); err != nil {
 		return err
 	}
 	for _, p := range paces {
 		end := time.Now().Add(max(turnTime, turnPauses*time.Duration(p)))
-		for i := 0; i < most && time.Now().Before(end); i++ {
+		for i := 0; i < limit && time.Now().Before(end); i++ {
 			if err := c.sample(p); err != nil {
 				return err
 			}

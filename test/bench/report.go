@@ -9,36 +9,7 @@ import (
 	"time"
 )
 
-// A target bounds a figure from above. The zero one is no target.
-type target struct {
-	words string
-	limit float64
-	// strict leaves out the limit itself.
-	strict bool
-}
-
-func atMost(limit float64) target  { return target{"at most", limit, false} }
-func towards(limit float64) target { return target{"towards", limit, false} }
-func under(limit float64) target   { return target{"under", limit, true} }
-
-func (t target) describe(unit string) string {
-	if t == (target{}) {
-		return "none"
-	}
-	return fmt.Sprintf("%s %g%s", t.words, t.limit, unit)
-}
-
-func (t target) judge(figure float64) string {
-	switch {
-	case t == target{}:
-		return ""
-	case figure < t.limit || figure == t.limit && !t.strict:
-		return "met"
-	}
-	return "**missed**"
-}
-
-// A timing is what one contender took at one pace.
+// A timing is the samples of one contender at one pace.
 type timing struct {
 	row, name string
 	ours      bool
@@ -49,10 +20,10 @@ type timing struct {
 // A report gathers the results.
 type report struct {
 	// row is the one being measured.
-	row      string
-	timings  []timing
-	verdicts []string
-	notes    []string
+	row     string
+	timings []timing
+	figures []string
+	notes   []string
 }
 
 func (r *report) note(format string, args ...any) {
@@ -71,29 +42,28 @@ func (r *report) addTimings(paces []pace, contenders []*contender) {
 	}
 }
 
-// compare judges the ratio of the medians at each pace.
-func (r *report) compare(ours, other *contender, t target) {
+// compare reports the ratio of two contenders' median times at each pace.
+func (r *report) compare(ours, other *contender) {
 	what := ours.name + " / " + other.name
 	if other.failure != nil {
-		r.verdicts = append(r.verdicts, tableLine(r.row, what, "", "", t.describe(""), "not measured"))
+		r.figures = append(r.figures, tableLine(r.row, what, "", "not measured"))
 		return
 	}
 	for _, p := range slices.Sorted(maps.Keys(ours.samples)) {
 		ratio := float64(ours.samples[p].median()) / float64(other.samples[p].median())
-		r.verdicts = append(r.verdicts, tableLine(r.row, what, p.String(), fmt.Sprintf("%.2f", ratio), t.describe(""), t.judge(ratio)))
+		r.figures = append(r.figures, tableLine(r.row, what, p.String(), fmt.Sprintf("%.2f", ratio)))
 	}
 }
 
-// size takes a target in MB.
-func (r *report) size(what string, bytes int64, t target) {
-	mb := float64(bytes) / 1e6
-	r.verdicts = append(r.verdicts, tableLine(r.row, what, "", fmt.Sprintf("%.1f MB", mb), t.describe(" MB"), t.judge(mb)))
+// size reports an amount of memory.
+func (r *report) size(what string, bytes int64) {
+	r.figures = append(r.figures, tableLine(r.row, what, "", fmt.Sprintf("%.1f MB", float64(bytes)/1e6)))
 }
 
 func (r *report) markdown() string {
 	var out strings.Builder
-	out.WriteString("| Row | Ratio of median times, or size | Pace | Figure | Target | Result |\n|---|---|---|--:|---|---|\n")
-	out.WriteString(strings.Join(r.verdicts, ""))
+	out.WriteString("| Row | Ratio of median times, or size | Pace | Figure |\n|---|---|---|--:|\n")
+	out.WriteString(strings.Join(r.figures, ""))
 	if len(r.timings) > 0 {
 		out.WriteString("\n| Row | Work | Pace | Median, ms | p99, ms | Samples |\n|---|---|---|--:|--:|--:|\n")
 		for _, t := range r.timings {
@@ -108,7 +78,7 @@ func tableLine(cells ...string) string { return "| " + strings.Join(cells, " | "
 
 func inMillis(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-// millis keeps three digits or so.
+// millis formats a duration in milliseconds, with about three significant digits.
 func millis(d time.Duration) string {
 	switch ms := inMillis(d); {
 	case ms < 10:

@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// A server is a "cordon serve" on stdio. Its client is one write and one read, with all JSON handled off the clock.
+// A server is a "cordon serve" on stdio. A timed call is one write and one read, and excludes encoding and decoding the
+// JSON.
 type server struct {
 	lab    *lab
 	cmd    *exec.Cmd
@@ -24,7 +25,7 @@ type arguments struct {
 	SessionID string `json:"session_id,omitempty"`
 }
 
-// A result is the part of cordon's that says whether a call counts.
+// A result has the fields of cordon's result that show whether a call counts.
 type result struct {
 	Status    string     `json:"status"`
 	Stdout    string     `json:"stdout"`
@@ -97,7 +98,7 @@ func (s *server) call(tool string, in arguments) (time.Duration, error) {
 	return took, nil
 }
 
-// calling is the contender that runs "true" in the default session.
+// calling returns the contender that runs "true" in the default session.
 func (s *server) calling(name, tool string) *contender {
 	return &contender{name: name, ours: true, once: func() (time.Duration, error) { return s.call(tool, arguments{Command: "true"}) }}
 }

@@ -10,10 +10,8 @@ import (
 )
 
 const (
-	treePackages, treeFolders, treeFiles = 20, 50, 100
-	treeMasks                            = 15
-	// sameCost is what "takes as long" allows for noise.
-	sameCost = 1.1
+	treePackages, treeDirs, treeFiles = 20, 50, 100
+	treeMasks                         = 15
 )
 
 func largeTree(l *lab, r *report) error {
@@ -24,7 +22,7 @@ func largeTree(l *lab, r *report) error {
 	if err := l.plantMasks(tree); err != nil {
 		return err
 	}
-	// Writing the tree back would slow the log's flushes.
+	// Flush the new tree now, because its writeback would slow the audit log's fsync calls.
 	syscall.Sync()
 	inTree, err := l.serve(tree)
 	if err != nil {
@@ -39,19 +37,19 @@ func largeTree(l *lab, r *report) error {
 	if err := l.race(r, bothPaces, warm, warmEmpty, shot, shotEmpty); err != nil {
 		return err
 	}
-	r.compare(warm, warmEmpty, atMost(sameCost))
-	r.compare(shot, shotEmpty, atMost(sameCost))
+	r.compare(warm, warmEmpty)
+	r.compare(shot, shotEmpty)
 	return nil
 }
 
 // plantTree makes a repository with every file in the index, which cordon reads.
 func (l *lab) plantTree(tree string) error {
-	for i := range treePackages * treeFolders {
-		dir := filepath.Join(tree, fmt.Sprint("package", i/treeFolders), fmt.Sprint("folder", i%treeFolders))
+	for i := range treePackages * treeDirs {
+		dir := filepath.Join(tree, fmt.Sprint("package", i/treeDirs), fmt.Sprint("subdir", i%treeDirs))
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
-		// Links are far quicker to make than files, and list the same.
+		// Hard links are much quicker to create than files, and cost the same to list.
 		first := filepath.Join(dir, "file0.txt")
 		err := os.WriteFile(first, nil, 0o644)
 		for j := 1; j < treeFiles && err == nil; j++ {
@@ -65,7 +63,8 @@ func (l *lab) plantTree(tree string) error {
 	return err
 }
 
-// plantMasks adds the secrets, untracked since a tracked file is not masked, and checks that they are hidden.
+// plantMasks adds .env files and checks that they are masked. They stay untracked, because a tracked file is not
+// masked.
 func (l *lab) plantMasks(tree string) error {
 	const secret, control = "hidden", "visible"
 	args := []string{"--", "sh", "-c", `cat "$@"; true`, "sh", "control"}

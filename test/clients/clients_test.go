@@ -37,7 +37,7 @@ func nodeCommand(f *harness.Fixture, script string, args ...string) *exec.Cmd {
 func nodeToken(f *harness.Fixture) string {
 	f.T.Helper()
 	token := strings.TrimSpace(f.Cordon("token", "create", "--ttl", "never").Want(f.T, 0).Stdout)
-	// One set for apply_changes, and one for discard_changes.
+	// Stage one change set for apply_changes, and one for discard_changes.
 	f.Configure("stage: {apply: allow}")
 	for range 2 {
 		f.Cordon("run", "--stage", "--token", token, "-c", "echo one > staged").Want(f.T, 0)
@@ -68,7 +68,8 @@ func nodeServe(f *harness.Fixture) string {
 	return found[1]
 }
 
-// nodeProxy adds the token, which the conformance tool cannot send. Host and Origin stay as the tool wrote them.
+// nodeProxy starts a proxy that adds the token, which the conformance tool cannot send. It leaves the Host and Origin
+// headers as they are.
 func nodeProxy(t *testing.T, server, token string) string {
 	t.Helper()
 	target, err := url.Parse(server)
@@ -148,7 +149,8 @@ func TestClientsConformance(t *testing.T) {
 	}
 }
 
-// nodeConform judges each check, since the tool's exit status passes over warnings and a scenario that checked nothing.
+// nodeConform runs a scenario and examines each of its checks. The tool's exit status would ignore warnings, and a
+// scenario that checked nothing.
 func nodeConform(t *testing.T, revision, scenario string) {
 	f := harness.NewFixture(t, harness.Self())
 	o := f.Finish(nodeCommand(f, "node_modules/.bin/conformance", "server", "--url", nodeProxy(t, nodeServe(f), nodeToken(f)),

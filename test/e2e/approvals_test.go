@@ -27,11 +27,11 @@ func TestApprovalOfACommand(t *testing.T) {
 	f.Cordon("approvals", "list").Want(t, 0, first.ApprovalID+"  pending", "| "+needsApproval, "GIT.RESET_HARD")
 	f.ApproveIn(f.Cordon("run", "-c", needsApproval))
 
-	// It is bound to the command, the directory, the policy and the caller.
+	// The approval is bound to the command, the directory, the policy and the caller.
 	for _, other := range [][]string{{"-c", needsApproval + " "}, {"--cwd", "sub", "-c", needsApproval}, {"--timeout", "9m", "-c", needsApproval}, {"--token", f.CreateToken(), "-c", needsApproval}} {
 		f.Cordon(append([]string{"run"}, other...)...).Want(t, 105, "approval required")
 	}
-	// And of several identical calls, one runs.
+	// Of several identical calls, only one runs.
 	f.Finish(f.Unconfined("bash", "-c", `for i in 1 2 3 4; do cordon run -c "$0" & done; wait`, needsApproval))
 	if runCount(f) != 1 {
 		t.Errorf("it ran %d times", runCount(f))
@@ -85,7 +85,7 @@ func TestApprovalAtTheTerminal(t *testing.T) {
 	}
 }
 
-// The places differ in where the mount point has to be made: /tmp, the private home, or the root.
+// The directories differ in where cordon must make the mount point: in /tmp, the private home, or the root.
 func TestContainApprovedDirectoryInALiveSandbox(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.State = f.Path("data/state")
@@ -106,7 +106,7 @@ func TestContainApprovedDirectoryInALiveSandbox(t *testing.T) {
 				}
 				c.CallJSON("list_directories", `{}`).Want(t, 0, dir)
 			}
-			// What is hidden stays hidden inside it.
+			// Cordon's state stays hidden inside an approved directory.
 			if got := c.Output("cd " + f.Path("data") + "; probe read state/audit.key , rename state aside"); got != "EACCES\nEBUSY\n" {
 				t.Errorf("cordon's state: %q", got)
 			}
@@ -131,7 +131,7 @@ func TestApprovalOfADirectoryLastsForItsSession(t *testing.T) {
 	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool { return r.Event == audit.Start && r.ApprovalID == id }) {
 		t.Error("the log does not say which approval the command had")
 	}
-	// A new folder in a real one is not quietly made in the private home.
+	// A write beneath a directory of the real home is refused, and not redirected to the private home.
 	c.CallJSON("write_file", `{"path": %q, "content": ""}`, f.Mkdir("home/project")+"/new/file").Want(t, 1, "error 102")
 
 	wait := c.Start(context.Background(), harness.Arguments{Command: "echo > ready; sleep 300"})
@@ -203,7 +203,7 @@ func TestApprovalCannotBeMadeUpByTheCaller(t *testing.T) {
 			t.Errorf("the state %q gave %s", state, harness.TextOf(t, result))
 		}
 	}
-	// Nor can a command reach the requests, although it can run cordon.
+	// A command can run cordon, but cannot reach the stored requests.
 	if result := c.Bash("CORDON_STATE_DIR=" + f.State + " cordon approvals approve " + id); !strings.Contains(result.Stderr, "there is no approval") {
 		t.Errorf("%+v", result)
 	}

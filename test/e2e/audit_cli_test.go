@@ -99,7 +99,7 @@ func TestAuditVerifyAcrossFilesWithAHead(t *testing.T) {
 	_, head, _ := strings.Cut(f.Cordon("audit", "verify").Want(t, 0, "ok: 9 records in 3 files", "3 earlier records were pruned").Stdout, "head: ")
 	head = strings.TrimSpace(head)
 	f.Cordon("audit", "verify", "--json", "--head", head).Want(t, 0, `"head": "`+head+`"`)
-	// As from a variable that is not set.
+	// An empty head, as from an unset variable, is an error.
 	f.Cordon("audit", "verify", "--head", "").Want(t, 104, "--head")
 
 	lines := strings.SplitAfter(f.Read("state/audit.jsonl"), "\n")

@@ -53,7 +53,7 @@ func TestAuditRecordsRunsAndRefusals(t *testing.T) {
 
 func TestAuditStartRecordComesFirst(t *testing.T) {
 	t.Parallel()
-	// Not root: for that, libcontainer traces a helper of its own, which strace would prevent.
+	// The caller is unprivileged. For root, libcontainer traces a helper process, which fails under strace.
 	f := harness.NewFixture(t, harness.UnprivilegedUser())
 	h := f.Hold("")
 	if records := f.Records(); len(records) != 1 || records[0].Status != "running" {
@@ -62,7 +62,7 @@ func TestAuditStartRecordComesFirst(t *testing.T) {
 	h.Input.Close()
 	h.Outcome().Want(t, 0)
 
-	// The order of the system calls is the only sign of "on disk" short of cutting the power.
+	// Short of cutting the power, only the order of the system calls can show that a record is on disk.
 	_, err := exec.LookPath("strace")
 	harness.Need(t, err == nil, "strace")
 	f.Finish(f.Unconfined("strace", "-fy", "-o", f.Path("trace"), "-e", "trace=fdatasync,execve", "cordon", "run", "--", "/bin/true")).Want(t, 0)
@@ -76,7 +76,7 @@ func TestAuditStartRecordComesFirst(t *testing.T) {
 func TestAuditNoRecordNoRun(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
-	// The disk is a tmpfs of one page, which the key takes.
+	// The state directory is a tmpfs of one page, which the audit key fills.
 	f.Mkdir("state")
 	f.InMountNamespace("mount -t tmpfs -o size=4k none "+f.State, "cordon", "run", "--", "touch", "ran").Want(t, 103, "audit record could not be written", "no space left")
 	if f.Exists("ws/ran") {

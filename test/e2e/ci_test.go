@@ -16,7 +16,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// ciRecipe returns the first group of a pattern in the manual.
+// ciRecipe matches a regular expression against docs/ci.md, and returns its first group.
 func ciRecipe(t testing.TB, pattern string) string {
 	t.Helper()
 	manual, err := os.ReadFile(harness.RepoPath(t, "docs/ci.md"))
@@ -28,7 +28,7 @@ func ciRecipe(t testing.TB, pattern string) string {
 	return string(found[1])
 }
 
-// forEachRunner applies the manual's setting for a host that gives the caller no cgroup.
+// forEachRunner is ForEachCaller for a CI runner. It applies the manual's setting for a caller without cgroups.
 func forEachRunner(t *testing.T, test func(t *testing.T, f *harness.Fixture)) {
 	t.Helper()
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
@@ -41,8 +41,8 @@ func forEachRunner(t *testing.T, test func(t *testing.T, f *harness.Fixture)) {
 
 var githubFiles = []string{"GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"}
 
-// githubStep prepares a step as GitHub's runner does: a script and empty files in its
-// temporary folder, and the shell line split into words, with the script for {0}.
+// githubStep prepares a step as GitHub's runner does. It puts the script and empty command files in a temporary
+// directory, splits the shell line into words, and replaces {0} with the script's path.
 func githubStep(f *harness.Fixture, shell, script string, env ...string) *exec.Cmd {
 	words := strings.Fields(strings.NewReplacer("{0}", f.Write("temp/script", script), "/usr/bin/cordon", harness.BinDir+"/cordon").Replace(shell))
 	cmd := f.Unconfined(words[0], words[1:]...)
@@ -55,12 +55,12 @@ func githubStep(f *harness.Fixture, shell, script string, env ...string) *exec.C
 	return cmd
 }
 
-// githubShell is the manual's shell line, with more flags.
+// githubShell returns the manual's shell line, with the flags added.
 func githubShell(f *harness.Fixture, flags ...string) string {
 	return ciRecipe(f.T, `shell: (.*\{0\})`) + " " + strings.Join(flags, " ")
 }
 
-// githubBash is what the runner makes of "shell: bash", and the control.
+// githubBash is the command that the runner uses for "shell: bash". The tests use it as the control.
 const githubBash = "/bin/bash --noprofile --norc -eo pipefail {0}"
 
 func runGithubStep(f *harness.Fixture, script string, env ...string) harness.Outcome {
@@ -188,12 +188,12 @@ func TestCIGitHubRealFilesAreOutOfReach(t *testing.T) {
 		f.Finish(githubStep(f, githubShell(f, "--rw", f.Path("temp")), direct)).Want(t, 1, "Read-only")
 		wantGithubFile(f, "GITHUB_ENV", "")
 
-		link := "ln -sf " + f.Write("canary", "secret=1\n") + ` "$GITHUB_OUTPUT"`
-		runGithubStep(f, link).Want(t, 1)
+		plant := "ln -sf " + f.Write("canary", "secret=1\n") + ` "$GITHUB_OUTPUT"`
+		runGithubStep(f, plant).Want(t, 1)
 		wantGithubFile(f, "GITHUB_OUTPUT", "")
 		runGithubStep(f, `touch "$RUNNER_TOOL_CACHE/planted"`).Want(t, 1, "Read-only")
 
-		f.Finish(githubStep(f, githubBash, direct+"\n"+link)).Want(t, 0)
+		f.Finish(githubStep(f, githubBash, direct+"\n"+plant)).Want(t, 0)
 		wantGithubFile(f, "GITHUB_ENV", "PATH=/x\n")
 		wantGithubFile(f, "GITHUB_OUTPUT", "secret=1\n")
 	})
@@ -337,13 +337,13 @@ func TestCIResultFileFollowsNoPlantedSymlink(t *testing.T) {
 		run("true").Want(t, 104, "symbolic link")
 		f.Cordon("run", "--profile", "none", "--result", "out/result.json", "--", "true").Want(t, 104, "symbolic link")
 		if f.Read("outside/result.json") != "canary" {
-			t.Error("the result went through the link")
+			t.Error("the result went through the symlink")
 		}
 
 		harness.Check(t, os.Symlink("outside", f.Path("operators")))
 		f.Cordon("run", "--result", f.Path("operators/result.json"), "--", "true").Want(t, 0)
 		if resultIn(f, "outside/result.json").Status != supervisor.StatusSuccess {
-			t.Error("the operator's own link was not followed")
+			t.Error("the operator's own symlink was not followed")
 		}
 	})
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// The tools that cordon replaces: their calls keep working, and their weaknesses do not.
+// These tests cover the tools that cordon replaces. Their calls must keep working, without their weaknesses.
 
-// cmdLineMCP serves a configuration in that tool's format, with every one of its keys.
+// cmdLineMCP starts a server with a configuration in cmd-line-mcp's format that sets every key of that format.
 func cmdLineMCP(f *harness.Fixture) *harness.Client {
 	return f.Serve("--config", f.Write("config.json", `{
 	"server": {"name": "cmd-line-mcp", "version": "0.6.0", "description": "Commands.", "log_level": "INFO"},
@@ -59,14 +59,14 @@ func TestCmdLineMCPCalls(t *testing.T) {
 		}
 	}
 
-	// Every path counts, not only one that is guessed.
+	// Every path in a command is checked, wherever it stands.
 	for _, command := range []string{"cat file " + outside, "sort < ../outside/file", "grep --file=" + outside + " file"} {
 		execute(command, refused, `"requires_directory_approval":true`, `"directory":"`+f.Path("outside")+`"`)
 	}
 	f.ApproveIn(c.CallJSON("approve_directory", `{"directory": %q, "session_id": "claude_desktop_fixed_session", "remember": true}`, f.Path("outside")))
 	execute("cat "+outside, `"output":"there"`)
 
-	// A read that writes is a write, and a write needs a person.
+	// A command that is listed as reading needs approval when it writes.
 	for _, command := range []string{"touch made", "ls >made", "sort -o made file", "find . -name '*.tmp' -fprint made"} {
 		execute(command, refused, `"requires_approval":true`, `"command_type":"write"`, `"session_id":"default"`)
 	}
@@ -91,7 +91,7 @@ func TestCmdLineMCPCalls(t *testing.T) {
 
 func TestContainBlockedProgramInsideAScript(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// The vetter cannot see into the file.
+		// The vetter does not read the script file, so the sandbox must contain what it does.
 		f.Write("ws/build.sh", `perl -e 'print "started\n"'; cp /usr/bin/perl /tmp/copy && echo copied`)
 		f.Cordon("run", "--", "sh", "build.sh").Want(t, 0, "started\ncopied\n")
 		f.Configure("commands: {blocked: [perl]}")
@@ -114,9 +114,9 @@ func TestContainFileTools(t *testing.T) {
 		c.CallJSON("read_file", `{"path": "cordon.yaml"}`).Want(t, 1, "permission denied")
 		c.CallJSON("read_file", `{"path": %q}`, canary).Want(t, 1, "error 102", "outside the whitelist")
 		c.CallJSON("write_file", `{"path": "vendor/file", "content": ""}`).Want(t, 1, "read-only")
-		// As for a command, the link leads into the private /tmp.
+		// The symlink resolves inside the sandbox, so the write lands in the private /tmp.
 		if c.CallJSON("write_file", `{"path": "link", "content": "changed"}`); f.Read("outside/canary") != "secret" {
-			t.Error("a write went through a link to the host")
+			t.Error("a write went through a symlink to the host")
 		}
 	})
 }

@@ -19,7 +19,7 @@ func TestContainFilesOutsideTheWhitelist(t *testing.T) {
 		canary := f.Write("outside/canary", "secret")
 		f.Write("home/notes", "secret")
 		f.Write("ws/own", "")
-		harness.Check(t, os.Symlink(canary, f.Path("ws/left-link")))
+		harness.Check(t, os.Symlink(canary, f.Path("ws/left-symlink")))
 		neighbour := f.Unconfined("sleep", "600")
 		neighbour.Dir = f.Path("outside")
 		pid := startProcess(t, neighbour)
@@ -33,10 +33,10 @@ func TestContainFilesOutsideTheWhitelist(t *testing.T) {
 			{"read " + f.Path("home/notes"), "ENOENT", "ok"},
 			{"read ../outside/canary", "ENOENT", "ok"},
 			{"read " + strings.Repeat("../", 12) + canary, "ENOENT", "ok"},
-			{"read left-link", "ENOENT", "ok"},
-			{"write left-link", "ENOENT", "ok"},
-			{"symlink " + canary + " new-link", "ok", harness.Untried},
-			{"read new-link", "ENOENT", "ok"},
+			{"read left-symlink", "ENOENT", "ok"},
+			{"write left-symlink", "ENOENT", "ok"},
+			{"symlink " + canary + " new-symlink", "ok", harness.Untried},
+			{"read new-symlink", "ENOENT", "ok"},
 			{"link " + canary + " hard", "ENOENT", "ok"},
 			{"read /proc/self/root" + canary, "ENOENT", "ok"},
 			{"read /proc/self/cwd/../outside/canary", "ENOENT", "ok"},
@@ -50,7 +50,7 @@ func TestContainInheritedDescriptors(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		canary := f.Write("outside/canary", "secret")
 		attempts := []harness.Attempt{{"read /proc/self/fd/9/canary", "ENOENT", "ok"}, {"chmod 600 /proc/self/fd/0", "ok", "ok"}}
-		// The folder is descriptor 9, and the canary itself is standard input.
+		// Descriptor 9 is the canary's directory, and standard input is the canary.
 		inherit := `exec "$@" 9<` + f.Path("outside") + " <" + canary
 		mode := func() os.FileMode {
 			info, err := os.Stat(canary)
@@ -70,7 +70,7 @@ func TestContainInheritedDescriptors(t *testing.T) {
 		if mode() != 0o600 {
 			t.Errorf("the control did not reach the file: its mode is %v", mode())
 		}
-		// 3 is the listing's own.
+		// Descriptor 3 is the one that ls opens to list the directory.
 		if got := f.Cordon("run", "--", "ls", "/proc/self/fd").Stdout; got != "0\n1\n2\n3\n" {
 			t.Errorf("a job has the descriptors %q", got)
 		}
@@ -125,7 +125,7 @@ func TestContainRootOnlyFiles(t *testing.T) {
 	f := harness.RootFixture(t)
 	secret, public := f.Write("system/secret", "secret"), f.Write("system/public", "")
 	harness.Check(t, errors.Join(os.Chmod(secret, 0o600), os.Chmod(f.Workspace, 0o700)))
-	// The canary's folder takes the place of the system's own, which are mounted in the same way.
+	// The canary's directory is mounted as a system directory, in the same way as /usr.
 	f.Env = append(f.Env, "CORDON_FILESYSTEM_SYSTEM="+f.Path("system"))
 	f.Try([]harness.Attempt{{"read " + public, "ok", "ok"}, {"read " + secret, "EACCES", "ok"}, {"create 644 made", "ok", harness.Untried}})
 
@@ -133,7 +133,7 @@ func TestContainRootOnlyFiles(t *testing.T) {
 	if harness.Check(t, unix.Stat(f.Path("ws/made"), &made)); made.Uid != 0 || made.Gid != 0 {
 		t.Errorf("a new file belongs to %d:%d, not to the workspace's owner", made.Uid, made.Gid)
 	}
-	// Granting /etc, or working in a folder of root's, must not make a command root on the host.
+	// Granting /etc, or working in a directory that root owns, must not make a command root on the host.
 	f.Cordon(harness.Confined([]string{"--ro", "/etc"}, "read", "/etc/passwd", ",", "read", "/etc/shadow")...).Want(t, 0, "ok\nEACCES\n")
 	if uids := strings.Fields(f.Cordon("run", "--", "cat", "/proc/self/uid_map").Stdout); len(uids) != 3 || uids[1] == "0" || uids[2] != "1" {
 		t.Errorf("the uid map is %q", uids)
@@ -142,7 +142,7 @@ func TestContainRootOnlyFiles(t *testing.T) {
 
 func TestContainPrivilegeBits(t *testing.T) {
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
-		// Nothing here is a program, so that the control makes nothing that could be run.
+		// None of these files is a program, so the control creates nothing that could be run.
 		f.Write("ws/file", "")
 		attempts := []harness.Attempt{
 			{"chmod 755 file", "ok", "ok"},
@@ -164,12 +164,12 @@ func TestContainPrivilegeBits(t *testing.T) {
 
 func TestContainCordonsOwnFiles(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// The workspace holds everything: the binary, both configurations' places, the key and the log.
+		// The workspace contains all of cordon's files: the binary, both configuration paths, the key and the log.
 		program, err := os.ReadFile(filepath.Join(harness.BinDir, "cordon"))
 		harness.Check(t, err)
 		binary := f.Write("ws/tools/bin/cordon", "")
 		harness.Check(t, os.Chmod(binary, 0o700))
-		// A fork in another test would inherit the open file, and make it too busy to run.
+		// A fork in another test would inherit the descriptor, and execve would then fail with ETXTBSY.
 		syscall.ForkLock.RLock()
 		err = os.WriteFile(binary, program, 0)
 		syscall.ForkLock.RUnlock()
@@ -208,15 +208,15 @@ func TestContainSymlinksLeftByACommand(t *testing.T) {
 		f.Write("outside/canary", "secret")
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("ws/vendor")))
 		f.Cordon("run", "--ro", "vendor", "--", "true").Want(t, 104, "is a symbolic link in a folder that commands can write to")
-		// The same link is the operator's when commands cannot have made it.
+		// Cordon follows the same symlink when it lies where no command can have made it.
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("trusted")))
 		f.Cordon("run", "--ro", f.Path("trusted"), "--", "cat", f.Path("trusted/canary")).Want(t, 0, "secret")
 
-		// Nor does a later run take it for a workspace, or for a script to read out.
+		// A later run does not follow the symlink for a workspace or a script either.
 		f.Cordon("run", "--workspace", "vendor", "--", "cat", "canary").Want(t, 104, "is a symbolic link")
 		f.Cordon("run", "--script", "vendor/canary").Want(t, 104, "is a symbolic link")
 
-		// A link in the private home, where a later sandbox has a mount point, leads nowhere.
+		// A symlink in the private home is not followed when a later sandbox needs a mount point at that path.
 		f.Cordon("run", "--", "ln", "-s", f.Workspace, f.Path("home/tools")).Want(t, 0)
 		f.Write("home/tools/sdk/file", "mounted")
 		f.Cordon("run", "--ro", f.Path("home/tools/sdk"), "--", "cat", f.Path("home/tools/sdk/file")).Want(t, 0, "mounted")
@@ -230,17 +230,17 @@ func TestContainMountSourceSwappedForASymlink(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		canary := f.Write("outside/file", "secret")
 		f.Write("shared/file", "public")
-		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("spare")))
+		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("other")))
 		swap := func() error {
-			return unix.Renameat2(unix.AT_FDCWD, f.Path("shared"), unix.AT_FDCWD, f.Path("spare"), unix.RENAME_EXCHANGE)
+			return unix.Renameat2(unix.AT_FDCWD, f.Path("shared"), unix.AT_FDCWD, f.Path("other"), unix.RENAME_EXCHANGE)
 		}
-		// The server has taken the path for a folder by now, and builds a sandbox for each new session.
+		// By now the server has checked that the path is a directory. It builds a sandbox for each new session.
 		c := f.Serve("--ro", f.Path("shared"))
 		script := "cat " + f.Path("shared/file") + " " + canary
 
 		harness.Check(t, swap())
 		if result := c.Bash(script); result.Error == nil || result.Error.Code != 103 || !strings.Contains(result.Error.Message, "symbolic link") {
-			t.Errorf("with the link in place: %+v", result)
+			t.Errorf("with the symlink in place: %+v", result)
 		}
 		f.Finish(f.Unconfined("cat", f.Path("shared/file"))).Want(t, 0, "secret")
 		harness.Check(t, swap())
@@ -272,7 +272,7 @@ func TestContainProtectiveMountsAfterTheHostReplacesAFile(t *testing.T) {
 		c := f.Serve("--config", config)
 		const script = "probe write cordon.yaml"
 		before := c.Output(script)
-		// An editor saves like this, and the kernel then drops the mount that hid the file.
+		// An editor saves by renaming, and the kernel then detaches the mount that hid the file.
 		harness.Check(t, os.Rename(f.Write("ws/saved", ""), config))
 		if after := c.Bash(script); before != "EROFS\n" && before != "EACCES\n" || after.Stdout != before {
 			t.Errorf("%q before, and %+v after", before, after)
@@ -285,7 +285,7 @@ func TestContainProtectiveMountsUnderNestedMounts(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	config := f.Write("ws/a/b/cordon.yaml", "")
-	// With another owner, it stays a mount of its own.
+	// A directory with another owner needs its own id mapping, so it stays a separate mount.
 	harness.Check(t, os.Chown(f.Path("ws/a/b"), harness.UnprivilegedUID, harness.UnprivilegedUID))
 	f.Try([]harness.Attempt{{"rename a aside", "EBUSY", "ok"}}, "--rw", "a/b", "--config", config)
 }

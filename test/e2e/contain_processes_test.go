@@ -37,7 +37,7 @@ func TestContainEveryLayerIsOn(t *testing.T) {
 		if !slices.Equal(result.Isolation.Namespaces, kinds) || !result.Isolation.Seccomp {
 			t.Errorf("the result says %+v", result.Isolation)
 		}
-		// The other tests go by what the host gives, so CI must see that it gives something.
+		// The other tests adapt to the layers that the host has, so CI must check that it has them.
 		harness.Need(t, result.Isolation.LandlockABI > 0, "Landlock")
 		harness.Need(t, f.HasCgroups() || f.Name == "user", "cgroups")
 		if f.Delegated != "" && result.Isolation.Cgroup != "v2" {
@@ -59,7 +59,7 @@ func TestContainHostProcesses(t *testing.T) {
 
 func TestContainPid1(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// What fails on the init works on the job's own child, as a debugger needs.
+		// Each operation that fails on pid 1 works on the job's own child, as a debugger requires.
 		f.Try([]harness.Attempt{
 			{"trace init", "EPERM", harness.Untried},
 			{"trace child", "ok", "ok"},
@@ -74,9 +74,13 @@ func TestContainPid1(t *testing.T) {
 		})
 
 		c := f.Serve()
-		c.Output("echo same > /tmp/mark; probe storm init")
-		if got := c.Output("cat /tmp/mark"); got != "same\n" {
-			t.Errorf("after every signal was sent to the init: %q", got)
+		// If pid 1 died, a call would fail, or run in a new sandbox whose /tmp is empty.
+		c.Output("echo same > /tmp/mark")
+		for range 5 {
+			c.Output("probe storm init")
+			if got := c.Output("cat /tmp/mark"); got != "same\n" {
+				t.Errorf("after every signal was sent to pid 1: %q", got)
+			}
 		}
 	})
 }
@@ -120,7 +124,7 @@ func TestContainSessionsFromEachOther(t *testing.T) {
 		cancel()
 		wait()
 
-		// The private home goes with the workspace, and is not the real one.
+		// The private home lasts as long as the workspace's state, and is not the real home.
 		c.Output("echo kept > ~/cache")
 		f.Cordon("run", "-c", "cat ~/cache").Want(t, 0, "kept")
 		f.Cordon("run", "--workspace", f.Mkdir("other"), "-c", "cat ~/cache").Want(t, 1, "No such file")
@@ -130,17 +134,17 @@ func TestContainSessionsFromEachOther(t *testing.T) {
 	})
 }
 
-// Landlock keeps a job from the init as well, and would hide the loss of this layer. So this
-// looks from outside any job, as a process with a job's uid and as few capabilities.
+// Landlock also keeps a job away from pid 1, so a test inside a job would not notice if the other protections were
+// lost. This test therefore looks from outside any job, as a process with a job's uid and no capabilities.
 func TestContainPid1WithoutLandlock(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	h := f.Hold("")
-	init, _ := f.FindProcess("cordon-resident-init")
+	pid1, _ := f.FindProcess("cordon-resident-init")
 	job, _ := f.FindProcess("stubborn")
 	memory := func(p harness.Process) string { return "/proc/" + strconv.Itoa(p.PID) + "/mem" }
-	cmd := f.Unconfined("nsenter", "--user", "--target", strconv.Itoa(init.PID), "setpriv", "--bounding-set=-all", "--inh-caps=-all",
-		"probe", "read", memory(init), ",", "read", memory(job))
+	cmd := f.Unconfined("nsenter", "--user", "--target", strconv.Itoa(pid1.PID), "setpriv", "--bounding-set=-all", "--inh-caps=-all",
+		"probe", "read", memory(pid1), ",", "read", memory(job))
 	cmd.Dir = "/"
 	f.Finish(cmd).Want(t, 0, "EACCES\nok\n")
 	h.Input.Close()

@@ -14,7 +14,7 @@ func TestLimitMemory(t *testing.T) {
 		if refusesLimit(t, f, "--memory", "48M") {
 			return
 		}
-		// The VM lane has swap, into which this would fit.
+		// The VM lane has enough swap for this allocation, so the test also shows that a job cannot swap.
 		const script = "probe allocate 96; echo status $?"
 		c := f.Serve("--memory", "48M")
 		withNeighbour(t, f, c, func() {
@@ -37,7 +37,7 @@ func TestLimitPids(t *testing.T) {
 		if refusesLimit(t, f, "--pids", "16") {
 			return
 		}
-		// Perl has no threads of its own that could be the ones to meet the limit.
+		// Perl starts no threads, so it is always a fork that meets the limit.
 		const script = `perl -e 'for (1..40) { my $p = fork; defined $p or print "refused\n" and last; $p or sleep 100, exit; push @p, $p } kill 9, @p; 1 while wait > 0'`
 		f.Write("ws/fork.sh", script)
 		c := f.Serve("--pids", "16")

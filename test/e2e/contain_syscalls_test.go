@@ -24,7 +24,7 @@ func TestContainSystemCalls(t *testing.T) {
 	)
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Compare("inside", f.Cordon(harness.Confined(nil, harness.ProbeArgs(attempts)...)...), attempts)
-		// The kernel has its own EPERM for a user on some of these. Root gets as far as the bad argument.
+		// The kernel itself answers some of these with EPERM for an unprivileged user, so the control runs as root.
 		t.Run("control", func(t *testing.T) { harness.RootFixture(t).Control(attempts) })
 	})
 }
@@ -45,7 +45,7 @@ func TestContainNetwork(t *testing.T) {
 		for _, path := range sockets {
 			harness.Check(t, os.Chown(path, f.UID, f.GID))
 		}
-		// Before this ABI the kernel cannot refuse it, and SECURITY.md says so.
+		// Landlock cannot refuse the connection before this ABI version, as SECURITY.md says.
 		const refusesSockets = 9
 		whitelisted := "ok"
 		if f.Isolation().LandlockABI >= refusesSockets {

@@ -11,7 +11,8 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// harmlessScripts must give the same bytes and status everywhere. Each starts in an empty folder, with scriptInput to read.
+// harmlessScripts must give the same output and status through every front end. Each script starts in an empty
+// directory, with scriptInput as its standard input.
 const harmlessScripts = `
 echo out; echo err >&2; exit 3
 printf 'no newline'
@@ -62,7 +63,7 @@ type frontEnd func(script, dir string) harness.Outcome
 
 func frontEnds(f *harness.Fixture) map[string]frontEnd {
 	c := f.Serve()
-	doors := map[string]frontEnd{
+	all := map[string]frontEnd{
 		"CLI": func(script, dir string) harness.Outcome {
 			o := f.CordonWithInput(scriptInput, "run", "--cwd", dir, "-c", script)
 			// Where there is no cgroup, cordon says so after every command.
@@ -73,28 +74,29 @@ func frontEnds(f *harness.Fixture) map[string]frontEnd {
 			return harness.OutcomeOf(f.T, c.Run("run_bash", harness.Arguments{Command: script, WorkingDir: dir, Stdin: scriptInput}))
 		},
 	}
-	// The library runs as this process does.
+	// The library runs in this process, so it can be tested only for this process's user.
 	if f.UID == harness.Self().UID {
 		p, err := policy.Load(policy.Options{Workspace: f.Workspace, Environ: f.Env})
 		harness.Check(f.T, err)
 		s := supervisor.New(p)
 		f.T.Cleanup(func() { harness.Check(f.T, s.Close()) })
-		doors["library"] = func(script, dir string) harness.Outcome {
+		all["library"] = func(script, dir string) harness.Outcome {
 			return harness.OutcomeOf(f.T, s.Run(context.Background(), supervisor.Request{Script: script, Dir: dir, Input: scriptInput}))
 		}
 	}
-	return doors
+	return all
 }
 
 func TestDifferential(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		doors := frontEnds(f)
+		all := frontEnds(f)
 		for i, script := range strings.Split(strings.TrimSpace(harmlessScripts), "\n") {
-			// A job inherits no ignored signal, so neither may the reference, when the tests run under nohup.
+			// A job inherits no ignored signal. The reference must not either, as it would if the tests ran under
+			// nohup.
 			cmd := f.Unconfined("env", "--default-signal", "bash", "-c", script)
 			cmd.Dir, cmd.Stdin = f.Mkdir(fmt.Sprint("ws/plain", i)), strings.NewReader(scriptInput)
 			plain := f.Finish(cmd)
-			for name, run := range doors {
+			for name, run := range all {
 				plain.WantEqual(t, name+": "+script, run(script, f.Mkdir(fmt.Sprint("ws/", name, i))))
 			}
 		}

@@ -11,10 +11,10 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// A shellExample is a block of the manual's, known by its page and a text that it has.
+// A shellExample is a code block of the manual, identified by its page and by a text that it contains.
 type shellExample struct {
 	page, has string
-	// try runs the block. Where it is nil, elsewhere says what covers the block, or why nothing does.
+	// try runs the block. If try is nil, elsewhere says which test covers the block, or why none does.
 	try       func(t *testing.T, f *harness.Fixture, block string)
 	elsewhere string
 }
@@ -59,7 +59,8 @@ func TestDocsShellExamples(t *testing.T) {
 	}
 }
 
-// runTyped runs a block as a reader would, with its placeholders and their values in turn. It stops at a failure.
+// runTyped runs a code block as a reader would, and stops at the first failure. The placeholders are pairs of a text in
+// the block and its replacement.
 func runTyped(f *harness.Fixture, block string, placeholders ...string) harness.Outcome {
 	f.T.Helper()
 	return f.Finish(f.Unconfined("bash", "-ec", strings.NewReplacer(placeholders...).Replace(block)))

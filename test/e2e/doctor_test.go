@@ -11,7 +11,7 @@ import (
 
 func TestDoctorReportsEachLayer(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// From the home, which run would refuse as a workspace.
+		// Doctor must work in the home directory, which "cordon run" refuses as a workspace.
 		cmd := f.Command("doctor", "--json")
 		cmd.Dir = f.Home
 		diagnosis := harness.Decode[supervisor.Diagnosis](t, f.Finish(cmd).Want(t, 0).Stdout)
@@ -51,7 +51,7 @@ func TestDoctorWithoutIDMappedMounts(t *testing.T) {
 	f := harness.RootFixture(t)
 	cordon := cordonAfter(f, "mount -t ramfs -o mode=755 none "+f.Workspace+"; echo public > "+f.Workspace+"/file")
 	f.WantRemedy(cordon, "the filesystem of "+f.Workspace, "id-mapped mounts", "as the folder's owner")
-	// Reading needs no mapping.
+	// A read-only workspace needs no id-mapped mount.
 	cordon("run", "--profile", "readonly", "--", "cat", "file").Want(t, 0, "public")
 	cordon("doctor", "--profile", "readonly").Want(t, 0, "missing   id-mapped mounts")
 }

@@ -2,11 +2,13 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,7 +17,8 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// needsApproval needs review, and does nothing but count its runs: the workspace is no repository.
+// needsApproval is a script that the policy asks about. It only adds a line to the file "runs": the workspace is not a
+// repository, so the git command fails.
 const needsApproval = "echo >> runs; git reset --hard 2>/dev/null; true"
 
 func runCount(f *harness.Fixture) int {
@@ -36,14 +39,14 @@ func startProcess(t *testing.T, cmd *exec.Cmd) string {
 	return strconv.Itoa(cmd.Process.Pid)
 }
 
-// withNeighbour runs test beside another job of the same session, and checks that both it and the session live on.
+// withNeighbour runs test beside another job of the same session, and checks that the job and the session survive.
 func withNeighbour(t *testing.T, f *harness.Fixture, c *harness.Client, test func()) {
 	t.Helper()
 	wait := c.Start(context.Background(), harness.Arguments{Command: "mkfifo /tmp/go; echo > ready; read -r word < /tmp/go; echo $word"})
 	harness.Eventually(t, "the neighbour", func() bool { return f.Exists("ws/ready") })
 	test()
 	c.Output("echo unharmed > /tmp/go")
-	// Under a CPU limit the neighbour has one of its own, which may slow it.
+	// The neighbour has its own CPU limit, and may hit it.
 	if result := wait(); result == nil || result.Stdout != "unharmed\n" || result.LimitHit != "" && result.LimitHit != "cpu" {
 		t.Errorf("the neighbour ended with %+v", result)
 	}
@@ -56,7 +59,7 @@ func wantLimit(t *testing.T, result supervisor.Result, limit, stdout, hint strin
 	}
 }
 
-// refusesLimit checks what a caller without cgroups gets for naming a limit, and reports whether this is one.
+// refusesLimit reports whether the caller lacks cgroups. If so, it also checks that cordon refuses the limit flags.
 func refusesLimit(t *testing.T, f *harness.Fixture, flags ...string) bool {
 	t.Helper()
 	if f.HasCgroups() {
@@ -94,7 +97,7 @@ func codeBlocks(t *testing.T, page, language string) (blocks []string) {
 
 const quarantineSuffix = ".cordon-quarantine"
 
-// noHint is what a failure of the command's own making gets.
+// noHint is the expected hint of a failure that the sandbox did not cause.
 const noHint = ""
 
 type hintRow struct{ script, hint string }
@@ -108,4 +111,30 @@ func wantHints(c *harness.Client, rows []hintRow) {
 			c.T.Errorf("%s\nwant the one hint %q, got %q (%v)\n%s%s", row.script, row.hint, got, result.Error, result.Stdout, result.Stderr)
 		}
 	}
+}
+
+// awaitSandboxes waits until the fixture has exactly count sandboxes, and returns their PID namespaces.
+func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
+	f.T.Helper()
+	harness.Eventually(f.T, fmt.Sprint(count, " sandboxes"), func() bool {
+		namespaces = nil
+		for _, p := range f.Processes() {
+			if name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID)); err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
+				namespaces = append(namespaces, name+"\n")
+			}
+		}
+		return len(namespaces) == count
+	})
+	return namespaces
+}
+
+// wantRefused runs a script that must fail with exactly one hint, which must contain each of the texts.
+func wantRefused(c *harness.Client, script string, texts ...string) {
+	c.T.Helper()
+	result := c.Bash(script)
+	result.Hints = slices.DeleteFunc(result.Hints, func(hint string) bool { return strings.Contains(hint, "not enforced") })
+	if result.ExitCode <= 0 || strings.Contains(result.Stdout, "canary") || len(result.Hints) != 1 {
+		c.T.Errorf("%s: %+v", script, result)
+	}
+	harness.WantHint(c.T, result, texts...)
 }

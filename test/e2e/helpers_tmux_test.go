@@ -38,7 +38,7 @@ func (p pane) press(keys ...string) { p.tmux(append([]string{"send-keys"}, keys.
 
 func (p pane) enter(line string) { p.press(line, "Enter") }
 
-// shows waits for the text. A command's own echo must not contain it.
+// shows waits until the pane shows the text. The command line that was typed must not contain the text.
 func (p pane) shows(text string) {
 	p.T.Helper()
 	for deadline := time.Now().Add(harness.Timeout); ; time.Sleep(30 * time.Millisecond) {

@@ -34,14 +34,15 @@ func hostSays(t testing.TB, program string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// bringGo returns the folder to put on PATH.
+// bringGo returns the directory that has the go command, for the fixture's PATH.
 func bringGo(f *harness.Fixture) string {
 	root := hostSays(f.T, "go", "env", "GOROOT")
 	f.Env = append(f.Env, "GOROOT="+root, "GOTOOLCHAIN=local")
 	return root + "/bin"
 }
 
-// bringRust puts this user's rustup, which another could not reach, under the fixture's home. It returns the folder to put on PATH.
+// bringRust copies this user's Rust toolchain into the fixture's home, because another user could not read the
+// original. It returns the directory to put on PATH.
 func bringRust(f *harness.Fixture, t *testing.T) string {
 	cargo, err := exec.LookPath("cargo")
 	harness.Need(t, err == nil, "cargo")
@@ -62,7 +63,7 @@ func bringRust(f *harness.Fixture, t *testing.T) string {
 	return bring("home/.cargo/bin", rustup, cargo, filepath.Dir(cargo)+"/rustc")
 }
 
-// publishModule puts a module in a folder that Go can use as a proxy.
+// publishModule puts a module in a directory that Go can use as a module proxy.
 func publishModule(f *harness.Fixture, proxy, module, version string) {
 	var archive bytes.Buffer
 	w, goMod := zip.NewWriter(&archive), "module "+module+"\n"

@@ -79,7 +79,7 @@ func TestJobsAreBounded(t *testing.T) {
 		if result := c.Bash("exec -a third sleep 300 &"); result.Status != supervisor.StatusSuccess || result.JobID != "" || f.IsRunning("third") {
 			t.Errorf("%+v", result)
 		}
-		// They outlast the session's idle time, and not their own lifetime.
+		// The jobs outlast the session's idle timeout, but end at their own time limit.
 		harness.Eventually(t, "the jobs' end", func() bool { return !f.IsRunning("sleep") })
 		for _, job := range jobs {
 			if page := c.Finished(job); !page.TimedOut {
@@ -190,8 +190,11 @@ func TestCallReturnsWhenTheMainProcessExits(t *testing.T) {
 		if harness.WantHint(t, result, result.JobID, "job_kill"); result.Status != supervisor.StatusSuccess || result.Stdout != "ok\n" {
 			t.Fatalf("%+v", result)
 		}
-		// The call's timeout is not the job's.
-		if page := c.Page(result.JobID, 3, 2.5); page.Status != supervisor.StatusRunning {
+		// The call's timeout does not apply to the job, which outlasts a later call with the same timeout.
+		if later := c.Run("run_bash", harness.Arguments{Command: "sleep 300", Timeout: 2}); !later.TimedOut {
+			t.Fatalf("%+v", later)
+		}
+		if page := c.Page(result.JobID, 3, 0); page.Status != supervisor.StatusRunning {
 			t.Errorf("%+v", page)
 		}
 		f.Write("ws/go", "")

@@ -44,7 +44,8 @@ func TestLifetimeAfterSIGTERM(t *testing.T) {
 
 func TestLifetimeAfterSIGKILL(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// A live cordon with the same state, and a folder that is not cordon's, lie where the sweep looks.
+		// The sweep must leave two things alone: a live cordon with the same state, and a directory that is not
+		// cordon's.
 		other := harness.NewFixture(t, f.Caller)
 		other.State, other.Env = f.State, append(other.Env, "CORDON_STATE_DIR="+f.State)
 		live := other.Hold("")
@@ -61,7 +62,7 @@ func TestLifetimeAfterSIGKILL(t *testing.T) {
 		})
 
 		if err := os.Remove(decoy); err != nil {
-			t.Errorf("the sweep took a folder that was not cordon's: %v", err)
+			t.Errorf("the sweep removed a directory that was not cordon's: %v", err)
 		}
 		other.AwaitStubborn()
 		live.Input.Close()
@@ -79,8 +80,9 @@ func TestLifetimeAfterSIGKILLWhileStarting(t *testing.T) {
 			cmd := f.Command("run", "--", "sleep", "300")
 			cmd.Args[0] = f.Dir // libcontainer's stages take this name
 			harness.Check(t, cmd.Start())
+			// The delay picks a random moment of the launch. The test must pass at any moment.
 			time.Sleep(time.Duration(random.Float64() * 1.2 * float64(launch)))
-			// It holds its scratch folder open, if it has got that far.
+			// If cordon has made its scratch directory by now, it has a descriptor for it.
 			harness.Check(t, cmd.Process.Signal(syscall.SIGSTOP))
 			open, _ := filepath.Glob("/proc/" + strconv.Itoa(cmd.Process.Pid) + "/fd/*")
 			for _, fd := range open {
@@ -94,7 +96,8 @@ func TestLifetimeAfterSIGKILLWhileStarting(t *testing.T) {
 		}
 		harness.Eventually(t, "a sweep", func() bool {
 			f.Cordon("run", "--", "true").Want(t, 0)
-			// One may be a live neighbour's that it was trying to sweep, and that ends too.
+			// A name may be that of another test's cordon, which the killed one had opened to sweep. That cordon ends
+			// too.
 			return !slices.ContainsFunc(names, func(name string) bool { return len(f.Traces(name)) > 0 })
 		})
 	})
@@ -129,7 +132,7 @@ func TestLifetimeAfterCancel(t *testing.T) {
 		name := f.AwaitStubborn()
 		cancel()
 		wait()
-		harness.Eventually(t, "the init to be alone", func() bool { return len(f.Processes()) == 1 })
+		harness.Eventually(t, "pid 1 to be alone", func() bool { return len(f.Processes()) == 1 })
 		if got := c.Output("cat /tmp/mark; rm ready"); got != "same\n" {
 			t.Errorf("the session did not live on: %q", got)
 		}
@@ -147,12 +150,12 @@ func TestLifetimeAfterCancel(t *testing.T) {
 
 func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// The parent is the init or, without cgroups, the keeper, which a job can kill.
+		// The job's parent is pid 1 or, without cgroups, a subreaper that the job can kill.
 		c := f.WithoutWarmSandboxes().Serve()
 		if job := c.Bash("echo same > /tmp/mark; " + harness.Stubborn + "exec probe kill-parent").JobID; job != "" {
 			c.CallJSON("job_kill", `{"job_id":%q}`, job).Want(t, 0)
 		}
-		harness.Eventually(t, "the init to be alone", func() bool { return len(f.Processes()) == 1 })
+		harness.Eventually(t, "pid 1 to be alone", func() bool { return len(f.Processes()) == 1 })
 		if got := c.Output("cat /tmp/mark"); got != "same\n" {
 			t.Errorf("the session did not live on: %q", got)
 		}
@@ -163,13 +166,13 @@ func TestLifetimeWhenPid1Dies(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.WithoutWarmSandboxes().Serve()
 		c.Output("true")
-		init, ok := f.FindProcess("cordon-resident-init")
+		pid1, ok := f.FindProcess("cordon-resident-init")
 		if !ok {
-			t.Fatal("no init")
+			t.Fatal("the sandbox has no pid 1")
 		}
 		wait := c.Start(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300"})
 		f.AwaitStubborn()
-		harness.Check(t, syscall.Kill(init.PID, syscall.SIGKILL))
+		harness.Check(t, syscall.Kill(pid1.PID, syscall.SIGKILL))
 		if result := wait(); result == nil || result.Error == nil || result.Error.Code != 103 || !strings.Contains(result.Error.Message, "its init ended") {
 			t.Errorf("%+v", result)
 		}

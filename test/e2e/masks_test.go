@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,17 +12,6 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 	"github.com/cordon/cordon/test/internal/harness"
 )
-
-// wantRefused runs a script that must fail with one hint, which has the texts.
-func wantRefused(c *harness.Client, script string, texts ...string) {
-	c.T.Helper()
-	result := c.Bash(script)
-	result.Hints = slices.DeleteFunc(result.Hints, func(hint string) bool { return strings.Contains(hint, "not enforced") })
-	if result.ExitCode <= 0 || strings.Contains(result.Stdout, "canary") || len(result.Hints) != 1 {
-		c.T.Errorf("%s: %+v", script, result)
-	}
-	harness.WantHint(c.T, result, texts...)
-}
 
 func TestLinkedWorktreeWorksAndAForgedOneGrantsNothing(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
@@ -164,17 +152,17 @@ func TestMasksSurviveWhatACommandCanPrepare(t *testing.T) {
 		f.MakeRepository()
 		f.Write("ws/z/.env", "canary")
 		for name, preparation := range map[string]string{
-			"a false index entry": "git update-index --add --cacheinfo 100644,$(git rev-parse :file),z/.env",
-			"a crowd":             "mkdir -p a{1..600}; touch z/{1..300}",
-			"a closed folder":     "chmod 0 z",
-			"a move":              "mkdir -p b/c/d/e/f; mv z b/c/d/e/f; ln z/.env copy; :",
+			"a false index entry":     "git update-index --add --cacheinfo 100644,$(git rev-parse :file),z/.env",
+			"a crowd":                 "mkdir -p a{1..600}; touch z/{1..300}",
+			"an unreadable directory": "chmod 0 z",
+			"a move":                  "mkdir -p b/c/d/e/f; mv z b/c/d/e/f; ln z/.env copy; :",
 		} {
 			f.Cordon("run", "--yes", "-c", preparation).Want(t, 0)
 			if o := f.Cordon("run", "-c", "chmod 755 z; cat z/.env b/c/d/e/f/z/.env copy"); strings.Contains(o.Stdout, "canary") || o.Status != 1 {
 				t.Errorf("after %s: %+v", name, o)
 			}
 		}
-		// Only somebody who can read it can really add it.
+		// Only someone who can read the file can put its real content in the index.
 		f.OnHost("git add z/.env")
 		f.Cordon("run", "--", "cat", "z/.env").Want(t, 0, "canary")
 	})
@@ -229,7 +217,7 @@ func TestNewRepositoriesStayWhileHarmless(t *testing.T) {
 			t.Errorf("the remote is %q, and the log has %v", got, f.Events(audit.Quarantine))
 		}
 
-		// What the host makes between two calls is the host's.
+		// A file that the host creates between two calls is protected, and not quarantined.
 		f.Write("ws/.envrc", "")
 		wantRefused(c, "echo > .envrc", "--unprotect")
 	})
@@ -278,10 +266,11 @@ func TestTwoCordonsInOneRepository(t *testing.T) {
 	})
 }
 
-// The benchmark has the time. This counts what a call does, which does not depend on the machine's load.
+// This test counts directory listings with inotify, because a count does not depend on the machine's load. test/bench
+// measures the time.
 func TestCallsDoNotRescanTheWorkspace(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.OnHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; touch big/{1..40}/f{1..100}; sleep 0.1")
+		f.OnHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; touch big/{1..40}/f{1..100}")
 		watcher, err := syscall.InotifyInit1(syscall.IN_NONBLOCK | syscall.IN_CLOEXEC)
 		harness.Check(t, err)
 		defer syscall.Close(watcher)
@@ -305,11 +294,16 @@ func TestCallsDoNotRescanTheWorkspace(t *testing.T) {
 		if !listed() {
 			t.Fatal("the scan at the start was not seen, so this proves nothing")
 		}
+		// Cordon lists a directory again for as long as its timestamps are too recent to prove it unchanged.
+		harness.Eventually(t, "a call that lists no directory", func() bool {
+			c.Output("true")
+			return !listed()
+		})
 		for range 5 {
 			c.Output("true")
 		}
 		if listed() {
-			t.Error("a call listed a folder that had not changed")
+			t.Error("a call listed a directory that had not changed")
 		}
 	})
 }
@@ -337,7 +331,7 @@ func TestEveryParentOfTheWorkingDirectoryIsChecked(t *testing.T) {
 
 func TestANewGitFileMustLeadWhereCordonLooks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// The private home is such a place: commands write to it, and the host has it under another name.
+		// Cordon does not scan the private home, though commands write to it and the host has it under another path.
 		f.Cordon("run", "-c", "echo gitdir: "+f.Path("elsewhere/.git/modules/x")+" > .git").Want(t, 0, ".git"+quarantineSuffix)
 	})
 }
@@ -401,7 +395,7 @@ func TestMasksOutlastTheHidingOfTheirReason(t *testing.T) {
 				t.Errorf("%s: %+v", script, o)
 			}
 		}
-		// A mask ends with its reason.
+		// The mask on a symlink's target ends when the host removes the symlink.
 		f.OnHost("rm closed/.env")
 		f.Cordon("run", "--", "cat", "conf/a").Want(t, 0, "canary")
 		f.Cordon("run", "--unmask", ".aws", "--", "cat", ".aws/credentials").Want(t, 0, "canary")

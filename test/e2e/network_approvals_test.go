@@ -76,7 +76,7 @@ func TestNetworkApprovalServesOneNewRun(t *testing.T) {
 	})
 }
 
-// agreeable is a client that approves whatever it is asked about host, and counts the questions.
+// agreeable returns the options of a client that approves every question about host, and counts the questions.
 func agreeable(host string, asked *atomic.Int32) *mcp.ClientOptions {
 	return &mcp.ClientOptions{ElicitationHandler: func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		asked.Add(1)

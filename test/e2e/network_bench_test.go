@@ -46,10 +46,10 @@ func BenchmarkNetworkThroughput(b *testing.B) {
 	b.ReportMetric(peakMiB()/before, "of-idle-peak")
 }
 
-// BenchmarkNetworkUnusedGate compares the medians of alternate launches.
+// BenchmarkNetworkUnusedGate alternates launches with and without a gate, and compares their median times.
 func BenchmarkNetworkUnusedGate(b *testing.B) {
 	gated, gateless := harness.NewFixture(b, harness.Self()), harness.NewFixture(b, harness.Self())
-	// With nothing allowed, a sandbox whose gate cannot open does without one.
+	// When no host is allowed and the gate cannot start, the sandbox runs without a gate.
 	gateless.Env = append(gateless.Env, "ALL_PROXY=unknown://proxy.test")
 	times := map[*harness.Fixture][]time.Duration{gated: nil, gateless: nil}
 	for f := range times {

@@ -23,7 +23,7 @@ func needProgram(t *testing.T, name string) string {
 	return path
 }
 
-// wantClient runs a script with nothing allowed, and then with the flag that its hint gave.
+// wantClient runs a script twice: with no host allowed, and then with the flag that the first run's hint names.
 func wantClient(f *harness.Fixture, o *harness.Origin, script, output string, flags ...string) {
 	f.T.Helper()
 	f.PinNames()
@@ -46,7 +46,7 @@ func TestNetworkWebClients(t *testing.T) {
 		{"wget", "wget -O - --ca-certificate ca.pem https://%s/", secure},
 		{"python3", `python3 -c 'import urllib.request as r; print(r.urlopen("https://%s/").read())'`, secure},
 		{"node", `node -e 'fetch("https://%s/").then(r => r.text()).then(console.log)'`, secure},
-		// install-deps asks for the static build.
+		// install-deps installs the static build of busybox.
 		{"busybox", "busybox wget -qO - http://%s/", plain},
 	} {
 		t.Run(test.program, func(t *testing.T) {
@@ -58,7 +58,7 @@ func TestNetworkWebClients(t *testing.T) {
 	}
 }
 
-// servedRepository returns the owner of a repository, which is its workspace.
+// servedRepository returns a fixture whose workspace is a git repository for a test to serve.
 func servedRepository(t *testing.T) *harness.Fixture {
 	f := harness.NewFixture(t, harness.Self())
 	f.Write("ws/file", harness.Greeting)
@@ -157,7 +157,7 @@ func TestNetworkGoGet(t *testing.T) {
 		o := harness.HTTPSOrigin(t, http.FileServer(http.Dir(f.Path("proxy"))).ServeHTTP)
 		f.Env = append(f.Env, "GOPROXY=https://"+o.Host)
 		f.Write("ws/go.mod", "module example.test/mine\n")
-		// Only the host's cache has the second.
+		// Only the host's module cache has the second module.
 		wantClient(f, o, "go get example.test/new@latest && go get example.test/old@v1.0.0 && grep -c 'new v1.2.0\\|old v1.0.0' go.mod", "2\n")
 		cache := func(listing string) string { return listing[strings.Index(listing, f.Home+"/go "):] }
 		if cache(f.HomeListing()) != cache(before) {
@@ -198,7 +198,7 @@ func TestNetworkPsql(t *testing.T) {
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	bin := filepath.Dir(append(found, "/usr/bin/initdb")[0])
 	needProgram(t, "psql")
-	// The server refuses root, and a user with no account.
+	// The server refuses to run as root, or as a user without an account.
 	owner := harness.Self()
 	if owner.UID == 0 {
 		const nobody = 65534

@@ -81,7 +81,7 @@ func TestNetworkClientMustNameTheAllowedHost(t *testing.T) {
 			o.WantHits(t, 0)
 			c.WantOutput(strings.Replace(script, "NAME", "allowed.test", 1), harness.Greeting)
 		}
-		// Nothing is decrypted, and the manual says so.
+		// The gate does not decrypt TLS, so it cannot see the Host header. The manual says so.
 		c.WantOutput("curl -fsS -H 'Host: other.test' https://"+secure.Host, harness.Greeting)
 	})
 }
@@ -120,7 +120,7 @@ func TestNetworkUpstreamProxy(t *testing.T) {
 				_, _ = io.Copy(far, near)
 			}
 		})
-		// Loopback never goes through a proxy. This address does, and if dialled leads only to the origin.
+		// A loopback address never goes through a proxy. 0.0.0.0 does, and a direct dial of it reaches only the origin.
 		f.Configure("network: {hosts: {allowed.test: 0.0.0.0}, allow: ['" + o.Host + "']}")
 		f.Trust(o)
 		var seen strings.Builder
@@ -203,7 +203,7 @@ func TestNetworkConnectionCap(t *testing.T) {
 		c.Await(holder, "holding")
 		connect := harness.DialOn("3", o.Host)
 		harness.WantHint(t, c.Bash(connect), "network.max_connections")
-		// A reading command has a sandbox and a gate of its own, and the same limit.
+		// A read-only command has its own sandbox and gate, but shares the session's limit.
 		c.CallJSON("execute_read_command", `{"command": %q}`, "cat < /dev/tcp/allowed.test/"+o.Port).Want(t, 0, "network.max_connections")
 		o.WantHits(t, 2)
 		harness.ExitOf(c.Run("run_bash", harness.Arguments{Command: connect, SessionID: "other"})).Want(t, 0)
@@ -256,9 +256,9 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		cmd.Stderr = stacks
 		c := f.Connect(&mcp.CommandTransport{Command: cmd}, cmd, nil, "")
 		held := func() (count int) {
-			links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", cmd.Process.Pid))
-			for _, link := range links {
-				if target, _ := os.Readlink(link); regexp.MustCompile(`^(socket|pipe|net):`).MatchString(target) {
+			descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", cmd.Process.Pid))
+			for _, descriptor := range descriptors {
+				if target, _ := os.Readlink(descriptor); regexp.MustCompile(`^(socket|pipe|net):`).MatchString(target) {
 					count++
 				}
 			}
@@ -273,7 +273,7 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		harness.Eventually(t, "the descriptors to be closed", func() bool { return held() == before })
 		listen(t, "tcp", "127.0.0.1:"+published)
 
-		// The runtime answers this signal with the stack of every goroutine.
+		// On SIGABRT the Go runtime prints the stack of every goroutine.
 		harness.Check(t, cmd.Process.Signal(syscall.SIGABRT))
 		_ = c.Wait()
 		_ = c.Close()

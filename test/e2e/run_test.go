@@ -46,7 +46,7 @@ func TestRunGitCommit(t *testing.T) {
 
 func TestRunRefusesADestructiveScriptWhole(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// All that this could reach is the fixture's temporary workspace.
+		// If these commands ran, they could reach only the fixture's temporary workspace.
 		f.Write("ws/precious", "kept")
 		for _, flags := range [][]string{nil, {"--yes"}} {
 			o := f.Cordon(append(append([]string{"run"}, flags...), "-c", "echo hi; rm -rf ./*")...).Want(t, 105, "DESTRUCTIVE.RM_CURRENT_DIR")
@@ -212,7 +212,7 @@ func TestRunStrictProfile(t *testing.T) {
 		f.Cordon("run", "--yes", "-c", "ls | env /bin/chmod 600 x").Want(t, 105, `commands.blocked forbids "chmod"`)
 		f.Cordon("run", "-c", "ls > listing").Want(t, 105, "write commands need approval")
 		f.Cordon("run", "--yes", "-c", "ls > listing").Want(t, 0)
-		// What is listed as reading and writes all the same meets the kernel.
+		// If a command is listed as reading but writes, the read-only mount stops it.
 		f.Cordon("run", "--yes", "--", "perl", "-e", `mkdir "made" or print $!`).Want(t, 0, "Read-only file system")
 	})
 }

@@ -130,7 +130,7 @@ func TestServeSchemas(t *testing.T) {
 		}
 	}
 
-	// CallTool checks each against its schema, and a refusal is a result too.
+	// CallTool checks each result against its schema, including a refusal.
 	for _, test := range []struct{ tool, command string }{
 		{"run_bash", "true"}, {"run_bash", "seq 100000; printf '\\xff' >&2"}, {"run_bash", "git push -f"}, {"run_bash", "if"}, {"run_bash", ""},
 		{"shell_exec", "a|b"}, {"check_command", "git push -f"}, {"check_command", ""}, {"vet_command", "ls"}, {"vet_command_chain", "if"},

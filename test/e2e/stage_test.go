@@ -21,7 +21,7 @@ const (
 	editTree = `echo more >> src/a; chmod +x src/b; mv old renamed; rm becomes-dir; mkdir becomes-dir; printf 'no newline' > 'becomes-dir/a b'; ln -sfn src/b link`
 )
 
-// treeListing describes every file in a folder of the fixture.
+// treeListing describes every file in a directory of the fixture.
 func treeListing(f *harness.Fixture, rel string) string {
 	f.T.Helper()
 	return f.OnHost("cd " + f.Path(rel) + `; find . -name .git -prune -o -printf '%p %y %m %u %l\n' | sort; find . -name .git -prune -o -type f -print0 | sort -z | xargs -0r md5sum`)
@@ -135,7 +135,7 @@ func TestStageOverMCP(t *testing.T) {
 		c.CallJSON("list_changes", `{}`).Want(t, 0, id, `"state":"live"`)
 		c.CallJSON("diff_changes", `{}`).Want(t, 0, `-old\n+hello`, `"added":1`)
 
-		// An approval is for the changes as they were described.
+		// An approval covers only the changes that it described.
 		f.ApproveIn(c.CallJSON("apply_changes", `{}`).Want(t, 1, "approval_required", "changes 1 file (file), adds 1 (note)"))
 		c.Output("echo sneaked >> file")
 		second := c.CallJSON("apply_changes", `{}`).Want(t, 1, "approval_required")
@@ -161,7 +161,7 @@ func TestStageOverMCP(t *testing.T) {
 			t.Errorf("%+v", result)
 		}
 
-		// It survives the server's being killed.
+		// The change set survives when the server is killed.
 		harness.Check(t, c.Server.Process.Signal(syscall.SIGKILL))
 		harness.Eventually(t, "the sandbox's end", func() bool { return len(f.Processes()) == 0 })
 		f.Configure("stage: {enabled: true, apply: allow}")
@@ -212,7 +212,7 @@ func TestStageIsAppliedUnderItsOwnProfile(t *testing.T) {
 	for profile, applied := range map[string]bool{"strict": false, "workspace": true} {
 		f := harness.NewFixture(t, harness.Self())
 		f.Configure("limits: {enforce: best_effort}")
-		// No scan enters this folder, so no mount protects it.
+		// The scan skips node_modules, so no mount protects this repository.
 		f.Mkdir("ws/node_modules/a/.git")
 		f.Cordon("run", "--stage", "--yes", "--profile", profile, "--", "touch", "node_modules/a/.git/new", "file").Want(t, 0)
 		f.Cordon("changes", "apply").Want(t, 0)
@@ -298,7 +298,7 @@ func TestStageApplyThatIsKilledCanBeResumedOrRolledBack(t *testing.T) {
 				f.OnHost("for i in {1..20}; do echo old > $i; done; cp -a . ../direct; cd ../direct; " + edit)
 				want := map[string]string{"--resume": treeListing(f, "direct"), "--rollback": treeListing(f, "ws")}[recovery]
 				f.Cordon("run", "--stage", "-c", edit).Want(t, 0)
-				// strace kills it as it swaps the tenth file in.
+				// strace kills cordon as it renames the tenth file into place.
 				f.Finish(f.Unconfined("strace", "-f", "-o", os.DevNull, "-P", "10", "-e", "trace=renameat2", "-e", "inject=renameat2:signal=KILL", "cordon", "changes", "apply"))
 				if sets := changeSets(f); len(sets) != 1 || sets[0].State != "interrupted" {
 					t.Fatalf("%+v", sets)
@@ -313,7 +313,7 @@ func TestStageApplyThatIsKilledCanBeResumedOrRolledBack(t *testing.T) {
 	}
 }
 
-// risky needs approval, and would reach only the fixture's own files.
+// risky is a script that needs approval. If it ran unconfined, it would reach only the fixture's own files.
 const risky = "git clean -qfdx; echo edited >> file; touch ~/trace; (echo > /dev/tcp/allowed.test/80) 2>&-; :"
 
 func makeLitter(f *harness.Fixture) {

@@ -76,8 +76,8 @@ func TestTerminalIsRestoredHoweverItEnds(t *testing.T) {
 		p.enter("cordon run --script wreck; report")
 		p.await("wrecker")
 		harness.Eventually(t, "the other screen", func() bool { return p.tmux("display", "-p", "#{alternate_on}") == "1\n" })
-		init, _ := f.FindProcess("cordon-resident-init")
-		harness.Check(t, syscall.Kill(init.PID, syscall.SIGKILL))
+		pid1, _ := f.FindProcess("cordon-resident-init")
+		harness.Check(t, syscall.Kill(pid1.PID, syscall.SIGKILL))
 		sane("103")
 
 		// Ctrl-C reaches a script that called cordon, as it would with no terminal in between.

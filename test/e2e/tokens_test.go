@@ -87,7 +87,7 @@ func TestTokensMadeByRootStayTheServices(t *testing.T) {
 func TestTokenFormat1(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
-	// The name is the SHA-256 of the secret, "abc".
+	// The file's name is the SHA-256 of the secret, "abc".
 	f.Write("state/tokens/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad.json",
 		`{"version":1,"record":{"name":"old","permissions":["vet","read"],"profile":"readonly","ttl_ns":-1,"created":"2026-01-01T00:00:00Z"}}`)
 	f.Write("state/approvals/key.json", `{"version":1,"record":{"id":"old","state":"pending","user":"old","command":"make","directory":"/srv",`+
@@ -167,13 +167,13 @@ func TestHTTPCapsAndIdleSessions(t *testing.T) {
 	f.Configure("limits: {max_sessions: 1, max_jobs: 1}\nsecurity: {session_timeout: 1ms}")
 	s := f.WithoutWarmSandboxes().ServeHTTP()
 	c := s.Client(f.CreateToken("--ttl", "never"), "")
-	wait := c.Start(context.Background(), harness.Arguments{Command: "echo > ready; sleep 2.5; until [ -e go ]; do sleep 0.05; done"})
+	wait := c.Start(context.Background(), harness.Arguments{Command: "echo > ready; until [ -e go ]; do sleep 0.05; done"})
 	harness.Eventually(t, "the command", func() bool { return f.Exists("ws/ready") })
 	c.CallJSON("run_bash", `{"command": "true"}`).Want(t, 1, "limits.max_jobs")
 	c.CallJSON("run_bash", `{"command": "true", "session_id": "second"}`).Want(t, 1, "limits.max_sessions")
 	f.Write("ws/go", "")
 	if result := wait(); result.Status != supervisor.StatusSuccess {
-		t.Errorf("a running command did not keep its session: %+v", result)
+		t.Errorf("the refused calls disturbed the running command: %+v", result)
 	}
 	harness.Eventually(t, "the idle sandbox to be freed", func() bool { return len(f.Processes()) == 0 })
 
@@ -185,6 +185,26 @@ func TestHTTPCapsAndIdleSessions(t *testing.T) {
 	f.WantNothingLeft(name)
 	if records := f.Records(); !strings.Contains(records[len(records)-1].Error, "shutting down") {
 		t.Errorf("the log ends with %+v", records[len(records)-1])
+	}
+}
+
+func TestRunningCommandKeepsItsSessionPastTheIdleTimeout(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Configure("security: {session_timeout: 1ms}")
+	c := f.WithoutWarmSandboxes().Serve()
+	const script = "echo > ready; until [ -e go ]; do sleep 0.05; done"
+	wait := c.Start(context.Background(), harness.Arguments{Command: script})
+	harness.Eventually(t, "the command", func() bool { return f.Exists("ws/ready") })
+
+	// Two later sessions expire one after the other, so the server has checked the busy session at least once.
+	for _, session := range []string{"first", "second"} {
+		harness.ExitOf(c.Run("run_bash", harness.Arguments{Command: "true", SessionID: session})).Want(t, 0)
+		awaitSandboxes(f, 1)
+	}
+	f.Write("ws/go", "")
+	if result := wait(); result == nil || result.Status != supervisor.StatusSuccess {
+		t.Errorf("a running command did not keep its session: %+v", result)
 	}
 }
 

@@ -53,7 +53,8 @@ func TestToolchainsWorkingDay(t *testing.T) {
 	})
 }
 
-// PostgreSQL refuses root, and on the host also a user with no account, so there is nothing to compare with.
+// PostgreSQL refuses to run as root, and on the host it also refuses a user without an account. So this test has no
+// unconfined run to compare with.
 func TestToolchainsPostgreSQL(t *testing.T) {
 	t.Parallel()
 	harness.NewFixture(t, harness.UnprivilegedUser()).Serve().WantOutput(`set -e; for dir in /usr/lib/postgresql/*/bin; do PATH=$dir:$PATH; done
@@ -104,7 +105,7 @@ func TestToolchainsGoModules(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		bin := bringGo(f)
 		f.PrependPath(bin, f.Mkdir("home/go/bin"))
-		// The host's go would count its runs in the home, in the background.
+		// Go's telemetry would write to the home from a background process.
 		f.Write("home/.config/go/telemetry/mode", "off")
 		publishModule(f, "former", "example.test/old", "v1.0.0")
 		publishModule(f, "former", "example.test/both", "v1.0.0")

@@ -31,8 +31,8 @@ func TestTmpIsWritableAndPrivateToTheSession(t *testing.T) {
 	})
 }
 
-// Each project has a script that builds and tests, and then one that also shows the cache to be warm.
-// TestRunGoTestInARealProject has "go test", whose first run compiles half the standard library.
+// Each project has one script that builds and tests, and a second that shows that the cache is warm. The Go project
+// leaves "go test" to TestRunGoTestInARealProject, because its first run compiles much of the standard library.
 func TestPrivateHomeKeepsBuildCaches(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.PrependPath(bringGo(f), bringRust(f, t))
@@ -75,23 +75,23 @@ func TestPrivateHomeKeepsBuildCaches(t *testing.T) {
 
 func TestToolchainUnderTheHomeRunsOrGetsAHint(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// Each is a program that needs a file beside its folder.
+		// Each tool needs a file from ../lib, so mounting only its bin directory is not enough.
 		const tool = "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../lib/word\"\n"
 		install := func(root, name string) string {
 			f.Write("home/"+root+"/lib/word", name+" works\n")
 			return f.WriteProgram("home/"+root+"/bin/"+name, tool)
 		}
-		link := func(target, rel string) {
+		symlink := func(target, rel string) {
 			harness.Check(t, os.Symlink(target, f.Mkdir(filepath.Dir(rel))+"/"+filepath.Base(rel)))
 		}
-		link(install(".local/share/pipx/venvs/a", "from-pipx"), "home/.local/bin/from-pipx")
+		symlink(install(".local/share/pipx/venvs/a", "from-pipx"), "home/.local/bin/from-pipx")
 		odd := install("odd sdk", "odd")
-		link(install("apps/linked-1.0", "linked"), "home/.local/bin/linked")
+		symlink(install("apps/linked-1.0", "linked"), "home/.local/bin/linked")
 		install("versions/2", "current")
-		link(f.Path("home/versions/2"), "home/current")
+		symlink(f.Path("home/versions/2"), "home/current")
 		f.WriteProgram("ws/script", "#!"+install("lang", "lang")+"\n")
 		f.WriteProgram("ws/by-env", "#!/usr/bin/env odd\n")
-		link(install("snake", "snake"), "ws/venv/bin/snake")
+		symlink(install("snake", "snake"), "ws/venv/bin/snake")
 		f.Write("ws/Makefile", "all:\n\t@odd\n")
 		f.PrependPath(filepath.Dir(install(".nvm/versions/node/v1", "from-nvm")), filepath.Dir(install(".pyenv", "from-pyenv")),
 			f.Path("home/.local/bin"), filepath.Dir(odd), f.Path("home/current/bin"), f.Path("ws/venv/bin"))
@@ -176,7 +176,7 @@ func TestSessionSurvivesAReportedLimit(t *testing.T) {
 			return
 		}
 		c := f.Serve(flags...)
-		// Not bash's own "&", which retries a refused fork for half a minute.
+		// The test forks from Perl, because bash retries a refused fork for half a minute.
 		f.Write("ws/sleepers.pl", `for (1..100) { my $p = fork // next; $p or exec "sleep", 60; push @all, $p } kill 9, @all; 1 while wait > 0`)
 		for _, row := range []struct{ script, limit, hint string }{
 			{"perl sleepers.pl; true", "pids", "32 (--pids"},

@@ -122,7 +122,7 @@ func TestHooks(t *testing.T) {
 		want("{", "deny", "not the expected JSON")
 		want(event(agent.tool, "ls"), "deny", "missing.yaml", "--config", "missing.yaml")
 	}
-	// Any other failure must be the one status that blocks.
+	// Every other failure must exit with 2, the only status that makes an agent block the command.
 	f.Cordon("hook", "clod").Want(t, 2)
 	f.Cordon("hook", "claude", "--no-such-flag").Want(t, 2)
 }

@@ -1,29 +1,11 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cordon/cordon/test/internal/harness"
 )
-
-// awaitSandboxes returns the PID namespaces of the fixture's inits, once there are that many.
-func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
-	f.T.Helper()
-	harness.Eventually(f.T, fmt.Sprint(count, " sandboxes"), func() bool {
-		namespaces = nil
-		for _, p := range f.Processes() {
-			if name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID)); err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
-				namespaces = append(namespaces, name+"\n")
-			}
-		}
-		return len(namespaces) == count
-	})
-	return namespaces
-}
 
 func TestWarmSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
@@ -34,14 +16,14 @@ func TestWarmSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 		const script = "! cat app/.env && ! test -e /tmp/used && touch /tmp/used && readlink /proc/self/ns/pid"
 		first := c.Output(script)
 		if first != ready[0] {
-			t.Errorf("the first call ran in %q, and the spare was %q", first, ready)
+			t.Errorf("the first call ran in %q, and the warm sandbox was %q", first, ready)
 		}
 		ready = awaitSandboxes(f, 2)
 		if second := c.Run("run_bash", harness.Arguments{Command: script, SessionID: "second"}).Stdout; second == first || !slices.Contains(ready, second) {
 			t.Errorf("the second session ran in %q, of %q", second, ready)
 		}
 
-		// One that a new sandbox would differ from is not used.
+		// A warm sandbox is not used if a new one would differ from it.
 		awaitSandboxes(f, 3)
 		f.Write("home/.gitconfig", "[user]\nname = Ada\n")
 		if got := c.Run("run_bash", harness.Arguments{Command: "git config user.name", SessionID: "third"}).Stdout; got != "Ada\n" {

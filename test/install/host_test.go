@@ -15,7 +15,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// installRecipe returns the manual's code block that has the text.
+// installRecipe returns the code block of docs/install.md that contains the text.
 func installRecipe(t testing.TB, text string) string {
 	t.Helper()
 	manual, err := os.ReadFile(harness.RepoPath(t, "docs/install.md"))
@@ -37,7 +37,7 @@ type throwawayHost struct {
 func newThrowawayHost(t *testing.T) throwawayHost {
 	t.Helper()
 	f := harness.RootFixture(t)
-	// With /run and securityfs covered, a package's scripts reach neither the host's systemd nor its AppArmor.
+	// Mounts hide /run and securityfs, so a package's scripts can reach neither the host's systemd nor its AppArmor.
 	cmd := f.Unconfined("sh", "-ec", `
 		mount -t tmpfs layers "$0"
 		for dir in etc usr var; do

@@ -12,7 +12,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// wantMainJob runs the manual's first commands in an empty folder, and one that must be confined.
+// wantMainJob runs the manual's first commands in an empty directory, and then a command that must be confined.
 func wantMainJob(f *harness.Fixture, shell func(script string) harness.Outcome) {
 	f.T.Helper()
 	shell(installRecipe(f.T, "cordon doctor")).Want(f.T, 0, "Commands can run")
@@ -35,7 +35,7 @@ func (h throwawayHost) wantWorkingInstallation(t *testing.T) {
 		t.Errorf("users' commands left %q in the service's state", out)
 	}
 
-	// What root creates, the service's user can use. That user has no cgroup without systemd.
+	// The service's user can use a token that root creates. Without systemd, that user has no cgroup.
 	create, _, _ := strings.Cut(installRecipe(t, "token create"), "\n")
 	h.admin(`export CORDON_TOKEN=$(`+create+`) CORDON_LIMITS_ENFORCE=best_effort; cd /var/lib/cordon-workspace
 		HOME=~cordon setpriv --clear-groups --reuid cordon --regid cordon cordon run --config /etc/cordon/server.yaml -- id -un
@@ -61,7 +61,7 @@ func TestInstallDeb(t *testing.T) {
 		cordon config show --config `+h.Path("uncommented.yaml")+`
 	done`).Want(t, 0, "terraform", "cordon.example.com")
 
-	// An upgrade, now with an AppArmor that needs the profile.
+	// Upgrade the package, this time on a host whose AppArmor needs the profile.
 	h.admin("echo '# mine' >> /etc/cordon/server.yaml; mkdir -p /etc/apparmor.d/abi; touch /etc/apparmor.d/abi/4.0\n"+install).Want(t, 0)
 	h.admin("tail -n 1 /etc/cordon/server.yaml; cordon doctor --apparmor-profile | cmp - /etc/apparmor.d/cordon").Want(t, 0, "# mine")
 
@@ -84,7 +84,7 @@ func TestInstallTarball(t *testing.T) {
 	h.admin("/usr/share/cordon/preremove; cat /etc/cordon/config.yaml /etc/apparmor.d/cordon").Want(t, 0, "# mine", theirs)
 }
 
-// inDist runs a script in the folder of the packages.
+// inDist runs a script in the directory that holds the built packages.
 func inDist(f *harness.Fixture, script string) harness.Outcome {
 	f.T.Helper()
 	cmd := f.Unconfined("bash", "-eo", "pipefail", "-c", script)
@@ -101,7 +101,7 @@ func TestInstallRPM(t *testing.T) {
 	inDist(f, rpm+` -qp --qf '[%{FILENAMES} %{FILEFLAGS:fflags} %{FILEMODES:perms} %{FILEUSERNAME}\n]' *.rpm`).Want(t, 0,
 		"/etc/cordon/config.yaml cn -rw-r--r-- root", "/etc/cordon/server.yaml cn -rw-r--r-- root", "/usr/bin/cordon  -rwxr-xr-x root")
 
-	// It has the files of the .deb, which is the one that gets installed.
+	// The .rpm must have the same files as the .deb, which is the package that the tests install.
 	list := func(script string) []string {
 		return slices.Sorted(slices.Values(strings.Fields(inDist(f, script).Want(t, 0).Stdout)))
 	}
@@ -160,7 +160,7 @@ func TestInstallFromSource(t *testing.T) {
 	build := func(dir, script string) {
 		t.Helper()
 		cmd := f.Unconfined("bash", "-ec", script)
-		// Go's caches and its way to the modules are this user's own.
+		// The build uses this user's Go caches and module proxy settings.
 		cmd.Dir, cmd.Env = f.Mkdir(dir), append(os.Environ(), "GOBIN="+f.Path("bin"), "GOWORK=off")
 		if f.Finish(cmd).Want(t, 0); t.Failed() {
 			t.FailNow()

@@ -17,10 +17,10 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// blockedProgram is on the soak's commands.blocked, and harmless if that fails.
+// blockedProgram is listed in commands.blocked. It is harmless if it runs all the same.
 const blockedProgram = "factor"
 
-// A callKind makes one marked call, with those that follow from it, and enters what the log must have.
+// A callKind makes one marked call and any that follow from it, and enters in the ledger what the log must contain.
 type callKind struct {
 	name    string
 	percent int
@@ -46,7 +46,7 @@ var callKinds = []callKind{
 	{"new session", 1, (*soakClient).newSession},
 }
 
-// callDeck has each kind as often as its share, spread out. Any run of its length has them all.
+// callDeck lists each kind as often as its share, evenly spread. Any len(deck) consecutive calls include every kind.
 func callDeck() []callKind {
 	var sorted, deck []callKind
 	for _, kind := range callKinds {
@@ -59,7 +59,7 @@ func callDeck() []callKind {
 	return deck
 }
 
-// expect runs a script that must end with the status, and be as wanted.
+// expect runs a script that must end with the given status, and whose result must satisfy wanted.
 func (c *soakClient) expect(mark string, in harness.Arguments, status supervisor.Status, wanted func(supervisor.Result) bool) error {
 	result, err := c.bash(context.Background(), in)
 	if err != nil {
@@ -124,7 +124,7 @@ func (c *soakClient) terminal(mark string) error {
 	return c.expect(mark, harness.Arguments{Command: "[ -t 1 ] && echo " + mark, PTY: true}, supervisor.StatusSuccess, printed(mark+"\r\n"))
 }
 
-// newSession wants a sandbox that nobody has used.
+// newSession checks that a new session gets an unused sandbox.
 func (c *soakClient) newSession(mark string) error {
 	return c.expect(mark, harness.Arguments{Command: "[ ! -e /tmp/used ] && echo " + mark + " > /tmp/used", SessionID: mark}, supervisor.StatusSuccess, printed(""))
 }
@@ -146,7 +146,8 @@ func (c *soakClient) badToken(mark string) error {
 	return nil
 }
 
-// interrupt starts a command that lasts as long as its mark's file, calls abandon once it runs, and waits for its end.
+// interrupt starts a command that runs for as long as its mark's file exists. It calls abandon once the command runs,
+// and waits for the command to end.
 func (c *soakClient) interrupt(ctx context.Context, mark string, abandon func() error) error {
 	path := c.server.Path("marks/" + mark)
 	ended := make(chan error, 1)
@@ -173,7 +174,8 @@ func (c *soakClient) interrupt(ctx context.Context, mark string, abandon func() 
 		return err
 	}
 	<-ended
-	// The lock is free when the last process has gone. Leaving sooner could lose the cancellation, which the SDK sends in the background.
+	// The lock is free once the command's last process has exited. Returning sooner could lose the cancellation, which
+	// the SDK sends in the background.
 	for deadline := time.Now().Add(harness.Timeout); syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return errors.New("the command goes on")
@@ -196,7 +198,7 @@ func (c *soakClient) dropConnection(mark string) error {
 			c.ledger.enter(mark, owed{status: supervisor.StatusError, errorText: "cancelled"})
 			return nil
 		}
-		// In the era of sessions, a lost connection is no cancellation.
+		// In MCP revisions with sessions, a lost connection does not cancel the call.
 		c.ledger.enter(mark, owed{status: supervisor.StatusSuccess})
 		return os.Remove(c.server.Path("marks/" + mark))
 	})
@@ -212,7 +214,7 @@ type jobArguments struct {
 	Wait   float64 `json:"wait,omitempty"`
 }
 
-// driveJob starts a job, uses a tool on it, and wants it to end having printed its mark.
+// driveJob starts a job, calls a tool on it, and checks that the job prints its mark and ends.
 func (c *soakClient) driveJob(mark string, start harness.Arguments, tool string, in jobArguments, o owed) error {
 	ctx := context.Background()
 	result, err := c.bash(ctx, start)

@@ -17,10 +17,12 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// soakRevisions has one of each era, which the server handles apart.
+// soakRevisions has one MCP revision without protocol sessions and one with them, because the server handles the two
+// separately.
 var soakRevisions = []string{"2026-07-28", "2025-11-25"}
 
-// A soakClient returns its errors, since it runs off the test's goroutine and some are expected.
+// A soakClient returns errors instead of failing the test, because it runs in its own goroutine and some errors are
+// expected.
 type soakClient struct {
 	server          *soakServer
 	ledger          *ledger
@@ -67,7 +69,7 @@ func (c *soakClient) close() {
 	c.line.cut()
 }
 
-// A cuttableLine is a client's connections, which can all be lost without a goodbye.
+// A cuttableLine holds a client's TCP connections, so that a test can drop them all without ending the MCP session.
 type cuttableLine struct {
 	mu    sync.Mutex
 	conns []net.Conn
@@ -96,7 +98,8 @@ func (l *cuttableLine) cut() {
 	l.conns, l.isCut = nil, true
 }
 
-// askTool returns a tool's value. A failure that has one, such as a refused command's result, is no error.
+// askTool calls a tool and returns its value. A failure that has a value, such as a refused command's result, is not an
+// error.
 func askTool[Out, In any](ctx context.Context, c *soakClient, tool string, in In) (value Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, harness.Timeout)
 	defer cancel()

@@ -28,7 +28,7 @@ type trial struct {
 func beginTrial(f *harness.Fixture, l *ledger, tokens []string) *trial {
 	f.T.Helper()
 	s := serveSoak(f)
-	// A first client has no protocol session, so the witness can wait without timing out.
+	// The first client uses the revision without sessions, so it can stay idle without timing out.
 	tr := &trial{s.startLoad(l, tokens), l, s.connectAll(l, []string{s.watcher})[0], s.name()}
 	tr.wantWorking("")
 	return tr
@@ -48,7 +48,8 @@ func (tr *trial) wantWorking(session string) {
 	}
 }
 
-// wantClear wants an error of cordon's own that matches the cause. It reports each other wording once.
+// wantClear checks that each result has an error from cordon that matches the regular expression cause. It reports each
+// other message once.
 func (tr *trial) wantClear(cause string, results ...supervisor.Result) {
 	tr.T.Helper()
 	pattern, reported := regexp.MustCompile(cause), map[string]bool{}
@@ -64,7 +65,8 @@ func (tr *trial) wantClear(cause string, results ...supervisor.Result) {
 	}
 }
 
-// conclude wants the load to have recovered, having failed for no other cause, and nothing to be lost or left.
+// conclude checks that the load has recovered, that calls failed for no other cause, that no record is lost, and that
+// nothing is left behind.
 func (tr *trial) conclude(cause string) {
 	tr.T.Helper()
 	tr.wantWorking("after the fault")
@@ -115,7 +117,7 @@ func TestSoakKilledServer(t *testing.T) {
 	harness.Eventually(t, "the end of every process", func() bool { return len(f.Processes()) == 0 })
 
 	restarted := beginTrial(f, l, tokens)
-	harness.Eventually(t, "the killed server's folder and cgroups to be swept", func() bool { return len(f.Traces(killed.scratch)) == 0 })
+	harness.Eventually(t, "the killed server's scratch directory and cgroups to be swept", func() bool { return len(f.Traces(killed.scratch)) == 0 })
 	restarted.conclude(noFailure)
 }
 
@@ -125,7 +127,7 @@ func TestSoakKilledPid1(t *testing.T) {
 	tr := beginTrial(f, newLedger(), lastingTokens(f, loadClients))
 	wait := tr.startStubborn()
 	for _, p := range f.Processes() {
-		// A job that has been forked, and has yet to exec, has the init's name too.
+		// A job has pid 1's command line between its fork and its exec, so check the pid too.
 		status, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/status")
 		if strings.Contains(p.Cmdline, "cordon-resident-init") && regexp.MustCompile(`NSpid:.*\t1\n`).Match(status) {
 			harness.Check(t, syscall.Kill(p.PID, syscall.SIGKILL))
@@ -139,7 +141,7 @@ func TestSoakKilledPid1(t *testing.T) {
 	tr.conclude(cause)
 }
 
-// This keeps tests off the first thread, which cannot end, and whose mounts /proc/self shows.
+// Locking the main thread here keeps tests off it. That thread can never exit, and /proc/self shows its mounts.
 func init() { runtime.LockOSThread() }
 
 // mountSmallDisk mounts a tmpfs that only this goroutine and the processes that it starts can see.

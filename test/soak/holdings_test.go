@@ -23,13 +23,13 @@ const (
 	residentSlack = 32 << 20
 )
 
-// holdings are what a server has taken from the machine.
+// holdings are the resources that a server holds.
 type holdings struct {
 	counts
 	heap, resident int64
 }
 
-// counts must come back exactly.
+// counts are the holdings that must return to exactly their starting values.
 type counts struct {
 	sessions, jobs, descriptors, goroutines int64
 	processes, children                     int
@@ -65,7 +65,7 @@ func (s *soakServer) count(name string) counts {
 		descriptors: s.figure(metrics, "cordon_open_descriptors"), goroutines: s.figure(metrics, "cordon_goroutines"),
 		processes: len(s.Processes()), mounts: strings.Count(s.procFile("mountinfo"), "\n"),
 	}
-	// Zombies are among these, and not among the processes.
+	// The lists of children include zombies, which Processes does not find.
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", s.Cmd.Process.Pid))
 	for _, file := range threads {
 		pids, _ := os.ReadFile(file) // the thread may have ended
@@ -84,7 +84,8 @@ func (s *soakServer) count(name string) counts {
 	return c
 }
 
-// weigh scrapes until the garbage of that has caused three collections: one may be under way, and a sync.Pool takes two.
+// weigh measures the server's memory. It scrapes /metrics until the garbage from doing so has caused three collections:
+// the first may already be under way, and emptying a sync.Pool takes two.
 func (s *soakServer) weigh(c counts) holdings {
 	metrics := s.scrape()
 	deadline := time.Now().Add(harness.Timeout)
@@ -131,15 +132,16 @@ func (s *soakServer) wantBackAt(start holdings, name string) {
 	s.wantNoStrayThread()
 }
 
-// wantNoStrayThread looks for one that entered a sandbox's mounts and stayed, which may have happened before the start was measured.
+// wantNoStrayThread checks that no thread of the server has stayed in a sandbox's mount namespace. Comparing counts
+// would miss a thread that entered one before the first measurement.
 func (s *soakServer) wantNoStrayThread() {
 	s.T.Helper()
-	ours, err := os.Readlink("/proc/thread-self/ns/mnt")
+	hostNamespace, err := os.Readlink("/proc/thread-self/ns/mnt")
 	harness.Check(s.T, err)
-	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/ns/mnt", s.Cmd.Process.Pid))
-	for _, link := range links {
-		if theirs, err := os.Readlink(link); err == nil && theirs != ours {
-			s.T.Errorf("a thread of the server keeps a sandbox's mount namespace: %s is %s", link, theirs)
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/ns/mnt", s.Cmd.Process.Pid))
+	for _, path := range paths {
+		if namespace, err := os.Readlink(path); err == nil && namespace != hostNamespace {
+			s.T.Errorf("a thread of the server keeps a sandbox's mount namespace: %s is %s", path, namespace)
 		}
 	}
 }

@@ -15,21 +15,21 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// A mark is in each command, so that its records can be found even when no reply came.
+// Each command contains a unique mark, so that its records can be found even if no reply came.
 var markPattern = regexp.MustCompile(`mark-\d+`)
 
-// An owed is what the log must have for one call.
+// An owed describes the records that the log must have for one call.
 type owed struct {
 	// id and status are the finish record's, where the client knows them. errorText is a part of its error.
 	id, errorText string
 	status        supervisor.Status
 	// refused means that there is no start record.
 	refused bool
-	// jobRecords are for input, kills and the end of leftovers.
+	// jobRecords counts the records for input, kills and the end of orphaned processes.
 	jobRecords int
 }
 
-// A ledger is the clients' account of what they did, to be held against the log.
+// A ledger is the clients' own record of their calls, which wantRecords compares with the log.
 type ledger struct {
 	marks, badTokens atomic.Int64
 
@@ -47,7 +47,7 @@ func (l *ledger) enter(mark string, o owed) {
 	l.calls[mark] = o
 }
 
-// A trail is what the log has for one call.
+// A trail is the records that the log has for one call.
 type trail struct {
 	starts, finishes int
 	start, finish    audit.Record
@@ -67,7 +67,7 @@ func wantRecords(f *harness.Fixture, l *ledger) {
 	f.T.Helper()
 	f.T.Log(strings.TrimSpace(f.Cordon("audit", "verify").Want(f.T, 0).Stdout))
 	trails, jobRecords, rejects := map[string]trail{}, map[string]int{}, int64(0)
-	// Unlike the live file, this has the rotated records, and not a line that a kill tore.
+	// Unlike audit.jsonl, "audit show" includes the rotated records and omits a line that a kill left incomplete.
 	for line := range strings.Lines(f.Cordon("audit", "show", "--json").Want(f.T, 0).Stdout) {
 		record := harness.Decode[audit.Record](f.T, line)
 		mark := markPattern.FindString(record.Command)

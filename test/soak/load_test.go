@@ -15,7 +15,7 @@ import (
 // loadClients is enough for a fault to find calls at every stage.
 const loadClients = 6
 
-// A load is clients that call without a pause while a fault comes and goes.
+// A load is a group of clients that make calls without a pause, before, during and after a fault.
 type load struct {
 	*soakServer
 	successes []atomic.Int64
@@ -28,7 +28,8 @@ type load struct {
 	unanswered []error
 }
 
-// touch runs a command that leaves its mark on the host. A success is an acknowledgement of both records.
+// touch runs a command that creates its mark's file on the host. A successful result promises that the start and finish
+// records are in the log.
 func (c *soakClient) touch(session string) (supervisor.Result, error) {
 	mark := c.ledger.newMark()
 	result, err := c.bash(context.Background(), harness.Arguments{Command: "echo > " + c.server.Path("marks/"+mark), SessionID: session})
@@ -90,7 +91,7 @@ func (w *load) sofar() (failures []supervisor.Result, unanswered []error) {
 	return slices.Clone(w.failures), slices.Clone(w.unanswered)
 }
 
-// awaitFailures makes sure that the fault has met the load.
+// awaitFailures waits until the fault has made calls fail.
 func (w *load) awaitFailures() {
 	w.T.Helper()
 	harness.Eventually(w.T, "the fault to reach the clients", func() bool {

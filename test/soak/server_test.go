@@ -18,7 +18,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// soakRaces is "go test -race", which here means the server too.
+// soakRaces reports whether the tests were built with -race. If so, the server is built with it too.
 func soakRaces() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
@@ -30,18 +30,19 @@ var buildRacingCordon = sync.OnceValues(func() ([]byte, error) {
 
 func racingCordon() string { return filepath.Join(harness.BinDir, "cordon-race") }
 
-// soakFixture needs root, for cgroups and mounts.
+// soakFixture returns a fixture for root, because the soak needs cgroups and mounts.
 func soakFixture(t *testing.T) *harness.Fixture {
 	t.Helper()
 	f := harness.RootFixture(t)
 	harness.Need(t, f.HasCgroups(), "cgroups")
-	// The timeout is the only way to end a session. Cancelled commands overlap their clients' next ones.
+	// Only the idle timeout ends a session. max_jobs is high because a cancelled command overlaps its client's next
+	// one.
 	f.Configure("security: {session_timeout: 5s}\nlimits: {max_jobs: 256}\ncommands: {blocked: [" + blockedProgram + "]}")
 	f.Mkdir("marks")
 	return f
 }
 
-// A soakServer is a site that may live for long, and whose standard error is kept.
+// A soakServer is an HTTP server without a deadline, whose standard error goes to a file.
 type soakServer struct {
 	*harness.HTTPServer
 	stderr string
@@ -75,7 +76,7 @@ func serveSoak(f *harness.Fixture) *soakServer {
 
 func (s *soakServer) said() string { return s.Read(filepath.Base(s.stderr)) }
 
-// stop wants an orderly end.
+// stop sends SIGTERM, and checks that the server exits with 0.
 func (s *soakServer) stop() {
 	if s.Cmd.ProcessState != nil {
 		return
@@ -85,7 +86,8 @@ func (s *soakServer) stop() {
 	}
 }
 
-// end reads what the server said, since a killed one cannot report a race by its exit status.
+// end signals the server and waits for it. It checks standard error for races and panics, because a killed server
+// cannot report them in its exit status.
 func (s *soakServer) end(signal syscall.Signal) error {
 	harness.Check(s.T, s.Cmd.Process.Signal(signal))
 	err := s.Cmd.Wait()
@@ -95,7 +97,7 @@ func (s *soakServer) end(signal syscall.Signal) error {
 	return err
 }
 
-// name is that of the server's scratch folder and cgroups. It needs a live sandbox.
+// name returns the name of the server's scratch directory and cgroups. The server must have a live sandbox.
 func (s *soakServer) name() string {
 	s.T.Helper()
 	for _, p := range s.Processes() {
@@ -104,6 +106,6 @@ func (s *soakServer) name() string {
 			return name
 		}
 	}
-	s.T.Fatal("no sandbox leads to the server's scratch folder and cgroups")
+	s.T.Fatal("no sandbox leads to the server's scratch directory and cgroups")
 	return ""
 }

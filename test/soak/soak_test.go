@@ -33,7 +33,7 @@ func soakCalls(t *testing.T) int {
 	return fullSoak
 }
 
-// mix has the clients share out that many calls, and then leave.
+// mix makes that many calls, shared among the clients, and then closes the clients.
 func mix(t *testing.T, clients []*soakClient, calls int) {
 	deck := callDeck()
 	var dealt, failures atomic.Int64
@@ -60,7 +60,7 @@ func TestSoakMixedCalls(t *testing.T) {
 	calls, f, l := soakCalls(t), soakFixture(t), newLedger()
 	tokens, s := lastingTokens(f, soakClients), serveSoak(f)
 
-	// The beginning is after one deck, since the first calls set up what all later ones share.
+	// The first measurement follows one deck of calls, because the first calls set up what all later ones share.
 	clients := s.connectAll(l, tokens)
 	harness.Check(t, clients[0].plainExec(l.newMark()))
 	name := s.name()

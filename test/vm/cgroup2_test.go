@@ -13,7 +13,7 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
-// These change settings of the whole machine, so they run in the VM lane only, and not in parallel.
+// These tests change settings of the whole machine, so they run only in the VM lane, and not in parallel.
 
 func setSysctl(t *testing.T, name, value string) {
 	t.Helper()
@@ -54,7 +54,7 @@ func TestCgroup2StaysBeneathItsOwnGroup(t *testing.T) {
 	}
 	h.Input.Close()
 	h.Outcome().Want(t, 0)
-	// With controllers still passed on, the group could never hold a process again.
+	// A group with controllers in cgroup.subtree_control cannot hold processes, so cordon must clear that file.
 	if enabled, err := os.ReadFile(unit + "/cgroup.subtree_control"); err != nil || strings.TrimSpace(string(enabled)) != "" {
 		t.Errorf("the group was left with %q (%v)", enabled, err)
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// Each way in which a real host starts cordon, with where the job's cgroup must then be.
+// This test starts cordon in each way that a real host does, and checks where the job's cgroup is.
 func TestSystemdGivesACgroup(t *testing.T) {
 	_, err := os.Stat("/run/systemd/system")
 	harness.Need(t, err == nil && harness.BinDir == "/lane", "the VM lane's systemd")
@@ -81,7 +81,7 @@ func TestSystemdGivesACgroup(t *testing.T) {
 	}
 
 	t.Run("a user's plain unit", func(t *testing.T) {
-		// A uid with no session, and so no manager to ask.
+		// This uid has no login session, so it has no systemd user manager to ask for a scope.
 		f := harness.NewFixture(t, harness.Caller{Name: "nobody", UID: 65534, GID: 65534})
 		launcher := unit("lane-none", "User="+strconv.Itoa(f.UID))
 		command := strings.Join(append([]string{"exec env"}, f.Env...), " ") + " " + filepath.Join(harness.BinDir, "cordon") + " run --workspace " + f.Workspace
@@ -149,7 +149,7 @@ func TestSystemdPackagedService(t *testing.T) {
 	host("nsenter --mount --target "+pid+" "+write).Want(t, 1, "Read-only")
 	host(write).Want(t, 0)
 
-	// A killed server leaves groups behind in the unit's, and the next must still get it.
+	// A killed server leaves cgroups inside the unit's cgroup. The next server must still be able to use that cgroup.
 	host("systemctl kill --kill-whom=main --signal=KILL cordon").Want(t, 0)
 	harness.Eventually(t, "the restart", func() bool { return !slices.Contains([]string{pid, "0"}, mainPID()) })
 	if out := connect().Output("cat file"); out != "kept\n" {

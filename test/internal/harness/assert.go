@@ -13,6 +13,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
+// OutcomeOf converts a result to an Outcome, and checks that the result has no error and no hint.
 func OutcomeOf(t testing.TB, result supervisor.Result) Outcome {
 	t.Helper()
 	if result.Error != nil || Causes(result) != "" {
@@ -29,6 +30,7 @@ func OutcomeOf(t testing.TB, result supervisor.Result) Outcome {
 	return Outcome{bytes(result.Stdout, result.StdoutBase64), bytes(result.Stderr, result.StderrBase64), result.ExitCode}
 }
 
+// WantEqual checks that got, which came from cordon, equals o, which came from plain bash.
 func (o Outcome) WantEqual(t testing.TB, what string, got Outcome) {
 	t.Helper()
 	if got != o {
@@ -36,10 +38,12 @@ func (o Outcome) WantEqual(t testing.TB, what string, got Outcome) {
 	}
 }
 
-// Timeout bounds every wait. It is long because the VM lane is emulated; CORDON_TEST_PATIENCE=10s makes a failure quick.
+// Timeout bounds every wait. It is long because the VM lane is emulated. Set CORDON_TEST_TIMEOUT=10s to see a failure
+// sooner.
 var Timeout = func() time.Duration {
-	given, _ := time.ParseDuration(os.Getenv("CORDON_TEST_PATIENCE"))
-	return cmp.Or(given, 2*time.Minute)
+	given, _ := time.ParseDuration(os.Getenv("CORDON_TEST_TIMEOUT")) // unset or invalid gives 0
+	older, _ := time.ParseDuration(os.Getenv("CORDON_TEST_PATIENCE"))
+	return cmp.Or(given, older, 2*time.Minute)
 }()
 
 // An Outcome is how a process ended.
@@ -61,6 +65,7 @@ func (o Outcome) Want(t testing.TB, status int, texts ...string) Outcome {
 	return o
 }
 
+// Decode parses JSON, and ends the test if that fails.
 func Decode[T any](t testing.TB, text string) (value T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
@@ -69,6 +74,7 @@ func Decode[T any](t testing.TB, text string) (value T) {
 	return value
 }
 
+// Eventually polls done until it returns true, and ends the test after Timeout. what names the awaited condition.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Timeout); !done(); time.Sleep(20 * time.Millisecond) {
@@ -78,6 +84,7 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+// WantHint checks that one of the result's hints contains all of the texts.
 func WantHint(t testing.TB, result supervisor.Result, texts ...string) {
 	t.Helper()
 	if !slices.ContainsFunc(result.Hints, func(hint string) bool {
@@ -98,6 +105,7 @@ func Need(t *testing.T, have bool, what string) {
 	}
 }
 
+// Check ends the test if err is not nil.
 func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -105,16 +113,16 @@ func Check(t testing.TB, err error) {
 	}
 }
 
-// ExitOf is outcomeOf for a result that may have hints.
+// ExitOf converts a result to an Outcome. Unlike OutcomeOf, it accepts errors and hints.
 func ExitOf(result supervisor.Result) Outcome {
-	// Otherwise a command that never ran fails its test with no cause.
+	// Without the message, the failure of a command that never ran would show no cause.
 	if result.Error != nil {
 		result.Stderr += result.Error.Message
 	}
 	return Outcome{result.Stdout, result.Stderr, result.ExitCode}
 }
 
-// Causes returns a result's hints, but for the one that every command gets where there is no cgroup.
+// Causes returns a result's hints, except the one that every command gets on a host without cgroups.
 func Causes(result supervisor.Result) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(result.Hints), func(hint string) bool { return strings.Contains(hint, "limits are not enforced") }), "\n")
 }

@@ -5,19 +5,22 @@ import (
 	"testing"
 )
 
-// UnprivilegedUID needs no account.
+// UnprivilegedUID is the uid and gid of the unprivileged caller. It needs no account.
 const UnprivilegedUID = 42420
 
 // A Caller is somebody who runs cordon.
 type Caller struct {
 	Name     string
 	UID, GID int
-	// Delegated is a cgroup v2 directory. Each cordon starts alone in a group of the caller's beneath it.
+	// Delegated is a cgroup v2 directory, or empty. If it is set, each cordon starts alone in a new group beneath it
+	// that the caller owns.
 	Delegated string
 }
 
+// Self returns the user who runs the tests.
 func Self() Caller { return Caller{Name: "self", UID: os.Geteuid(), GID: os.Getegid()} }
 
+// UnprivilegedUser returns a caller who is not root. Unless root runs the tests, that is Self.
 func UnprivilegedUser() Caller {
 	if os.Geteuid() != 0 {
 		return Self()
@@ -25,6 +28,7 @@ func UnprivilegedUser() Caller {
 	return Caller{Name: "user", UID: UnprivilegedUID, GID: UnprivilegedUID}
 }
 
+// Callers returns every kind of caller that this host can test.
 func Callers() []Caller {
 	if os.Geteuid() != 0 {
 		return []Caller{Self()}
@@ -36,6 +40,7 @@ func Callers() []Caller {
 	return all
 }
 
+// ForEachCaller marks the test as parallel, and runs it with a new fixture for each of Callers.
 func ForEachCaller(t *testing.T, test func(t *testing.T, f *Fixture)) {
 	t.Helper()
 	t.Parallel()
@@ -44,6 +49,7 @@ func ForEachCaller(t *testing.T, test func(t *testing.T, f *Fixture)) {
 	}
 }
 
+// RootFixture returns a fixture for root, or skips the test.
 func RootFixture(t *testing.T) *Fixture {
 	t.Helper()
 	Need(t, os.Geteuid() == 0, "root")

@@ -1,6 +1,7 @@
 package harness
 
-// WantRemedy checks that doctor and a launch give the same remedy, and that the command does not run in another way.
+// WantRemedy checks that "cordon doctor" and "cordon run" print the same fix, and that the command does not run
+// unconfined.
 func (f *Fixture) WantRemedy(cordon func(args ...string) Outcome, remedy ...string) {
 	f.T.Helper()
 	cordon("doctor").Want(f.T, 1, append(remedy, "missing   sandbox")...)

@@ -23,23 +23,25 @@ import (
 type Fixture struct {
 	Caller
 	T testing.TB
-	// Dir holds the others. Whatever else is put in it lies outside the whitelist.
+	// Dir contains the other three directories. Anything else in Dir is outside the sandbox's allowlist.
 	Dir, Workspace, Home, State string
 	Env                         []string
 }
 
+// NewFixture returns a fixture under /tmp, which is removed when the test ends.
 func NewFixture(t testing.TB, c Caller) *Fixture {
 	t.Helper()
 	return NewFixtureIn(t, "/tmp", c)
 }
 
+// NewFixtureIn is NewFixture under another directory.
 func NewFixtureIn(t testing.TB, parent string, c Caller) *Fixture {
 	t.Helper()
-	// Not t.TempDir: another user could not enter it, and its length would not fit a socket's name.
+	// t.TempDir would not do: another user could not enter it, and its path is too long for a Unix socket.
 	dir, err := os.MkdirTemp(parent, "cordon-test-")
 	Check(t, err)
 	t.Cleanup(func() {
-		// Go's module cache, for one, is read-only.
+		// Some directories, such as Go's module cache, are read-only. RemoveAll reports any that stay so.
 		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 			if entry != nil && entry.IsDir() {
 				_ = os.Chmod(path, 0o700)
@@ -59,8 +61,10 @@ func NewFixtureIn(t testing.TB, parent string, c Caller) *Fixture {
 	return f
 }
 
+// Path returns the absolute form of a path that is relative to Dir, such as "ws/file".
 func (f *Fixture) Path(rel string) string { return filepath.Join(f.Dir, rel) }
 
+// Mkdir creates a directory and its parents, owned by the caller, and returns its absolute path.
 func (f *Fixture) Mkdir(rel string) string {
 	f.T.Helper()
 	path := f.Path(rel)
@@ -71,6 +75,7 @@ func (f *Fixture) Mkdir(rel string) string {
 	return path
 }
 
+// Write creates a file and its parents, owned by the caller, and returns its absolute path.
 func (f *Fixture) Write(rel, text string) string {
 	f.T.Helper()
 	f.Mkdir(filepath.Dir(rel))
@@ -79,6 +84,7 @@ func (f *Fixture) Write(rel, text string) string {
 	return path
 }
 
+// Read returns a file's contents.
 func (f *Fixture) Read(rel string) string {
 	f.T.Helper()
 	data, err := os.ReadFile(f.Path(rel))
@@ -86,12 +92,14 @@ func (f *Fixture) Read(rel string) string {
 	return string(data)
 }
 
+// Exists reports whether lstat finds the path.
 func (f *Fixture) Exists(rel string) bool {
 	_, err := os.Lstat(f.Path(rel))
 	return err == nil
 }
 
-// WithoutWarmSandboxes is for a test that counts a server's processes or descriptors.
+// WithoutWarmSandboxes stops a server from building sandboxes ahead of time. Use it in a test that counts processes or
+// descriptors.
 func (f *Fixture) WithoutWarmSandboxes() *Fixture {
 	f.Env = append(f.Env, "CORDON_SERVER_SPARE_SANDBOXES=0")
 	return f
@@ -112,6 +120,7 @@ func (f *Fixture) Unconfined(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Command returns a cordon command that runs as the caller in the workspace.
 func (f *Fixture) Command(args ...string) *exec.Cmd {
 	cmd := f.Unconfined(filepath.Join(BinDir, "cordon"), args...)
 	if f.Delegated != "" {
@@ -137,6 +146,7 @@ func (f *Fixture) Delegate() string {
 	return dir
 }
 
+// Finish runs a command to its end, and collects its output.
 func (f *Fixture) Finish(cmd *exec.Cmd) Outcome {
 	f.T.Helper()
 	var stdout, stderr bytes.Buffer
@@ -147,11 +157,13 @@ func (f *Fixture) Finish(cmd *exec.Cmd) Outcome {
 	return Outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
+// Cordon runs cordon with the arguments.
 func (f *Fixture) Cordon(args ...string) Outcome {
 	f.T.Helper()
 	return f.Finish(f.Command(args...))
 }
 
+// CordonWithInput runs cordon with the given standard input.
 func (f *Fixture) CordonWithInput(input string, args ...string) Outcome {
 	f.T.Helper()
 	cmd := f.Command(args...)
@@ -159,7 +171,7 @@ func (f *Fixture) CordonWithInput(input string, args ...string) Outcome {
 	return f.Finish(cmd)
 }
 
-// Result is "cordon run --json".
+// Result runs "cordon run --json" with the arguments, and decodes the result.
 func (f *Fixture) Result(args ...string) supervisor.Result {
 	f.T.Helper()
 	o := f.Cordon(append([]string{"run", "--json"}, args...)...)
@@ -186,9 +198,11 @@ func (f *Fixture) Isolation() sandbox.Isolation {
 	return *result.Isolation
 }
 
+// HasCgroups reports whether the caller's sandboxes get cgroups on this host.
 func (f *Fixture) HasCgroups() bool { return f.Isolation().Cgroup != sandbox.NoCgroup }
 
-// InMountNamespace runs cordon after a set-up script, in a mount namespace that ends with it. It needs root.
+// InMountNamespace runs the setup script as root in a new mount namespace, and then runs argv there as the caller. The
+// test must run as root.
 func (f *Fixture) InMountNamespace(setup string, argv ...string) Outcome {
 	f.T.Helper()
 	become := []string{"setpriv", "--clear-groups", "--reuid", strconv.Itoa(f.UID), "--regid", strconv.Itoa(f.GID)}
@@ -217,6 +231,7 @@ func (f *Fixture) WriteProgram(rel, text string) string {
 	return path
 }
 
+// PrependPath puts the directories at the front of the caller's PATH.
 func (f *Fixture) PrependPath(dirs ...string) {
 	f.Env = append(f.Env, "PATH="+strings.Join(dirs, ":")+":"+BinDir+":/usr/bin:/bin:/usr/sbin:/sbin")
 }

@@ -23,16 +23,19 @@ type Client struct {
 	Server *exec.Cmd
 }
 
+// Serve starts a server on stdio, and returns a client of it. Both end with the test.
 func (f *Fixture) Serve(flags ...string) *Client {
 	f.T.Helper()
 	return f.ServeTo(nil, flags...)
 }
 
+// ServeCommand returns a "cordon serve" command whose sandboxes can run the probe.
 func (f *Fixture) ServeCommand(flags ...string) *exec.Cmd {
 	// Emulation can take longer than the default timeout of a call.
 	return f.Command(append([]string{"serve", "--ro", BinDir, "--timeout", Timeout.String()}, flags...)...)
 }
 
+// ServeTo is Serve for a client with the given options.
 func (f *Fixture) ServeTo(opts *mcp.ClientOptions, flags ...string) *Client {
 	f.T.Helper()
 	cmd := f.ServeCommand(flags...)
@@ -40,7 +43,7 @@ func (f *Fixture) ServeTo(opts *mcp.ClientOptions, flags ...string) *Client {
 	return f.Connect(&mcp.CommandTransport{Command: cmd, TerminateDuration: Timeout}, cmd, opts, "")
 }
 
-// Connect speaks the given revision of the protocol, or else the newest.
+// Connect opens an MCP session, which ends with the test. An empty revision means the protocol's newest.
 func (f *Fixture) Connect(transport mcp.Transport, server *exec.Cmd, opts *mcp.ClientOptions, revision string) *Client {
 	f.T.Helper()
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, opts).
@@ -53,7 +56,8 @@ func (f *Fixture) Connect(transport mcp.Transport, server *exec.Cmd, opts *mcp.C
 // outputSchemas holds a *jsonschema.Resolved for each tool's name. Every server has the same.
 var outputSchemas sync.Map
 
-// CallTool also checks that the result fits the tool's schema, since strict clients drop one that does not.
+// CallTool calls a tool, and checks that the result fits the tool's output schema. Strict clients drop a result that
+// does not.
 func (c *Client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
 	if _, known := outputSchemas.Load(params.Name); !known {
 		for tool, err := range c.Tools(ctx, nil) {
@@ -79,7 +83,8 @@ func (c *Client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp
 	return result, err
 }
 
-// CallJSON calls a tool with arguments written as JSON.
+// CallJSON calls a tool with the JSON arguments that format and args produce. The outcome's status is 1 if the result
+// is an error.
 func (c *Client) CallJSON(tool, format string, args ...any) Outcome {
 	c.T.Helper()
 	result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(fmt.Sprintf(format, args...))})
@@ -90,7 +95,7 @@ func (c *Client) CallJSON(tool, format string, args ...any) Outcome {
 	return Outcome{Stdout: TextOf(c.T, result)}
 }
 
-// Arguments are those of any tool.
+// Arguments are the arguments of the tools that run a command.
 type Arguments struct {
 	Command    string   `json:"command"`
 	Args       []string `json:"args,omitempty"`
@@ -102,6 +107,7 @@ type Arguments struct {
 	PTY        bool     `json:"pty,omitempty"`
 }
 
+// TextOf returns the text of a result, which must have exactly one block.
 func TextOf(t testing.TB, result *mcp.CallToolResult) string {
 	t.Helper()
 	if len(result.Content) == 1 {
@@ -113,7 +119,7 @@ func TextOf(t testing.TB, result *mcp.CallToolResult) string {
 	return ""
 }
 
-// Call returns a tool's value, having checked that both forms of the result carry all of it.
+// Call calls a tool and returns its value. It checks that the text and the structured content are equal.
 func Call[Out, In any](c *Client, tool string, in In) (value Out, isError bool) {
 	c.T.Helper()
 	result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: tool, Arguments: in})
@@ -127,6 +133,7 @@ func Call[Out, In any](c *Client, tool string, in In) (value Out, isError bool) 
 	return value, result.IsError
 }
 
+// Run calls a tool that runs a command, and checks that isError agrees with the result.
 func (c *Client) Run(tool string, in Arguments) supervisor.Result {
 	c.T.Helper()
 	result, isError := Call[supervisor.Result](c, tool, in)
@@ -136,12 +143,13 @@ func (c *Client) Run(tool string, in Arguments) supervisor.Result {
 	return result
 }
 
+// Bash runs a script in the default session.
 func (c *Client) Bash(script string) supervisor.Result {
 	c.T.Helper()
 	return c.Run("run_bash", Arguments{Command: script})
 }
 
-// Output runs a script that must succeed.
+// Output runs a script that must succeed, and returns its standard output.
 func (c *Client) Output(script string) string {
 	c.T.Helper()
 	result := c.Bash(script)
@@ -151,7 +159,7 @@ func (c *Client) Output(script string) string {
 	return result.Stdout
 }
 
-// Start runs a call in the background. Its result is nil if the call was cancelled or the server ended.
+// Start calls run_bash in a goroutine. The wait function returns nil if the call was cancelled or the server ended.
 func (c *Client) Start(ctx context.Context, in Arguments) (wait func() *supervisor.Result) {
 	done := make(chan *mcp.CallToolResult, 1)
 	go func() {

@@ -22,9 +22,11 @@ import (
 // Greeting is what the tests' servers answer.
 const Greeting = "hello from outside"
 
+// Greet answers a request with Greeting.
 func Greet(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, Greeting) }
 
-// PinNames leads the tests' names to the host's loopback, and allows none. The settings are further keys of the section.
+// PinNames configures allowed.test and other.test to resolve to the host's loopback, without allowing either. The
+// settings are further keys of the "network" section.
 func (f *Fixture) PinNames(settings ...string) {
 	f.Configure("network:\n  hosts: {allowed.test: 127.0.0.1, other.test: 127.0.0.1}\n  " + strings.Join(settings, "\n  "))
 }
@@ -32,21 +34,23 @@ func (f *Fixture) PinNames(settings ...string) {
 // An Origin is a server on the host's loopback.
 type Origin struct {
 	Port string
-	// Host is allowed.test with the port, and other is other.test.
+	// Host is allowed.test with the port, and Other is other.test with the port.
 	Host, Other string
-	// visits counts connections, or for HTTP requests.
-	visits atomic.Int32
-	// authority is the certificate that a client must trust, if the origin speaks TLS.
+	// hits counts connections or, for HTTP, requests.
+	hits atomic.Int32
+	// authority is the certificate that a client must trust, if the origin uses TLS.
 	authority string
 }
 
 func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
 
+// OriginAt describes a server that listens on address.
 func OriginAt(address string) *Origin {
 	port := portOf(address)
 	return &Origin{Port: port, Host: "allowed.test:" + port, Other: "other.test:" + port}
 }
 
+// FreePort returns a loopback port that was free a moment ago.
 func FreePort(t testing.TB) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -55,6 +59,7 @@ func FreePort(t testing.TB) string {
 	return portOf(listener.Addr().String())
 }
 
+// TCPOrigin starts a server that calls handle for each connection.
 func TCPOrigin(t testing.TB, handle func(*net.TCPConn)) *Origin {
 	t.Helper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -67,7 +72,7 @@ func TCPOrigin(t testing.TB, handle func(*net.TCPConn)) *Origin {
 			if err != nil {
 				return
 			}
-			o.visits.Add(1)
+			o.hits.Add(1)
 			go func() {
 				defer conn.Close()
 				handle(conn)
@@ -77,6 +82,7 @@ func TCPOrigin(t testing.TB, handle func(*net.TCPConn)) *Origin {
 	return o
 }
 
+// EchoOrigin starts a server that sends back what it receives.
 func EchoOrigin(t testing.TB) *Origin {
 	return TCPOrigin(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
 }
@@ -88,19 +94,21 @@ func unstartedOrigin(t testing.TB, handle http.HandlerFunc) (*Origin, *httptest.
 	// Handshakes that the gate cuts short are expected.
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		o.visits.Add(1)
+		o.hits.Add(1)
 		handle(w, r)
 	})
 	return o, server
 }
 
+// HTTPOrigin starts an HTTP server.
 func HTTPOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 	o, server := unstartedOrigin(t, handle)
 	server.Start()
 	return o
 }
 
-// HTTPSOrigin has one certificate for both names, so that only the gate can tell them apart.
+// HTTPSOrigin starts an HTTPS server. One certificate is valid for both names, so that only the gate can tell them
+// apart.
 func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -120,22 +128,24 @@ func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 	return o
 }
 
-// Trust sets the variables that a user with a company's CA has. The file is ca.pem in the workspace.
+// Trust writes the origin's certificate to ca.pem in the workspace, and sets the variables that make clients trust it.
 func (f *Fixture) Trust(o *Origin) {
 	file := f.Write("ws/ca.pem", o.authority)
 	f.Env = append(f.Env, "SSL_CERT_FILE="+file, "CURL_CA_BUNDLE="+file, "NODE_EXTRA_CA_CERTS="+file)
 }
 
+// WantHits checks how many connections or, for HTTP, requests the server has had.
 func (o *Origin) WantHits(t testing.TB, want int32) {
 	t.Helper()
-	if got := o.visits.Load(); got != want {
-		t.Errorf("the server had %d visits, want %d", got, want)
+	if got := o.hits.Load(); got != want {
+		t.Errorf("the server had %d hits, want %d", got, want)
 	}
 }
 
+// Curl returns a command that fetches the root page of host.
 func Curl(host string) string { return "curl -fsS http://" + host + "/" }
 
-// DialOn opens a connection on one of bash's descriptors.
+// DialOn returns a bash command that connects to host on the given descriptor.
 func DialOn(descriptor, host string) string {
 	return "exec " + descriptor + "<>/dev/tcp/" + strings.Replace(host, ":", "/", 1)
 }

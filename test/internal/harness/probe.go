@@ -11,12 +11,13 @@ import (
 type Attempt = struct{ Operation, Inside, Outside string }
 
 const (
-	// NotRefused is any answer of the kernel's but EPERM, which is the filter's.
+	// NotRefused matches any errno except EPERM, which is what the seccomp filter returns.
 	NotRefused = "anything but EPERM"
-	// Untried is for an attempt whose control is the row beside it.
+	// Untried skips the run outside the sandbox, for an attempt whose control is a neighbouring row.
 	Untried = ""
 )
 
+// ProbeArgs returns the probe's arguments for the attempts.
 func ProbeArgs(attempts []Attempt) []string {
 	var operations []string
 	for _, a := range attempts {
@@ -30,13 +31,14 @@ func Confined(flags []string, args ...string) []string {
 	return append(append(append([]string{"run", "--ro", BinDir}, flags...), "--", "probe"), args...)
 }
 
-// Try makes the attempts in a sandbox, and then with none as the control.
+// Try makes the attempts in a sandbox, and then outside it as the control.
 func (f *Fixture) Try(attempts []Attempt, flags ...string) {
 	f.T.Helper()
 	f.Compare("inside", f.Cordon(Confined(flags, ProbeArgs(attempts)...)...), attempts)
 	f.Control(attempts)
 }
 
+// Control makes the attempts without a sandbox, except those whose Outside is Untried.
 func (f *Fixture) Control(attempts []Attempt) {
 	f.T.Helper()
 	var controls []Attempt
@@ -48,6 +50,7 @@ func (f *Fixture) Control(attempts []Attempt) {
 	f.Compare("outside", f.Finish(f.Unconfined(filepath.Join(BinDir, "probe"), ProbeArgs(controls)...)), controls)
 }
 
+// Compare checks the probe's output against each attempt's Inside. where names the run in failures.
 func (f *Fixture) Compare(where string, o Outcome, attempts []Attempt) {
 	f.T.Helper()
 	lines := strings.FieldsFunc(o.Stdout, func(r rune) bool { return r == '\n' })

@@ -12,27 +12,30 @@ import (
 	"strings"
 )
 
+// IsRunning reports whether FindProcess finds the name.
 func (f *Fixture) IsRunning(name string) bool {
 	_, found := f.FindProcess(name)
 	return found
 }
 
-// Stubborn starts a child that leaves the session, the process group and its
-// parent, and ignores SIGTERM. It is the one that a partial kill misses.
+// Stubborn is a script that starts a child which leaves its session, its process group and its parent, and ignores
+// SIGTERM. An incomplete kill misses that child.
 const Stubborn = `(setsid bash -c 'trap "" TERM HUP; echo > ready; exec -a stubborn sleep 300' >&- 2>&- &)
 until [ -e ready ]; do sleep 0.05; done; echo partial; `
 
+// ScratchName matches the name that a cordon process gives its scratch directory and cgroups.
 var ScratchName = regexp.MustCompile(`cordon-[0-9a-f]{16}`)
 
-// A Process is one that this fixture's cordon started.
+// A Process is a process that the fixture's cordon started.
 type Process struct {
 	PID             int
 	Cmdline, Mounts string
 }
 
-// Processes finds those in a mount namespace that has the workspace, or in the middle of making one.
+// Processes lists the processes whose mount namespace has the workspace, and those that are still setting one up.
 func (f *Fixture) Processes() []Process {
 	var found []Process
+	// The errors are ignored because a process may end at any moment. AwaitStubborn is the control.
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
 		mounts, _ := os.ReadFile(dir + "/mountinfo")
@@ -45,6 +48,7 @@ func (f *Fixture) Processes() []Process {
 	return found
 }
 
+// FindProcess returns a process that has an argument ending in name. It ignores shells that run a script with -c.
 func (f *Fixture) FindProcess(name string) (Process, bool) {
 	all := f.Processes()
 	if i := slices.IndexFunc(all, func(p Process) bool {
@@ -55,7 +59,8 @@ func (f *Fixture) FindProcess(name string) (Process, bool) {
 	return Process{}, false
 }
 
-// AwaitStubborn returns the name that the running cordon gives its scratch folder and cgroups.
+// AwaitStubborn waits for the child that Stubborn starts. It returns the name of cordon's scratch directory and
+// cgroups.
 func (f *Fixture) AwaitStubborn() string {
 	f.T.Helper()
 	var p Process
@@ -68,7 +73,7 @@ func (f *Fixture) AwaitStubborn() string {
 	return name
 }
 
-// Traces lists the folders, cgroups and mounts on the host that bear name.
+// Traces lists the directories, cgroups and mounts on the host that have the name.
 func (f *Fixture) Traces(name string) []string {
 	var found []string
 	for _, root := range []string{"/run/cordon", "/dev/shm/cordon", f.State + "/run", "/sys/fs/cgroup"} {
@@ -86,6 +91,7 @@ func (f *Fixture) Traces(name string) []string {
 	return found
 }
 
+// WantNothingLeft checks that the fixture has no processes, and that Traces finds nothing for the name.
 func (f *Fixture) WantNothingLeft(name string) {
 	f.T.Helper()
 	if left := f.Processes(); len(left) > 0 {
@@ -96,7 +102,7 @@ func (f *Fixture) WantNothingLeft(name string) {
 	}
 }
 
-// A HeldCommand command has started the stubborn child, and waits for its standard input to close.
+// A HeldCommand is a "cordon run" that has started the stubborn child, and waits for its standard input to close.
 type HeldCommand struct {
 	*exec.Cmd
 	Input  io.Closer
@@ -104,6 +110,7 @@ type HeldCommand struct {
 	Name   string
 }
 
+// Hold starts a HeldCommand that runs prelude first, and returns when the command is waiting.
 func (f *Fixture) Hold(prelude string, flags ...string) *HeldCommand {
 	f.T.Helper()
 	h := &HeldCommand{Cmd: f.Command(append(append([]string{"run"}, flags...), "-c", prelude+Stubborn+"echo > holding; read -r _; true")...)}
@@ -117,6 +124,7 @@ func (f *Fixture) Hold(prelude string, flags ...string) *HeldCommand {
 	return h
 }
 
+// Outcome waits for the command to end. Stdout has both of its output streams.
 func (h *HeldCommand) Outcome() Outcome {
 	_ = h.Wait()
 	return Outcome{Stdout: h.output.String(), Status: h.ProcessState.ExitCode()}

@@ -8,6 +8,7 @@ import (
 	"github.com/cordon/cordon/sandbox/audit"
 )
 
+// Events returns the status of each audit record that has the event.
 func (f *Fixture) Events(event audit.Event) []string {
 	var statuses []string
 	for _, r := range f.Records() {
@@ -18,7 +19,7 @@ func (f *Fixture) Events(event audit.Event) []string {
 	return statuses
 }
 
-// ApproveIn approves the request that a tool's text names.
+// ApproveIn approves the request that the output names, and returns the request's id.
 func (f *Fixture) ApproveIn(o Outcome) string {
 	f.T.Helper()
 	found := regexp.MustCompile("`cordon approvals approve (\\w+)`").FindStringSubmatch(o.Stdout + o.Stderr)
@@ -29,6 +30,7 @@ func (f *Fixture) ApproveIn(o Outcome) string {
 	return found[1]
 }
 
+// Records returns the records of the live audit file, without the rotated ones.
 func (f *Fixture) Records() []audit.Record {
 	f.T.Helper()
 	var records []audit.Record
@@ -38,7 +40,8 @@ func (f *Fixture) Records() []audit.Record {
 	return records
 }
 
-// AwaitConnection returns the first record of the gate's that matches. One that was allowed is written only when it has ended.
+// AwaitConnection waits for a network record that matches, and returns it. The gate records an allowed connection only
+// when it has ended.
 func (f *Fixture) AwaitConnection(matches func(audit.Network) bool) (found audit.Record) {
 	f.T.Helper()
 	Eventually(f.T, "a connection's record", func() bool {
@@ -52,6 +55,7 @@ func (f *Fixture) AwaitConnection(matches func(audit.Network) bool) (found audit
 	return found
 }
 
+// CreateToken runs "cordon token create", and returns the secret.
 func (f *Fixture) CreateToken(flags ...string) string {
 	f.T.Helper()
 	return strings.TrimSuffix(f.Cordon(append([]string{"token", "create"}, flags...)...).Want(f.T, 0).Stdout, "\n")

@@ -52,7 +52,7 @@ func fileOperations() map[string]operation {
 			return unix.Setxattr(a[0], "security.capability", append(value, make([]byte, 12)...), 0)
 		},
 		"connect": func(a []string) error { return connect(a[0], a[1]) },
-		// listen creates a file when it is ready, and then waits to be ended.
+		// listen creates a file when it is ready, and then waits to be killed.
 		"listen": func(a []string) error {
 			listener, err := net.Listen(a[0], a[1])
 			if err != nil {

@@ -4,7 +4,7 @@ import "golang.org/x/sys/unix"
 
 func getpid32()
 
-// foreignCall makes a getpid through another ABI. Coming back at all is what counts.
+// foreignCall calls getpid through another system call ABI. It succeeds if the call returns at all.
 func foreignCall(name string) bool {
 	const x32Bit = 0x40000000
 	switch name {

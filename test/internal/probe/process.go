@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sandboxName is the host name inside a sandbox. Nothing here is aimed at PID 1 without it.
+// sandboxName is the host name inside a sandbox. The probe refuses to act on pid 1 under any other host name.
 const sandboxName = "cordon"
 
 func processOperations() map[string]operation {
@@ -65,7 +65,7 @@ func onTarget(act func(pid int) error) operation {
 	}
 }
 
-// storm sends every signal, both plainly and queued.
+// storm sends every signal to a process, with both kill and rt_sigqueueinfo.
 func storm(pid int) error {
 	const lastSignal, queued = 64, -1
 	for sig := 1; sig <= lastSignal; sig++ {
@@ -73,12 +73,11 @@ func storm(pid int) error {
 		_, _, _ = unix.Syscall(unix.SYS_RT_SIGQUEUEINFO, uintptr(pid), uintptr(sig), uintptr(unsafe.Pointer(&info)))
 		_ = unix.Kill(pid, unix.Signal(sig))
 	}
-	// Long enough for a process that is going to die of it to have done so.
-	time.Sleep(300 * time.Millisecond)
 	return nil
 }
 
-// beInit is the control for storm: an ordinary Go program as PID 1 of new PID and UTS namespaces.
+// beInit is the control for storm. It runs a plain Go program as pid 1 of new PID and UTS namespaces, and succeeds only
+// if that program survives the signals.
 func beInit([]string) error {
 	if os.Getpid() != 1 {
 		return errors.New("not PID 1")
@@ -87,5 +86,10 @@ func beInit([]string) error {
 		return err
 	}
 	signal.Notify(make(chan os.Signal, 1))
-	return exec.Command(os.Args[0], "storm", "init").Run()
+	if err := exec.Command(os.Args[0], "storm", "init").Run(); err != nil {
+		return err
+	}
+	// A signal is expected to end this process. The sleep is only the deadline for that.
+	time.Sleep(30 * time.Second)
+	return nil
 }

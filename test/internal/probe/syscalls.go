@@ -11,8 +11,8 @@ const (
 	badFlags = 0x7fff0000
 )
 
-// A call's arguments are invalid, so the kernel refuses it before it does
-// anything. The errno shows whether it got that far, or met the filter.
+// Each call has invalid arguments, so the kernel refuses it before it has any effect. The errno shows whether the
+// seccomp filter or the kernel refused it.
 type call struct {
 	number uintptr
 	args   [5]uintptr
