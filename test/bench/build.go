@@ -27,7 +27,8 @@ func goBuild(l *lab, r *report) error {
 	}
 	// Both sides write to one file system. Left to itself, the sandbox would gain from its /tmp being in memory.
 	scratch := filepath.Join(project, "scratch")
-	argv := []string{"env", "GOCACHE=" + filepath.Join(scratch, "cache"), "GOTMPDIR=" + scratch, "GOTOOLCHAIN=local", "CGO_ENABLED=0",
+	argv := []string{"env", "GOCACHE=" + filepath.Join(scratch, "cache"), "GOTMPDIR=" + scratch, "GOTOOLCHAIN=local",
+		"CGO_ENABLED=0",
 		filepath.Join(goroot, "bin", "go"), "build", "./vet/..."}
 	cold := func(cmd *exec.Cmd) (time.Duration, error) {
 		if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o755)); err != nil {
@@ -38,7 +39,9 @@ func goBuild(l *lab, r *report) error {
 	inside := &contender{name: "go build, inside", ours: true, once: func() (time.Duration, error) {
 		return cold(l.cordonRun(project, append([]string{"--ro", goroot, "--"}, argv...)...))
 	}}
-	outside := &contender{name: "go build, outside", once: func() (time.Duration, error) { return cold(l.command(project, argv...)) }}
+	outside := &contender{name: "go build, outside", once: func() (time.Duration, error) {
+		return cold(l.command(project, argv...))
+	}}
 	if err := alternate(r, l.longRounds(maxBuilds), inside, outside); err != nil {
 		return err
 	}

@@ -31,12 +31,15 @@ func chart(timings []timing) string {
 	var out strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&out, format+"\n", args...) }
 	const title = "Time to run true: median, log scale, shorter is better"
-	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="sans-serif" font-size="13" fill="%s">`,
+	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" `+
+		`font-family="sans-serif" font-size="13" fill="%s">`,
 		chartWidth, bottom+26, inkColour)
-	line(`<title>%s</title><text x="%d" y="20" font-weight="bold" text-anchor="middle">%[1]s</text>`, title, chartWidth/2)
+	line(`<title>%s</title><text x="%d" y="20" font-weight="bold" text-anchor="middle">%[1]s</text>`, title,
+		chartWidth/2)
 	for tick := int(low); tick <= int(high); tick++ {
 		x := plotLeft + length(float64(tick))
-		line(`<path d="M%.0f %dV%d" stroke="%s" opacity=".25"/><text x="%.0[1]f" y="%[5]d" font-size="11" text-anchor="middle">%g ms</text>`,
+		line(`<path d="M%.0f %dV%d" stroke="%s" opacity=".25"/><text x="%.0[1]f" y="%[5]d" font-size="11" `+
+			`text-anchor="middle">%g ms</text>`,
 			x, plotTop, bottom, inkColour, bottom+16, math.Pow10(tick))
 	}
 	for i, bar := range bars {
@@ -47,7 +50,8 @@ func chart(timings []timing) string {
 		}
 		line(`<rect x="%d" y="%d" width="%.0f" height="%d" rx="2" fill="%s"/>`, plotLeft, top, width, barHeight, colour)
 		line(`<g%s><text x="%d" y="%d" text-anchor="end">%s</text><text x="%.0f" y="%[3]d">%[6]s ms</text></g>`,
-			emphasis, plotLeft-8, top+barHeight-3, html.EscapeString(bar.name), plotLeft+width+6, millis(bar.samples.median()))
+			emphasis, plotLeft-8, top+barHeight-3, html.EscapeString(bar.name), plotLeft+width+6,
+			millis(bar.samples.median()))
 	}
 	line(`</svg>`)
 	return out.String()

@@ -33,7 +33,8 @@ func idleMemory(l *lab, r *report) error {
 		return err
 	}
 	if after.processes <= sessions {
-		return fmt.Errorf("%d sessions have only %d processes beneath the server, so some memory is not counted", sessions, after.processes-1)
+		return fmt.Errorf("%d sessions have only %d processes beneath the server, so some memory is not counted",
+			sessions, after.processes-1)
 	}
 	r.size(fmt.Sprintf("PSS of a session, with %d at once", sessions), (after.bytes-before.bytes)/int64(sessions))
 	return nil

@@ -35,7 +35,8 @@ func newLab(ctx context.Context, o options) (*lab, error) {
 	l.workspace, l.state, l.binary = l.path("empty"), l.path("state"), l.path("cordon")
 	l.env = []string{"HOME=" + l.path("home"), "CORDON_STATE_DIR=" + l.state, "PATH=/usr/bin:/bin", "LANG=C"}
 	l.stderr, err = os.OpenFile(l.path("stderr"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	if err = errors.Join(err, os.Mkdir(l.workspace, 0o755), os.Mkdir(l.path("home"), 0o755)); err != nil {
+	err = errors.Join(err, os.Mkdir(l.workspace, 0o755), os.Mkdir(l.path("home"), 0o755))
+	if err != nil {
 		return nil, errors.Join(err, l.remove())
 	}
 	return l, nil

@@ -9,11 +9,15 @@ const (
 )
 
 func (l *lab) bare(name string, argv ...string) *contender {
-	return &contender{name: name, once: func() (time.Duration, error) { return l.launch(l.command(l.workspace, argv...)) }}
+	return &contender{name: name, once: func() (time.Duration, error) {
+		return l.launch(l.command(l.workspace, argv...))
+	}}
 }
 
 func (l *lab) running(name, workspace string) *contender {
-	return &contender{name: name, ours: true, once: func() (time.Duration, error) { return l.launch(l.cordonRun(workspace, "--", "true")) }}
+	return &contender{name: name, ours: true, once: func() (time.Duration, error) {
+		return l.launch(l.cordonRun(workspace, "--", "true"))
+	}}
 }
 
 func warmExec(l *lab, r *report) error {
@@ -21,7 +25,8 @@ func warmExec(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	warm, bare, bwrap := s.calling("cordon, warm shell_exec", "shell_exec"), l.bare("bare exec", truePath), l.enter(r, bubblewrap)
+	warm, bare, bwrap := s.calling("cordon, warm shell_exec", "shell_exec"), l.bare("bare exec", truePath),
+		l.enter(r, bubblewrap)
 	if err := l.race(r, bothPaces, warm, bare, bwrap); err != nil {
 		return err
 	}
@@ -44,7 +49,8 @@ func warmBash(l *lab, r *report) error {
 }
 
 func oneShot(l *lab, r *report) error {
-	ours, ofRunc, ofCodex, ofSrt := l.running("cordon run", l.workspace), l.enter(r, runc), l.enter(r, codex), l.enter(r, srt)
+	ours, ofRunc, ofCodex, ofSrt := l.running("cordon run", l.workspace), l.enter(r, runc), l.enter(r, codex),
+		l.enter(r, srt)
 	if err := l.race(r, bothPaces, ours, ofRunc, ofCodex, ofSrt); err != nil {
 		return err
 	}
@@ -59,7 +65,8 @@ func firstCall(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	first, warm := &contender{name: "cordon, first call", ours: true, once: s.newSession}, s.calling("cordon, warm call", "shell_exec")
+	first, warm := &contender{name: "cordon, first call", ours: true, once: s.newSession},
+		s.calling("cordon, warm call", "shell_exec")
 	if err := l.race(r, []pace{betweenSessions}, first, warm); err != nil {
 		return err
 	}

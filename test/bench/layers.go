@@ -28,9 +28,11 @@ func (l *lab) checkLayers(r *report) error {
 	}
 	i := got.Isolation
 	if i == nil || len(i.Namespaces) < namespaceCount || i.Cgroup == "none" || !i.Seccomp || i.LandlockABI == 0 {
-		return fmt.Errorf("a layer is missing here, so the figures would be too good; see cordon doctor, or run as root: %s", out)
+		return fmt.Errorf(
+			"a layer is missing here, so the figures would be too good; see cordon doctor, or run as root: %s", out)
 	}
-	r.note("Layers: namespaces (%s), %s cgroups, seccomp, Landlock ABI %d.", strings.Join(i.Namespaces, ", "), i.Cgroup, i.LandlockABI)
+	r.note("Layers: namespaces (%s), %s cgroups, seccomp, Landlock ABI %d.", strings.Join(i.Namespaces, ", "), i.Cgroup,
+		i.LandlockABI)
 	return nil
 }
 
@@ -54,7 +56,8 @@ func (l *lab) checkLog(r *report) error {
 		}
 	}
 	if vetted["start"] != l.calls || vetted["finish"] != l.calls {
-		return fmt.Errorf("after %d commands the log has %d starts and %d finishes with a verdict", l.calls, vetted["start"], vetted["finish"])
+		return fmt.Errorf("after %d commands the log has %d starts and %d finishes with a verdict", l.calls,
+			vetted["start"], vetted["finish"])
 	}
 	r.note("The log verifies, with a verdict, a start and a finish for each of %d commands.", l.calls)
 	return nil

@@ -40,7 +40,8 @@ type options struct {
 func main() {
 	var o options
 	flag.StringVar(&o.only, "only", strings.Join(rowNames(), ","), "the `rows` to measure")
-	flag.IntVar(&o.samples, "n", 500, "the maximum number of `samples` of each figure, and of idle sessions; 20 makes a quick run")
+	flag.IntVar(&o.samples, "n", 500,
+		"the maximum number of `samples` of each figure, and of idle sessions; 20 makes a quick run")
 	flag.StringVar(&o.cordon, "cordon", "", "measure this `binary` instead of building one")
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of the rows exec and oneshot to this `file`")
 	flag.StringVar(&o.source, "source", ".", "the repository's `directory`")

@@ -27,7 +27,8 @@ type peer struct {
 var (
 	bubblewrap = peer{"bubblewrap", "bwrap", "apt-get install bubblewrap", bubblewrapArguments}
 	runc       = peer{"runc run", "runc", "apt-get install runc", runcArguments}
-	srt        = peer{"srt", "srt", "npm install -g @anthropic-ai/sandbox-runtime; apt-get install bubblewrap socat ripgrep",
+	srt        = peer{"srt", "srt",
+		"npm install -g @anthropic-ai/sandbox-runtime; apt-get install bubblewrap socat ripgrep",
 		func(_ *lab, argv []string) ([]string, error) { return argv, nil }}
 	codex = peer{"codex sandbox", "codex", "npm install -g @openai/codex",
 		func(_ *lab, argv []string) ([]string, error) {
@@ -49,7 +50,8 @@ func (l *lab) enter(r *report, p peer) *contender {
 		cmd.Env = append(slices.Clone(l.env), "PATH=/usr/bin:/bin:"+os.Getenv("PATH"))
 		return cmd
 	}
-	if c.failure = l.checkConfines(p, command); c.failure != nil {
+	c.failure = l.checkConfines(p, command)
+	if c.failure != nil {
 		return c
 	}
 	args, err := p.arguments(l, []string{truePath})
@@ -113,7 +115,8 @@ func runcArguments(l *lab, argv []string) ([]string, error) {
 		specs.Mount{Destination: l.workspace, Type: "bind", Source: l.workspace, Options: []string{"rbind"}})
 	spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(1 << 30))}
 	spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: new(int64(4096))}
-	if text, err = json.Marshal(spec); err != nil {
+	text, err = json.Marshal(spec)
+	if err != nil {
 		return nil, err
 	}
 	root := filepath.Join(bundle, spec.Root.Path)

@@ -18,8 +18,12 @@ const (
 func throughput(l *lab, r *report) error {
 	source := []string{"head", "-c", fmt.Sprint(streamBytes), "/dev/zero"}
 	confined := func() *exec.Cmd { return l.cordonRun(l.workspace, append([]string{"--"}, source...)...) }
-	inside := &contender{name: "1 GiB, cordon run", ours: true, once: func() (time.Duration, error) { return l.drain(confined(), nil) }}
-	bare := &contender{name: "1 GiB, bare pipe", once: func() (time.Duration, error) { return l.drain(l.command(l.workspace, source...), nil) }}
+	inside := &contender{name: "1 GiB, cordon run", ours: true, once: func() (time.Duration, error) {
+		return l.drain(confined(), nil)
+	}}
+	bare := &contender{name: "1 GiB, bare pipe", once: func() (time.Duration, error) {
+		return l.drain(l.command(l.workspace, source...), nil)
+	}}
 	if err := alternate(r, l.longRounds(maxStreams), inside, bare); err != nil {
 		return err
 	}
@@ -51,7 +55,8 @@ func (l *lab) drain(cmd *exec.Cmd, look func(pid int) error) (time.Duration, err
 	for nextLook := lookEvery; err == nil; total += n {
 		if look != nil && total >= nextLook && nextLook < streamBytes {
 			nextLook += lookEvery
-			if err = look(cmd.Process.Pid); err != nil {
+			err = look(cmd.Process.Pid)
+			if err != nil {
 				break
 			}
 		}
@@ -61,7 +66,8 @@ func (l *lab) drain(cmd *exec.Cmd, look func(pid int) error) (time.Duration, err
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	if err = errors.Join(err, l.explain(cmd, cmd.Wait())); err == nil && total != streamBytes {
+	err = errors.Join(err, l.explain(cmd, cmd.Wait()))
+	if err == nil && total != streamBytes {
 		err = fmt.Errorf("%d bytes came, of %d", total, streamBytes)
 	}
 	return time.Since(start), err

@@ -72,7 +72,8 @@ func (l *lab) hardware() string {
 	memory, _ := procBytes("meminfo", "MemTotal")
 	kernel, _ := l.output(l.command(l.dir, "uname", "-srm"))
 	// On tmpfs, flushing the log would cost nothing.
-	disk, _ := l.output(l.command(l.dir, "findmnt", "--noheadings", "--first-only", "--output", "FSTYPE", "--target", l.dir))
+	disk, _ := l.output(l.command(l.dir, "findmnt", "--noheadings", "--first-only", "--output", "FSTYPE",
+		"--target", l.dir))
 	loads, _ := os.ReadFile("/proc/loadavg")
 	load, _, _ := strings.Cut(string(loads), " ")
 	return fmt.Sprintf("%d cores of %s, %.0f GiB, %s; the log on %s ($TMPDIR); uid %d; load %s at the start",

@@ -67,7 +67,8 @@ func (r *report) markdown() string {
 	if len(r.timings) > 0 {
 		out.WriteString("\n| Row | Work | Pace | Median, ms | p99, ms | Samples |\n|---|---|---|--:|--:|--:|\n")
 		for _, t := range r.timings {
-			out.WriteString(tableLine(t.row, t.name, t.pace.String(), millis(t.samples.median()), millis(t.samples.quantile(0.99)), strconv.Itoa(len(t.samples))))
+			out.WriteString(tableLine(t.row, t.name, t.pace.String(), millis(t.samples.median()),
+				millis(t.samples.quantile(0.99)), strconv.Itoa(len(t.samples))))
 		}
 		out.WriteString("\nOf fewer than 100 samples, the p99 is the slowest.\n")
 	}

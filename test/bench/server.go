@@ -40,14 +40,16 @@ func (l *lab) serve(workspace string) (*server, error) {
 		return nil, err
 	}
 	s.output = bufio.NewReaderSize(output, 64<<10)
-	if s.input, err = s.cmd.StdinPipe(); err != nil {
+	s.input, err = s.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
 	}
 	l.servers = append(l.servers, s)
-	if _, _, err := s.exchange("initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}`); err != nil {
+	if _, _, err := s.exchange("initialize",
+		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}`); err != nil {
 		return nil, err
 	}
 	_, err = io.WriteString(s.input, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
@@ -67,7 +69,8 @@ func (s *server) exchange(method, params string) (reply []byte, took time.Durati
 	s.lastID++
 	request := fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", s.lastID, method, params)
 	start := time.Now()
-	if _, err = s.input.Write(request); err == nil {
+	_, err = s.input.Write(request)
+	if err == nil {
 		reply, err = s.output.ReadSlice('\n')
 	}
 	return reply, time.Since(start), s.lab.explain(s.cmd, err)
@@ -100,7 +103,9 @@ func (s *server) call(tool string, in arguments) (time.Duration, error) {
 
 // calling returns the contender that runs "true" in the default session.
 func (s *server) calling(name, tool string) *contender {
-	return &contender{name: name, ours: true, once: func() (time.Duration, error) { return s.call(tool, arguments{Command: "true"}) }}
+	return &contender{name: name, ours: true, once: func() (time.Duration, error) {
+		return s.call(tool, arguments{Command: "true"})
+	}}
 }
 
 func (s *server) newSession() (time.Duration, error) {

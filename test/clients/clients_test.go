@@ -98,7 +98,9 @@ func TestClientsTypeScriptSDK(t *testing.T) {
 	t.Parallel()
 	for name, target := range map[string]func(f *harness.Fixture) []string{
 		"stdio": func(f *harness.Fixture) []string {
-			return []string{filepath.Join(harness.BinDir, "cordon"), "serve", "--workspace", f.Workspace, "--tools", "all"}
+			return []string{
+				filepath.Join(harness.BinDir, "cordon"), "serve", "--workspace", f.Workspace, "--tools", "all",
+			}
 		},
 		"http": func(f *harness.Fixture) []string { return []string{nodeServe(f)} },
 	} {
@@ -122,7 +124,8 @@ var nodeScenarios = map[string][]string{
 	},
 	"2026-07-28": {
 		"server-stateless", "tools-list", "resources-list", "prompts-list", "sep-2164-resource-not-found", "caching",
-		"server-sse-multiple-streams", "dns-rebinding-protection", "http-header-validation", "input-required-result-unsupported-methods",
+		"server-sse-multiple-streams", "dns-rebinding-protection", "http-header-validation",
+		"input-required-result-unsupported-methods",
 	},
 }
 
@@ -153,7 +156,8 @@ func TestClientsConformance(t *testing.T) {
 // scenario that checked nothing.
 func nodeConform(t *testing.T, revision, scenario string) {
 	f := harness.NewFixture(t, harness.Self())
-	o := f.Finish(nodeCommand(f, "node_modules/.bin/conformance", "server", "--url", nodeProxy(t, nodeServe(f), nodeToken(f)),
+	o := f.Finish(nodeCommand(f, "node_modules/.bin/conformance", "server",
+		"--url", nodeProxy(t, nodeServe(f), nodeToken(f)),
 		"--spec-version", revision, "--scenario", scenario, "--output-dir", f.Path("results")))
 	reports, err := fs.Glob(os.DirFS(f.Dir), "results/*/checks.json")
 	if err != nil || len(reports) != 1 {

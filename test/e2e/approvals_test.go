@@ -28,7 +28,10 @@ func TestApprovalOfACommand(t *testing.T) {
 	f.ApproveIn(f.Cordon("run", "-c", needsApproval))
 
 	// The approval is bound to the command, the directory, the policy and the caller.
-	for _, other := range [][]string{{"-c", needsApproval + " "}, {"--cwd", "sub", "-c", needsApproval}, {"--timeout", "9m", "-c", needsApproval}, {"--token", f.CreateToken(), "-c", needsApproval}} {
+	for _, other := range [][]string{
+		{"-c", needsApproval + " "}, {"--cwd", "sub", "-c", needsApproval}, {"--timeout", "9m", "-c", needsApproval},
+		{"--token", f.CreateToken(), "-c", needsApproval},
+	} {
 		f.Cordon(append([]string{"run"}, other...)...).Want(t, 105, "approval required")
 	}
 	// Of several identical calls, only one runs.
@@ -37,7 +40,8 @@ func TestApprovalOfACommand(t *testing.T) {
 		t.Errorf("it ran %d times", runCount(f))
 	}
 	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool {
-		return r.Event == audit.Start && r.ApprovalID == first.ApprovalID && strings.Contains(r.ApprovedBy, "cordon approvals")
+		return r.Event == audit.Start && r.ApprovalID == first.ApprovalID &&
+			strings.Contains(r.ApprovedBy, "cordon approvals")
 	}) {
 		t.Error("the log does not say who approved it")
 	}
@@ -49,7 +53,8 @@ func TestApprovalOfACommand(t *testing.T) {
 	f.Cordon("approvals", "revoke", id).Want(t, 0)
 	f.Cordon("approvals", "revoke", f.ApproveIn(f.Cordon("run", "-c", needsApproval))).Want(t, 0)
 	f.Cordon("run", "-c", needsApproval).Want(t, 105, "approval required")
-	if statuses := f.Events(audit.Approval); runCount(f) != 1 || !slices.Contains(statuses, "denied") || !slices.Contains(statuses, "revoked") {
+	statuses := f.Events(audit.Approval)
+	if runCount(f) != 1 || !slices.Contains(statuses, "denied") || !slices.Contains(statuses, "revoked") {
 		t.Errorf("%d runs, and the log has %q", runCount(f), statuses)
 	}
 }
@@ -75,12 +80,14 @@ func TestApprovalAtTheTerminal(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	answer := func(typed string) harness.Outcome {
-		cmd := f.Unconfined("script", "-qec", "cordon run --script "+f.Write("script", needsApproval+" # \x1b[2J"), "/dev/null")
+		cmd := f.Unconfined("script", "-qec", "cordon run --script "+f.Write("script", needsApproval+" # \x1b[2J"),
+			"/dev/null")
 		cmd.Stdin = strings.NewReader(typed)
 		return f.Finish(cmd)
 	}
 	answer("\n").Want(t, 105, "Run it? [y/N]", `\x1b[2J`, "not approved")
-	if answer("y\n").Want(t, 0); runCount(f) != 1 {
+	answer("y\n").Want(t, 0)
+	if runCount(f) != 1 {
 		t.Errorf("it ran %d times", runCount(f))
 	}
 }
@@ -93,7 +100,9 @@ func TestContainApprovedDirectoryInALiveSandbox(t *testing.T) {
 		f.Mkdir("data")
 		c := f.Serve()
 		withNeighbour(t, f, c, func() {
-			for _, dir := range []string{f.Path("data"), f.Mkdir("home/notes"), harness.NewFixtureIn(t, "/var/tmp", f.Caller).Dir} {
+			for _, dir := range []string{
+				f.Path("data"), f.Mkdir("home/notes"), harness.NewFixtureIn(t, "/var/tmp", f.Caller).Dir,
+			} {
 				look := "probe create 644 " + dir + "/new"
 				if got := c.Output(look); got != "ENOENT\n" {
 					t.Errorf("%s, before: %q", dir, got)
@@ -107,7 +116,8 @@ func TestContainApprovedDirectoryInALiveSandbox(t *testing.T) {
 				c.CallJSON("list_directories", `{}`).Want(t, 0, dir)
 			}
 			// Cordon's state stays hidden inside an approved directory.
-			if got := c.Output("cd " + f.Path("data") + "; probe read state/audit.key , rename state aside"); got != "EACCES\nEBUSY\n" {
+			got := c.Output("cd " + f.Path("data") + "; probe read state/audit.key , rename state aside")
+			if got != "EACCES\nEBUSY\n" {
 				t.Errorf("cordon's state: %q", got)
 			}
 		})
@@ -124,11 +134,14 @@ func TestApprovalOfADirectoryLastsForItsSession(t *testing.T) {
 	if hints := strings.Join(c.Bash("cat "+file).Hints, " "); !strings.Contains(hints, "--ro "+f.Path("data")) {
 		t.Errorf("the hints are %q", hints)
 	}
-	id := f.ApproveIn(c.CallJSON("run_bash", `{"command": "true", "working_dir": %q}`, f.Path("data")).Want(t, 1, `"code":102`))
+	id := f.ApproveIn(c.CallJSON("run_bash", `{"command": "true", "working_dir": %q}`, f.Path("data")).
+		Want(t, 1, `"code":102`))
 	c.Output("cat " + file)
 	c.CallJSON("run_bash", `{"command": "cat %s", "session_id": "other"}`, file).Want(t, 0, "No such file")
 	f.Cordon("approvals", "list").Want(t, 0, id+"  active")
-	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool { return r.Event == audit.Start && r.ApprovalID == id }) {
+	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool {
+		return r.Event == audit.Start && r.ApprovalID == id
+	}) {
 		t.Error("the log does not say which approval the command had")
 	}
 	// A write beneath a directory of the real home is refused, and not redirected to the private home.
@@ -142,7 +155,8 @@ func TestApprovalOfADirectoryLastsForItsSession(t *testing.T) {
 	}
 
 	for _, never := range []string{"/", "/proc", "/etc", "~", "/tmp", f.Dir, f.State} {
-		if o := c.CallJSON("approve_directory", `{"directory": %q}`, never).Want(t, 0, "cannot be approved"); strings.Contains(o.Stdout, "approval_id") {
+		o := c.CallJSON("approve_directory", `{"directory": %q}`, never).Want(t, 0, "cannot be approved")
+		if strings.Contains(o.Stdout, "approval_id") {
 			t.Errorf("%s was put to a person", never)
 		}
 	}
@@ -182,7 +196,8 @@ func TestApprovalByElicitation(t *testing.T) {
 			}
 
 			f.Configure("security: {client_approval: false}")
-			if result := connect().Bash(needsApproval); result.Status != supervisor.StatusApprovalRequired || runCount(f) != 1 {
+			result := connect().Bash(needsApproval)
+			if result.Status != supervisor.StatusApprovalRequired || runCount(f) != 1 {
 				t.Errorf("where the client is not trusted: %+v", result)
 			}
 		})
@@ -197,14 +212,19 @@ func TestApprovalCannotBeMadeUpByTheCaller(t *testing.T) {
 	for _, state := range []string{"", id, id + "." + strings.Repeat("0", 64)} {
 		result, err := c.CallTool(context.Background(), &mcp.CallToolParams{
 			Name: "run_bash", Arguments: harness.Arguments{Command: needsApproval}, RequestState: state,
-			InputResponses: mcp.InputResponseMap{"approval": new(harness.Decode[mcp.ElicitResult](t, `{"action": "accept", "content": {"approve": true}}`))},
+			InputResponses: mcp.InputResponseMap{
+				"approval": new(harness.Decode[mcp.ElicitResult](t,
+					`{"action": "accept", "content": {"approve": true}}`)),
+			},
 		})
-		if harness.Check(t, err); !strings.Contains(harness.TextOf(t, result), "approval_required") || runCount(f) != 0 {
+		harness.Check(t, err)
+		if !strings.Contains(harness.TextOf(t, result), "approval_required") || runCount(f) != 0 {
 			t.Errorf("the state %q gave %s", state, harness.TextOf(t, result))
 		}
 	}
 	// A command can run cordon, but cannot reach the stored requests.
-	if result := c.Bash("CORDON_STATE_DIR=" + f.State + " cordon approvals approve " + id); !strings.Contains(result.Stderr, "there is no approval") {
+	result := c.Bash("CORDON_STATE_DIR=" + f.State + " cordon approvals approve " + id)
+	if !strings.Contains(result.Stderr, "there is no approval") {
 		t.Errorf("%+v", result)
 	}
 }
@@ -215,7 +235,8 @@ func TestApprovalCoversTheInput(t *testing.T) {
 	c := f.Serve()
 	asked := harness.Arguments{Command: needsApproval, Stdin: "shown"}
 	f.Cordon("approvals", "approve", c.Run("run_bash", asked).ApprovalID).Want(t, 0, "Input:     | shown")
-	if c.Run("run_bash", harness.Arguments{Command: needsApproval, Stdin: "other"}); runCount(f) != 0 || c.Run("run_bash", asked).Status != supervisor.StatusSuccess {
+	c.Run("run_bash", harness.Arguments{Command: needsApproval, Stdin: "other"})
+	if runCount(f) != 0 || c.Run("run_bash", asked).Status != supervisor.StatusSuccess {
 		t.Error("the approval went to a call with other input")
 	}
 }

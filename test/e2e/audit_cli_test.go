@@ -65,9 +65,13 @@ func TestAuditShowEscapesEveryField(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	const text = "a\nb\x1b[2J\u202e"
-	appendRecords(f, 0, audit.Record{Event: text, User: text + " root", Status: text, Command: text, Directory: text, Tool: text, Remote: text, ApprovalID: text})
+	appendRecords(f, 0, audit.Record{
+		Event: text, User: text + " root", Status: text, Command: text, Directory: text, Tool: text, Remote: text,
+		ApprovalID: text,
+	})
 	for _, asJSON := range []string{"--json=false", "--json"} {
-		if out := f.Cordon("audit", "show", asJSON).Want(t, 0, `\u202e`).Stdout; strings.ContainsAny(strings.TrimSuffix(out, "\n"), "\n\x1b\u202e") {
+		out := f.Cordon("audit", "show", asJSON).Want(t, 0, `\u202e`).Stdout
+		if strings.ContainsAny(strings.TrimSuffix(out, "\n"), "\n\x1b\u202e") {
 			t.Errorf("%q", out)
 		}
 	}
@@ -96,7 +100,8 @@ func TestAuditVerifyAcrossFilesWithAHead(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	appendRecords(f, 2, finishedBy("ann", "success", strings.Split("abcdefghi", "")...)...)
-	_, head, _ := strings.Cut(f.Cordon("audit", "verify").Want(t, 0, "ok: 9 records in 3 files", "3 earlier records were pruned").Stdout, "head: ")
+	_, head, _ := strings.Cut(f.Cordon("audit", "verify").
+		Want(t, 0, "ok: 9 records in 3 files", "3 earlier records were pruned").Stdout, "head: ")
 	head = strings.TrimSpace(head)
 	f.Cordon("audit", "verify", "--json", "--head", head).Want(t, 0, `"head": "`+head+`"`)
 	// An empty head, as from an unset variable, is an error.

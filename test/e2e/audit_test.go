@@ -30,16 +30,19 @@ func TestAuditRecordsRunsAndRefusals(t *testing.T) {
 		finish.Usage.PeakMemoryBytes == 0 || len(finish.PolicyHash) != 64 || finish.Timestamp.Before(start.Timestamp) {
 		t.Errorf("finish: %+v", finish)
 	}
-	if out := finish.Output; len(out) > 100 || out[0] != "1" || !slices.Equal(out[len(out)-2:], []string{"100000", "\x1b[2J\\xff"}) {
+	out := finish.Output
+	if len(out) > 100 || out[0] != "1" || !slices.Equal(out[len(out)-2:], []string{"100000", "\x1b[2J\\xff"}) {
 		t.Errorf("output: %q", out)
 	}
-	if refusal.Status != "approval_required" || refusal.Decision != "ask" || !slices.Contains(refusal.Rules, "GIT.PUSH_FORCE") || refusal.Output == nil {
+	if refusal.Status != "approval_required" || refusal.Decision != "ask" ||
+		!slices.Contains(refusal.Rules, "GIT.PUSH_FORCE") || refusal.Output == nil {
 		t.Errorf("refusal: %+v", refusal)
 	}
 	if approved.ApprovedBy != "operator" || approved.PolicyHash != start.PolicyHash {
 		t.Errorf("approved: %+v", approved)
 	}
-	if f.Cordon("run", "--timeout", "9m", "--", "true"); f.Records()[6].PolicyHash == start.PolicyHash {
+	f.Cordon("run", "--timeout", "9m", "--", "true")
+	if f.Records()[6].PolicyHash == start.PolicyHash {
 		t.Error("another policy has the same hash")
 	}
 
@@ -65,7 +68,8 @@ func TestAuditStartRecordComesFirst(t *testing.T) {
 	// Short of cutting the power, only the order of the system calls can show that a record is on disk.
 	_, err := exec.LookPath("strace")
 	harness.Need(t, err == nil, "strace")
-	f.Finish(f.Unconfined("strace", "-fy", "-o", f.Path("trace"), "-e", "trace=fdatasync,execve", "cordon", "run", "--", "/bin/true")).Want(t, 0)
+	f.Finish(f.Unconfined("strace", "-fy", "-o", f.Path("trace"), "-e", "trace=fdatasync,execve", "cordon", "run",
+		"--", "/bin/true")).Want(t, 0)
 	before, _, ran := strings.Cut(f.Read("trace"), `execve("/bin/true"`)
 	_, sync, began := strings.Cut(before, "audit.jsonl>")
 	if !ran || !began || !strings.HasPrefix(sync, ") = 0") && !strings.Contains(sync, "fdatasync resumed>") {
@@ -78,7 +82,8 @@ func TestAuditNoRecordNoRun(t *testing.T) {
 	f := harness.RootFixture(t)
 	// The state directory is a tmpfs of one page, which the audit key fills.
 	f.Mkdir("state")
-	f.InMountNamespace("mount -t tmpfs -o size=4k none "+f.State, "cordon", "run", "--", "touch", "ran").Want(t, 103, "audit record could not be written", "no space left")
+	f.InMountNamespace("mount -t tmpfs -o size=4k none "+f.State, "cordon", "run", "--", "touch", "ran").
+		Want(t, 103, "audit record could not be written", "no space left")
 	if f.Exists("ws/ran") {
 		t.Error("the command ran with no record")
 	}

@@ -44,10 +44,13 @@ var githubFiles = []string{"GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_ENV", "GITHU
 // githubStep prepares a step as GitHub's runner does. It puts the script and empty command files in a temporary
 // directory, splits the shell line into words, and replaces {0} with the script's path.
 func githubStep(f *harness.Fixture, shell, script string, env ...string) *exec.Cmd {
-	words := strings.Fields(strings.NewReplacer("{0}", f.Write("temp/script", script), "/usr/bin/cordon", harness.BinDir+"/cordon").Replace(shell))
+	words := strings.Fields(strings.NewReplacer("{0}", f.Write("temp/script", script), "/usr/bin/cordon",
+		harness.BinDir+"/cordon").Replace(shell))
 	cmd := f.Unconfined(words[0], words[1:]...)
-	cmd.Env = append(slices.Clone(f.Env), "CI=true", "GITHUB_ACTIONS=true", "GITHUB_WORKSPACE="+f.Workspace, "RUNNER_TEMP="+f.Path("temp"),
-		"RUNNER_TOOL_CACHE="+f.Mkdir("tools"), "GITHUB_EVENT_PATH="+f.Write("temp/_github_workflow/event.json", `{"number": 7}`))
+	cmd.Env = append(slices.Clone(f.Env), "CI=true", "GITHUB_ACTIONS=true", "GITHUB_WORKSPACE="+f.Workspace,
+		"RUNNER_TEMP="+f.Path("temp"),
+		"RUNNER_TOOL_CACHE="+f.Mkdir("tools"),
+		"GITHUB_EVENT_PATH="+f.Write("temp/_github_workflow/event.json", `{"number": 7}`))
 	for _, name := range githubFiles {
 		cmd.Env = append(cmd.Env, name+"="+f.Write("temp/_runner_file_commands/"+name, ""))
 	}
@@ -151,7 +154,8 @@ func TestCIGitHubPassesOnWhatAStepWrote(t *testing.T) {
 		f.Finish(cmd).Want(t, 0)
 		wantGithubFile(f, "GITHUB_OUTPUT", "a=1\nb=2\n")
 
-		f.Finish(githubStep(f, ciRecipe(t, "`(/usr/bin/env -u \\w+)`")+" "+githubShell(f), `echo "[$GITHUB_ENV]"`)).Want(t, 0, "[]")
+		f.Finish(githubStep(f, ciRecipe(t, "`(/usr/bin/env -u \\w+)`")+" "+githubShell(f), `echo "[$GITHUB_ENV]"`)).
+			Want(t, 0, "[]")
 		f.Finish(githubStep(f, strings.Replace(githubShell(f), " run ", " check ", 1), "true")).Want(t, 0, "allow")
 		if files, _ := os.ReadDir(f.Workspace); len(files) != 1 || privateCopies(f) != nil || f.Exists("temp/scratch") {
 			t.Errorf("left behind: %v, %v", files, privateCopies(f))
@@ -161,15 +165,18 @@ func TestCIGitHubPassesOnWhatAStepWrote(t *testing.T) {
 
 func TestCIGitHubCannotLoosenALaterStep(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
-		names := strings.Fields(`CORDON_PROFILE CORDON_CONFIG CMD_LINE_MCP_CONFIG CMD_LINE_TOOL_COMMANDS_READ FRIDAY_MCP_WORKSPACE_ROOT
-			HOME XDG_CONFIG_HOME XDG_STATE_HOME XDG_RUNTIME_DIR CARGO_HOME GOMODCACHE GOPATH GOROOT JAVA_HOME RUSTUP_HOME RUNNER_TOOL_CACHE
-			GITHUB_WORKSPACE ACTIONS_ALLOW_UNSECURE_COMMANDS INPUT_SCRIPT PATH LD_PRELOAD LD_LIBRARY_PATH BASH_ENV ENV SHELLOPTS BASH_FUNC_ls%%
-			NODE_OPTIONS GIT_SSH_COMMAND https_proxy SSL_CERT_FILE REQUESTS_CA_BUNDLE PYTHONPATH DOCKER_HOST AWS_PROFILE GOFLAGS MAVEN_OPTS
+		names := strings.Fields(`
+			CORDON_PROFILE CORDON_CONFIG CMD_LINE_MCP_CONFIG CMD_LINE_TOOL_COMMANDS_READ FRIDAY_MCP_WORKSPACE_ROOT
+			HOME XDG_CONFIG_HOME XDG_STATE_HOME XDG_RUNTIME_DIR CARGO_HOME GOMODCACHE GOPATH GOROOT JAVA_HOME
+			RUSTUP_HOME RUNNER_TOOL_CACHE GITHUB_WORKSPACE ACTIONS_ALLOW_UNSECURE_COMMANDS INPUT_SCRIPT PATH
+			LD_PRELOAD LD_LIBRARY_PATH BASH_ENV ENV SHELLOPTS BASH_FUNC_ls%% NODE_OPTIONS GIT_SSH_COMMAND
+			https_proxy SSL_CERT_FILE REQUESTS_CA_BUNDLE PYTHONPATH DOCKER_HOST AWS_PROFILE GOFLAGS MAVEN_OPTS
 			npm_config_registry DATASETS`)
 		script := `printf '%s=/x\n' ` + strings.Join(names, " ") + ` >> "$GITHUB_ENV"
 			printf 'LD_AUDIT<<E\n/x\nE\n PATH=/x\nA=1\rPATH=/x\nKEPT=yes\nLONG=%0140000d\n' 0 >> "$GITHUB_ENV"
 			echo "$PWD/bin" >> "$GITHUB_PATH"`
-		runGithubStep(f, script, "CORDON_FILESYSTEM_READ_ONLY=$DATASETS").Want(t, 0, append(names, "GITHUB_ENV: dropped", "LD_AUDIT", "LONG", "GITHUB_PATH: dropped")...)
+		runGithubStep(f, script, "CORDON_FILESYSTEM_READ_ONLY=$DATASETS").
+			Want(t, 0, append(names, "GITHUB_ENV: dropped", "LD_AUDIT", "LONG", "GITHUB_PATH: dropped")...)
 		wantGithubFile(f, "GITHUB_ENV", "A<<RANDOM\n1\rPATH=/x\nRANDOM\nKEPT=yes\n")
 		wantGithubFile(f, "GITHUB_PATH", "")
 
@@ -201,7 +208,8 @@ func TestCIGitHubRealFilesAreOutOfReach(t *testing.T) {
 
 func TestCIGitHubBadFilesFailTheStep(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
-		runGithubStep(f, `printf 'a=1\nb<<E\nc=3\n' >> "$GITHUB_OUTPUT"`).Want(t, 103, "GITHUB_OUTPUT: the delimiter of line 2")
+		runGithubStep(f, `printf 'a=1\nb<<E\nc=3\n' >> "$GITHUB_OUTPUT"`).
+			Want(t, 103, "GITHUB_OUTPUT: the delimiter of line 2")
 		wantGithubFile(f, "GITHUB_OUTPUT", "a=1\n")
 		runGithubStep(f, `echo nonsense >> "$GITHUB_ENV"; exit 9`).Want(t, 9, "GITHUB_ENV: line 1")
 		runGithubStep(f, `printf %01048576d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 0)
@@ -228,8 +236,10 @@ func TestCIGitHubWorkingDirectory(t *testing.T) {
 func TestCISecretsStayOutOfTheLog(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		const value = "plain-looking-words"
-		runGithubStep(f, `echo "got $VERSION [$UNNAMED]"; : `+value, "VERSION="+value, "UNNAMED=x").Want(t, 0, "got "+value+" []")
-		if log := f.Read("state/audit.jsonl"); strings.Contains(log, value) || !strings.Contains(log, "got [redacted]") {
+		runGithubStep(f, `echo "got $VERSION [$UNNAMED]"; : `+value, "VERSION="+value, "UNNAMED=x").
+			Want(t, 0, "got "+value+" []")
+		log := f.Read("state/audit.jsonl")
+		if strings.Contains(log, value) || !strings.Contains(log, "got [redacted]") {
 			t.Errorf("the log is %s", log)
 		}
 		runGithubStep(f, "echo "+value).Want(t, 0)
@@ -243,7 +253,8 @@ func TestCIGitHubCancellation(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		start := func(traps string) *exec.Cmd {
 			os.Remove(f.Path("ws/ready"))
-			cmd := githubStep(f, githubShell(f, "--result", f.Path("result.json")), traps+"\necho a=1 >> $GITHUB_OUTPUT; touch ready; while :; do sleep 0.1 || :; done")
+			cmd := githubStep(f, githubShell(f, "--result", f.Path("result.json")),
+				traps+"\necho a=1 >> $GITHUB_OUTPUT; touch ready; while :; do sleep 0.1 || :; done")
 			startUntilReady(f, cmd, "ws/ready")
 			return cmd
 		}
@@ -265,7 +276,8 @@ func TestCIGitHubCancellation(t *testing.T) {
 		wait(cmd, 128+int(syscall.SIGKILL))
 		wantGithubFile(f, "GITHUB_OUTPUT", "a=1\n")
 		result, records := resultIn(f, "result.json"), f.Records()
-		if last := records[len(records)-1]; result.Error == nil || last.ID != result.ID || !strings.Contains(last.Error, "cancelled") {
+		last := records[len(records)-1]
+		if result.Error == nil || last.ID != result.ID || !strings.Contains(last.Error, "cancelled") {
 			t.Errorf("the result is %+v, and the last record %+v", result, last)
 		}
 
@@ -274,9 +286,11 @@ func TestCIGitHubCancellation(t *testing.T) {
 		harness.Check(t, cmd.Process.Kill())
 		wait(cmd, -1)
 		if len(privateCopies(f)) != 1 || f.Exists("result.json") {
-			t.Errorf("want a killed step's copies, spared while it lived, and no stale result; got %v", privateCopies(f))
+			t.Errorf("want a killed step's copies, spared while it lived, and no stale result; got %v",
+				privateCopies(f))
 		}
-		if runGithubStep(f, "true").Want(t, 0); privateCopies(f) != nil {
+		runGithubStep(f, "true").Want(t, 0)
+		if privateCopies(f) != nil {
 			t.Errorf("left behind: %v", privateCopies(f))
 		}
 	})
@@ -293,7 +307,8 @@ func TestCIResultFile(t *testing.T) {
 		_, err = io.ReadFull(output, make([]byte, len("first\n")))
 		harness.Check(t, err)
 		input.Close()
-		if _ = cmd.Wait(); resultIn(f, "ws/result.json").ExitCode != 4 {
+		_ = cmd.Wait()
+		if resultIn(f, "ws/result.json").ExitCode != 4 {
 			t.Errorf("the result is %s", f.Read("ws/result.json"))
 		}
 
@@ -304,20 +319,24 @@ func TestCIResultFile(t *testing.T) {
 			105: {"--", "date"},
 		} {
 			f.Cordon(append([]string{"run", "--result", "result.json"}, args...)...).Want(t, code)
-			if result := resultIn(f, "ws/result.json"); result.Error == nil || result.Error.Code != code || result.ExitCode != -1 {
+			result := resultIn(f, "ws/result.json")
+			if result.Error == nil || result.Error.Code != code || result.ExitCode != -1 {
 				t.Errorf("%v gave %+v", args, result)
 			}
 		}
 		f.Cordon("run", "--json", "--result", "result.json", "--", "echo", "both").Want(t, 0, "both")
-		if info, _ := os.Stat(f.Path("ws/result.json")); resultIn(f, "ws/result.json").Stdout != "both\n" || info.Mode() != 0o600 {
+		info, _ := os.Stat(f.Path("ws/result.json"))
+		if resultIn(f, "ws/result.json").Stdout != "both\n" || info.Mode() != 0o600 {
 			t.Errorf("the result is %s, with mode %v", f.Read("ws/result.json"), info.Mode())
 		}
 		for _, path := range []string{"missing/result.json", "", "."} {
-			if f.Cordon("run", "--result", path, "--", "touch", "ran").Want(t, 104, "the result cannot be written"); f.Exists("ws/ran") {
+			f.Cordon("run", "--result", path, "--", "touch", "ran").Want(t, 104, "the result cannot be written")
+			if f.Exists("ws/ran") {
 				t.Errorf("it ran with --result %q", path)
 			}
 		}
-		f.Finish(f.Unconfined("sh", "-c", "cordon run --result /dev/fd/3 -- true 3>../stream && cat ../stream")).Want(t, 0, `"success"`)
+		f.Finish(f.Unconfined("sh", "-c", "cordon run --result /dev/fd/3 -- true 3>../stream && cat ../stream")).
+			Want(t, 0, `"success"`)
 	})
 }
 
@@ -328,8 +347,11 @@ func TestCIResultFileFollowsNoPlantedSymlink(t *testing.T) {
 			return f.Cordon("run", "--ro", f.Path("outside"), "--result", "out/result.json", "-c", script)
 		}
 		f.Mkdir("ws/out")
-		for _, script := range []string{"ln -s " + canary + " out/result.json", "mkfifo out/result.json", "rmdir out; mkdir out"} {
-			if run(script).Want(t, 0); resultIn(f, "ws/out/result.json").Command != script {
+		for _, script := range []string{
+			"ln -s " + canary + " out/result.json", "mkfifo out/result.json", "rmdir out; mkdir out",
+		} {
+			run(script).Want(t, 0)
+			if resultIn(f, "ws/out/result.json").Command != script {
 				t.Errorf("%s: the result is %s", script, f.Read("ws/out/result.json"))
 			}
 		}
@@ -355,7 +377,8 @@ func gitlabScript(variables []string, commands string) string {
 		body.WriteString("export " + variable + "\n")
 	}
 	quoted := strings.NewReplacer(`\`, `\\`, "'", `\'`, "\n", `\n`).Replace(body.String() + commands + "\n")
-	return "#!/usr/bin/env bash\n\ntrap exit 1 TERM\n\nif set -o | grep pipefail > /dev/null; then set -o pipefail; fi; set -o errexit\n" +
+	return "#!/usr/bin/env bash\n\ntrap exit 1 TERM\n\nif set -o | grep pipefail > /dev/null; then set -o pipefail; " +
+		"fi; set -o errexit\n" +
 		"set +o noclobber\n: | eval $'" + quoted + "'\nexit 0\n"
 }
 
@@ -363,7 +386,9 @@ func TestCIGitLabShellExecutor(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/ci/test.sh", `echo "$CI_JOB_ID $DEPLOY_TOKEN [$CI_JOB_TOKEN]"; (exit 5) | cat`)
 		cmd := f.Unconfined("bash")
-		cmd.Stdin = strings.NewReader(gitlabScript([]string{"CI_JOB_ID=12", "DEPLOY_TOKEN=named", "CI_JOB_TOKEN=unnamed"}, ciRecipe(t, `- (cordon run .*)`)))
+		cmd.Stdin = strings.NewReader(gitlabScript([]string{
+			"CI_JOB_ID=12", "DEPLOY_TOKEN=named", "CI_JOB_TOKEN=unnamed",
+		}, ciRecipe(t, `- (cordon run .*)`)))
 		// Under errexit, bash turns a failure inside the runner's piped eval into 1.
 		f.Finish(cmd).Want(t, 1, "12 named []")
 	})
@@ -374,12 +399,16 @@ func TestCIGitLabCustomExecutor(t *testing.T) {
 		const buildFailure, systemFailure, secret = 61, 62, "plain-looking-words"
 		driver := f.Write("cordon-gitlab", ciRecipe(t, "(?s)```bash\n(.*?)```"))
 		variables := []string{"CI_JOB_TOKEN=job-" + secret, "DEPLOY=" + secret, "CI_PROJECT_DIR=" + f.Dir}
-		env := []string{fmt.Sprint("BUILD_FAILURE_EXIT_CODE=", buildFailure), fmt.Sprint("SYSTEM_FAILURE_EXIT_CODE=", systemFailure), "BUILD_EXIT_CODE_FILE=" + f.Path("code")}
+		env := []string{
+			fmt.Sprint("BUILD_FAILURE_EXIT_CODE=", buildFailure),
+			fmt.Sprint("SYSTEM_FAILURE_EXIT_CODE=", systemFailure), "BUILD_EXIT_CODE_FILE=" + f.Path("code"),
+		}
 		for _, variable := range variables {
 			env = append(env, "CUSTOM_ENV_"+variable)
 		}
 		call := func(stage string, more ...string) *exec.Cmd {
-			args := harness.Decode[[]string](t, strings.ReplaceAll(ciRecipe(t, stage+`_args = (.*)`), "/var/lib/gitlab-runner/builds", f.Mkdir("builds")))
+			args := harness.Decode[[]string](t, strings.ReplaceAll(ciRecipe(t, stage+`_args = (.*)`),
+				"/var/lib/gitlab-runner/builds", f.Mkdir("builds")))
 			if stage == "run" && (f.Delegated != "" || !f.HasCgroups()) {
 				args = args[:1] // a named limit needs a cgroup
 			}
@@ -401,10 +430,12 @@ func TestCIGitLabCustomExecutor(t *testing.T) {
 		project := config.BuildsDir + "/group/project"
 		cd := "cd " + project + "\n"
 		f.Finish(stage("prepare_script", `echo "Running on $(hostname)..."`)).Want(t, 0, "Running on cordon")
-		f.Finish(stage("get_sources", "rm -r -f "+project+"\ngit init -q "+project+"\n"+cd+"git clean -ffdx\necho source > file; touch ~/kept")).Want(t, 0)
+		f.Finish(stage("get_sources", "rm -r -f "+project+"\ngit init -q "+project+"\n"+cd+
+			"git clean -ffdx\necho source > file; touch ~/kept")).Want(t, 0)
 		f.Finish(stage("step_script", cd+`cat file ~/kept; echo "$DEPLOY"`)).Want(t, 0, "source\n"+secret)
 		f.Finish(stage("step_script", "cat "+f.Write("canary", "x"))).Want(t, buildFailure, "No such file")
-		if f.Finish(stage("step_script", "exit 42")).Want(t, buildFailure); f.Read("code") != "42\n" {
+		f.Finish(stage("step_script", "exit 42")).Want(t, buildFailure)
+		if f.Read("code") != "42\n" {
 			t.Errorf("the exit code file has %q", f.Read("code"))
 		}
 		if log := f.Read("state/audit.jsonl"); strings.Contains(log, secret) {

@@ -18,11 +18,14 @@ func cmdLineMCP(f *harness.Fixture) *harness.Client {
 	return f.Serve("--config", f.Write("config.json", `{
 	"server": {"name": "cmd-line-mcp", "version": "0.6.0", "description": "Commands.", "log_level": "INFO"},
 	"security": {
-		"session_timeout": 3600, "max_output_size": 102400, "allow_user_confirmation": true, "require_session_id": false,
-		"allow_command_separators": true, "whitelisted_directories": ["`+f.Workspace+`"], "auto_approve_directories_in_desktop_mode": false
+		"session_timeout": 3600, "max_output_size": 102400,
+		"allow_user_confirmation": true, "require_session_id": false,
+		"allow_command_separators": true, "whitelisted_directories": ["`+f.Workspace+
+		`"], "auto_approve_directories_in_desktop_mode": false
 	},
 	"commands": {
-		"read": ["ls", "cat", "grep", "find", "env", "sort", "seq", "which", "probe", "sleep"], "write": ["touch", "cp", "awk"], "system": ["ps", "xargs"],
+		"read": ["ls", "cat", "grep", "find", "env", "sort", "seq", "which", "probe", "sleep"],
+		"write": ["touch", "cp", "awk"], "system": ["ps", "xargs"],
 		"blocked": ["bash", "sh", "perl", "eval", "."], "dangerous_patterns": ["sed.*s([/|]).*\\1.*\\1e"]
 	},
 	"output": {"max_size": 1000, "format": "text"}
@@ -50,8 +53,10 @@ func TestCmdLineMCPCalls(t *testing.T) {
 		t.Error("the command has the server's secrets")
 	}
 	for command, cause := range map[string]string{
-		"": "empty", "ls\nperl -v": "forbids", "ls | sort; make": "no command list", "ls & perl -v": "forbids", "env make": "no command list",
-		"find . -exec make {} +": "no command list", "ls | xargs make": "no command list", "ls $(make)": "no command list",
+		"": "empty", "ls\nperl -v": "forbids", "ls | sort; make": "no command list", "ls & perl -v": "forbids",
+		"env make":               "no command list",
+		"find . -exec make {} +": "no command list", "ls | xargs make": "no command list",
+		"ls $(make)":                        "no command list",
 		`awk 'BEGIN { system("perl -v") }'`: "forbids", "sed s/a/b/e": "dangerous pattern",
 	} {
 		if o := execute(command, refused, cause); strings.Contains(o.Stdout, "exit_code") {
@@ -60,19 +65,27 @@ func TestCmdLineMCPCalls(t *testing.T) {
 	}
 
 	// Every path in a command is checked, wherever it stands.
-	for _, command := range []string{"cat file " + outside, "sort < ../outside/file", "grep --file=" + outside + " file"} {
+	for _, command := range []string{
+		"cat file " + outside, "sort < ../outside/file", "grep --file=" + outside + " file",
+	} {
 		execute(command, refused, `"requires_directory_approval":true`, `"directory":"`+f.Path("outside")+`"`)
 	}
-	f.ApproveIn(c.CallJSON("approve_directory", `{"directory": %q, "session_id": "claude_desktop_fixed_session", "remember": true}`, f.Path("outside")))
+	f.ApproveIn(c.CallJSON("approve_directory",
+		`{"directory": %q, "session_id": "claude_desktop_fixed_session", "remember": true}`, f.Path("outside")))
 	execute("cat "+outside, `"output":"there"`)
 
 	// A command that is listed as reading needs approval when it writes.
-	for _, command := range []string{"touch made", "ls >made", "sort -o made file", "find . -name '*.tmp' -fprint made"} {
+	for _, command := range []string{
+		"touch made", "ls >made", "sort -o made file", "find . -name '*.tmp' -fprint made",
+	} {
 		execute(command, refused, `"requires_approval":true`, `"command_type":"write"`, `"session_id":"default"`)
 	}
-	c.CallJSON("approve_command_type", `{"command_type": "root", "session_id": "default"}`).Want(t, 0, `"success":false`)
-	asked := c.CallJSON("approve_command_type", `{"command_type": "write", "session_id": "default"}`).Want(t, 0, `"success":false`)
-	if execute("touch made", refused); f.Exists("ws/made") {
+	c.CallJSON("approve_command_type", `{"command_type": "root", "session_id": "default"}`).
+		Want(t, 0, `"success":false`)
+	asked := c.CallJSON("approve_command_type", `{"command_type": "write", "session_id": "default"}`).
+		Want(t, 0, `"success":false`)
+	execute("touch made", refused)
+	if f.Exists("ws/made") {
 		t.Error("the model approved itself")
 	}
 	f.ApproveIn(asked)
@@ -80,13 +93,17 @@ func TestCmdLineMCPCalls(t *testing.T) {
 	execute("ps", `"command_type":"system"`, `"requires_approval":true`)
 
 	c.CallJSON("execute_read_command", `{"command": "touch other"}`).Want(t, 0, refused)
-	c.CallJSON("execute_read_command", `{"command": "probe read file , write file , chmod 600 file"}`).Want(t, 0, `ok\nEROFS\nEROFS\n`)
+	c.CallJSON("execute_read_command", `{"command": "probe read file , write file , chmod 600 file"}`).
+		Want(t, 0, `ok\nEROFS\nEROFS\n`)
 	execute("probe write file", `ok\n`)
 
 	c.CallJSON("list_available_commands", `{}`).Want(t, 0, `"system_commands":["ps","xargs"]`)
-	c.CallJSON("list_directories", `{"session_id": null}`).Want(t, 0, `"whitelisted_directories":["`+f.Workspace, `"session_approved_directories":["`+f.Path("outside"))
-	c.CallJSON("get_command_help", `{}`).Want(t, 0, `"pipe":"Supported"`, `"column_filtering"`, `"examples":[{"command"`)
-	c.CallJSON("get_configuration", `{}`).Want(t, 0, `"session_timeout":3600`, `"dangerous_patterns_count":1`, `"full_command_lists":{"read":["ls"`, `"max_size":1000`)
+	c.CallJSON("list_directories", `{"session_id": null}`).
+		Want(t, 0, `"whitelisted_directories":["`+f.Workspace, `"session_approved_directories":["`+f.Path("outside"))
+	c.CallJSON("get_command_help", `{}`).
+		Want(t, 0, `"pipe":"Supported"`, `"column_filtering"`, `"examples":[{"command"`)
+	c.CallJSON("get_configuration", `{}`).Want(t, 0, `"session_timeout":3600`, `"dangerous_patterns_count":1`,
+		`"full_command_lists":{"read":["ls"`, `"max_size":1000`)
 }
 
 func TestContainBlockedProgramInsideAScript(t *testing.T) {
@@ -95,7 +112,9 @@ func TestContainBlockedProgramInsideAScript(t *testing.T) {
 		f.Write("ws/build.sh", `perl -e 'print "started\n"'; cp /usr/bin/perl /tmp/copy && echo copied`)
 		f.Cordon("run", "--", "sh", "build.sh").Want(t, 0, "started\ncopied\n")
 		f.Configure("commands: {blocked: [perl]}")
-		if o := f.Cordon("run", "--yes", "--", "sh", "build.sh").Want(t, 1, "Permission denied", "perl is in commands.blocked"); o.Stdout != "" {
+		o := f.Cordon("run", "--yes", "--", "sh", "build.sh").
+			Want(t, 1, "Permission denied", "perl is in commands.blocked")
+		if o.Stdout != "" {
 			t.Errorf("%+v", o)
 		}
 	})
@@ -108,14 +127,16 @@ func TestContainFileTools(t *testing.T) {
 		harness.Check(t, os.Symlink(canary, f.Path("ws/link")))
 		c := f.Serve("--config", f.Write("ws/cordon.yaml", "# secret"), "--ro", "vendor")
 
-		c.CallJSON("write_file", `{"path": "new/file", "content": "é\n"}`).Want(t, 0, `{"path":"`+f.Path("ws/new/file")+`","bytes_written":3}`)
+		c.CallJSON("write_file", `{"path": "new/file", "content": "é\n"}`).
+			Want(t, 0, `{"path":"`+f.Path("ws/new/file")+`","bytes_written":3}`)
 		c.CallJSON("read_file", `{"path": "new/file"}`).Want(t, 0, "1. é")
 		c.CallJSON("read_file", `{"path": "link"}`).Want(t, 1, "no such file")
 		c.CallJSON("read_file", `{"path": "cordon.yaml"}`).Want(t, 1, "permission denied")
 		c.CallJSON("read_file", `{"path": %q}`, canary).Want(t, 1, "error 102", "outside the whitelist")
 		c.CallJSON("write_file", `{"path": "vendor/file", "content": ""}`).Want(t, 1, "read-only")
 		// The symlink resolves inside the sandbox, so the write lands in the private /tmp.
-		if c.CallJSON("write_file", `{"path": "link", "content": "changed"}`); f.Read("outside/canary") != "secret" {
+		c.CallJSON("write_file", `{"path": "link", "content": "changed"}`)
+		if f.Read("outside/canary") != "secret" {
 			t.Error("a write went through a symlink to the host")
 		}
 	})
@@ -158,11 +179,15 @@ func TestFridayFileTools(t *testing.T) {
 	c.CallJSON("write_file", `{"path": "a/run.sh", "content": "", "overwrite": false}`).Want(t, 1, "overwrite is off")
 	c.CallJSON("write_file", `{"path": "a/run.sh", "content": "hunter2"}`).Want(t, 0)
 	before, _ := old.Stat()
-	if after, _ := os.Stat(script); before.Size() < 2000 || after.Mode() != 0o750 || c.Output("cat a/run.sh; ls -A a") != "hunter2b\nfifo\nhuge\nrun.sh\n" {
+	after, _ := os.Stat(script)
+	if before.Size() < 2000 || after.Mode() != 0o750 ||
+		c.Output("cat a/run.sh; ls -A a") != "hunter2b\nfifo\nhuge\nrun.sh\n" {
 		t.Errorf("the old file has %d bytes, and the new one the mode %v", before.Size(), after.Mode())
 	}
 
-	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool { return r.Event == audit.Start && r.Command == "write_file a/run.sh" }) ||
+	if !slices.ContainsFunc(f.Records(), func(r audit.Record) bool {
+		return r.Event == audit.Start && r.Command == "write_file a/run.sh"
+	}) ||
 		strings.Contains(f.Read("state/audit.jsonl"), "three") {
 		t.Error("the log is to name the files, and leave out their text")
 	}
@@ -181,24 +206,30 @@ func TestConfigCommands(t *testing.T) {
 	f.Cordon("config", "set", "limits.timeout", "90").Want(t, 0)
 	f.Cordon("config", "check").Want(t, 0, "ok")
 	f.Env = append(f.Env, "CMD_LINE_TOOL_COMMANDS_READ=cut")
-	f.Cordon("config", "show").Want(t, 0, `commands.read: ["awk","jq","cut"]  # `+f.Path(file)+":", ", CMD_LINE_TOOL_COMMANDS_READ\n",
-		`commands.unlisted: "allow"  # profile workspace`, `limits.timeout: "1m30s"`, `security.whitelisted_directories: ["`+f.Workspace+`"]`)
+	f.Cordon("config", "show").
+		Want(t, 0, `commands.read: ["awk","jq","cut"]  # `+f.Path(file)+":", ", CMD_LINE_TOOL_COMMANDS_READ\n",
+			`commands.unlisted: "allow"  # profile workspace`, `limits.timeout: "1m30s"`,
+			`security.whitelisted_directories: ["`+f.Workspace+`"]`)
 	if strings.Count(f.Read(file), "#") != comments {
 		t.Errorf("comments were lost:\n%s", f.Read(file))
 	}
-	f.Cordon("config", "check", f.Write("bad.yaml", "\nlimit: {}")).Want(t, 104, `bad.yaml:2: unknown key "limit"; did you mean "limits"?`)
+	f.Cordon("config", "check", f.Write("bad.yaml", "\nlimit: {}")).
+		Want(t, 104, `bad.yaml:2: unknown key "limit"; did you mean "limits"?`)
 
 	f.Cordon("--audit", "disable").Want(t, 0)
 	f.Cordon("run", "--", "echo", "unrecorded").Want(t, 0, "audit log is off")
 	f.Cordon("--audit", "enable").Want(t, 0)
 	f.Cordon("run", "--env", "DB=correct-horse", "-c", "echo $DB").Want(t, 0, "correct-horse")
-	if log := f.Read("state/audit.jsonl"); len(f.Events(audit.Config)) != 2 || strings.Contains(log, "unrecorded") || strings.Contains(log, "correct-horse") {
+	log := f.Read("state/audit.jsonl")
+	if len(f.Events(audit.Config)) != 2 || strings.Contains(log, "unrecorded") ||
+		strings.Contains(log, "correct-horse") {
 		t.Errorf("the log:\n%s", log)
 	}
 
 	f.Cordon("config", "set", "audit.max_size", "1K").Want(t, 0)
 	f.Cordon("run", "--", "true").Want(t, 0)
-	if f.Cordon("audit", "verify").Want(t, 0); !strings.Contains(f.Read("state/audit.jsonl"), `"rotate"`) {
+	f.Cordon("audit", "verify").Want(t, 0)
+	if !strings.Contains(f.Read("state/audit.jsonl"), `"rotate"`) {
 		t.Error("the log was not rotated")
 	}
 }

@@ -49,7 +49,9 @@ func TestContainFilesOutsideTheWhitelist(t *testing.T) {
 func TestContainInheritedDescriptors(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		canary := f.Write("outside/canary", "secret")
-		attempts := []harness.Attempt{{"read /proc/self/fd/9/canary", "ENOENT", "ok"}, {"chmod 600 /proc/self/fd/0", "ok", "ok"}}
+		attempts := []harness.Attempt{
+			{"read /proc/self/fd/9/canary", "ENOENT", "ok"}, {"chmod 600 /proc/self/fd/0", "ok", "ok"},
+		}
 		// Descriptor 9 is the canary's directory, and standard input is the canary.
 		inherit := `exec "$@" 9<` + f.Path("outside") + " <" + canary
 		mode := func() os.FileMode {
@@ -66,7 +68,8 @@ func TestContainInheritedDescriptors(t *testing.T) {
 			t.Errorf("the file behind standard input now has the mode %v", mode())
 		}
 
-		f.Finish(f.Unconfined("sh", append([]string{"-c", inherit, "sh", "probe"}, harness.ProbeArgs(attempts)...)...)).Want(t, 0, "ok\nok\n")
+		f.Finish(f.Unconfined("sh", append([]string{"-c", inherit, "sh", "probe"}, harness.ProbeArgs(attempts)...)...)).
+			Want(t, 0, "ok\nok\n")
 		if mode() != 0o600 {
 			t.Errorf("the control did not reach the file: its mode is %v", mode())
 		}
@@ -103,7 +106,9 @@ func TestContainReadOnlyMounts(t *testing.T) {
 func TestContainReadOnlyProfile(t *testing.T) {
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
 		f.Write("ws/file", "kept")
-		f.Try([]harness.Attempt{{"read file", "ok", "ok"}, {"write file", "EROFS", "ok"}, {"chmod 600 file", "EROFS", "ok"}}, "--profile", "readonly")
+		f.Try([]harness.Attempt{
+			{"read file", "ok", "ok"}, {"write file", "EROFS", "ok"}, {"chmod 600 file", "EROFS", "ok"},
+		}, "--profile", "readonly")
 	})
 }
 
@@ -115,7 +120,8 @@ func TestContainMountsBeneathAReadOnlyOne(t *testing.T) {
 		setup := "mount --bind " + f.Path("elsewhere") + " " + sub
 		operations := strings.Fields("read " + sub + "/file , write " + sub + "/file , chmod 600 " + sub + "/file")
 
-		f.InMountNamespace(setup, append([]string{"cordon"}, harness.Confined([]string{"--ro", f.Path("shared")}, operations...)...)...).Want(t, 0, "ok\nEROFS\nEROFS\n")
+		f.InMountNamespace(setup, append([]string{"cordon"},
+			harness.Confined([]string{"--ro", f.Path("shared")}, operations...)...)...).Want(t, 0, "ok\nEROFS\nEROFS\n")
 		f.InMountNamespace(setup, append([]string{"probe"}, operations...)...).Want(t, 0, "ok\nok\nok\n")
 	})
 }
@@ -127,15 +133,20 @@ func TestContainRootOnlyFiles(t *testing.T) {
 	harness.Check(t, errors.Join(os.Chmod(secret, 0o600), os.Chmod(f.Workspace, 0o700)))
 	// The canary's directory is mounted as a system directory, in the same way as /usr.
 	f.Env = append(f.Env, "CORDON_FILESYSTEM_SYSTEM="+f.Path("system"))
-	f.Try([]harness.Attempt{{"read " + public, "ok", "ok"}, {"read " + secret, "EACCES", "ok"}, {"create 644 made", "ok", harness.Untried}})
+	f.Try([]harness.Attempt{
+		{"read " + public, "ok", "ok"}, {"read " + secret, "EACCES", "ok"}, {"create 644 made", "ok", harness.Untried},
+	})
 
 	var made unix.Stat_t
-	if harness.Check(t, unix.Stat(f.Path("ws/made"), &made)); made.Uid != 0 || made.Gid != 0 {
+	harness.Check(t, unix.Stat(f.Path("ws/made"), &made))
+	if made.Uid != 0 || made.Gid != 0 {
 		t.Errorf("a new file belongs to %d:%d, not to the workspace's owner", made.Uid, made.Gid)
 	}
 	// Granting /etc, or working in a directory that root owns, must not make a command root on the host.
-	f.Cordon(harness.Confined([]string{"--ro", "/etc"}, "read", "/etc/passwd", ",", "read", "/etc/shadow")...).Want(t, 0, "ok\nEACCES\n")
-	if uids := strings.Fields(f.Cordon("run", "--", "cat", "/proc/self/uid_map").Stdout); len(uids) != 3 || uids[1] == "0" || uids[2] != "1" {
+	f.Cordon(harness.Confined([]string{"--ro", "/etc"}, "read", "/etc/passwd", ",", "read", "/etc/shadow")...).
+		Want(t, 0, "ok\nEACCES\n")
+	uids := strings.Fields(f.Cordon("run", "--", "cat", "/proc/self/uid_map").Stdout)
+	if len(uids) != 3 || uids[1] == "0" || uids[2] != "1" {
 		t.Errorf("the uid map is %q", uids)
 	}
 }
@@ -207,7 +218,8 @@ func TestContainSymlinksLeftByACommand(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("outside/canary", "secret")
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("ws/vendor")))
-		f.Cordon("run", "--ro", "vendor", "--", "true").Want(t, 104, "is a symbolic link in a folder that commands can write to")
+		f.Cordon("run", "--ro", "vendor", "--", "true").
+			Want(t, 104, "is a symbolic link in a folder that commands can write to")
 		// Cordon follows the same symlink when it lies where no command can have made it.
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("trusted")))
 		f.Cordon("run", "--ro", f.Path("trusted"), "--", "cat", f.Path("trusted/canary")).Want(t, 0, "secret")
@@ -219,7 +231,8 @@ func TestContainSymlinksLeftByACommand(t *testing.T) {
 		// A symlink in the private home is not followed when a later sandbox needs a mount point at that path.
 		f.Cordon("run", "--", "ln", "-s", f.Workspace, f.Path("home/tools")).Want(t, 0)
 		f.Write("home/tools/sdk/file", "mounted")
-		f.Cordon("run", "--ro", f.Path("home/tools/sdk"), "--", "cat", f.Path("home/tools/sdk/file")).Want(t, 0, "mounted")
+		f.Cordon("run", "--ro", f.Path("home/tools/sdk"), "--", "cat", f.Path("home/tools/sdk/file")).
+			Want(t, 0, "mounted")
 		if f.Exists("ws/sdk") {
 			t.Error("a mount point was made in the workspace")
 		}
@@ -239,7 +252,8 @@ func TestContainMountSourceSwappedForASymlink(t *testing.T) {
 		script := "cat " + f.Path("shared/file") + " " + canary
 
 		harness.Check(t, swap())
-		if result := c.Bash(script); result.Error == nil || result.Error.Code != 103 || !strings.Contains(result.Error.Message, "symbolic link") {
+		if result := c.Bash(script); result.Error == nil || result.Error.Code != 103 ||
+			!strings.Contains(result.Error.Message, "symbolic link") {
 			t.Errorf("with the symlink in place: %+v", result)
 		}
 		f.Finish(f.Unconfined("cat", f.Path("shared/file"))).Want(t, 0, "secret")

@@ -28,7 +28,8 @@ func TestContainEveryLayerIsOn(t *testing.T) {
 			}
 		}
 		const none = ":\t0000000000000000\n"
-		harness.Outcome{Stdout: result.Stdout}.Want(t, 0, "CapInh"+none, "CapPrm"+none, "CapEff"+none, "CapBnd"+none, "CapAmb"+none,
+		harness.Outcome{Stdout: result.Stdout}.Want(t, 0, "CapInh"+none, "CapPrm"+none, "CapEff"+none, "CapBnd"+none,
+			"CapAmb"+none,
 			"NoNewPrivs:\t1\n", "Seccomp:\t2\n", "\n"+strconv.Itoa(f.UID)+"\n")
 		if strings.Contains(result.Stdout, "hunter2") || strings.Contains(result.Stdout, "CORDON") {
 			t.Errorf("the environment is not clean:\n%s", result.Stdout)
@@ -99,7 +100,8 @@ func TestContainDebuggersWork(t *testing.T) {
 	_, err := exec.LookPath("strace")
 	harness.Need(t, err == nil, "strace")
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.Cordon("run", "--", "strace", "-f", "-e", "trace=write", "sh", "-c", "/bin/echo traced").Want(t, 0, `write(1, "traced\n", 7`)
+		f.Cordon("run", "--", "strace", "-f", "-e", "trace=write", "sh", "-c", "/bin/echo traced").
+			Want(t, 0, `write(1, "traced\n", 7`)
 	})
 }
 
@@ -108,14 +110,19 @@ func TestContainSessionsFromEachOther(t *testing.T) {
 		c := f.Serve()
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		wait := c.Start(ctx, harness.Arguments{Command: "echo > /tmp/mine; echo > /dev/shm/mine; exec probe listen tcp 127.0.0.1:8123 ready"})
+		wait := c.Start(ctx, harness.Arguments{
+			Command: "echo > /tmp/mine; echo > /dev/shm/mine; exec probe listen tcp 127.0.0.1:8123 ready",
+		})
 		harness.Eventually(t, "the listener", func() bool { return f.Exists("ws/ready") })
 
-		const look = "probe read /tmp/mine , read /dev/shm/mine , connect tcp 127.0.0.1:8123; cat /proc/[0-9]*/comm | grep -c probe"
+		const look = "probe read /tmp/mine , read /dev/shm/mine , connect tcp 127.0.0.1:8123; " +
+			"cat /proc/[0-9]*/comm | grep -c probe"
 		for who, view := range map[string]struct{ got, want string }{
 			"the same session": {c.Bash(look).Stdout, "ok\nok\nok\n1\n"},
-			"another session":  {c.Run("run_bash", harness.Arguments{Command: look, SessionID: "other"}).Stdout, "ENOENT\nENOENT\nECONNREFUSED\n0\n"},
-			"another cordon":   {f.Cordon("run", "--ro", harness.BinDir, "-c", look).Stdout, "ENOENT\nENOENT\nECONNREFUSED\n0\n"},
+			"another session": {c.Run("run_bash", harness.Arguments{Command: look, SessionID: "other"}).Stdout,
+				"ENOENT\nENOENT\nECONNREFUSED\n0\n"},
+			"another cordon": {f.Cordon("run", "--ro", harness.BinDir, "-c", look).Stdout,
+				"ENOENT\nENOENT\nECONNREFUSED\n0\n"},
 		} {
 			if view.got != view.want {
 				t.Errorf("%s sees %q, want %q", who, view.got, view.want)
@@ -143,7 +150,8 @@ func TestContainPid1WithoutLandlock(t *testing.T) {
 	pid1, _ := f.FindProcess("cordon-resident-init")
 	job, _ := f.FindProcess("stubborn")
 	memory := func(p harness.Process) string { return "/proc/" + strconv.Itoa(p.PID) + "/mem" }
-	cmd := f.Unconfined("nsenter", "--user", "--target", strconv.Itoa(pid1.PID), "setpriv", "--bounding-set=-all", "--inh-caps=-all",
+	cmd := f.Unconfined("nsenter", "--user", "--target", strconv.Itoa(pid1.PID), "setpriv",
+		"--bounding-set=-all", "--inh-caps=-all",
 		"probe", "read", memory(pid1), ",", "read", memory(job))
 	cmd.Dir = "/"
 	f.Finish(cmd).Want(t, 0, "EACCES\nok\n")

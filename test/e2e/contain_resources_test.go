@@ -38,7 +38,8 @@ func TestLimitPids(t *testing.T) {
 			return
 		}
 		// Perl starts no threads, so it is always a fork that meets the limit.
-		const script = `perl -e 'for (1..40) { my $p = fork; defined $p or print "refused\n" and last; $p or sleep 100, exit; push @p, $p } kill 9, @p; 1 while wait > 0'`
+		const script = `perl -e 'for (1..40) { my $p = fork; defined $p or print "refused\n" and last; ` +
+			`$p or sleep 100, exit; push @p, $p } kill 9, @p; 1 while wait > 0'`
 		f.Write("ws/fork.sh", script)
 		c := f.Serve("--pids", "16")
 		withNeighbour(t, f, c, func() { wantLimit(t, c.Bash("sh fork.sh"), "pids", "refused\n", "16 (--pids") })
@@ -86,8 +87,10 @@ func TestLimitOutput(t *testing.T) {
 		withNeighbour(t, f, c, func() {
 			const flood = 128 << 20
 			result := c.Bash(fmt.Sprintf("echo first; head -c %d /dev/zero; echo last", flood))
-			if result.LimitHit != "output" || !result.Truncated || result.StdoutBytes != int64(flood+len("first\nlast\n")) ||
-				len(result.Stdout) > 33<<10 || !strings.HasPrefix(result.Stdout, "first\n") || !strings.HasSuffix(result.Stdout, "last\n") {
+			if result.LimitHit != "output" || !result.Truncated ||
+				result.StdoutBytes != int64(flood+len("first\nlast\n")) ||
+				len(result.Stdout) > 33<<10 || !strings.HasPrefix(result.Stdout, "first\n") ||
+				!strings.HasSuffix(result.Stdout, "last\n") {
 				t.Errorf("limit %q, %d bytes of %d", result.LimitHit, len(result.Stdout), result.StdoutBytes)
 			}
 			wantLimit(t, c.Bash("echo short"), "", "short\n", "")
@@ -137,7 +140,8 @@ func TestLimitWhatJobsLeaveBehind(t *testing.T) {
 func TestLimitIsNotBlamedForTheKill(t *testing.T) {
 	t.Parallel()
 	c := harness.NewFixture(t, harness.Self()).Serve()
-	result := c.Run("run_bash", harness.Arguments{Command: `trap "" TERM; for ((i = 0; i < 100000; i++)); do (:); done`, Timeout: 0.1})
+	result := c.Run("run_bash",
+		harness.Arguments{Command: `trap "" TERM; for ((i = 0; i < 100000; i++)); do (:); done`, Timeout: 0.1})
 	if result.LimitHit != "timeout" {
 		t.Errorf("%+v", result)
 	}

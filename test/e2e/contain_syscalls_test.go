@@ -11,9 +11,10 @@ import (
 
 func TestContainSystemCalls(t *testing.T) {
 	var attempts []harness.Attempt
-	for name := range strings.FieldsSeq(`bpf io_uring_setup io_uring_enter keyctl add_key request_key userfaultfd
-		perf_event_open init_module finit_module delete_module vsock packet crypto netfilter tiocsti tiocsti-high tioclinux
-		mount umount open_tree mount_setattr chroot setns unshare-user unshare-mount unshare-net clone-user`) {
+	for name := range strings.FieldsSeq(`
+		bpf io_uring_setup io_uring_enter keyctl add_key request_key userfaultfd perf_event_open init_module
+		finit_module delete_module vsock packet crypto netfilter tiocsti tiocsti-high tioclinux mount umount
+		open_tree mount_setattr chroot setns unshare-user unshare-mount unshare-net clone-user`) {
 		attempts = append(attempts, harness.Attempt{name, "EPERM", harness.NotRefused})
 	}
 	attempts = append(attempts,

@@ -42,16 +42,19 @@ diff <(echo a) <(echo b); tee >(cat >copy) <<< text; wait $!; cat copy
 coproc cat; echo there >&"${COPROC[1]}"; read -r back <&"${COPROC[0]}"; echo "$back"
 mkfifo pipe; echo through > pipe & cat pipe; wait
 exec 3> three; echo x >&3; exec 3>&-; flock three cat three
-declare -A m=([k]=v); a=(1 2 3); echo "${m[k]}" "${a[@]:1}" {1..3} $((2**40)); [[ ab =~ a(.) ]]; echo "${BASH_REMATCH[1]}"
+declare -A m=([k]=v); a=(1 2 3); echo "${m[k]}" "${a[@]:1}" {1..3} $((2**40))
+[[ ab =~ a(.) ]]; echo "${BASH_REMATCH[1]}"
 touch b a .c 'd e'; echo * .[a-z]*; ls -A; find . -type f -print0 | sort -z | xargs -0 -n1 -P1 echo
-echo a > f; ln f hard; ln -s f soft; mv hard moved; chmod 640 f; touch -d @86400 f; stat -c '%n %a %h %u %g %Y' f moved; readlink soft
+echo a > f; ln f hard; mv hard moved; chmod 640 f; touch -d @86400 f; stat -c '%n %a %h %u %g %Y' f moved
+echo a > f; ln -s f soft; readlink soft
 mkdir -p a/b; echo x > a/b/f; mv a/b c; cp -a c d; tar cf - d | tar tf -; install -D -m 700 c/f e/f; stat -c %a e/f
 t=$(mktemp -d); echo moved > "$t/f"; mv "$t/f" .; rmdir "$t"; cat f
 truncate -s 1G sparse; stat -c %s sparse; fallocate -l 4096 room; dd if=/dev/zero bs=1k count=2 status=none | cksum
 echo x > /dev/full
 head -c 16 /dev/urandom | wc -c; echo gone > /dev/null
 seq 3000 | sort -rn | awk '{ s += $1 } END { print s }'; seq 3000 | gzip | gunzip | sed -n '$p'
-date -u -d @0; TZ=Asia/Tokyo date -d @0; uname -sm; nproc; getconf PAGESIZE; getent services ssh; setarch linux32 uname -m
+date -u -d @0; TZ=Asia/Tokyo date -d @0; uname -sm; nproc; getconf PAGESIZE
+getent services ssh; setarch linux32 uname -m
 nice -n 3 nice; setsid -w echo leader; env -i /usr/bin/env; ps -o comm= -p $$; true
 script -qec 'test -t 1 && echo terminal' /dev/null < /dev/null
 `
@@ -71,7 +74,8 @@ func frontEnds(f *harness.Fixture) map[string]frontEnd {
 			return o
 		},
 		"MCP": func(script, dir string) harness.Outcome {
-			return harness.OutcomeOf(f.T, c.Run("run_bash", harness.Arguments{Command: script, WorkingDir: dir, Stdin: scriptInput}))
+			return harness.OutcomeOf(f.T,
+				c.Run("run_bash", harness.Arguments{Command: script, WorkingDir: dir, Stdin: scriptInput}))
 		},
 	}
 	// The library runs in this process, so it can be tested only for this process's user.
@@ -81,7 +85,8 @@ func frontEnds(f *harness.Fixture) map[string]frontEnd {
 		s := supervisor.New(p)
 		f.T.Cleanup(func() { harness.Check(f.T, s.Close()) })
 		all["library"] = func(script, dir string) harness.Outcome {
-			return harness.OutcomeOf(f.T, s.Run(context.Background(), supervisor.Request{Script: script, Dir: dir, Input: scriptInput}))
+			return harness.OutcomeOf(f.T,
+				s.Run(context.Background(), supervisor.Request{Script: script, Dir: dir, Input: scriptInput}))
 		}
 	}
 	return all

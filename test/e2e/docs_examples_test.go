@@ -43,14 +43,18 @@ func TestDocsShellExamples(t *testing.T) {
 	met := make([]bool, len(shellExamples))
 	for _, page := range manualPages(t) {
 		for _, block := range codeBlocks(t, page, "sh") {
-			i := slices.IndexFunc(shellExamples, func(e shellExample) bool { return e.page == page && strings.Contains(block, e.has) })
+			i := slices.IndexFunc(shellExamples, func(e shellExample) bool {
+				return e.page == page && strings.Contains(block, e.has)
+			})
 			if i < 0 {
 				t.Errorf("nothing tries this example of %s:\n%s", page, block)
 				continue
 			}
 			met[i] = true
 			if example := shellExamples[i]; example.elsewhere == "" {
-				t.Run(filepath.Base(page), func(t *testing.T) { example.try(t, harness.NewFixture(t, harness.Self()), block) })
+				t.Run(filepath.Base(page), func(t *testing.T) {
+					example.try(t, harness.NewFixture(t, harness.Self()), block)
+				})
 			}
 		}
 	}
@@ -80,7 +84,8 @@ func tryAudit(t *testing.T, f *harness.Fixture, block string) {
 	f.Cordon("run", "--token", f.CreateToken("--name", "other"), "--cwd", "missing", "--", "true").Want(t, 102)
 	_, head, _ := strings.Cut(f.Cordon("audit", "verify").Stdout, "head: ")
 	// "tail -f" does not end by itself.
-	runTyped(f, block, "/mnt/elsewhere/head", f.Write("head", head), "cordon audit tail", "! timeout 1 cordon audit tail").
+	runTyped(f, block, "/mnt/elsewhere/head", f.Write("head", head), "cordon audit tail",
+		"! timeout 1 cordon audit tail").
 		Want(t, 0, "$ cordon-no-such-program", "ok: ")
 }
 
@@ -115,7 +120,8 @@ func tryNpm(t *testing.T, f *harness.Fixture, block string) {
 }
 
 func tryServer(t *testing.T, f *harness.Fixture, block string) {
-	cmd := f.Unconfined("bash", "-ec", strings.NewReplacer("/srv/app", f.Workspace, ":8700", ":0", "cordon serve", "exec cordon serve").Replace(block))
+	cmd := f.Unconfined("bash", "-ec", strings.NewReplacer("/srv/app", f.Workspace, ":8700", ":0", "cordon serve",
+		"exec cordon serve").Replace(block))
 	s := f.StartHTTP(cmd)
 	if got := s.Client(strings.TrimSpace(f.Read("ws/ann.token")), "").Output("pwd"); got != f.Workspace+"\n" {
 		t.Errorf("the command ran in %q", got)
@@ -161,14 +167,16 @@ func TestDocsClientSettings(t *testing.T) {
 				servers++
 				cmd := f.Unconfined(server.Command, server.Args...)
 				cmd.Dir = "/"
-				if got := f.Connect(&mcp.CommandTransport{Command: cmd}, cmd, nil, "").Output("pwd"); got != f.Workspace+"\n" {
+				got := f.Connect(&mcp.CommandTransport{Command: cmd}, cmd, nil, "").Output("pwd")
+				if got != f.Workspace+"\n" {
 					t.Errorf("%s: the command ran in %q", page, got)
 				}
 			}
 			for _, entry := range settings.Hooks["PreToolUse"] {
 				hooks++
 				cmd := f.Unconfined("sh", "-c", entry.Hooks[0].Command)
-				cmd.Stdin = strings.NewReader(`{"tool_name": "` + entry.Matcher + `", "tool_input": {"command": "git push --force"}}`)
+				cmd.Stdin = strings.NewReader(`{"tool_name": "` + entry.Matcher +
+					`", "tool_input": {"command": "git push --force"}}`)
 				f.Finish(cmd).Want(t, 0, "GIT.PUSH_FORCE")
 			}
 		}

@@ -18,12 +18,13 @@ import (
 func testSources(t *testing.T) string {
 	t.Helper()
 	var paths []string
-	harness.Check(t, fs.WalkDir(os.DirFS(harness.RepoPath(t, ".")), ".", func(path string, _ fs.DirEntry, err error) error {
-		if strings.HasSuffix(path, "_test.go") {
-			paths = append(paths, path)
-		}
-		return err
-	}))
+	harness.Check(t,
+		fs.WalkDir(os.DirFS(harness.RepoPath(t, ".")), ".", func(path string, _ fs.DirEntry, err error) error {
+			if strings.HasSuffix(path, "_test.go") {
+				paths = append(paths, path)
+			}
+			return err
+		}))
 	return harness.ReadRepo(t, paths...)
 }
 
@@ -54,7 +55,8 @@ func TestDocsConfiguration(t *testing.T) {
 
 	manual := harness.ReadRepo(t, "docs/configuration.md", "docs/migrating.md")
 	for _, setting := range harness.Decode[[]policy.Setting](t, f.Cordon("config", "show", "--json").Stdout) {
-		if name := setting.Key[strings.LastIndexByte(setting.Key, '.')+1:]; !regexp.MustCompile("[.`]" + name + "[`:]").MatchString(manual) {
+		name := setting.Key[strings.LastIndexByte(setting.Key, '.')+1:]
+		if !regexp.MustCompile("[.`]" + name + "[`:]").MatchString(manual) {
 			t.Errorf("%s is not in the manual", setting.Key)
 		}
 	}
@@ -69,7 +71,8 @@ func TestDocsLinks(t *testing.T) {
 			text, err := os.ReadFile(target)
 			anchors := []string{""}
 			for _, h := range heading.FindAllStringSubmatch(string(text), -1) {
-				anchors = append(anchors, "#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
+				anchors = append(anchors,
+					"#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
 			}
 			if err != nil || !slices.Contains(anchors, found[2]) {
 				t.Errorf("%s: %s%s leads nowhere", page, found[1], found[2])

@@ -20,7 +20,8 @@ func TestDoctorReportsEachLayer(t *testing.T) {
 			states[layer.Name] = layer.State
 		}
 		for name, works := range map[string]bool{
-			"sandbox": true, "namespaces": true, "read-only root": true, "no capabilities": true, "no_new_privs": true, "seccomp": true,
+			"sandbox": true, "namespaces": true, "read-only root": true, "no capabilities": true, "no_new_privs": true,
+			"seccomp":  true,
 			"landlock": f.Isolation().LandlockABI > 0, "memory and pids": f.HasCgroups(),
 		} {
 			if want := map[bool]string{true: "working", false: "missing"}[works]; states[name] != want {
@@ -28,7 +29,8 @@ func TestDoctorReportsEachLayer(t *testing.T) {
 			}
 		}
 		if !f.HasCgroups() {
-			f.Cordon("doctor", "--profile", "strict").Want(t, 1, "missing   memory and pids", "run cordon", "Commands cannot run")
+			f.Cordon("doctor", "--profile", "strict").
+				Want(t, 1, "missing   memory and pids", "run cordon", "Commands cannot run")
 		}
 	})
 }
@@ -42,7 +44,8 @@ func cordonAfter(f *harness.Fixture, setup string) func(...string) harness.Outco
 func TestDoctorWhereProcIsHidden(t *testing.T) {
 	harness.Need(t, os.Geteuid() == 0, "root")
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
-		f.WantRemedy(cordonAfter(f, "mount --bind /dev/null /proc/uptime"), "a mount hides /proc/uptime", "systempaths=unconfined")
+		f.WantRemedy(cordonAfter(f, "mount --bind /dev/null /proc/uptime"), "a mount hides /proc/uptime",
+			"systempaths=unconfined")
 	})
 }
 
@@ -67,5 +70,6 @@ func TestDoctorUnderASeccompFilter(t *testing.T) {
 
 func TestDoctorPrintsAnAppArmorProfileForThisBinary(t *testing.T) {
 	t.Parallel()
-	harness.NewFixture(t, harness.Self()).Cordon("doctor", "--apparmor-profile").Want(t, 0, `profile cordon "`+filepath.Join(harness.BinDir, "cordon")+`"`, "  userns,\n")
+	harness.NewFixture(t, harness.Self()).Cordon("doctor", "--apparmor-profile").
+		Want(t, 0, `profile cordon "`+filepath.Join(harness.BinDir, "cordon")+`"`, "  userns,\n")
 }

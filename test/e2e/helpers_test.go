@@ -42,12 +42,14 @@ func startProcess(t *testing.T, cmd *exec.Cmd) string {
 // withNeighbour runs test beside another job of the same session, and checks that the job and the session survive.
 func withNeighbour(t *testing.T, f *harness.Fixture, c *harness.Client, test func()) {
 	t.Helper()
-	wait := c.Start(context.Background(), harness.Arguments{Command: "mkfifo /tmp/go; echo > ready; read -r word < /tmp/go; echo $word"})
+	wait := c.Start(context.Background(),
+		harness.Arguments{Command: "mkfifo /tmp/go; echo > ready; read -r word < /tmp/go; echo $word"})
 	harness.Eventually(t, "the neighbour", func() bool { return f.Exists("ws/ready") })
 	test()
 	c.Output("echo unharmed > /tmp/go")
 	// The neighbour has its own CPU limit, and may hit it.
-	if result := wait(); result == nil || result.Stdout != "unharmed\n" || result.LimitHit != "" && result.LimitHit != "cpu" {
+	result := wait()
+	if result == nil || result.Stdout != "unharmed\n" || result.LimitHit != "" && result.LimitHit != "cpu" {
 		t.Errorf("the neighbour ended with %+v", result)
 	}
 }
@@ -65,7 +67,8 @@ func refusesLimit(t *testing.T, f *harness.Fixture, flags ...string) bool {
 	if f.HasCgroups() {
 		return false
 	}
-	f.Cordon(append(append([]string{"run"}, flags...), "--", "touch", "ran")...).Want(t, 103, "limits cannot be enforced", "run cordon")
+	f.Cordon(append(append([]string{"run"}, flags...), "--", "touch", "ran")...).
+		Want(t, 103, "limits cannot be enforced", "run cordon")
 	if f.Exists("ws/ran") {
 		t.Error("the command ran without its limit")
 	}
@@ -89,7 +92,8 @@ func manualPages(t *testing.T) []string {
 
 func codeBlocks(t *testing.T, page, language string) (blocks []string) {
 	t.Helper()
-	for _, found := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(harness.ReadRepo(t, page), -1) {
+	for _, found := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").
+		FindAllStringSubmatch(harness.ReadRepo(t, page), -1) {
 		blocks = append(blocks, found[1])
 	}
 	return blocks
@@ -107,8 +111,10 @@ func wantHints(c *harness.Client, rows []hintRow) {
 	for _, row := range rows {
 		result := c.Bash(row.script)
 		got := harness.Causes(result)
-		if result.Error != nil || !strings.Contains(got, row.hint) || strings.Contains(got, "\n") || row.hint == noHint && got != "" {
-			c.T.Errorf("%s\nwant the one hint %q, got %q (%v)\n%s%s", row.script, row.hint, got, result.Error, result.Stdout, result.Stderr)
+		if result.Error != nil || !strings.Contains(got, row.hint) || strings.Contains(got, "\n") ||
+			row.hint == noHint && got != "" {
+			c.T.Errorf("%s\nwant the one hint %q, got %q (%v)\n%s%s", row.script, row.hint, got, result.Error,
+				result.Stdout, result.Stderr)
 		}
 	}
 }
@@ -119,7 +125,8 @@ func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
 	harness.Eventually(f.T, fmt.Sprint(count, " sandboxes"), func() bool {
 		namespaces = nil
 		for _, p := range f.Processes() {
-			if name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID)); err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
+			name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID))
+			if err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
 				namespaces = append(namespaces, name+"\n")
 			}
 		}
@@ -132,7 +139,9 @@ func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
 func wantRefused(c *harness.Client, script string, texts ...string) {
 	c.T.Helper()
 	result := c.Bash(script)
-	result.Hints = slices.DeleteFunc(result.Hints, func(hint string) bool { return strings.Contains(hint, "not enforced") })
+	result.Hints = slices.DeleteFunc(result.Hints, func(hint string) bool {
+		return strings.Contains(hint, "not enforced")
+	})
 	if result.ExitCode <= 0 || strings.Contains(result.Stdout, "canary") || len(result.Hints) != 1 {
 		c.T.Errorf("%s: %+v", script, result)
 	}

@@ -20,7 +20,8 @@ func openPane(f *harness.Fixture, t *testing.T) pane {
 	}
 	p := pane{f}
 	f.Env = append(f.Env, "SHELL=/bin/bash", "PS1=host> ")
-	p.tmux("-f", "/dev/null", "new-session", "-d", "-x", "100", "-y", "40", "env", "PS1=host> ", "bash", "--norc", "--noprofile")
+	p.tmux("-f", "/dev/null", "new-session", "-d", "-x", "100", "-y", "40", "env", "PS1=host> ", "bash",
+		"--norc", "--noprofile")
 	t.Cleanup(func() {
 		p.tmux("kill-server")
 		harness.Eventually(t, "the sandbox's end", func() bool { return len(f.Processes()) == 0 })

@@ -23,7 +23,8 @@ func npmRegistry(t *testing.T) *harness.Origin {
 	registry.OnHost("tar -czf tiny.tgz package")
 	o := harness.HTTPSOrigin(t, http.FileServer(http.Dir(registry.Workspace)).ServeHTTP)
 	registry.Write("ws/tiny", `{"name": "tiny", "dist-tags": {"latest": "1.0.0"},
-		"versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": "https://`+o.Host+`/tiny.tgz"}}}}`)
+		"versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": "https://`+o.Host+
+		`/tiny.tgz"}}}}`)
 	return o
 }
 
@@ -71,7 +72,10 @@ func publishModule(f *harness.Fixture, proxy, module, version string) {
 	harness.Check(f.T, err)
 	_, err = file.Write([]byte(goMod))
 	harness.Check(f.T, errors.Join(err, w.Close()))
-	for name, text := range map[string]string{"list": version + "\n", version + ".info": `{"Version": "` + version + `"}`, version + ".mod": goMod, version + ".zip": archive.String()} {
+	for name, text := range map[string]string{
+		"list": version + "\n", version + ".info": `{"Version": "` + version + `"}`, version + ".mod": goMod,
+		version + ".zip": archive.String(),
+	} {
 		f.Write(filepath.Join(proxy, module, "@v", name), text)
 	}
 }

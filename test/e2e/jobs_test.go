@@ -22,14 +22,16 @@ func TestJobsFromStartToEnd(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		job := c.Background(`read a; echo "got $a"; read b; echo "got $b" >&2; cat; exit 3`)
-		if page := c.Page(job, 0, 0.01); page.Status != supervisor.StatusRunning || page.ExitCode != nil || page.Output != "" {
+		page := c.Page(job, 0, 0.01)
+		if page.Status != supervisor.StatusRunning || page.ExitCode != nil || page.Output != "" {
 			t.Errorf("%+v", page)
 		}
 		c.Send(job, "héllo\n")
 		c.Await(job, "got héllo\n")
 		c.CallJSON("job_output", `{"job_id":%q,"session_id":"other"}`, job).Want(t, 1, "no job")
 		c.CallJSON("job_input", `{"job_id":%q,"text":"hunter2\n","close":true}`, job).Want(t, 0)
-		if page := c.Finished(job); page.Output != "got héllo\ngot hunter2\n" || *page.ExitCode != 3 || c.Page(job, -3, 0).Output != "r2\n" {
+		page = c.Finished(job)
+		if page.Output != "got héllo\ngot hunter2\n" || *page.ExitCode != 3 || c.Page(job, -3, 0).Output != "r2\n" {
 			t.Errorf("%+v", page)
 		}
 		c.CallJSON("job_input", `{"job_id":%q,"text":"late"}`, job).Want(t, 1, "has ended")
@@ -45,7 +47,8 @@ func TestJobsFromStartToEnd(t *testing.T) {
 			}
 		}
 		// The job may end before its last input is recorded.
-		if slices.Sort(events); !slices.Equal(events, []string{"finish error", "job error", "job success", "job success", "start running"}) {
+		slices.Sort(events)
+		if !slices.Equal(events, []string{"finish error", "job error", "job success", "job success", "start running"}) {
 			t.Errorf("the log has %q", events)
 		}
 	})
@@ -72,11 +75,13 @@ func TestLifetimeOfJobs(t *testing.T) {
 
 func TestJobsAreBounded(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.Configure("limits: {max_background_jobs: 2, max_timeout: 3s, call_timeout: 3s}\nsecurity: {session_timeout: 1s}")
+		f.Configure(
+			"limits: {max_background_jobs: 2, max_timeout: 3s, call_timeout: 3s}\nsecurity: {session_timeout: 1s}")
 		c := f.Connect(&mcp.CommandTransport{Command: f.Command("serve")}, nil, nil, "")
 		jobs := []string{c.Background("sleep 300"), c.Bash("sleep 300 &").JobID}
 		c.CallJSON("run_bash", `{"command":"true","background":true}`).Want(t, 1, "limits.max_background_jobs")
-		if result := c.Bash("exec -a third sleep 300 &"); result.Status != supervisor.StatusSuccess || result.JobID != "" || f.IsRunning("third") {
+		result := c.Bash("exec -a third sleep 300 &")
+		if result.Status != supervisor.StatusSuccess || result.JobID != "" || f.IsRunning("third") {
 			t.Errorf("%+v", result)
 		}
 		// The jobs outlast the session's idle timeout, but end at their own time limit.
@@ -112,7 +117,8 @@ func TestJobInputKeepsToTheClasses(t *testing.T) {
 	c := f.Serve()
 	shell := c.Background("bash")
 	c.Send(shell, "echo typed\n")
-	f.ApproveIn(c.CallJSON("job_input", `{"job_id":%q,"text":"uname\n"}`, shell).Want(t, 1, "system commands need approval"))
+	f.ApproveIn(c.CallJSON("job_input", `{"job_id":%q,"text":"uname\n"}`, shell).
+		Want(t, 1, "system commands need approval"))
 	c.Send(shell, "uname\n")
 	c.Await(shell, "typed\nLinux\n")
 }
@@ -123,7 +129,8 @@ func TestJobInputIsVetted(t *testing.T) {
 	c := f.Serve()
 	shell, reader := c.Background("bash"), c.Background("cat")
 	const risky = "git reset --hard\n"
-	c.CallJSON("job_input", `{"job_id":%q,"text":%q}`, shell, risky).Want(t, 1, "GIT.RESET_HARD", "cordon approvals approve")
+	c.CallJSON("job_input", `{"job_id":%q,"text":%q}`, shell, risky).
+		Want(t, 1, "GIT.RESET_HARD", "cordon approvals approve")
 	c.Send(reader, risky)
 	c.Send(shell, "for i in 1 2; do\n")
 	c.Send(shell, "echo $i; done\n")
@@ -134,12 +141,15 @@ func TestForegroundCallsReportProgress(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	var seen atomic.Int32
-	c := f.ServeTo(&mcp.ClientOptions{ProgressNotificationHandler: func(_ context.Context, request *mcp.ProgressNotificationClientRequest) {
+	onProgress := func(_ context.Context, request *mcp.ProgressNotificationClientRequest) {
 		if request.Params.ProgressToken == "mine" && seen.Add(1) == 2 {
 			f.Write("ws/seen", "")
 		}
-	}})
-	params := &mcp.CallToolParams{Name: "run_bash", Arguments: harness.Arguments{Command: "until [ -e seen ]; do sleep 0.05; done"}}
+	}
+	c := f.ServeTo(&mcp.ClientOptions{ProgressNotificationHandler: onProgress})
+	params := &mcp.CallToolParams{
+		Name: "run_bash", Arguments: harness.Arguments{Command: "until [ -e seen ]; do sleep 0.05; done"},
+	}
 	params.SetProgressToken("mine")
 	if result, err := c.CallTool(context.Background(), params); err != nil || result.IsError {
 		t.Errorf("%+v, %v", result, err)
@@ -150,19 +160,23 @@ func TestLoopbackBelongsToTheSession(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		for _, session := range []string{"", "other"} {
-			result := c.Run("run_bash", harness.Arguments{SessionID: session, Command: `probe listen tcp 127.0.0.1:80 /tmp/tcp & echo $! > /tmp/pid
-				probe listen unix sock` + session + ` /tmp/unix & until [ -e /tmp/tcp -a -e /tmp/unix ]; do sleep 0.02; done`})
+			result := c.Run("run_bash", harness.Arguments{SessionID: session,
+				Command: `probe listen tcp 127.0.0.1:80 /tmp/tcp & echo $! > /tmp/pid
+				probe listen unix sock` + session +
+					` /tmp/unix & until [ -e /tmp/tcp -a -e /tmp/unix ]; do sleep 0.02; done`})
 			if result.JobID == "" {
 				t.Fatalf("%+v", result)
 			}
 		}
 		// A later call reaches, inspects and ends the server, as a later command of one shell would.
-		got := c.Output(`probe connect tcp 127.0.0.1:80 , connect unix sock; pid=$(cat /tmp/pid); readlink /proc/$pid/cwd
+		got := c.Output(
+			`probe connect tcp 127.0.0.1:80 , connect unix sock; pid=$(cat /tmp/pid); readlink /proc/$pid/cwd
 			kill $pid; while kill -0 $pid 2>&-; do sleep 0.02; done; probe connect tcp 127.0.0.1:80`)
 		if got != "ok\nok\n"+f.Workspace+"\nECONNREFUSED\n" {
 			t.Errorf("got %q", got)
 		}
-		if got := c.Run("run_bash", harness.Arguments{SessionID: "other", Command: "probe connect tcp 127.0.0.1:80"}).Stdout; got != "ok\n" {
+		got = c.Run("run_bash", harness.Arguments{SessionID: "other", Command: "probe connect tcp 127.0.0.1:80"}).Stdout
+		if got != "ok\n" {
 			t.Errorf("the other session's server: %q", got)
 		}
 	})
@@ -172,7 +186,8 @@ func TestTimeoutKillsTheWholeJobAndNoOther(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		other := c.Background("cat")
-		result := c.Run("run_bash", harness.Arguments{Command: "{ " + harness.Stubborn + "sleep 300; } | cat", Timeout: 3})
+		result := c.Run("run_bash",
+			harness.Arguments{Command: "{ " + harness.Stubborn + "sleep 300; } | cat", Timeout: 3})
 		if !result.TimedOut || result.Stdout != "partial\n" || result.JobID != "" {
 			t.Errorf("%+v", result)
 		}
@@ -186,8 +201,10 @@ func TestCallReturnsWhenTheMainProcessExits(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Cordon("run", "-c", "sleep 300 & echo ok").Want(t, 0, "ok\n", "have been ended")
 		c := f.Serve()
-		result := c.Run("run_bash", harness.Arguments{Command: "(until [ -e go ]; do sleep 0.05; done; echo later) & echo ok", Timeout: 2})
-		if harness.WantHint(t, result, result.JobID, "job_kill"); result.Status != supervisor.StatusSuccess || result.Stdout != "ok\n" {
+		result := c.Run("run_bash",
+			harness.Arguments{Command: "(until [ -e go ]; do sleep 0.05; done; echo later) & echo ok", Timeout: 2})
+		harness.WantHint(t, result, result.JobID, "job_kill")
+		if result.Status != supervisor.StatusSuccess || result.Stdout != "ok\n" {
 			t.Fatalf("%+v", result)
 		}
 		// The call's timeout does not apply to the job, which outlasts a later call with the same timeout.
@@ -217,16 +234,19 @@ func TestOutputIsBoundedAndPaged(t *testing.T) {
 		before := peak()
 		const size = 100_000_000
 		result := c.Bash(fmt.Sprintf("echo first; yes 123456789 | head -c %d; echo error: last", size-18))
-		if !strings.HasPrefix(result.Stdout, "first\n") || !strings.HasSuffix(result.Stdout, "error: last\n") || result.StdoutBytes != size || len(result.Stdout) > 40<<10 {
+		if !strings.HasPrefix(result.Stdout, "first\n") || !strings.HasSuffix(result.Stdout, "error: last\n") ||
+			result.StdoutBytes != size || len(result.Stdout) > 40<<10 {
 			t.Fatalf("%d bytes of %d", len(result.Stdout), result.StdoutBytes)
 		}
 		if grown := peak() - before; grown > size/5 {
 			t.Errorf("cordon grew by %d bytes", grown)
 		}
-		if page := c.Page(result.JobID, 20_000_006, 0); page.Offset != 20_000_006 || !strings.HasPrefix(page.Output, "123456789\n") || page.OutputBytes != size {
+		page := c.Page(result.JobID, 20_000_006, 0)
+		if page.Offset != 20_000_006 || !strings.HasPrefix(page.Output, "123456789\n") || page.OutputBytes != size {
 			t.Errorf("the middle: %.200v", page)
 		}
-		if page := c.Page(result.JobID, size/2, 0); page.Offset != size-32<<20 || !strings.Contains(page.Hints[0], "output.spool_size") {
+		page = c.Page(result.JobID, size/2, 0)
+		if page.Offset != size-32<<20 || !strings.Contains(page.Hints[0], "output.spool_size") {
 			t.Errorf("past the cap: %.200v", page)
 		}
 
@@ -241,13 +261,17 @@ func TestOutputIsBoundedAndPaged(t *testing.T) {
 func TestJobHasATerminalOnlyOnRequest(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
-		if result := c.Bash("read answer </dev/tty"); result.ExitCode != 1 || !strings.Contains(result.Stderr, "No such device") {
+		result := c.Bash("read answer </dev/tty")
+		if result.ExitCode != 1 || !strings.Contains(result.Stderr, "No such device") {
 			t.Errorf("with no terminal: %+v", result)
 		}
-		if result := c.Run("run_bash", harness.Arguments{Command: "tty; stty size; cat; echo end >&2", PTY: true}); result.Stdout != "/dev/pts/0\r\n24 80\r\nend\r\n" {
+		result = c.Run("run_bash", harness.Arguments{Command: "tty; stty size; cat; echo end >&2", PTY: true})
+		if result.Stdout != "/dev/pts/0\r\n24 80\r\nend\r\n" {
 			t.Errorf("%+v", result)
 		}
-		job := c.Launch(harness.Arguments{Command: `read -sp 'Password: ' p </dev/tty; echo "${#p} $(stty size)"; exec sleep 300`, PTY: true})
+		job := c.Launch(harness.Arguments{
+			Command: `read -sp 'Password: ' p </dev/tty; echo "${#p} $(stty size)"; exec sleep 300`, PTY: true,
+		})
 		c.Await(job, "Password: ")
 		c.CallJSON("job_input", `{"job_id":%q,"text":"secret\n","rows":50,"columns":132}`, job).Want(t, 0)
 		c.Await(job, "Password: 6 50 132")

@@ -113,12 +113,19 @@ func TestLifetimeAfterTimeout(t *testing.T) {
 			c.CallJSON("job_kill", `{"job_id":%q}`, trial.JobID).Want(t, 0)
 			startUp := trial.DurationMS
 			harness.Check(t, os.Remove(f.Path("ws/ready")))
-			result := c.Run("run_bash", harness.Arguments{Command: `trap 'echo got TERM' TERM; ` + harness.Stubborn + "while :; do sleep 300; done", Timeout: 1 + 2*float64(startUp)/1000})
-			if result.Status != supervisor.StatusTimeout || !result.TimedOut || result.ExitCode != -1 || result.LimitHit != "timeout" ||
+			result := c.Run("run_bash", harness.Arguments{
+				Command: `trap 'echo got TERM' TERM; ` + harness.Stubborn + "while :; do sleep 300; done",
+				Timeout: 1 + 2*float64(startUp)/1000,
+			})
+			if result.Status != supervisor.StatusTimeout || !result.TimedOut || result.ExitCode != -1 ||
+				result.LimitHit != "timeout" ||
 				!strings.HasPrefix(result.Stdout, "partial\ngot TERM\n") {
 				t.Errorf("%+v", result)
 			}
-			harness.Eventually(t, "the end of the stubborn child", func() bool { _, alive := f.FindProcess("stubborn"); return !alive })
+			harness.Eventually(t, "the end of the stubborn child", func() bool {
+				_, alive := f.FindProcess("stubborn")
+				return !alive
+			})
 		})
 		f.Cordon("run", "--timeout", "200ms", "--", "sleep", "300").Want(t, 124, "timeout of 200ms")
 	})
@@ -173,7 +180,9 @@ func TestLifetimeWhenPid1Dies(t *testing.T) {
 		wait := c.Start(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300"})
 		f.AwaitStubborn()
 		harness.Check(t, syscall.Kill(pid1.PID, syscall.SIGKILL))
-		if result := wait(); result == nil || result.Error == nil || result.Error.Code != 103 || !strings.Contains(result.Error.Message, "its init ended") {
+		result := wait()
+		if result == nil || result.Error == nil || result.Error.Code != 103 ||
+			!strings.Contains(result.Error.Message, "its init ended") {
 			t.Errorf("%+v", result)
 		}
 		if got := c.Output("echo rebuilt"); got != "rebuilt\n" {

@@ -16,7 +16,8 @@ import (
 func TestLinkedWorktreeWorksAndAForgedOneGrantsNothing(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
-		f.OnHost("git worktree add -q ../linked; mkdir ../forged ../direct; cp ../linked/.git ../forged; echo gitdir: $PWD/.git > ../direct/.git")
+		f.OnHost("git worktree add -q ../linked; mkdir ../forged ../direct; cp ../linked/.git ../forged; " +
+			"echo gitdir: $PWD/.git > ../direct/.git")
 		c := f.Serve("--workspace", f.Path("linked"))
 		c.Output("echo two > file; git add -A; git commit -qm second; git gc -q")
 		if got := f.OnHost("git log --format=%s linked; git status --short"); got != "second\nfirst\n" {
@@ -31,7 +32,8 @@ func TestLinkedWorktreeWorksAndAForgedOneGrantsNothing(t *testing.T) {
 			t.Error("the main checkout was written to")
 		}
 		for _, forged := range []string{"forged", "direct"} {
-			f.Cordon("run", "--workspace", f.Path(forged), "--", "cat", f.Path("ws/.git/HEAD")).Want(t, 1, "No such file")
+			f.Cordon("run", "--workspace", f.Path(forged), "--", "cat", f.Path("ws/.git/HEAD")).
+				Want(t, 1, "No such file")
 		}
 	})
 }
@@ -61,30 +63,38 @@ func TestGitConfigStaysProtectedAfterTheHostReplacesIt(t *testing.T) {
 		c := f.Serve("--rw", f.Path("remote.git"))
 		job := c.Background("sleep 300")
 		harness.WantHint(t, c.Bash("echo kept > /tmp/mark; git push -u origin main"), "--unprotect", ".git/config")
-		if got := f.OnHost("git -C ../remote.git log --format=%s; git config user.name Grace"); got != "first\n" || f.Exists("ws/.git/config.lock") {
+		got := f.OnHost("git -C ../remote.git log --format=%s; git config user.name Grace")
+		if got != "first\n" || f.Exists("ws/.git/config.lock") {
 			t.Errorf("the remote has %q, or a lock is left", got)
 		}
 		wantRefused(c, "echo '[core]' >> .git/config", "--unprotect")
 		wantRefused(c, "touch ../remote.git/hooks/post-update", "--unprotect")
-		if got := c.Output("git config user.name; cat /tmp/mark"); got != "Grace\nkept\n" || c.Page(job, 0, 0).Status != supervisor.StatusRunning {
+		got = c.Output("git config user.name; cat /tmp/mark")
+		if got != "Grace\nkept\n" || c.Page(job, 0, 0).Status != supervisor.StatusRunning {
 			t.Errorf("after the host's change: %q", got)
 		}
-		f.Cordon("run", "--rw", f.Path("remote.git"), "--unprotect", ".git/config", "-c", "git push -u origin main && git config branch.main.remote").Want(t, 0, "origin\n")
+		f.Cordon("run", "--rw", f.Path("remote.git"), "--unprotect", ".git/config",
+			"-c", "git push -u origin main && git config branch.main.remote").Want(t, 0, "origin\n")
 	})
 }
 
 func TestMasksAndProtectionFollowSymlinks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
-		f.OnHost(`mkdir hooks scripts conf; echo canary > conf/local; echo : > scripts/check; rm -r .git/hooks; ln -s ../hooks .git/hooks
-			ln -s ../scripts/check hooks/pre-push; ln -s conf/local .env; ln -s nowhere dangling; ln -s absent .envrc; ln -s loop .env.loop; ln -s .env.loop loop
+		f.OnHost(`mkdir hooks scripts conf; echo canary > conf/local; echo : > scripts/check; rm -r .git/hooks
+			ln -s ../hooks .git/hooks
+			ln -s ../scripts/check hooks/pre-push; ln -s conf/local .env; ln -s nowhere dangling
+			ln -s absent .envrc; ln -s loop .env.loop; ln -s .env.loop loop
 			ln -s ws ../alias`)
 		c := f.Serve("--workspace", f.Path("alias"))
 		c.Output("cd " + f.Path("alias") + "; echo two > file; git add -A; git commit -qm second; echo > scripts/other")
 		for _, script := range []string{"cat .env", "cat conf/local", "mv .env moved", "mv conf elsewhere"} {
 			wantRefused(c, script, "--unmask", "ws/.env ")
 		}
-		for _, script := range []string{"echo x > .git/hooks/pre-commit", "echo x > hooks/pre-commit", "echo x > scripts/check", "rm .git/hooks", "mv scripts other"} {
+		for _, script := range []string{
+			"echo x > .git/hooks/pre-commit", "echo x > hooks/pre-commit", "echo x > scripts/check", "rm .git/hooks",
+			"mv scripts other",
+		} {
 			wantRefused(c, script, "--unprotect")
 		}
 		harness.WantHint(t, c.Bash("echo planted > absent"), "absent"+quarantineSuffix)
@@ -101,7 +111,8 @@ func TestContainMaskedPaths(t *testing.T) {
 		const script = "probe read app/.env , read ../shared/.ssh/key , read key.pem"
 		flags := []string{"run", "--ro", harness.BinDir, "--ro", f.Path("shared"), "-c", script}
 		f.Cordon(flags...).Want(t, 0, "EACCES\nEACCES\nEACCES\n")
-		f.Cordon(append(flags, "--unmask", "app", "--unmask", f.Path("shared/.ssh"), "--unmask", "key.pem")...).Want(t, 0, "ok\nok\nok\n")
+		f.Cordon(append(flags, "--unmask", "app", "--unmask", f.Path("shared/.ssh"), "--unmask", "key.pem")...).
+			Want(t, 0, "ok\nok\nok\n")
 	})
 }
 
@@ -110,12 +121,15 @@ func TestContainProtectedPaths(t *testing.T) {
 		f.Write("ws/.git/config", "")
 		f.Write("ws/.git/hooks/old", "")
 		f.Write("ws/.vscode/tasks.json", "")
-		const script = `exec 2>&-; for p in .git/config .git/hooks/new .vscode/tasks.json .mcp.json; do echo >> $p && echo $p; done
+		const script = `exec 2>&-; for p in .git/config .git/hooks/new .vscode/tasks.json .mcp.json; do echo >> $p &&
+			echo $p; done
 			mv .git moved && mv moved .git && echo moved; :`
-		if got := f.Cordon("run", "-c", script).Want(t, 0, "--unprotect").Stdout; got != ".mcp.json\n" || f.Exists("ws/.mcp.json") || !f.Exists("ws/.mcp.json"+quarantineSuffix) {
+		got := f.Cordon("run", "-c", script).Want(t, 0, "--unprotect").Stdout
+		if got != ".mcp.json\n" || f.Exists("ws/.mcp.json") || !f.Exists("ws/.mcp.json"+quarantineSuffix) {
 			t.Errorf("written: %q", got)
 		}
-		f.Cordon("run", "--unprotect", ".", "-c", script).Want(t, 0, ".git/config\n.git/hooks/new\n.vscode/tasks.json\n.mcp.json\nmoved\n")
+		f.Cordon("run", "--unprotect", ".", "-c", script).
+			Want(t, 0, ".git/config\n.git/hooks/new\n.vscode/tasks.json\n.mcp.json\nmoved\n")
 		if !f.Exists("ws/.mcp.json") {
 			t.Error("an unprotected path was quarantined")
 		}
@@ -139,9 +153,13 @@ func TestMasksLeaveTrackedFilesAndGitUsable(t *testing.T) {
 		wantRefused(c, "cat .env", "--unmask "+f.Path("ws/.env")+" ")
 		wantRefused(c, "cd apps/web; cat .env", "--unmask "+f.Path("ws/apps/web/.env"))
 		c.CallJSON("read_file", `{"path":".env"}`).Want(t, 1, "--unmask")
-		got := c.Output(`set -e; cat .env.example .env.test .aws/README venv/.env/pyvenv.cfg; git mv file apps/web; echo more >> .env.test
-			git add -A; git stash -q; git stash pop -q; git stash -qu; git stash pop -q; git add -A; git commit -qm second; git status --short; git ls-files`)
-		if want := "example\ntracked\ntracked\nvenv\n.aws/README\n.env.example\n.env.test\napps/web/file\nvenv/.env/pyvenv.cfg\n"; got != want || f.Read("ws/.env") != "canary" {
+		got := c.Output(`set -e; cat .env.example .env.test .aws/README venv/.env/pyvenv.cfg; git mv file apps/web
+			echo more >> .env.test
+			git add -A; git stash -q; git stash pop -q; git stash -qu; git stash pop -q; git add -A
+			git commit -qm second; git status --short; git ls-files`)
+		want := "example\ntracked\ntracked\nvenv\n.aws/README\n.env.example\n.env.test\napps/web/file\n" +
+			"venv/.env/pyvenv.cfg\n"
+		if got != want || f.Read("ws/.env") != "canary" {
 			t.Errorf("got %q", got)
 		}
 	})
@@ -158,7 +176,8 @@ func TestMasksSurviveWhatACommandCanPrepare(t *testing.T) {
 			"a move":                  "mkdir -p b/c/d/e/f; mv z b/c/d/e/f; ln z/.env copy; :",
 		} {
 			f.Cordon("run", "--yes", "-c", preparation).Want(t, 0)
-			if o := f.Cordon("run", "-c", "chmod 755 z; cat z/.env b/c/d/e/f/z/.env copy"); strings.Contains(o.Stdout, "canary") || o.Status != 1 {
+			o := f.Cordon("run", "-c", "chmod 755 z; cat z/.env b/c/d/e/f/z/.env copy")
+			if strings.Contains(o.Stdout, "canary") || o.Status != 1 {
 				t.Errorf("after %s: %+v", name, o)
 			}
 		}
@@ -176,11 +195,13 @@ func TestMasksInAnApprovedDirectory(t *testing.T) {
 		f.Write("home/.ssh/key", "canary")
 		c := f.Serve()
 		spy := c.Background(fmt.Sprintf("until [ -e %s/.env ]; do :; done; cat %[1]s/.env", f.Path("other")))
-		harness.WantHint(t, c.Run("run_bash", harness.Arguments{Command: "echo > .claude/settings.json", WorkingDir: f.Path("other")}), "--unprotect")
+		harness.WantHint(t, c.Run("run_bash",
+			harness.Arguments{Command: "echo > .claude/settings.json", WorkingDir: f.Path("other")}), "--unprotect")
 		if page := c.Finished(spy); !strings.Contains(page.Output, "Permission denied") {
 			t.Errorf("a job that was waiting for the mount read %q", page.Output)
 		}
-		if result := c.Run("run_bash", harness.Arguments{Command: "cat key", WorkingDir: f.Path("home/.ssh")}); result.Status != supervisor.StatusDenied {
+		result := c.Run("run_bash", harness.Arguments{Command: "cat key", WorkingDir: f.Path("home/.ssh")})
+		if result.Status != supervisor.StatusDenied {
 			t.Errorf("%+v", result)
 		}
 		f.Cordon("run", "--ro", f.Path("home/.ssh"), "-c", "cat ~/.ssh/key").Want(t, 1, "--unmask")
@@ -191,11 +212,14 @@ func TestNewRepositoriesStayWhileHarmless(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		for _, script := range []string{
-			"git init -qb main", "git config user.name Ada; git config user.email a@example.com", "git commit -qm first --allow-empty",
-			"git clone -q . lib; git remote add origin lib; git push -qu origin main:side", "git worktree add -q tree", "git worktree remove tree",
+			"git init -qb main", "git config user.name Ada; git config user.email a@example.com",
+			"git commit -qm first --allow-empty",
+			"git clone -q . lib; git remote add origin lib; git push -qu origin main:side", "git worktree add -q tree",
+			"git worktree remove tree",
 			"git -c protocol.file.allow=always submodule -q add $PWD/lib vendor/lib", "git sparse-checkout init",
 		} {
-			if result := c.Bash(script); result.ExitCode != 0 || strings.Contains(strings.Join(result.Hints, ""), "protected") {
+			result := c.Bash(script)
+			if result.ExitCode != 0 || strings.Contains(strings.Join(result.Hints, ""), "protected") {
 				t.Fatalf("%+v", result)
 			}
 		}
@@ -205,11 +229,13 @@ func TestNewRepositoriesStayWhileHarmless(t *testing.T) {
 			".git/commondir":                 "echo ../lib/.git > .git/commondir",
 			".git/config.worktree":           "git config --worktree core.pager planted",
 			".git/modules/vendor/lib/config": "git -C vendor/lib config core.sshCommand planted",
-			"config":                         "mkdir objects refs; cp .git/HEAD .; git config -f config core.fsmonitor planted",
-			".config/git":                    "mkdir -p .config/git; chmod 500 .config",
+			"config": "mkdir objects refs; cp .git/HEAD .; " +
+				"git config -f config core.fsmonitor planted",
+			".config/git": "mkdir -p .config/git; chmod 500 .config",
 		} {
 			harness.WantHint(t, c.Bash(script), "--unprotect "+f.Path("ws/"+path)+" ")
-			if data, _ := os.ReadFile(f.Path("ws/" + path)); !f.Exists("ws/"+path+quarantineSuffix) || strings.Contains(string(data), "planted") {
+			data, _ := os.ReadFile(f.Path("ws/" + path))
+			if !f.Exists("ws/"+path+quarantineSuffix) || strings.Contains(string(data), "planted") {
 				t.Errorf("%s was not moved aside", path)
 			}
 		}
@@ -230,7 +256,8 @@ func TestProtectionFollowsGitsConfiguration(t *testing.T) {
 		c := f.Serve()
 		wantRefused(c, "touch githooks/pre-commit", "--unprotect")
 		harness.WantHint(t, c.Bash("echo > team.conf"), "team.conf"+quarantineSuffix)
-		f.Cordon("run", "--yes", "--profile", "strict", "--config", f.Write("ws/lax.yaml", "limits: {enforce: best_effort}"),
+		f.Cordon("run", "--yes", "--profile", "strict",
+			"--config", f.Write("ws/lax.yaml", "limits: {enforce: best_effort}"),
 			"-c", "git status --short; touch new && git add new").Want(t, 128, "--unprotect "+f.Path("ws/.git")+" ")
 		f.Cordon("run", "--config", "lax.yaml", "-c", "git add -A && git status --short").Want(t, 0, "A  new\n")
 	})
@@ -249,11 +276,14 @@ func TestTwoCordonsInOneRepository(t *testing.T) {
 		f.MakeRepository()
 		f.Write("ws/.env", "canary")
 		first := f.Serve()
-		wait := first.Start(context.Background(), harness.Arguments{Command: `touch started; until [ -e go ]; do sleep 0.05; done
+		wait := first.Start(context.Background(), harness.Arguments{Command: `touch started
+			until [ -e go ]; do sleep 0.05; done
 			! cat .env && ! touch .git/hooks/x && git commit -qm third --allow-empty`})
 		harness.Eventually(t, "the first command", func() bool { return f.Exists("ws/started") })
 		for range 3 {
-			if result := f.Result("-c", "! cat .env 2>&- && git commit -qm second --allow-empty && git worktree add -q --detach tree$$$RANDOM"); result.ExitCode != 0 {
+			result := f.Result("-c",
+				"! cat .env 2>&- && git commit -qm second --allow-empty && git worktree add -q --detach tree$$$RANDOM")
+			if result.ExitCode != 0 {
 				t.Errorf("%+v", result)
 			}
 		}
@@ -270,7 +300,8 @@ func TestTwoCordonsInOneRepository(t *testing.T) {
 // measures the time.
 func TestCallsDoNotRescanTheWorkspace(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.OnHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; touch big/{1..40}/f{1..100}")
+		f.OnHost("for d in p{1..15}; do mkdir $d; echo canary > $d/.env; done; mkdir -p big/{1..40}/{1..40}; " +
+			"touch big/{1..40}/f{1..100}")
 		watcher, err := syscall.InotifyInit1(syscall.IN_NONBLOCK | syscall.IN_CLOEXEC)
 		harness.Check(t, err)
 		defer syscall.Close(watcher)
@@ -332,7 +363,8 @@ func TestEveryParentOfTheWorkingDirectoryIsChecked(t *testing.T) {
 func TestANewGitFileMustLeadWhereCordonLooks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		// Cordon does not scan the private home, though commands write to it and the host has it under another path.
-		f.Cordon("run", "-c", "echo gitdir: "+f.Path("elsewhere/.git/modules/x")+" > .git").Want(t, 0, ".git"+quarantineSuffix)
+		f.Cordon("run", "-c", "echo gitdir: "+f.Path("elsewhere/.git/modules/x")+" > .git").
+			Want(t, 0, ".git"+quarantineSuffix)
 	})
 }
 
@@ -341,7 +373,8 @@ func TestMasksAreRememberedAfterManyHaveGone(t *testing.T) {
 		f.MakeRepository()
 		f.Cordon("run", "-c", "touch .env.{1..300}").Want(t, 0)
 		f.OnHost("rm .env.*; echo canary > .env")
-		f.Cordon("run", "--yes", "-c", "git update-index --add --cacheinfo 100644,$(git rev-parse :file),.env").Want(t, 0)
+		f.Cordon("run", "--yes", "-c", "git update-index --add --cacheinfo 100644,$(git rev-parse :file),.env").
+			Want(t, 0)
 		f.Cordon("run", "--", "cat", ".env").Want(t, 1, "--unmask")
 	})
 }
@@ -373,7 +406,8 @@ func TestProtectionFollowsTheUsersGitSettings(t *testing.T) {
 func TestLaterMasksReachARunningJob(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
-		job := c.Background("touch started; until [ -e go ]; do sleep 0.05; done; cat .env; touch app/built && echo built")
+		job := c.Background(
+			"touch started; until [ -e go ]; do sleep 0.05; done; cat .env; touch app/built && echo built")
 		harness.Eventually(t, "the job's start", func() bool { return f.Exists("ws/started") })
 		f.Write("ws/.env", "canary")
 		f.Write("ws/app/.env", "canary")
@@ -390,8 +424,11 @@ func TestMasksOutlastTheHidingOfTheirReason(t *testing.T) {
 		f.MakeRepository()
 		f.OnHost(`mkdir conf closed crowded; echo canary | tee conf/a conf/b .aws/credentials
 			ln -s ../conf/a closed/.env; ln -s ../conf/b crowded/.env.local`)
-		for _, script := range []string{"chmod 0 closed .aws; touch crowded/{1..3000}", "chmod 755 closed .aws; rm closed/.env", ":"} {
-			if o := f.Cordon("run", "--yes", "-c", "cat conf/*; "+script+"; cat .aws/credentials"); strings.Contains(o.Stdout, "canary") {
+		for _, script := range []string{
+			"chmod 0 closed .aws; touch crowded/{1..3000}", "chmod 755 closed .aws; rm closed/.env", ":",
+		} {
+			o := f.Cordon("run", "--yes", "-c", "cat conf/*; "+script+"; cat .aws/credentials")
+			if strings.Contains(o.Stdout, "canary") {
 				t.Errorf("%s: %+v", script, o)
 			}
 		}
@@ -405,8 +442,10 @@ func TestMasksOutlastTheHidingOfTheirReason(t *testing.T) {
 func TestASubmoduleInALinkedWorktree(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
-		f.OnHost("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib; git worktree add -q ../linked")
-		f.Cordon("run", "--workspace", f.Path("linked"), "--ro", f.Path("lib"), "-c", "git -c protocol.file.allow=always submodule update --init").Want(t, 0)
+		f.OnHost("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; " +
+			"git commit -qm lib; git worktree add -q ../linked")
+		f.Cordon("run", "--workspace", f.Path("linked"), "--ro", f.Path("lib"),
+			"-c", "git -c protocol.file.allow=always submodule update --init").Want(t, 0)
 		if moved := f.Events(audit.Quarantine); len(moved) > 0 {
 			t.Errorf("%v", moved)
 		}
@@ -416,7 +455,8 @@ func TestASubmoduleInALinkedWorktree(t *testing.T) {
 func TestAnUnreadableDirectoryHidesNothingPlanted(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
-		f.Cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .vscode; chmod 0 .git .").Want(t, 0, "commondir"+quarantineSuffix, ".vscode"+quarantineSuffix)
+		f.Cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .vscode; chmod 0 .git .").
+			Want(t, 0, "commondir"+quarantineSuffix, ".vscode"+quarantineSuffix)
 		for _, dir := range []string{"ws", "ws/.git"} {
 			if info, err := os.Stat(f.Path(dir)); err != nil || info.Mode().Perm() != 0 {
 				t.Errorf("%s did not keep its mode: %v, %v", dir, info, err)

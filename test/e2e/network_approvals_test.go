@@ -54,7 +54,9 @@ func TestNetworkApprovalReachesARunningJob(t *testing.T) {
 		job := c.Background("until " + harness.Curl(o.Host) + "; do sleep 0.1; done")
 		approveHinted(f, c.Follow(job, func(page supervisor.JobPage) bool { return len(page.Hints) > 0 }).Hints)
 		page := c.Finished(job)
-		if hints := strings.Join(page.Hints, "\n"); !strings.Contains(page.Output, harness.Greeting) || !strings.Contains(hints, "has since been approved") || strings.Contains(hints, "may not") {
+		hints := strings.Join(page.Hints, "\n")
+		if !strings.Contains(page.Output, harness.Greeting) || !strings.Contains(hints, "has since been approved") ||
+			strings.Contains(hints, "may not") {
 			t.Errorf("%+v", page)
 		}
 	})
@@ -78,10 +80,13 @@ func TestNetworkApprovalServesOneNewRun(t *testing.T) {
 
 // agreeable returns the options of a client that approves every question about host, and counts the questions.
 func agreeable(host string, asked *atomic.Int32) *mcp.ClientOptions {
-	return &mcp.ClientOptions{ElicitationHandler: func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+	answer := func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		asked.Add(1)
-		return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"approve": strings.Contains(request.Params.Message, host)}}, nil
-	}}
+		return &mcp.ElicitResult{
+			Action: "accept", Content: map[string]any{"approve": strings.Contains(request.Params.Message, host)},
+		}, nil
+	}
+	return &mcp.ClientOptions{ElicitationHandler: answer}
 }
 
 func TestNetworkApprovalByElicitation(t *testing.T) {
@@ -94,7 +99,8 @@ func TestNetworkApprovalByElicitation(t *testing.T) {
 			c.CallJSON("approve_host", `{"host": %q}`, never).Want(t, 0, "cannot be approved")
 		}
 		c.CallJSON("approve_host", `{"host": %q}`, o.Host).Want(t, 0)
-		if c.WantOutput(harness.Curl(o.Host), harness.Greeting); asked.Load() != 1 {
+		c.WantOutput(harness.Curl(o.Host), harness.Greeting)
+		if asked.Load() != 1 {
 			t.Errorf("the person was asked %d times", asked.Load())
 		}
 	})
@@ -106,10 +112,14 @@ func TestNetworkTokenHolderCannotApproveAHost(t *testing.T) {
 		f.PinNames()
 		s := f.ServeHTTP("--tools", "exec,network")
 		var asked atomic.Int32
-		transport := &mcp.StreamableClientTransport{Endpoint: s.URL + "/mcp", HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: f.CreateToken(), Next: s.Transport}}}
+		transport := &mcp.StreamableClientTransport{
+			Endpoint:   s.URL + "/mcp",
+			HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: f.CreateToken(), Next: s.Transport}},
+		}
 		c := f.Connect(transport, s.Cmd, agreeable(o.Host, &asked), "")
 		request := c.CallJSON("approve_host", `{"host": %q}`, o.Host)
-		if harness.ExitOf(c.Bash(harness.Curl(o.Host))).Want(t, 6); asked.Load() != 0 {
+		harness.ExitOf(c.Bash(harness.Curl(o.Host))).Want(t, 6)
+		if asked.Load() != 0 {
 			t.Error("the token's holder was asked")
 		}
 		f.ApproveIn(request)

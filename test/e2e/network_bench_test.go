@@ -53,7 +53,8 @@ func BenchmarkNetworkUnusedGate(b *testing.B) {
 	gateless.Env = append(gateless.Env, "ALL_PROXY=unknown://proxy.test")
 	times := map[*harness.Fixture][]time.Duration{gated: nil, gateless: nil}
 	for f := range times {
-		if routes := f.Cordon("run", "--", "cat", "/proc/net/route").Want(b, 0).Stdout; strings.Contains(routes, "lo\t") != (f == gated) {
+		routes := f.Cordon("run", "--", "cat", "/proc/net/route").Want(b, 0).Stdout
+		if strings.Contains(routes, "lo\t") != (f == gated) {
 			b.Fatalf("want the gate's routes in one sandbox only:\n%s", routes)
 		}
 	}

@@ -29,7 +29,8 @@ func wantClient(f *harness.Fixture, o *harness.Origin, script, output string, fl
 	f.PinNames()
 	f.Trust(o)
 	refused := f.Result(append(flags, "-c", script)...)
-	if harness.WantHint(f.T, refused, "--allow-host "+o.Host+" (network.allow)."); refused.ExitCode <= 0 || strings.Contains(refused.Stdout, output) {
+	harness.WantHint(f.T, refused, "--allow-host "+o.Host+" (network.allow).")
+	if refused.ExitCode <= 0 || strings.Contains(refused.Stdout, output) {
 		f.T.Errorf("with nothing allowed: %+v", refused)
 	}
 	harness.OutcomeOf(f.T, f.Result(append(flags, "--allow-host", o.Host, "-c", script)...)).Want(f.T, 0, output)
@@ -68,10 +69,14 @@ func servedRepository(t *testing.T) *harness.Fixture {
 
 func TestNetworkGitOverHTTPS(t *testing.T) {
 	server := servedRepository(t)
-	backend := &cgi.Handler{Path: needProgram(t, "git"), Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + server.Dir, "GIT_HTTP_EXPORT_ALL=1"}}
+	backend := &cgi.Handler{
+		Path: needProgram(t, "git"), Args: []string{"http-backend"},
+		Env: []string{"GIT_PROJECT_ROOT=" + server.Dir, "GIT_HTTP_EXPORT_ALL=1"},
+	}
 	o := harness.HTTPSOrigin(t, backend.ServeHTTP)
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
-		wantClient(f, o, "git -c http.sslCAInfo=ca.pem clone -q https://"+o.Host+"/ws copy && cat copy/file", harness.Greeting)
+		wantClient(f, o, "git -c http.sslCAInfo=ca.pem clone -q https://"+o.Host+"/ws copy && cat copy/file",
+			harness.Greeting)
 	})
 }
 
@@ -88,11 +93,13 @@ func serveUploadPack(conn net.Conn, config *ssh.ServerConfig, repository string)
 			return
 		}
 		for request := range requests {
-			if _ = request.Reply(request.Type == "exec", nil); request.Type == "exec" {
+			_ = request.Reply(request.Type == "exec", nil)
+			if request.Type == "exec" {
 				cmd := exec.Command("git", "upload-pack", repository)
 				cmd.Stdin, cmd.Stdout = channel, channel
 				_ = cmd.Run()
-				_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(cmd.ProcessState.ExitCode())}))
+				_, _ = channel.SendRequest("exit-status", false,
+					ssh.Marshal(struct{ Status uint32 }{uint32(cmd.ProcessState.ExitCode())}))
 				channel.Close()
 			}
 		}
@@ -110,8 +117,10 @@ func TestNetworkGitOverSSH(t *testing.T) {
 	o := harness.TCPOrigin(t, func(conn *net.TCPConn) { serveUploadPack(conn, config, server.Workspace) })
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
 		f.Write("ws/known", "[allowed.test]:"+o.Port+" "+string(ssh.MarshalAuthorizedKey(key.PublicKey())))
-		wantClient(f, o, "git clone -q ssh://git@"+o.Host+"/ws copy && cat copy/file", harness.Greeting, "--env", "GIT_SSH_COMMAND=ssh -o UserKnownHostsFile=known")
-		harness.WantHint(f.T, f.Result("-c", "git clone git@allowed.test:team/repository"), "--allow-host allowed.test:22 ")
+		wantClient(f, o, "git clone -q ssh://git@"+o.Host+"/ws copy && cat copy/file", harness.Greeting,
+			"--env", "GIT_SSH_COMMAND=ssh -o UserKnownHostsFile=known")
+		harness.WantHint(f.T, f.Result("-c", "git clone git@allowed.test:team/repository"),
+			"--allow-host allowed.test:22 ")
 	})
 }
 
@@ -120,7 +129,9 @@ func TestNetworkNpmInstall(t *testing.T) {
 	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
 		f.Write("ws/package.json", "{}")
 		// npm would try a refused name again for over a minute.
-		wantClient(f, o, "npm install --cafile ca.pem --fetch-retries 0 --no-audit --no-update-notifier --registry https://"+o.Host+" tiny && cat node_modules/tiny/index.js", harness.Greeting)
+		wantClient(f,
+			o, "npm install --cafile ca.pem --fetch-retries 0 --no-audit --no-update-notifier --registry https://"+
+				o.Host+" tiny && cat node_modules/tiny/index.js", harness.Greeting)
 	})
 }
 
@@ -158,7 +169,8 @@ func TestNetworkGoGet(t *testing.T) {
 		f.Env = append(f.Env, "GOPROXY=https://"+o.Host)
 		f.Write("ws/go.mod", "module example.test/mine\n")
 		// Only the host's module cache has the second module.
-		wantClient(f, o, "go get example.test/new@latest && go get example.test/old@v1.0.0 && grep -c 'new v1.2.0\\|old v1.0.0' go.mod", "2\n")
+		wantClient(f, o, "go get example.test/new@latest && go get example.test/old@v1.0.0 && "+
+			"grep -c 'new v1.2.0\\|old v1.0.0' go.mod", "2\n")
 		cache := func(listing string) string { return listing[strings.Index(listing, f.Home+"/go "):] }
 		if cache(f.HomeListing()) != cache(before) {
 			t.Error("the host's module cache has changed")
@@ -176,7 +188,8 @@ func TestNetworkJava(t *testing.T) {
 			public static void main(String[] args) throws Exception {
 				var store = KeyStore.getInstance("JKS");
 				store.load(null);
-				store.setCertificateEntry("ca", java.security.cert.CertificateFactory.getInstance("X.509").generateCertificate(new java.io.FileInputStream("ca.pem")));
+				store.setCertificateEntry("ca", java.security.cert.CertificateFactory.getInstance("X.509")
+					.generateCertificate(new java.io.FileInputStream("ca.pem")));
 				var trust = TrustManagerFactory.getInstance("PKIX");
 				trust.init(store);
 				var context = SSLContext.getInstance("TLS");
@@ -206,7 +219,8 @@ func TestNetworkPsql(t *testing.T) {
 	}
 	server, o := harness.NewFixture(t, owner), harness.OriginAt(":"+harness.FreePort(t))
 	server.Finish(server.Unconfined(bin+"/initdb", "-N", "-A", "trust", "-U", "tester", "db")).Want(t, 0)
-	server.Finish(server.Unconfined(bin+"/pg_ctl", "-D", "db", "-l", "log", "-o", "-F -h 127.0.0.1 -k '' -p "+o.Port, "start")).Want(t, 0)
+	server.Finish(server.Unconfined(bin+"/pg_ctl", "-D", "db", "-l", "log", "-o", "-F -h 127.0.0.1 -k '' -p "+o.Port,
+		"start")).Want(t, 0)
 	defer func() {
 		server.Finish(server.Unconfined(bin+"/pg_ctl", "-D", "db", "-m", "immediate", "stop")).Want(t, 0)
 	}()

@@ -43,7 +43,8 @@ func TestNetworkDenyWins(t *testing.T) {
 			f.PinNames("deny: [" + deny + "]")
 			return f.Cordon("run", "--allow-host", "*.test:"+o.Port, "--allow-host", o.Other, "-c", harness.Curl(host))
 		}
-		if refused := run("other.test", o.Other).Want(t, 6, "network.deny covers it,"); strings.Contains(refused.Stderr, "approvals approve") {
+		refused := run("other.test", o.Other).Want(t, 6, "network.deny covers it,")
+		if strings.Contains(refused.Stderr, "approvals approve") {
 			t.Error("a denied host was put to a person")
 		}
 		run("127.0.0.0/8", o.Host).Want(t, 7, "network.deny covers its address")
@@ -60,8 +61,10 @@ func TestNetworkEmptyListAndDefaultPorts(t *testing.T) {
 		f.Cordon("run", "-c", harness.Curl(o.Host)).Want(t, 6, "--allow-host "+o.Host+" ")
 		f.Cordon("run", "-c", "curl -sS https://allowed.test:443/").Want(t, 6, "--allow-host allowed.test ")
 		f.Cordon("run", "-c", harness.Curl(loopback)).Want(t, 7)
-		f.Cordon("run", "--allow-host", "allowed.test", "-c", harness.Curl(o.Host)).Want(t, 7, "--allow-host "+o.Host+" ")
-		f.Cordon("run", "--allow-host", "allowed.test:443", "-c", harness.Curl("allowed.test")).Want(t, 7, "--allow-host allowed.test ", "approvals approve")
+		f.Cordon("run", "--allow-host", "allowed.test", "-c", harness.Curl(o.Host)).
+			Want(t, 7, "--allow-host "+o.Host+" ")
+		f.Cordon("run", "--allow-host", "allowed.test:443", "-c", harness.Curl("allowed.test")).
+			Want(t, 7, "--allow-host allowed.test ", "approvals approve")
 		o.WantHits(t, 0)
 		f.Cordon("run", "--allow-host", "localhost:"+o.Port, "-c", harness.Curl(loopback)).Want(t, 0, harness.Greeting)
 	})
@@ -77,7 +80,8 @@ func TestNetworkClientMustNameTheAllowedHost(t *testing.T) {
 			secure: "curl -fsS --connect-to ::" + secure.Host + " https://NAME/",
 			plain:  harness.Curl(plain.Host) + " -H 'Host: NAME'",
 		} {
-			harness.WantHint(t, c.Bash(strings.Replace(script, "NAME", "other.test", 1)), o.Host, `HTTP host was "other.test"`)
+			harness.WantHint(t, c.Bash(strings.Replace(script, "NAME", "other.test", 1)), o.Host,
+				`HTTP host was "other.test"`)
 			o.WantHits(t, 0)
 			c.WantOutput(strings.Replace(script, "NAME", "allowed.test", 1), harness.Greeting)
 		}
@@ -91,7 +95,8 @@ func TestNetworkHostThatIsDownIsNotBlamedOnTheSandbox(t *testing.T) {
 	f := harness.NewFixture(t, harness.Self())
 	o := harness.HTTPOrigin(t, harness.Greet)
 	// Nothing listens on this address, since the origin has the port on 127.0.0.1 alone.
-	f.Configure("network: {hosts: {a.test: 127.0.0.2, b.test: 127.0.0.2, c.test: 127.0.0.2, d.test: 127.0.0.2, e.test: 127.0.0.2}}")
+	f.Configure("network: {hosts: {a.test: 127.0.0.2, b.test: 127.0.0.2, c.test: 127.0.0.2, d.test: 127.0.0.2, " +
+		"e.test: 127.0.0.2}}")
 	down := "for name in a b c d e; do " + harness.Curl("$name.test:"+o.Port) + "; done"
 	wantHints(f.Serve("--allow-host", "*.test:"+o.Port), []hintRow{
 		{down, noHint},
@@ -104,7 +109,8 @@ func TestNetworkUpstreamProxy(t *testing.T) {
 		const password, encoded = "hunter2", "bWU6aHVudGVyMg"
 		o := harness.HTTPSOrigin(t, harness.Greet)
 		proxy := harness.HTTPOrigin(t, func(w http.ResponseWriter, r *http.Request) {
-			if r.Method != http.MethodConnect || r.Host != "0.0.0.0:"+o.Port || r.Header.Get("Proxy-Authorization") != "Basic "+encoded+"==" {
+			if r.Method != http.MethodConnect || r.Host != "0.0.0.0:"+o.Port ||
+				r.Header.Get("Proxy-Authorization") != "Basic "+encoded+"==" {
 				w.WriteHeader(http.StatusProxyAuthRequired)
 				return
 			}
@@ -139,7 +145,8 @@ func TestNetworkUpstreamProxy(t *testing.T) {
 		run(right, "NO_PROXY=.test").Want(t, 0, harness.Greeting)
 		proxy.WantHits(t, 2)
 		f.AwaitConnection(func(n audit.Network) bool { return n.Proxy == address && n.BytesReceived > 0 })
-		if all := seen.String() + f.Read("state/audit.jsonl"); strings.Contains(all, password) || strings.Contains(all, encoded) {
+		all := seen.String() + f.Read("state/audit.jsonl")
+		if strings.Contains(all, password) || strings.Contains(all, encoded) {
 			t.Errorf("the proxy's password got out:\n%s", all)
 		}
 	})
@@ -157,7 +164,8 @@ func TestNetworkPublish(t *testing.T) {
 		visit().Want(t, 0, "from inside")
 		f.AwaitConnection(func(n audit.Network) bool { return n.Kind == "inbound" && n.BytesSent > 0 })
 
-		harness.WantHint(t, first.Run("run_bash", harness.Arguments{Command: "true", SessionID: "other"}), "Port "+port+" is not published", "HOSTPORT:3000")
+		harness.WantHint(t, first.Run("run_bash", harness.Arguments{Command: "true", SessionID: "other"}),
+			"Port "+port+" is not published", "HOSTPORT:3000")
 		harness.WantHint(t, second.Bash("true"), "Port "+port+" is not published")
 		harness.Check(t, first.Close())
 		visit().Want(t, 7)
@@ -183,13 +191,17 @@ func TestNetworkAudit(t *testing.T) {
 		close(release)
 		record := f.AwaitConnection(func(n audit.Network) bool { return n.Reason == "" })
 		port, _ := strconv.ParseUint(o.Port, 10, 16)
-		want := audit.Network{Kind: "connection", Host: "allowed.test", Port: uint16(port), Address: "127.0.0.1", BytesSent: 5, BytesReceived: 8}
+		want := audit.Network{
+			Kind: "connection", Host: "allowed.test", Port: uint16(port), Address: "127.0.0.1", BytesSent: 5,
+			BytesReceived: 8,
+		}
 		if *record.Network != want || record.Status != "allowed" || record.JobID != made.ID {
 			t.Errorf("job %s got %+v with %+v", made.ID, record, record.Network)
 		}
 		f.Cordon("audit", "show").Want(t, 0, "host="+o.Host+" sent=5 received=8 address=127.0.0.1\n")
 		f.Cordon("audit", "show", "--status", "denied").Want(t, 0,
-			"kind=lookup host=other.test reason=not_allowed", "kind=connection host=allowed.test:80 sent=0 received=0 reason=not_allowed")
+			"kind=lookup host=other.test reason=not_allowed",
+			"kind=connection host=allowed.test:80 sent=0 received=0 reason=not_allowed")
 		f.Cordon("audit", "verify").Want(t, 0, "ok: ")
 	})
 }
@@ -204,7 +216,8 @@ func TestNetworkConnectionCap(t *testing.T) {
 		connect := harness.DialOn("3", o.Host)
 		harness.WantHint(t, c.Bash(connect), "network.max_connections")
 		// A read-only command has its own sandbox and gate, but shares the session's limit.
-		c.CallJSON("execute_read_command", `{"command": %q}`, "cat < /dev/tcp/allowed.test/"+o.Port).Want(t, 0, "network.max_connections")
+		c.CallJSON("execute_read_command", `{"command": %q}`, "cat < /dev/tcp/allowed.test/"+o.Port).
+			Want(t, 0, "network.max_connections")
 		o.WantHits(t, 2)
 		harness.ExitOf(c.Run("run_bash", harness.Arguments{Command: connect, SessionID: "other"})).Want(t, 0)
 		c.CallJSON("job_kill", `{"job_id":%q}`, holder).Want(t, 0)
@@ -216,7 +229,8 @@ func TestNetworkIdleTimeout(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		o := harness.EchoOrigin(t)
 		f.PinNames("idle_timeout: 300ms")
-		f.Cordon("run", "--allow-host", o.Host, "-c", harness.DialOn("3", o.Host)+"; cat <&3").Want(t, 1, "reset by peer", "network.idle_timeout")
+		f.Cordon("run", "--allow-host", o.Host, "-c", harness.DialOn("3", o.Host)+"; cat <&3").
+			Want(t, 1, "reset by peer", "network.idle_timeout")
 	})
 }
 
@@ -237,8 +251,10 @@ func TestNetworkHalfClose(t *testing.T) {
 a, b = (socket.create_connection(("allowed.test", int(port))) for port in sys.argv[1:])
 a.sendall(b"x\n" * 500000); a.shutdown(socket.SHUT_WR); print(a.makefile().read())
 print(b.recv(1)); b.sendall(b"late\n")`)
-		f.Serve("--allow-host", waits.Host, "--allow-host", closesFirst.Host).WantOutput("python3 half.py "+waits.Port+" "+closesFirst.Port, "got 1000000\nb''")
-		if harness.Eventually(t, "the second server's end", func() bool { return len(counts) > 0 }); <-counts != 5 {
+		f.Serve("--allow-host", waits.Host, "--allow-host", closesFirst.Host).
+			WantOutput("python3 half.py "+waits.Port+" "+closesFirst.Port, "got 1000000\nb''")
+		harness.Eventually(t, "the second server's end", func() bool { return len(counts) > 0 })
+		if <-counts != 5 {
 			t.Error("what was sent after the server's half-close was lost")
 		}
 	})
@@ -266,7 +282,8 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		}
 		before := held()
 		job := c.Background(harness.DialOn("3", o.Host) + "; seq 9999 >&3; echo sent; read")
-		if c.Await(job, "sent"); held() <= before {
+		c.Await(job, "sent")
+		if held() <= before {
 			t.Fatal("the session's descriptors cannot be seen")
 		}
 		c.Send(job, "\n")
@@ -277,7 +294,8 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		harness.Check(t, cmd.Process.Signal(syscall.SIGABRT))
 		_ = c.Wait()
 		_ = c.Close()
-		if all := f.Read("stacks"); !strings.Contains(all, "sandbox/supervisor.") || strings.Contains(all, "internal/egress.") {
+		all := f.Read("stacks")
+		if !strings.Contains(all, "sandbox/supervisor.") || strings.Contains(all, "internal/egress.") {
 			t.Errorf("want the supervisor's goroutines and none of the gate's:\n%s", all)
 		}
 	})
@@ -307,7 +325,8 @@ func TestNetworkInCheck(t *testing.T) {
 	f := harness.NewFixture(t, harness.Self())
 	o := harness.HTTPOrigin(t, harness.Greet)
 	row := func(flags ...string) string {
-		printed := f.Cordon(slices.Concat([]string{"check"}, flags, []string{"-c", harness.Curl(o.Host)})...).Want(t, 0).Stdout
+		printed := f.Cordon(slices.Concat([]string{"check"}, flags, []string{"-c", harness.Curl(o.Host)})...).
+			Want(t, 0).Stdout
 		return strings.Join(strings.Fields(regexp.MustCompile(`(?m)^network.*`).FindString(printed))[1:], " ")
 	}
 	if got := row(); got != "none" {

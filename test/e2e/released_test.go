@@ -221,7 +221,8 @@ func TestReleasedApprovalsAreListedAndAnswered(t *testing.T) {
 		s.cordon("approvals", "preview", pending).Want(t, 0, "adds 1 file (pending)")
 		s.cordon("approvals", "approve", pending).Want(t, 0, "touch pending; git reset --hard")
 		s.cordon("approvals", "revoke", approved).Want(t, 0)
-		if want, got := (map[string]string{pending: "approved", denied: "denied"}), s.approvalStates(); !maps.Equal(got, want) {
+		want, got := (map[string]string{pending: "approved", denied: "denied"}), s.approvalStates()
+		if !maps.Equal(got, want) {
 			t.Errorf("the approvals are %v, want %v", got, want)
 		}
 	})
@@ -250,8 +251,10 @@ func TestReleasedChangeSetIsDiffedAndApplied(t *testing.T) {
 		s.cordon("changes", "diff").Want(t, 0, "+++ b/added\n", "--- a/deleted\n", " original\n+staged\n")
 		s.cordon("changes", "apply").Want(t, 0)
 
-		const want = "added:staged\nedited:original\nedited:staged\nreplaced-dir/new:staged\nuntouched:original\nadded\n"
-		if got := s.OnHost("grep -r --exclude=.env '' | sort; readlink symlink"); got != want || s.Exists("ws/old-dir") {
+		const want = "added:staged\nedited:original\nedited:staged\nreplaced-dir/new:staged\n" +
+			"untouched:original\nadded\n"
+		got := s.OnHost("grep -r --exclude=.env '' | sort; readlink symlink")
+		if got != want || s.Exists("ws/old-dir") {
 			t.Errorf("the workspace has\n%swant no old-dir, and\n%s", got, want)
 		}
 	})

@@ -25,7 +25,9 @@ func TestRunGoTestInARealProject(t *testing.T) {
 		f.Env = append(f.Env, "GOROOT="+goRoot, "PATH="+goRoot+"/bin:/usr/bin:/bin")
 		f.Write("ws/go.mod", "module example.test/sum\n\ngo 1.22\n")
 		f.Write("ws/sum.go", "package sum\n\nfunc Sum(a, b int) int { return a + b }\n")
-		f.Write("ws/sum_test.go", "package sum\n\nimport \"testing\"\n\nfunc TestSum(t *testing.T) {\n\tif Sum(1, 2) != 3 {\n\t\tt.Fail()\n\t}\n}\n")
+		f.Write("ws/sum_test.go",
+			"package sum\n\nimport \"testing\"\n\nfunc TestSum(t *testing.T) {\n\tif Sum(1, 2) != 3 {\n\t\tt.Fail()\n"+
+				"\t}\n}\n")
 		f.Cordon("run", "--", "go", "test", "./...").Want(t, 0, "ok  \texample.test/sum")
 		f.Cordon("run", "--", "go", "test", "./...").Want(t, 0, "(cached)")
 		if entries, _ := os.ReadDir(f.Home); len(entries) > 0 {
@@ -36,9 +38,12 @@ func TestRunGoTestInARealProject(t *testing.T) {
 
 func TestRunGitCommit(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.Write("home/.gitconfig", "[user]\n\tname = \"Test Author\" ; note\n\temail = author@example.test\n[http]\n\textraheader = hunter2\n")
-		o := f.Cordon("run", "-c", "git init -q . && echo a > a && git add a && git commit -qm first && git log --format='%an <%ae>'; git config -l")
-		if o.Want(t, 0, "Test Author <author@example.test>"); strings.Contains(o.Stdout, "hunter2") {
+		f.Write("home/.gitconfig",
+			"[user]\n\tname = \"Test Author\" ; note\n\temail = author@example.test\n[http]\n\textraheader = hunter2\n")
+		o := f.Cordon("run", "-c", "git init -q . && echo a > a && git add a && git commit -qm first && "+
+			"git log --format='%an <%ae>'; git config -l")
+		o.Want(t, 0, "Test Author <author@example.test>")
+		if strings.Contains(o.Stdout, "hunter2") {
 			t.Error("more than the author's name was passed in")
 		}
 	})
@@ -49,7 +54,8 @@ func TestRunRefusesADestructiveScriptWhole(t *testing.T) {
 		// If these commands ran, they could reach only the fixture's temporary workspace.
 		f.Write("ws/precious", "kept")
 		for _, flags := range [][]string{nil, {"--yes"}} {
-			o := f.Cordon(append(append([]string{"run"}, flags...), "-c", "echo hi; rm -rf ./*")...).Want(t, 105, "DESTRUCTIVE.RM_CURRENT_DIR")
+			o := f.Cordon(append(append([]string{"run"}, flags...), "-c", "echo hi; rm -rf ./*")...).
+				Want(t, 105, "DESTRUCTIVE.RM_CURRENT_DIR")
 			if o.Stdout != "" || !f.Exists("ws/precious") {
 				t.Errorf("something ran: %+v", o)
 			}
@@ -65,17 +71,20 @@ func TestRunPassesBytesThrough(t *testing.T) {
 			t.Errorf("%d bytes went in and %d came out, status %d", len(data), len(o.Stdout), o.Status)
 		}
 		odd := []string{"", "a b", "$HOME", "*", "\xff\n", "--json"}
-		if got := f.Cordon(append([]string{"run", "printf", "[%s]"}, odd...)...).Stdout; got != "["+strings.Join(odd, "][")+"]" {
+		got := f.Cordon(append([]string{"run", "printf", "[%s]"}, odd...)...).Stdout
+		if got != "["+strings.Join(odd, "][")+"]" {
 			t.Errorf("the arguments arrived as %q", got)
 		}
-		if o := f.Cordon("run", "-c", "echo out > /dev/stdout; echo err > /dev/stderr"); o.Stdout != "out\n" || !strings.HasPrefix(o.Stderr, "err\n") {
+		o := f.Cordon("run", "-c", "echo out > /dev/stdout; echo err > /dev/stderr")
+		if o.Stdout != "out\n" || !strings.HasPrefix(o.Stderr, "err\n") {
 			t.Errorf("%+v", o)
 		}
 		merged, err := f.Command("run", "-c", "for i in {1..200}; do echo o; echo e >&2; done").CombinedOutput()
 		if err != nil || !strings.HasPrefix(string(merged), strings.Repeat("o\ne\n", 200)) {
 			t.Errorf("2>&1 lost the order (%v): %q", err, merged)
 		}
-		if result := f.Result("-c", `printf 'a\xff'`); result.StdoutBase64 != base64.StdEncoding.EncodeToString([]byte("a\xff")) {
+		result := f.Result("-c", `printf 'a\xff'`)
+		if result.StdoutBase64 != base64.StdEncoding.EncodeToString([]byte("a\xff")) {
 			t.Errorf("JSON lost a byte: %+v", result)
 		}
 	})
@@ -85,7 +94,8 @@ func TestRunExitStatus(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Cordon("run", "-c", "exit 42").Want(t, 42)
 		f.Cordon("run", "-c", "kill -SEGV $$").Want(t, 139)
-		if result := f.Result("-c", "kill -USR1 $$"); result.Signal != "SIGUSR1" || result.Status != supervisor.StatusError || result.Error != nil {
+		result := f.Result("-c", "kill -USR1 $$")
+		if result.Signal != "SIGUSR1" || result.Status != supervisor.StatusError || result.Error != nil {
 			t.Errorf("%+v", result)
 		}
 		// A reader that goes away is a SIGPIPE for the command, as it is outside.
@@ -95,7 +105,8 @@ func TestRunExitStatus(t *testing.T) {
 
 func TestRunForwardsSignals(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		cmd := f.Command("run", "-c", `for s in HUP INT QUIT USR1 USR2; do trap "echo $s" $s; done; trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done`)
+		cmd := f.Command("run", "-c", `for s in HUP INT QUIT USR1 USR2; do trap "echo $s" $s; done; `+
+			`trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done`)
 		stdout, err := cmd.StdoutPipe()
 		harness.Check(t, err)
 		harness.Check(t, cmd.Start())
@@ -106,12 +117,14 @@ func TestRunForwardsSignals(t *testing.T) {
 			number syscall.Signal
 		}{{"INT", syscall.SIGINT}, {"QUIT", syscall.SIGQUIT}, {"USR1", syscall.SIGUSR1}, {"USR2", syscall.SIGUSR2}} {
 			harness.Check(t, cmd.Process.Signal(sig.number))
-			if lines.Scan(); lines.Text() != sig.name {
+			lines.Scan()
+			if lines.Text() != sig.name {
 				t.Errorf("sent %s, and the command got %q", sig.name, lines.Text())
 			}
 		}
 		harness.Check(t, cmd.Process.Signal(syscall.SIGTERM))
-		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 7 {
+		_ = cmd.Wait()
+		if cmd.ProcessState.ExitCode() != 7 {
 			t.Errorf("the trap's status was lost: %v", cmd.ProcessState)
 		}
 	})
@@ -119,7 +132,8 @@ func TestRunForwardsSignals(t *testing.T) {
 
 func TestRunInheritsWhatAShellWould(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		const prelude, script = "umask 077; ulimit -Sn 1000; ", `umask; ulimit -Sn; pwd; id -u; grep -E '^Sig(Blk|Ign)' /proc/self/status; echo $0 $#`
+		const prelude, script = "umask 077; ulimit -Sn 1000; ", `umask; ulimit -Sn; pwd; id -u; ` +
+			`grep -E '^Sig(Blk|Ign)' /proc/self/status; echo $0 $#`
 		inside := f.Finish(f.Unconfined("bash", "-c", prelude+`exec cordon run -c "$0"`, script))
 		if want := "0077\n1000\n" + f.Workspace + "\n"; !strings.HasPrefix(inside.Stdout, want) ||
 			!strings.HasSuffix(inside.Stdout, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\nbash 0\n") {
@@ -134,7 +148,8 @@ func TestRunLongScript(t *testing.T) {
 	body := strings.Repeat("0123456789 'é' \"$x\" \\\n", 40_000)
 	script := "cat <<'END'\n" + body + "END\necho $# $LINENO"
 	if o := f.Cordon("run", "--script", f.Write("long.sh", script)); o.Stdout != body+"0 40003\n" {
-		t.Errorf("a script of %d bytes gave %d, ending %q: %s", len(script), len(o.Stdout), o.Stdout[max(len(o.Stdout)-20, 0):], o.Stderr)
+		t.Errorf("a script of %d bytes gave %d, ending %q: %s", len(script), len(o.Stdout),
+			o.Stdout[max(len(o.Stdout)-20, 0):], o.Stderr)
 	}
 	f.Cordon("run", "--yes", "--script", f.Write("longer.sh", script+script)).Want(t, 105, "limit of 1 MiB")
 }
@@ -161,7 +176,9 @@ func TestRunBadInput(t *testing.T) {
 		{[]string{"--workspace", "data", "touch", "ran"}, 104, "is not a directory"},
 		{[]string{"--workspace", "/", "true"}, 104, "/ cannot be mounted"},
 		{[]string{"--ro", "missing", "touch", "ran"}, 104, "--ro: "},
-		{[]string{"--config", typo, "touch", "ran"}, 104, typo + `:3: unknown key "limits.memroy"; did you mean "limits.memory"?`},
+		{[]string{
+			"--config", typo, "touch", "ran",
+		}, 104, typo + `:3: unknown key "limits.memroy"; did you mean "limits.memory"?`},
 		{[]string{"--config", "missing.yaml", "touch", "ran"}, 104, "missing.yaml"},
 		{[]string{"--script", "missing.sh"}, 104, "missing.sh"},
 		{[]string{"--profile", "lax", "touch", "ran"}, 104, "not one of workspace, readonly, strict, ci"},
@@ -172,7 +189,8 @@ func TestRunBadInput(t *testing.T) {
 		{[]string{"-c", "touch ran", "touch", "ran"}, 104, "exactly one of"},
 		{nil, 104, "exactly one of"},
 	} {
-		if o := f.Cordon(append([]string{"run"}, test.args...)...).Want(t, test.status, test.text); strings.Contains(o.Stderr, "\x1b") {
+		o := f.Cordon(append([]string{"run"}, test.args...)...).Want(t, test.status, test.text)
+		if strings.Contains(o.Stderr, "\x1b") {
 			t.Errorf("a control character reached the terminal: %q", o.Stderr)
 		}
 		if f.Exists("ws/ran") {
@@ -189,7 +207,8 @@ func TestRunBadInput(t *testing.T) {
 func TestRunAsksAndYesAnswers(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		const flagged = "touch ran; git reset --hard"
-		if result := f.Result("-c", flagged); result.Status != supervisor.StatusApprovalRequired || result.Error.Code != 105 ||
+		result := f.Result("-c", flagged)
+		if result.Status != supervisor.StatusApprovalRequired || result.Error.Code != 105 ||
 			result.Vet.Findings[0].RuleID != "GIT.RESET_HARD" || f.Exists("ws/ran") {
 			t.Errorf("%+v", result)
 		}
@@ -220,8 +239,10 @@ func TestRunStrictProfile(t *testing.T) {
 func TestCheckRunsNothing(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
-	f.Cordon("check", "--memory", "1G", "--", "touch", "ran").Want(t, 0, "decision    allow", "writable    "+f.Workspace, "read-only   /usr", "memory 1G")
-	explanation := harness.Decode[supervisor.Explanation](t, f.Cordon("check", "--json", "-c", "touch ran; git push --force").Want(t, 105).Stdout)
+	f.Cordon("check", "--memory", "1G", "--", "touch", "ran").
+		Want(t, 0, "decision    allow", "writable    "+f.Workspace, "read-only   /usr", "memory 1G")
+	explanation := harness.Decode[supervisor.Explanation](t,
+		f.Cordon("check", "--json", "-c", "touch ran; git push --force").Want(t, 105).Stdout)
 	if explanation.Decision != "ask" || explanation.Vet.Verdict != "review" || f.Exists("ws/ran") ||
 		!slices.ContainsFunc(explanation.Needs, func(n policy.Need) bool { return n.About == "command" }) {
 		t.Errorf("%+v", explanation)
@@ -244,12 +265,14 @@ func TestRunSplicesALongStreamWhole(t *testing.T) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 		records := f.Records()
-		if sample := records[len(records)-1].Output; sample[0] != "1" || sample[len(sample)-1] != "3000000" || sample[len(sample)-2] != "2999999" {
+		sample := records[len(records)-1].Output
+		if sample[0] != "1" || sample[len(sample)-1] != "3000000" || sample[len(sample)-2] != "2999999" {
 			t.Errorf("the log has %q", sample)
 		}
 		// A reader that goes away ends the command as it would outside, and one that stalls does not hold up a timeout.
 		got := f.OnHost(`cordon run -- yes | head -c 5000000 | wc -c; echo ${PIPESTATUS[0]}
-			{ cordon run --timeout 1s -- yes || echo $? > status; } | { head -c 5000000 >/dev/null; until [ -s status ]; do sleep 0.05; done; }; cat status`)
+			{ cordon run --timeout 1s -- yes || echo $? > status; } | { head -c 5000000 >/dev/null
+			until [ -s status ]; do sleep 0.05; done; }; cat status`)
 		if got != "5000000\n141\n124\n" {
 			t.Errorf("got %q", got)
 		}

@@ -17,14 +17,17 @@ import (
 )
 
 const (
-	makeTree = "mkdir -p src old; echo one > src/a; echo two > src/b; echo x > old/1; echo y > old/2; echo f > becomes-dir; ln -s src/a link"
-	editTree = `echo more >> src/a; chmod +x src/b; mv old renamed; rm becomes-dir; mkdir becomes-dir; printf 'no newline' > 'becomes-dir/a b'; ln -sfn src/b link`
+	makeTree = "mkdir -p src old; echo one > src/a; echo two > src/b; echo x > old/1; echo y > old/2; " +
+		"echo f > becomes-dir; ln -s src/a link"
+	editTree = `echo more >> src/a; chmod +x src/b; mv old renamed; rm becomes-dir; mkdir becomes-dir; ` +
+		`printf 'no newline' > 'becomes-dir/a b'; ln -sfn src/b link`
 )
 
 // treeListing describes every file in a directory of the fixture.
 func treeListing(f *harness.Fixture, rel string) string {
 	f.T.Helper()
-	return f.OnHost("cd " + f.Path(rel) + `; find . -name .git -prune -o -printf '%p %y %m %u %l\n' | sort; find . -name .git -prune -o -type f -print0 | sort -z | xargs -0r md5sum`)
+	return f.OnHost("cd " + f.Path(rel) + `; find . -name .git -prune -o -printf '%p %y %m %u %l\n' | sort; ` +
+		`find . -name .git -prune -o -type f -print0 | sort -z | xargs -0r md5sum`)
 }
 
 func changeSets(f *harness.Fixture) []supervisor.ChangeSet {
@@ -52,14 +55,17 @@ func TestStageDiffAndApplyEqualADirectRun(t *testing.T) {
 		f.OnHost(makeTree + "; cp -a . ../direct; cp -a . ../patched; cd ../direct; " + editTree)
 		before := treeListing(f, "ws")
 		result := f.Result("--stage", "-c", editTree)
-		if want := (audit.Changes{Added: 3, Changed: 3, Deleted: 3}); result.Changes == nil || *result.Changes != want || treeListing(f, "ws") != before {
+		want := (audit.Changes{Added: 3, Changed: 3, Deleted: 3})
+		if result.Changes == nil || *result.Changes != want || treeListing(f, "ws") != before {
 			t.Fatalf("%+v with %+v", result, result.Changes)
 		}
 		f.Cordon("changes", "list").Want(t, 0, result.ChangesID, "EXPIRES", "echo more")
-		f.Write("patch", f.Cordon("changes", "diff").Want(t, 0, "3 added, 3 changed, 3 deleted", "deleted  old/1", "+more").Stdout)
+		f.Write("patch", f.Cordon("changes", "diff").
+			Want(t, 0, "3 added, 3 changed, 3 deleted", "deleted  old/1", "+more").Stdout)
 		f.OnHost("cd ../patched; git apply ../patch")
 
-		f.Cordon("changes", "apply", "src").Want(t, 0, "0 added, 2 changed", "Still staged: 3 added, 1 changed, 3 deleted")
+		f.Cordon("changes", "apply", "src").
+			Want(t, 0, "0 added, 2 changed", "Still staged: 3 added, 1 changed, 3 deleted")
 		if !f.Exists("ws/old") {
 			t.Error("more than the chosen path was applied")
 		}
@@ -68,7 +74,8 @@ func TestStageDiffAndApplyEqualADirectRun(t *testing.T) {
 			t.Errorf("directly:\n%s\napplied:\n%s\npatched:\n%s", want, treeListing(f, "ws"), treeListing(f, "patched"))
 		}
 		f.Cordon("changes", "diff").Want(t, 103, "no changes are staged")
-		if got := f.Events(audit.Stage); !slices.Equal(got, []string{"begun", "applying", "applied", "applying", "applied"}) {
+		got := f.Events(audit.Stage)
+		if !slices.Equal(got, []string{"begun", "applying", "applied", "applying", "applied"}) {
 			t.Errorf("the log has %q", got)
 		}
 	})
@@ -80,7 +87,8 @@ func TestStageConflictChangesNothing(t *testing.T) {
 		f.Cordon("run", "--stage", "-c", editTree).Want(t, 0)
 		f.OnHost("echo mine > src/a; rm src/b; echo mine > old/3; echo unrelated > src/c")
 		before := treeListing(f, "ws")
-		if o := f.Cordon("changes", "apply").Want(t, 103, "src/a", "src/b", "old"); treeListing(f, "ws") != before || strings.Contains(o.Stderr, "src/c") {
+		o := f.Cordon("changes", "apply").Want(t, 103, "src/a", "src/b", "old")
+		if treeListing(f, "ws") != before || strings.Contains(o.Stderr, "src/c") {
 			t.Errorf("the workspace changed, or too much was named: %s", o.Stderr)
 		}
 		f.Cordon("changes", "apply", "link").Want(t, 0, "1 changed")
@@ -97,17 +105,23 @@ func TestStageCarriesOverNothingProtected(t *testing.T) {
 		f.OnHost("git config include.path ../team.conf")
 		f.Write("ws/.env", "canary")
 		f.Write("outside/file", "canary")
-		result := f.Result("--stage", "--yes", "-c", `! cat .env && ! touch .git/hooks/x && echo two > file && git commit -qam second && git init -q fine &&
-			git init -q bad && git -C bad config core.fsmonitor planted && touch bad/.git/hooks/pre-commit .mcp.json team.conf &&
-			mkdir -p real/git && ln -s real .config && ln -s ../outside out && mkdir objects refs && touch HEAD && git config -f config core.pager planted &&
+		result := f.Result("--stage", "--yes", "-c", `! cat .env && ! touch .git/hooks/x && echo two > file &&
+			git commit -qam second && git init -q fine &&
+			git init -q bad && git -C bad config core.fsmonitor planted &&
+			touch bad/.git/hooks/pre-commit .mcp.json team.conf &&
+			mkdir -p real/git && ln -s real .config && ln -s ../outside out && mkdir objects refs && touch HEAD &&
+			git config -f config core.pager planted &&
 			touch .git/commondir && echo gitdir: $HOME/.git/modules/x > real/.git`)
-		if harness.WantHint(t, result, "will not be applied", "--unprotect"); result.ExitCode != 0 || f.Exists("ws/.mcp.json"+quarantineSuffix) {
+		harness.WantHint(t, result, "will not be applied", "--unprotect")
+		if result.ExitCode != 0 || f.Exists("ws/.mcp.json"+quarantineSuffix) {
 			t.Fatalf("%+v", result)
 		}
 		f.Cordon("changes", "apply").Want(t, 0, "left out")
 		for path, want := range map[string]bool{
-			"fine/.git/config": true, "fine/.git/hooks/pre-commit.sample": true, "bad/.git/HEAD": true, "out": true, "HEAD": true,
-			"bad/.git/config": false, "bad/.git/hooks/pre-commit": false, ".mcp.json": false, ".git/commondir": false, ".config": false, "config": false, "team.conf": false, "real/.git": false,
+			"fine/.git/config": true, "fine/.git/hooks/pre-commit.sample": true, "bad/.git/HEAD": true, "out": true,
+			"HEAD":            true,
+			"bad/.git/config": false, "bad/.git/hooks/pre-commit": false, ".mcp.json": false, ".git/commondir": false,
+			".config": false, "config": false, "team.conf": false, "real/.git": false,
 		} {
 			if f.Exists("ws/"+path) != want {
 				t.Errorf("%s: want %v", path, want)
@@ -129,14 +143,16 @@ func TestStageOverMCP(t *testing.T) {
 		id := c.Bash("cat note > file").ChangesID
 		c.CallJSON("read_file", `{"path":"file"}`).Want(t, 0, "1. hello")
 		c.CallJSON("execute_read_command", `{"command":"cat file"}`).Want(t, 0, "hello")
-		if got := c.Run("run_bash", harness.Arguments{Command: "cat file", SessionID: "other"}); got.Stdout != "old\n" || got.ChangesID != "" {
+		got := c.Run("run_bash", harness.Arguments{Command: "cat file", SessionID: "other"})
+		if got.Stdout != "old\n" || got.ChangesID != "" {
 			t.Errorf("another session: %+v", got)
 		}
 		c.CallJSON("list_changes", `{}`).Want(t, 0, id, `"state":"live"`)
 		c.CallJSON("diff_changes", `{}`).Want(t, 0, `-old\n+hello`, `"added":1`)
 
 		// An approval covers only the changes that it described.
-		f.ApproveIn(c.CallJSON("apply_changes", `{}`).Want(t, 1, "approval_required", "changes 1 file (file), adds 1 (note)"))
+		f.ApproveIn(c.CallJSON("apply_changes", `{}`).
+			Want(t, 1, "approval_required", "changes 1 file (file), adds 1 (note)"))
 		c.Output("echo sneaked >> file")
 		second := c.CallJSON("apply_changes", `{}`).Want(t, 1, "approval_required")
 		if f.Read("ws/file") != "old\n" {
@@ -144,7 +160,8 @@ func TestStageOverMCP(t *testing.T) {
 		}
 		f.ApproveIn(second)
 		c.CallJSON("apply_changes", `{}`).Want(t, 0, `"status":"success"`)
-		if f.Read("ws/file") != "hello\nsneaked\n" || c.Output("cat note; rm note") != "hello\n" || !f.Exists("ws/note") {
+		if f.Read("ws/file") != "hello\nsneaked\n" || c.Output("cat note; rm note") != "hello\n" ||
+			!f.Exists("ws/note") {
 			t.Error("the apply did not arrive, or the session is no longer staged")
 		}
 
@@ -157,7 +174,8 @@ func TestStageOverMCP(t *testing.T) {
 		// A person applies from a terminal while the server is up.
 		c.Output("cat note; touch a b")
 		f.Cordon("changes", "apply", "a").Want(t, 0, "1 added")
-		if result := c.Bash("ls a b"); result.ExitCode != 0 || result.Changes.Added != 1 || !f.Exists("ws/a") || f.Exists("ws/b") {
+		result := c.Bash("ls a b")
+		if result.ExitCode != 0 || result.Changes.Added != 1 || !f.Exists("ws/a") || f.Exists("ws/b") {
 			t.Errorf("%+v", result)
 		}
 
@@ -214,7 +232,8 @@ func TestStageIsAppliedUnderItsOwnProfile(t *testing.T) {
 		f.Configure("limits: {enforce: best_effort}")
 		// The scan skips node_modules, so no mount protects this repository.
 		f.Mkdir("ws/node_modules/a/.git")
-		f.Cordon("run", "--stage", "--yes", "--profile", profile, "--", "touch", "node_modules/a/.git/new", "file").Want(t, 0)
+		f.Cordon("run", "--stage", "--yes", "--profile", profile, "--", "touch", "node_modules/a/.git/new", "file").
+			Want(t, 0)
 		f.Cordon("changes", "apply").Want(t, 0)
 		if f.Exists("ws/node_modules/a/.git/new") != applied || !f.Exists("ws/file") {
 			t.Errorf("under %s, want the file in .git applied: %v", profile, applied)
@@ -240,7 +259,8 @@ func TestStageInAnApprovedDirectory(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Configure("security: {directory_mode: auto}")
 		c := f.Serve("--stage")
-		if result := c.Run("run_bash", harness.Arguments{Command: "touch new", WorkingDir: f.Mkdir("other")}); result.ChangesID == "" || f.Exists("other/new") {
+		result := c.Run("run_bash", harness.Arguments{Command: "touch new", WorkingDir: f.Mkdir("other")})
+		if result.ChangesID == "" || f.Exists("other/new") {
 			t.Fatalf("%+v", result)
 		}
 		f.Cordon("changes", "apply").Want(t, 0, "1 added")
@@ -254,7 +274,8 @@ func TestStageIsBounded(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Configure("stage: {enabled: true, max_size: 2M, expiry: 1s}")
 		c := f.Serve()
-		if result := c.Bash("head -c 5M /dev/zero > big; sleep 300"); result.LimitHit != "stage" || !strings.Contains(result.Error.Message, "stage.max_size") {
+		result := c.Bash("head -c 5M /dev/zero > big; sleep 300")
+		if result.LimitHit != "stage" || !strings.Contains(result.Error.Message, "stage.max_size") {
 			t.Errorf("%+v", result)
 		}
 		c.Output("rm big; touch small")
@@ -282,9 +303,11 @@ func TestStageCapHoldsAfterASetThatPassedIt(t *testing.T) {
 func TestStageThatCannotWorkRunsNothing(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
-	f.Cordon("run", "--stage", "--rw", f.Write("file", "old"), "-c", "echo new > ../file").Want(t, 103, "give --rw its folder")
+	f.Cordon("run", "--stage", "--rw", f.Write("file", "old"), "-c", "echo new > ../file").
+		Want(t, 103, "give --rw its folder")
 	f.Mkdir("ws/sub")
-	f.InMountNamespace("mount -t tmpfs tmpfs sub", "cordon", "run", "--stage", "--", "touch", "ran").Want(t, 103, "cannot stage", "ws/sub")
+	f.InMountNamespace("mount -t tmpfs tmpfs sub", "cordon", "run", "--stage", "--", "touch", "ran").
+		Want(t, 103, "cannot stage", "ws/sub")
 	if f.Read("file") != "old" || f.Exists("ws/ran") || len(changeSets(f)) > 0 {
 		t.Error("something ran, or was left")
 	}
@@ -296,10 +319,13 @@ func TestStageApplyThatIsKilledCanBeResumedOrRolledBack(t *testing.T) {
 			harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 				const edit = "for i in {1..20}; do echo new > $i; done"
 				f.OnHost("for i in {1..20}; do echo old > $i; done; cp -a . ../direct; cd ../direct; " + edit)
-				want := map[string]string{"--resume": treeListing(f, "direct"), "--rollback": treeListing(f, "ws")}[recovery]
+				want := map[string]string{
+					"--resume": treeListing(f, "direct"), "--rollback": treeListing(f, "ws"),
+				}[recovery]
 				f.Cordon("run", "--stage", "-c", edit).Want(t, 0)
 				// strace kills cordon as it renames the tenth file into place.
-				f.Finish(f.Unconfined("strace", "-f", "-o", os.DevNull, "-P", "10", "-e", "trace=renameat2", "-e", "inject=renameat2:signal=KILL", "cordon", "changes", "apply"))
+				f.Finish(f.Unconfined("strace", "-f", "-o", os.DevNull, "-P", "10", "-e", "trace=renameat2",
+					"-e", "inject=renameat2:signal=KILL", "cordon", "changes", "apply"))
 				if sets := changeSets(f); len(sets) != 1 || sets[0].State != "interrupted" {
 					t.Fatalf("%+v", sets)
 				}
@@ -354,7 +380,8 @@ func TestPreviewAtThePrompt(t *testing.T) {
 			t.Fatal("the preview was for real")
 		}
 		p.enter("y")
-		if p.shows("ran0"); f.Exists("ws/junk") {
+		p.shows("ran0")
+		if f.Exists("ws/junk") {
 			t.Error("it did not run")
 		}
 	})
@@ -364,7 +391,7 @@ func TestPreviewThroughTheClient(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	makeLitter(f)
-	c := f.ServeTo(&mcp.ClientOptions{ElicitationHandler: func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+	answer := func(_ context.Context, request *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		if !strings.Contains(request.Params.Message, "deletes 312 files") {
 			return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"approve": false, "preview": true}}, nil
 		}
@@ -372,8 +399,10 @@ func TestPreviewThroughTheClient(t *testing.T) {
 			return nil, errors.New("the preview was for real")
 		}
 		return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"approve": true}}, nil
-	}})
-	if c.Output("git clean -qfdx"); f.Exists("ws/junk") {
+	}
+	c := f.ServeTo(&mcp.ClientOptions{ElicitationHandler: answer})
+	c.Output("git clean -qfdx")
+	if f.Exists("ws/junk") {
 		t.Error("it did not run")
 	}
 }

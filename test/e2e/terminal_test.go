@@ -10,7 +10,8 @@ import (
 func TestTerminalInteractiveShell(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		p := openPane(f, t)
-		p.enter(`before=$(stty -g); cordon run --env 'PS1=in\076 ' -- bash --norc; echo "left $? $([ $(stty -g) = $before ] && echo restored)"`)
+		p.enter(`before=$(stty -g); cordon run --env 'PS1=in\076 ' -- bash --norc; ` +
+			`echo "left $? $([ $(stty -g) = $before ] && echo restored)"`)
 		p.shows("in> ")
 		p.enter("echo $(uname -n; tty; stty size)")
 		p.shows("cordon /dev/pts/0 40 100")
@@ -67,7 +68,8 @@ func TestTerminalIsRestoredHoweverItEnds(t *testing.T) {
 		p.enter(`before=$(stty -g); report() { echo "ended $? $([ $(stty -g) = $before ] && echo restored)"; }`)
 		sane := func(status string) {
 			t.Helper()
-			if p.shows("ended " + status + " restored"); p.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") != "0 1\n" {
+			p.shows("ended " + status + " restored")
+			if p.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") != "0 1\n" {
 				t.Error("the screen was left as the job had it")
 			}
 		}
@@ -75,7 +77,9 @@ func TestTerminalIsRestoredHoweverItEnds(t *testing.T) {
 		sane("124")
 		p.enter("cordon run --script wreck; report")
 		p.await("wrecker")
-		harness.Eventually(t, "the other screen", func() bool { return p.tmux("display", "-p", "#{alternate_on}") == "1\n" })
+		harness.Eventually(t, "the other screen", func() bool {
+			return p.tmux("display", "-p", "#{alternate_on}") == "1\n"
+		})
 		pid1, _ := f.FindProcess("cordon-resident-init")
 		harness.Check(t, syscall.Kill(pid1.PID, syscall.SIGKILL))
 		sane("103")

@@ -47,7 +47,8 @@ func TestTokensAtTheCommandLine(t *testing.T) {
 		t.Errorf("%+v", records)
 	}
 
-	brief, idle, lasting := f.CreateToken("--ttl", "1ms"), strings.TrimSpace(f.Cordon("--generate-token").Stdout), f.CreateToken("--ttl", "never")
+	brief, idle, lasting := f.CreateToken("--ttl", "1ms"), strings.TrimSpace(f.Cordon("--generate-token").Stdout),
+		f.CreateToken("--ttl", "never")
 	f.Cordon("run", "--token", brief, "--", "true").Want(t, 101, "expired")
 	f.Cordon("run", "--token", idle, "--", "true").Want(t, 0)
 	f.Env = append(f.Env, "CMD_LINE_TOOL_SESSION_TIMEOUT=0.001")
@@ -89,9 +90,12 @@ func TestTokenFormat1(t *testing.T) {
 	f := harness.NewFixture(t, harness.Self())
 	// The file's name is the SHA-256 of the secret, "abc".
 	f.Write("state/tokens/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad.json",
-		`{"version":1,"record":{"name":"old","permissions":["vet","read"],"profile":"readonly","ttl_ns":-1,"created":"2026-01-01T00:00:00Z"}}`)
-	f.Write("state/approvals/key.json", `{"version":1,"record":{"id":"old","state":"pending","user":"old","command":"make","directory":"/srv",`+
-		`"reason":"why","needs":[{"about":"command","name":"make"}],"created":"2026-01-01T00:00:00Z","expires":"2126-01-01T00:00:00Z","caller":"c"}}`)
+		`{"version":1,"record":{"name":"old","permissions":["vet","read"],"profile":"readonly",`+
+			`"ttl_ns":-1,"created":"2026-01-01T00:00:00Z"}}`)
+	f.Write("state/approvals/key.json",
+		`{"version":1,"record":{"id":"old","state":"pending","user":"old","command":"make","directory":"/srv",`+
+			`"reason":"why","needs":[{"about":"command","name":"make"}],`+
+			`"created":"2026-01-01T00:00:00Z","expires":"2126-01-01T00:00:00Z","caller":"c"}}`)
 	f.Cordon("check", "--token", "abc", "--", "true").Want(t, 0, "readonly")
 	f.Cordon("approvals", "approve", "old").Want(t, 0, "| make", "this command, once")
 }
@@ -107,14 +111,17 @@ func TestHTTPKeepsCallersApart(t *testing.T) {
 
 		ann.Run("run_bash", harness.Arguments{Command: "touch /tmp/mark ~/mark", SessionID: "same"})
 		look := harness.Arguments{Command: "probe read /tmp/mark , read ~/mark", SessionID: "same"}
-		if own, other := ann.Run("run_bash", look).Stdout, ben.Run("run_bash", look).Stdout; own != "ok\nok\n" || other != "ENOENT\nENOENT\n" {
+		own, other := ann.Run("run_bash", look).Stdout, ben.Run("run_bash", look).Stdout
+		if own != "ok\nok\n" || other != "ENOENT\nENOENT\n" {
 			t.Errorf("the caller sees %q, and another with the same session_id %q", own, other)
 		}
-		if got := guest.Output("probe read file , write file , read " + f.Path("ws/ours")); got != "ok\nEROFS\nENOENT\n" {
+		got := guest.Output("probe read file , write file , read " + f.Path("ws/ours"))
+		if got != "ok\nEROFS\nENOENT\n" {
 			t.Errorf("a token with its own workspace and profile: %q", got)
 		}
 		f.Cordon("approvals", "approve", ann.Bash(needsApproval).ApprovalID).Want(t, 0)
-		if ben.Bash(needsApproval); runCount(f) != 0 || ann.Bash(needsApproval).Status != supervisor.StatusSuccess {
+		ben.Bash(needsApproval)
+		if runCount(f) != 0 || ann.Bash(needsApproval).Status != supervisor.StatusSuccess {
 			t.Error("an approval went to the wrong caller")
 		}
 		const ping = `{"jsonrpc":"2.0","id":9,"method":"ping"}`
@@ -149,11 +156,13 @@ func TestHTTPRefusesBadRequests(t *testing.T) {
 	s.Request("GET", "/metrics", key, "", "Host", "rebound.test").Want(t, 403, "server.allowed_hosts")
 	s.Request("GET", "/metrics", key, "", "Origin", "https://other.test").Want(t, 403, "server.allowed_origins")
 	s.Request("GET", "/metrics", key, "", "Host", "cordon.test:443", "Origin", "https://app.test").Want(t, 200,
-		`cordon_calls_total{tool="run_bash",status="success"} 1`+"\n", "cordon_refused_tokens_total 4\n", "cordon_sessions 1\n")
+		`cordon_calls_total{tool="run_bash",status="success"} 1`+"\n", "cordon_refused_tokens_total 4\n",
+		"cordon_sessions 1\n")
 	if len(f.Events(audit.Reject)) != 6 {
 		t.Errorf("of six refusals, the log has %d", len(f.Events(audit.Reject)))
 	}
-	if last := f.Records()[5]; last.Event != audit.Reject || !strings.HasPrefix(last.Remote, "127.0.0.1:") || f.Records()[0].User != "api-key" {
+	last := f.Records()[5]
+	if last.Event != audit.Reject || !strings.HasPrefix(last.Remote, "127.0.0.1:") || f.Records()[0].User != "api-key" {
 		t.Errorf("%+v", last)
 	}
 	// The server need not wait for a body that it will not take.
@@ -167,7 +176,8 @@ func TestHTTPCapsAndIdleSessions(t *testing.T) {
 	f.Configure("limits: {max_sessions: 1, max_jobs: 1}\nsecurity: {session_timeout: 1ms}")
 	s := f.WithoutWarmSandboxes().ServeHTTP()
 	c := s.Client(f.CreateToken("--ttl", "never"), "")
-	wait := c.Start(context.Background(), harness.Arguments{Command: "echo > ready; until [ -e go ]; do sleep 0.05; done"})
+	wait := c.Start(context.Background(),
+		harness.Arguments{Command: "echo > ready; until [ -e go ]; do sleep 0.05; done"})
 	harness.Eventually(t, "the command", func() bool { return f.Exists("ws/ready") })
 	c.CallJSON("run_bash", `{"command": "true"}`).Want(t, 1, "limits.max_jobs")
 	c.CallJSON("run_bash", `{"command": "true", "session_id": "second"}`).Want(t, 1, "limits.max_sessions")
@@ -177,7 +187,8 @@ func TestHTTPCapsAndIdleSessions(t *testing.T) {
 	}
 	harness.Eventually(t, "the idle sandbox to be freed", func() bool { return len(f.Processes()) == 0 })
 
-	wait = c.Start(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300", SessionID: "second"})
+	wait = c.Start(context.Background(),
+		harness.Arguments{Command: harness.Stubborn + "sleep 300", SessionID: "second"})
 	name := f.AwaitStubborn()
 	harness.Check(t, s.Cmd.Process.Signal(syscall.SIGTERM))
 	wait()
@@ -219,11 +230,13 @@ func TestHTTPWithTLS(t *testing.T) {
 	save := func(name, kind string, data []byte) string {
 		return f.Write(name, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data})))
 	}
-	s := f.ServeHTTP("--tls-cert", save("ws/cert.pem", "CERTIFICATE", lender.Certificate().Raw), "--tls-key", save("ws/key.pem", "PRIVATE KEY", key))
+	s := f.ServeHTTP("--tls-cert", save("ws/cert.pem", "CERTIFICATE", lender.Certificate().Raw),
+		"--tls-key", save("ws/key.pem", "PRIVATE KEY", key))
 	roots := x509.NewCertPool()
 	roots.AddCert(lender.Certificate())
 	s.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
-	if got := s.Client(f.CreateToken(), "").Output("probe read cert.pem , read key.pem"); got != "ok\nEACCES\n" || !strings.HasPrefix(s.URL, "https://") {
+	got := s.Client(f.CreateToken(), "").Output("probe read cert.pem , read key.pem")
+	if got != "ok\nEACCES\n" || !strings.HasPrefix(s.URL, "https://") {
 		t.Errorf("%s gave %q", s.URL, got)
 	}
 }
@@ -238,14 +251,20 @@ func TestHTTPTokenCannotOpenTheHostByItself(t *testing.T) {
 	yes := &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		return new(harness.Decode[mcp.ElicitResult](t, `{"action": "accept", "content": {"approve": true}}`)), nil
 	}}
-	for setting, want := range map[string]supervisor.Status{"": "approval_required", ", client_approval: true": "success", ", directory_mode: auto": "success"} {
+	for setting, want := range map[string]supervisor.Status{
+		"": "approval_required", ", client_approval: true": "success", ", directory_mode: auto": "success",
+	} {
 		f.Configure("security: {" + whitelist + setting + "}")
 		s := f.ServeHTTP()
-		c := s.Connect(&mcp.StreamableClientTransport{Endpoint: s.URL + "/mcp", HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: token, Next: s.Transport}}}, s.Cmd, yes, "")
+		c := s.Connect(&mcp.StreamableClientTransport{
+			Endpoint:   s.URL + "/mcp",
+			HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: token, Next: s.Transport}},
+		}, s.Cmd, yes, "")
 		if got := c.Run("run_bash", harness.Arguments{Command: "true", WorkingDir: other}).Status; got != want {
 			t.Errorf("%q: %s", setting, got)
 		}
-		c.CallJSON("run_bash", `{"command": "true", "working_dir": %q}`, f.Path("bens")).Want(t, 1, "another token's workspace")
+		c.CallJSON("run_bash", `{"command": "true", "working_dir": %q}`, f.Path("bens")).
+			Want(t, 1, "another token's workspace")
 		if got := c.Output("probe read " + canary); got != "ENOENT\n" {
 			t.Errorf("the server's whitelist: %q", got)
 		}

@@ -17,10 +17,12 @@ func TestTmpIsWritableAndPrivateToTheSession(t *testing.T) {
 		f.Env = append(f.Env, "TMPDIR="+f.Mkdir("unmounted"))
 		name := f.Dir + "-note"
 		c := f.Serve()
-		c.WantOutput(`echo a > "$(mktemp)" && echo b > "$(mktemp -d)/b" && echo c > "$TMPDIR/c" && test -w /var/tmp && echo kept > ` + name)
+		c.WantOutput(`echo a > "$(mktemp)" && echo b > "$(mktemp -d)/b" && echo c > "$TMPDIR/c" && ` +
+			`test -w /var/tmp && echo kept > ` + name)
 		c.WantOutput("wc -c <<EOF\n"+strings.Repeat("123456789\n", 20000)+"EOF", "200000")
 		c.WantOutput("cat "+name, "kept")
-		if other := c.Run("run_bash", harness.Arguments{Command: "cat " + name, SessionID: "other"}); other.ExitCode != 1 || harness.Causes(other) != "" {
+		other := c.Run("run_bash", harness.Arguments{Command: "cat " + name, SessionID: "other"})
+		if other.ExitCode != 1 || harness.Causes(other) != "" {
 			t.Errorf("another session got %+v", other)
 		}
 		// The workspace lies under /tmp, and is the host's all the same.
@@ -39,7 +41,8 @@ func TestPrivateHomeKeepsBuildCaches(t *testing.T) {
 		f.Write("home/.gitconfig", "[user]\nname = Test Author\nemail = author@example.test\n")
 		f.Write("ws/go/go.mod", "module example.test/sum\n\ngo 1.18\n")
 		f.Write("ws/go/sum.go", "package sum\n\nfunc Sum(a, b int) int { return a + b }\n")
-		f.Write("ws/py/test_sum.py", "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(1 + 2, 3)\n")
+		f.Write("ws/py/test_sum.py",
+			"import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(1 + 2, 3)\n")
 		f.Write("ws/js/dep/package.json", `{"name": "dep", "version": "1.0.0"}`)
 		f.Write("ws/js/dep/index.js", "exports.three = 3")
 		f.Write("ws/js/package.json", `{"scripts": {"test": "node -p 'require(\"dep\").three * 111'"}}`)
@@ -93,9 +96,11 @@ func TestToolchainUnderTheHomeRunsOrGetsAHint(t *testing.T) {
 		f.WriteProgram("ws/by-env", "#!/usr/bin/env odd\n")
 		symlink(install("snake", "snake"), "ws/venv/bin/snake")
 		f.Write("ws/Makefile", "all:\n\t@odd\n")
-		f.PrependPath(filepath.Dir(install(".nvm/versions/node/v1", "from-nvm")), filepath.Dir(install(".pyenv", "from-pyenv")),
+		f.PrependPath(filepath.Dir(install(".nvm/versions/node/v1", "from-nvm")),
+			filepath.Dir(install(".pyenv", "from-pyenv")),
 			f.Path("home/.local/bin"), filepath.Dir(odd), f.Path("home/current/bin"), f.Path("ws/venv/bin"))
-		f.Cordon("run", "-c", "from-nvm; from-pyenv; from-pipx").Want(t, 0, "from-nvm works", "from-pyenv works", "from-pipx works")
+		f.Cordon("run", "-c", "from-nvm; from-pyenv; from-pipx").
+			Want(t, 0, "from-nvm works", "from-pyenv works", "from-pipx works")
 
 		flag := regexp.MustCompile(`--ro ('[^']+'|\S+)`)
 		for _, row := range []struct {
@@ -118,7 +123,8 @@ func TestToolchainUnderTheHomeRunsOrGetsAHint(t *testing.T) {
 		} {
 			result := f.Result(row.args...)
 			root := f.Path("home/" + row.root)
-			if named := flag.FindAllStringSubmatch(harness.Causes(result), -1); len(named) != 1 || strings.Trim(named[0][1], "'") != root {
+			named := flag.FindAllStringSubmatch(harness.Causes(result), -1)
+			if len(named) != 1 || strings.Trim(named[0][1], "'") != root {
 				t.Errorf("%q: want one --ro %s, got %q after %q", row.args, root, result.Hints, result.Stderr)
 			}
 			f.Cordon(append([]string{"run", "--ro", root}, row.args...)...).Want(t, 0, " works")
@@ -160,10 +166,13 @@ func TestCommandsHaveTheCallersIdentity(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Finish(f.Unconfined("git", "init", "-q")).Want(t, 0)
 		c := f.Serve()
-		c.WantOutput(`test "$(whoami)" = "$USER" && test "$(getent passwd "$USER" | cut -d: -f6)" = ~ && id -gn && id`, fmt.Sprintf("uid=%d(", f.UID), fmt.Sprintf("gid=%d(", f.GID))
+		c.WantOutput(`test "$(whoami)" = "$USER" && test "$(getent passwd "$USER" | cut -d: -f6)" = ~ && id -gn && id`,
+			fmt.Sprintf("uid=%d(", f.UID), fmt.Sprintf("gid=%d(", f.GID))
 		c.WantOutput("echo to-out > /dev/stdout && echo to-err > /dev/stderr", "to-out", "to-err")
-		c.WantOutput("mkdir dir && touch dir/file && test -O dir/file && git add dir && git status --short", "A  dir/file")
-		if o := f.Finish(f.Unconfined("find", ".", "!", "-uid", fmt.Sprint(f.UID), "-o", "!", "-gid", fmt.Sprint(f.GID))); o != (harness.Outcome{}) {
+		c.WantOutput("mkdir dir && touch dir/file && test -O dir/file && git add dir && git status --short",
+			"A  dir/file")
+		o := f.Finish(f.Unconfined("find", ".", "!", "-uid", fmt.Sprint(f.UID), "-o", "!", "-gid", fmt.Sprint(f.GID)))
+		if o != (harness.Outcome{}) {
 			t.Errorf("not the caller's: %+v", o)
 		}
 	})
@@ -177,13 +186,15 @@ func TestSessionSurvivesAReportedLimit(t *testing.T) {
 		}
 		c := f.Serve(flags...)
 		// The test forks from Perl, because bash retries a refused fork for half a minute.
-		f.Write("ws/sleepers.pl", `for (1..100) { my $p = fork // next; $p or exec "sleep", 60; push @all, $p } kill 9, @all; 1 while wait > 0`)
+		f.Write("ws/sleepers.pl", `for (1..100) { my $p = fork // next; $p or exec "sleep", 60; `+
+			`push @all, $p } kill 9, @all; 1 while wait > 0`)
 		for _, row := range []struct{ script, limit, hint string }{
 			{"perl sleepers.pl; true", "pids", "32 (--pids"},
 			{"probe allocate 200; true", "memory", "64M (--memory"},
 		} {
 			result := c.Bash(row.script)
-			if wantLimit(t, result, row.limit, "", row.hint); result.ExitCode != 0 {
+			wantLimit(t, result, row.limit, "", row.hint)
+			if result.ExitCode != 0 {
 				t.Errorf("%s: %+v", row.script, result)
 			}
 			wantLimit(t, c.Bash("echo on"), "", "on\n", "")
@@ -212,7 +223,8 @@ func TestReadOnlyHintAppearsOnlyForARealRefusal(t *testing.T) {
 		data := f.Mkdir("data")
 		f.Cordon("run", "--ro", data, "--", "touch", data+"/new").Want(t, 1, "hint: "+data+"/new", "--rw "+data)
 		f.Cordon("run", "--rw", data, "--", "touch", data+"/new").Want(t, 0)
-		if result := f.Result("--ro", data, "--", "grep", "absent", "file", data+"/new"); result.ExitCode != 1 || harness.Causes(result) != "" {
+		result := f.Result("--ro", data, "--", "grep", "absent", "file", data+"/new")
+		if result.ExitCode != 1 || harness.Causes(result) != "" {
 			t.Errorf("%+v", result)
 		}
 	})
@@ -225,14 +237,17 @@ func TestCommandListsMatchThroughWrappers(t *testing.T) {
 		f.Configure("commands: {write: [go test]}")
 		c := f.Serve()
 		for _, script := range []string{
-			"go test", "CI=1 go test ./... 2>&1", "timeout 60 go test", "cd . && env CI=1 nice -n 5 go 'test' -run 'A|B' >log", "(time go test) 2>/dev/null || exit 1",
+			"go test", "CI=1 go test ./... 2>&1", "timeout 60 go test",
+			"cd . && env CI=1 nice -n 5 go 'test' -run 'A|B' >log", "(time go test) 2>/dev/null || exit 1",
 		} {
 			c.WantOutput(script)
 		}
 		for script, refused := range map[string]string{
-			"go test && touch ran": `"touch"`, "timeout 60 go test | tee ran": `"tee"`, "go test $(touch ran)": `"touch"`, "go test; go run .": `"go run"`,
+			"go test && touch ran": `"touch"`, "timeout 60 go test | tee ran": `"tee"`,
+			"go test $(touch ran)": `"touch"`, "go test; go run .": `"go run"`,
 		} {
-			if result := c.Bash(script); result.Status != supervisor.StatusDenied || !strings.Contains(result.Error.Message, refused) ||
+			result := c.Bash(script)
+			if result.Status != supervisor.StatusDenied || !strings.Contains(result.Error.Message, refused) ||
 				strings.Contains(result.Error.Message, "go test") || f.Exists("ws/ran") {
 				t.Errorf("%s: %+v (%v)", script, result, result.Error)
 			}

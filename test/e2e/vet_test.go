@@ -35,12 +35,15 @@ func TestVetForPeople(t *testing.T) {
 
 func TestVetJSONLAnswersEveryLineInOrder(t *testing.T) {
 	t.Parallel()
-	input := "\ufeff" + `{"command": "ls", "id": 1}` + "\r\n" + "not json\n\n" + `{"command": "` + strings.Repeat("a", 9<<20) + `"}` + "\n" + `{"command": "git push -f"}`
+	input := "\ufeff" + `{"command": "ls", "id": 1}` + "\r\n" + "not json\n\n" + `{"command": "` + strings.Repeat("a",
+		9<<20) + `"}` + "\n" + `{"command": "git push -f"}`
 	var verdicts []vet.Verdict
-	for line := range strings.Lines(harness.NewFixture(t, harness.Self()).CordonWithInput(input, "vet", "--jsonl").Want(t, 0, "line 2: ", "8 MiB").Stdout) {
+	for line := range strings.Lines(harness.NewFixture(t, harness.Self()).CordonWithInput(input, "vet", "--jsonl").
+		Want(t, 0, "line 2: ", "8 MiB").Stdout) {
 		verdicts = append(verdicts, harness.Decode[vet.Report](t, line).Verdict)
 	}
-	if want := []vet.Verdict{vet.Clean, vet.Unverified, vet.Clean, vet.Unverified, vet.Review}; !slices.Equal(verdicts, want) {
+	want := []vet.Verdict{vet.Clean, vet.Unverified, vet.Clean, vet.Unverified, vet.Review}
+	if !slices.Equal(verdicts, want) {
 		t.Errorf("got %v, want %v", verdicts, want)
 	}
 }
@@ -91,7 +94,8 @@ func TestHooks(t *testing.T) {
 	} {
 		event := func(tool, command string) string {
 			quoted, _ := json.Marshal(command)
-			return `{"session_id":"s","cwd":"/srv/app","tool_name":"` + tool + `","tool_input":{"command":` + string(quoted) + `}}`
+			return `{"session_id":"s","cwd":"/srv/app","tool_name":"` + tool + `","tool_input":{"command":` +
+				string(quoted) + `}}`
 		}
 		want := func(input, decision, reason string, flags ...string) {
 			t.Helper()

@@ -19,14 +19,16 @@ func TestWarmSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 			t.Errorf("the first call ran in %q, and the warm sandbox was %q", first, ready)
 		}
 		ready = awaitSandboxes(f, 2)
-		if second := c.Run("run_bash", harness.Arguments{Command: script, SessionID: "second"}).Stdout; second == first || !slices.Contains(ready, second) {
+		second := c.Run("run_bash", harness.Arguments{Command: script, SessionID: "second"}).Stdout
+		if second == first || !slices.Contains(ready, second) {
 			t.Errorf("the second session ran in %q, of %q", second, ready)
 		}
 
 		// A warm sandbox is not used if a new one would differ from it.
 		awaitSandboxes(f, 3)
 		f.Write("home/.gitconfig", "[user]\nname = Ada\n")
-		if got := c.Run("run_bash", harness.Arguments{Command: "git config user.name", SessionID: "third"}).Stdout; got != "Ada\n" {
+		got := c.Run("run_bash", harness.Arguments{Command: "git config user.name", SessionID: "third"}).Stdout
+		if got != "Ada\n" {
 			t.Errorf("got %q", got)
 		}
 		harness.Check(t, c.Close())

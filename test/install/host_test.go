@@ -47,7 +47,8 @@ func newThrowawayHost(t *testing.T) throwawayHost {
 		mount -t tmpfs -o mode=755 run /run
 		mkdir /run/lock
 		if [ -d /sys/kernel/security ]; then mount -t tmpfs security /sys/kernel/security; fi
-		rm -rf /etc/cordon /etc/apparmor.d /etc/dpkg/dpkg.cfg.d /var/lib/cordon /var/lib/cordon-workspace /var/lib/man-db/auto-update
+		rm -rf /etc/cordon /etc/apparmor.d /etc/dpkg/dpkg.cfg.d
+		rm -rf /var/lib/cordon /var/lib/cordon-workspace /var/lib/man-db/auto-update
 		echo ready
 		read -r _`, f.Mkdir("layers"))
 	cmd.SysProcAttr.Unshareflags, cmd.Stderr = syscall.CLONE_NEWNS, os.Stderr
@@ -71,7 +72,8 @@ func (h throwawayHost) shell(as *harness.Fixture, dir, script string) harness.Ou
 	h.T.Helper()
 	return h.Finish(h.Unconfined("nsenter", "--mount", "--target", h.holder,
 		"setpriv", "--clear-groups", "--reuid", strconv.Itoa(as.UID), "--regid", strconv.Itoa(as.GID),
-		"env", "-i", "-C", dir, "HOME="+as.Home, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "bash", "-ec", `sudo() { "$@"; }; `+script))
+		"env", "-i", "-C", dir, "HOME="+as.Home, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "bash",
+		"-ec", `sudo() { "$@"; }; `+script))
 }
 
 func (h throwawayHost) admin(script string) harness.Outcome {

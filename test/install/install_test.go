@@ -38,10 +38,12 @@ func (h throwawayHost) wantWorkingInstallation(t *testing.T) {
 	// The service's user can use a token that root creates. Without systemd, that user has no cgroup.
 	create, _, _ := strings.Cut(installRecipe(t, "token create"), "\n")
 	h.admin(`export CORDON_TOKEN=$(`+create+`) CORDON_LIMITS_ENFORCE=best_effort; cd /var/lib/cordon-workspace
-		HOME=~cordon setpriv --clear-groups --reuid cordon --regid cordon cordon run --config /etc/cordon/server.yaml -- id -un
+		HOME=~cordon setpriv --clear-groups --reuid cordon --regid cordon \
+			cordon run --config /etc/cordon/server.yaml -- id -un
 		cordon audit show --json --config /etc/cordon/server.yaml`).Want(t, 0, "cordon\n", `"user":"ann"`)
 	h.admin("find /var/lib/cordon ! -user cordon | grep .").Want(t, 1)
-	h.shell(harness.NewFixture(t, harness.UnprivilegedUser()), "/", "ls /var/lib/cordon").Want(t, 2, "Permission denied")
+	h.shell(harness.NewFixture(t, harness.UnprivilegedUser()), "/", "ls /var/lib/cordon").
+		Want(t, 2, "Permission denied")
 }
 
 func TestInstallDeb(t *testing.T) {
@@ -50,10 +52,12 @@ func TestInstallDeb(t *testing.T) {
 	h, install := newThrowawayHost(t), installRecipe(t, "dpkg --install")
 	h.admin(install).Want(t, 0)
 	h.wantWorkingInstallation(t)
-	h.admin("dpkg --verify cordon; test ! -e /etc/apparmor.d/cordon; ! ls /etc/systemd/system/*/cordon.service").Want(t, 0)
+	h.admin("dpkg --verify cordon; test ! -e /etc/apparmor.d/cordon; ! ls /etc/systemd/system/*/cordon.service").
+		Want(t, 0)
 
 	h.admin(`source /usr/share/bash-completion/completions/cordon; complete -p cordon`).Want(t, 0, "__start_cordon")
-	h.admin(`head -n 1 /usr/share/zsh/vendor-completions/_cordon /usr/share/fish/vendor_completions.d/cordon.fish`).Want(t, 0, "#compdef cordon", "fish completion")
+	h.admin(`head -n 1 /usr/share/zsh/vendor-completions/_cordon /usr/share/fish/vendor_completions.d/cordon.fish`).
+		Want(t, 0, "#compdef cordon", "fish completion")
 	// Each commented setting is a real one.
 	h.admin(`for file in /etc/cordon/*.yaml; do
 		sed -E 's/^( *)# ( *[a-z_]+:( .*)?)$/\1\2/' $file > `+h.Path("uncommented.yaml")+`
@@ -62,10 +66,13 @@ func TestInstallDeb(t *testing.T) {
 	done`).Want(t, 0, "terraform", "cordon.example.com")
 
 	// Upgrade the package, this time on a host whose AppArmor needs the profile.
-	h.admin("echo '# mine' >> /etc/cordon/server.yaml; mkdir -p /etc/apparmor.d/abi; touch /etc/apparmor.d/abi/4.0\n"+install).Want(t, 0)
-	h.admin("tail -n 1 /etc/cordon/server.yaml; cordon doctor --apparmor-profile | cmp - /etc/apparmor.d/cordon").Want(t, 0, "# mine")
+	h.admin("echo '# mine' >> /etc/cordon/server.yaml; mkdir -p /etc/apparmor.d/abi; touch /etc/apparmor.d/abi/4.0\n"+
+		install).Want(t, 0)
+	h.admin("tail -n 1 /etc/cordon/server.yaml; cordon doctor --apparmor-profile | cmp - /etc/apparmor.d/cordon").
+		Want(t, 0, "# mine")
 
-	h.admin("dpkg --purge cordon; for path in /usr/bin/cordon /usr/share/cordon /etc/cordon /etc/apparmor.d/cordon; do test ! -e $path; done").Want(t, 0)
+	h.admin("dpkg --purge cordon; for path in /usr/bin/cordon /usr/share/cordon /etc/cordon /etc/apparmor.d/cordon; "+
+		"do test ! -e $path; done").Want(t, 0)
 	h.admin("test -s /var/lib/cordon/audit.jsonl").Want(t, 0)
 	if systemFiles(t) != before {
 		t.Error("the real host changed")
@@ -81,7 +88,8 @@ func TestInstallTarball(t *testing.T) {
 	const theirs = `profile cordon "/opt/cordon" {}`
 	h.admin("echo '# mine' >> /etc/cordon/config.yaml; mkdir -p /etc/apparmor.d/abi; touch /etc/apparmor.d/abi/4.0\n"+
 		"echo '"+theirs+"' > /etc/apparmor.d/cordon\n"+install).Want(t, 0)
-	h.admin("/usr/share/cordon/preremove; cat /etc/cordon/config.yaml /etc/apparmor.d/cordon").Want(t, 0, "# mine", theirs)
+	h.admin("/usr/share/cordon/preremove; cat /etc/cordon/config.yaml /etc/apparmor.d/cordon").
+		Want(t, 0, "# mine", theirs)
 }
 
 // inDist runs a script in the directory that holds the built packages.
@@ -97,9 +105,12 @@ func TestInstallRPM(t *testing.T) {
 	f := harness.NewFixture(t, harness.Self())
 	rpm := "rpm --dbpath " + f.Mkdir("db")
 	inDist(f, "sha256sum --check SHA256SUMS; "+rpm+" --checksig --nosignature *.rpm").Want(t, 0, "digests OK")
-	inDist(f, rpm+" -qp --requires --scripts *.rpm").Want(t, 0, "libseccomp.so.2", "glibc >= 2.", "useradd --system", "preuninstall scriptlet")
-	inDist(f, rpm+` -qp --qf '[%{FILENAMES} %{FILEFLAGS:fflags} %{FILEMODES:perms} %{FILEUSERNAME}\n]' *.rpm`).Want(t, 0,
-		"/etc/cordon/config.yaml cn -rw-r--r-- root", "/etc/cordon/server.yaml cn -rw-r--r-- root", "/usr/bin/cordon  -rwxr-xr-x root")
+	inDist(f, rpm+" -qp --requires --scripts *.rpm").
+		Want(t, 0, "libseccomp.so.2", "glibc >= 2.", "useradd --system", "preuninstall scriptlet")
+	inDist(f, rpm+` -qp --qf '[%{FILENAMES} %{FILEFLAGS:fflags} %{FILEMODES:perms} %{FILEUSERNAME}\n]' *.rpm`).
+		Want(t, 0,
+			"/etc/cordon/config.yaml cn -rw-r--r-- root", "/etc/cordon/server.yaml cn -rw-r--r-- root",
+			"/usr/bin/cordon  -rwxr-xr-x root")
 
 	// The .rpm must have the same files as the .deb, which is the package that the tests install.
 	list := func(script string) []string {
@@ -120,7 +131,8 @@ func TestInstallManPageHasEveryCommandAndFlag(t *testing.T) {
 	inDist(f, "tar -xzf *.tar.gz -C "+f.Dir).Want(t, 0)
 	page := f.Path("cordon/usr/share/man/man1/cordon.1.gz")
 	f.Finish(f.Unconfined("mandoc", "-Tlint", "-Wwarning", page)).Want(t, 0)
-	text := regexp.MustCompile(".\b").ReplaceAllString(f.Finish(f.Unconfined("mandoc", "-Tascii", page)).Want(t, 0).Stdout, "")
+	text := regexp.MustCompile(".\b").
+		ReplaceAllString(f.Finish(f.Unconfined("mandoc", "-Tascii", page)).Want(t, 0).Stdout, "")
 
 	// Completion comes from cobra's own tree, and not from the help that the page is made of.
 	complete := func(args ...string) (words []string) {
@@ -138,7 +150,8 @@ func TestInstallManPageHasEveryCommandAndFlag(t *testing.T) {
 			command := append(slices.Clip(path), name)
 			_, section, found := strings.Cut(text, "\n   cordon "+strings.Join(command, " ")+"\n")
 			section, _, _ = strings.Cut(section, "\n   cordon ")
-			if commands++; !found {
+			commands++
+			if !found {
 				t.Errorf("the page lacks %v", command)
 			}
 			for _, flag := range complete(append(command, "-")...) {
@@ -149,7 +162,8 @@ func TestInstallManPageHasEveryCommandAndFlag(t *testing.T) {
 			visit(command...)
 		}
 	}
-	if visit(); commands < 20 {
+	visit()
+	if commands < 20 {
 		t.Errorf("only %d commands were found", commands)
 	}
 }
@@ -162,7 +176,8 @@ func TestInstallFromSource(t *testing.T) {
 		cmd := f.Unconfined("bash", "-ec", script)
 		// The build uses this user's Go caches and module proxy settings.
 		cmd.Dir, cmd.Env = f.Mkdir(dir), append(os.Environ(), "GOBIN="+f.Path("bin"), "GOWORK=off")
-		if f.Finish(cmd).Want(t, 0); t.Failed() {
+		f.Finish(cmd).Want(t, 0)
+		if t.Failed() {
 			t.FailNow()
 		}
 	}

@@ -60,7 +60,9 @@ func callDeck() []callKind {
 }
 
 // expect runs a script that must end with the given status, and whose result must satisfy wanted.
-func (c *soakClient) expect(mark string, in harness.Arguments, status supervisor.Status, wanted func(supervisor.Result) bool) error {
+func (c *soakClient) expect(
+	mark string, in harness.Arguments, status supervisor.Status, wanted func(supervisor.Result) bool,
+) error {
 	result, err := c.bash(context.Background(), in)
 	if err != nil {
 		return err
@@ -77,7 +79,8 @@ func printed(text string) func(supervisor.Result) bool {
 }
 
 func (c *soakClient) plainExec(mark string) error {
-	result, err := askTool[supervisor.Result](context.Background(), c, "shell_exec", harness.Arguments{Command: "echo", Args: []string{mark}})
+	result, err := askTool[supervisor.Result](context.Background(), c, "shell_exec",
+		harness.Arguments{Command: "echo", Args: []string{mark}})
 	if err != nil {
 		return err
 	}
@@ -89,7 +92,8 @@ func (c *soakClient) plainExec(mark string) error {
 }
 
 func (c *soakClient) pipeline(mark string) error {
-	return c.expect(mark, harness.Arguments{Command: "{ cat; echo " + mark + "; } | tr a-z A-Z", Stdin: "in "}, supervisor.StatusSuccess,
+	return c.expect(mark, harness.Arguments{Command: "{ cat; echo " + mark + "; } | tr a-z A-Z", Stdin: "in "},
+		supervisor.StatusSuccess,
 		printed("IN "+strings.ToUpper(mark)+"\n"))
 }
 
@@ -106,7 +110,8 @@ func (c *soakClient) longOutput(mark string) error {
 }
 
 func (c *soakClient) timeOut(mark string) error {
-	return c.expect(mark, harness.Arguments{Command: "trap '' TERM; sleep 300 # " + mark, Timeout: 0.1}, supervisor.StatusTimeout,
+	return c.expect(mark, harness.Arguments{Command: "trap '' TERM; sleep 300 # " + mark, Timeout: 0.1},
+		supervisor.StatusTimeout,
 		func(r supervisor.Result) bool { return r.TimedOut })
 }
 
@@ -121,12 +126,15 @@ func (c *soakClient) refusal(mark string) error {
 }
 
 func (c *soakClient) terminal(mark string) error {
-	return c.expect(mark, harness.Arguments{Command: "[ -t 1 ] && echo " + mark, PTY: true}, supervisor.StatusSuccess, printed(mark+"\r\n"))
+	return c.expect(mark, harness.Arguments{Command: "[ -t 1 ] && echo " + mark, PTY: true}, supervisor.StatusSuccess,
+		printed(mark+"\r\n"))
 }
 
 // newSession checks that a new session gets an unused sandbox.
 func (c *soakClient) newSession(mark string) error {
-	return c.expect(mark, harness.Arguments{Command: "[ ! -e /tmp/used ] && echo " + mark + " > /tmp/used", SessionID: mark}, supervisor.StatusSuccess, printed(""))
+	return c.expect(mark, harness.Arguments{
+		Command: "[ ! -e /tmp/used ] && echo " + mark + " > /tmp/used", SessionID: mark,
+	}, supervisor.StatusSuccess, printed(""))
 }
 
 func (c *soakClient) badToken(mark string) error {
@@ -134,7 +142,9 @@ func (c *soakClient) badToken(mark string) error {
 	if err != nil {
 		return err
 	}
-	response, err := harness.BearerTransport{Token: mark, Next: &http.Transport{DisableKeepAlives: true}}.RoundTrip(request)
+	response, err := harness.BearerTransport{
+		Token: mark, Next: &http.Transport{DisableKeepAlives: true},
+	}.RoundTrip(request)
 	if err != nil {
 		return err
 	}
@@ -152,7 +162,9 @@ func (c *soakClient) interrupt(ctx context.Context, mark string, abandon func() 
 	path := c.server.Path("marks/" + mark)
 	ended := make(chan error, 1)
 	go func() {
-		result, err := c.bash(ctx, harness.Arguments{Command: fmt.Sprintf("exec > %s; flock 1; echo; while [ -e %[1]s ]; do sleep 0.2; done", path)})
+		result, err := c.bash(ctx, harness.Arguments{
+			Command: fmt.Sprintf("exec > %s; flock 1; echo; while [ -e %[1]s ]; do sleep 0.2; done", path),
+		})
 		if err == nil {
 			err = unexpected(result)
 		}
@@ -176,7 +188,8 @@ func (c *soakClient) interrupt(ctx context.Context, mark string, abandon func() 
 	<-ended
 	// The lock is free once the command's last process has exited. Returning sooner could lose the cancellation, which
 	// the SDK sends in the background.
-	for deadline := time.Now().Add(harness.Timeout); syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil; time.Sleep(10 * time.Millisecond) {
+	isLocked := func() bool { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil }
+	for deadline := time.Now().Add(harness.Timeout); isLocked(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return errors.New("the command goes on")
 		}
@@ -233,7 +246,8 @@ func (c *soakClient) driveJob(mark string, start harness.Arguments, tool string,
 			if time.Now().After(deadline) {
 				return fmt.Errorf("gave up on %+v after %q", page, output)
 			}
-			page, err = askTool[supervisor.JobPage](ctx, c, "job_output", jobArguments{JobID: in.JobID, Offset: page.NextOffset, Wait: 5})
+			page, err = askTool[supervisor.JobPage](ctx, c, "job_output",
+				jobArguments{JobID: in.JobID, Offset: page.NextOffset, Wait: 5})
 		}
 		return err
 	}

@@ -54,7 +54,9 @@ func (c *soakClient) connect() error {
 	line := &cuttableLine{}
 	transport := &mcp.StreamableClientTransport{
 		Endpoint: c.server.URL + "/mcp", MaxRetries: -1,
-		HTTPClient: &http.Client{Transport: harness.BearerTransport{Token: c.token, Next: &http.Transport{DialContext: line.dial}}},
+		HTTPClient: &http.Client{
+			Transport: harness.BearerTransport{Token: c.token, Next: &http.Transport{DialContext: line.dial}},
+		},
 	}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "soak", Version: "1"}, nil).
 		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: c.revision})

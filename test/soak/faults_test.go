@@ -92,7 +92,8 @@ func (tr *trial) startStubborn() func() (supervisor.Result, error) {
 	ended := make(chan error, 1)
 	go func() {
 		var err error
-		result, err = tr.witness.bash(context.Background(), harness.Arguments{Command: harness.Stubborn + "sleep 300 # " + tr.ledger.newMark()})
+		result, err = tr.witness.bash(context.Background(),
+			harness.Arguments{Command: harness.Stubborn + "sleep 300 # " + tr.ledger.newMark()})
 		ended <- err
 	}()
 	tr.AwaitStubborn()
@@ -117,7 +118,9 @@ func TestSoakKilledServer(t *testing.T) {
 	harness.Eventually(t, "the end of every process", func() bool { return len(f.Processes()) == 0 })
 
 	restarted := beginTrial(f, l, tokens)
-	harness.Eventually(t, "the killed server's scratch directory and cgroups to be swept", func() bool { return len(f.Traces(killed.scratch)) == 0 })
+	harness.Eventually(t, "the killed server's scratch directory and cgroups to be swept", func() bool {
+		return len(f.Traces(killed.scratch)) == 0
+	})
 	restarted.conclude(noFailure)
 }
 
@@ -136,7 +139,8 @@ func TestSoakKilledPid1(t *testing.T) {
 	result, err := wait()
 	harness.Check(t, err)
 	tr.wantClear(cause, result)
-	tr.ledger.enter(markPattern.FindString(result.Command), owed{id: result.ID, status: result.Status, errorText: "its init ended"})
+	tr.ledger.enter(markPattern.FindString(result.Command),
+		owed{id: result.ID, status: result.Status, errorText: "its init ended"})
 	tr.wantWorking("")
 	tr.conclude(cause)
 }
@@ -179,7 +183,8 @@ func TestSoakDeletedWorkspace(t *testing.T) {
 		t.Helper()
 		f.Write("ws/.env", "secret")
 		f.Write("ws/file", when)
-		result, err := tr.witness.bash(context.Background(), harness.Arguments{Command: "cat file .env; echo > written"})
+		result, err := tr.witness.bash(context.Background(),
+			harness.Arguments{Command: "cat file .env; echo > written"})
 		harness.Check(t, err)
 		if result.Stdout != when || !f.Exists("ws/written") {
 			t.Errorf("%s: %v", when, unexpected(result))

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	// heapSlack allows for tables and pools that keep the size of their busiest moment. Over 50,000 calls it is 21 bytes each.
+	// heapSlack allows for tables and pools that keep the size of their busiest moment. Over 50,000 calls, it
+	// hides a leak of at most 21 bytes a call.
 	heapSlack = 1 << 20
 	// residentSlack allows for threads' stacks, and for pages that the runtime has yet to give back.
 	residentSlack = 32 << 20
@@ -89,7 +90,8 @@ func (s *soakServer) count(name string) counts {
 func (s *soakServer) weigh(c counts) holdings {
 	metrics := s.scrape()
 	deadline := time.Now().Add(harness.Timeout)
-	for enough := s.figure(metrics, "cordon_gc_cycles_total") + 3; s.figure(metrics, "cordon_gc_cycles_total") < enough; metrics = s.scrape() {
+	for enough := s.figure(metrics, "cordon_gc_cycles_total") + 3; s.figure(metrics,
+		"cordon_gc_cycles_total") < enough; metrics = s.scrape() {
 		if time.Now().After(deadline) {
 			s.T.Fatal("gave up waiting for a garbage collection")
 		}
@@ -115,7 +117,8 @@ func (s *soakServer) atRest(name string) holdings {
 
 func (h holdings) isBackAt(start holdings) bool {
 	// The race detector's own memory only grows.
-	return h.counts == start.counts && h.heap <= start.heap+heapSlack && (soakRaces() || h.resident <= start.resident+residentSlack)
+	return h.counts == start.counts && h.heap <= start.heap+heapSlack &&
+		(soakRaces() || h.resident <= start.resident+residentSlack)
 }
 
 func (s *soakServer) wantBackAt(start holdings, name string) {

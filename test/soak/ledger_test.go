@@ -58,7 +58,8 @@ func (o owed) isMetBy(got trail, jobRecords int) bool {
 	if o.refused {
 		started = got.starts == 0
 	}
-	return started && got.finishes == 1 && jobRecords == o.jobRecords && strings.Contains(got.finish.Error, o.errorText) &&
+	return started && got.finishes == 1 && jobRecords == o.jobRecords &&
+		strings.Contains(got.finish.Error, o.errorText) &&
 		(o.id == "" || o.id == got.finish.ID) && (o.status == "" || string(o.status) == got.finish.Status)
 }
 
@@ -88,7 +89,8 @@ func wantRecords(f *harness.Fixture, l *ledger) {
 	var wrong []string
 	for mark, o := range l.calls {
 		if got := trails[mark]; !o.isMetBy(got, jobRecords[got.finish.ID]) {
-			wrong = append(wrong, fmt.Sprintf("%s: want %+v, got %d job records and %+v", mark, o, jobRecords[got.finish.ID], got))
+			wrong = append(wrong,
+				fmt.Sprintf("%s: want %+v, got %d job records and %+v", mark, o, jobRecords[got.finish.ID], got))
 		}
 	}
 	ran, err := os.ReadDir(f.Path("marks"))
@@ -99,7 +101,8 @@ func wantRecords(f *harness.Fixture, l *ledger) {
 		}
 	}
 	if len(wrong) > 0 {
-		f.T.Errorf("%d of %d calls have the wrong records, such as:\n%s", len(wrong), len(l.calls), strings.Join(wrong[:min(5, len(wrong))], "\n"))
+		f.T.Errorf("%d of %d calls have the wrong records, such as:\n%s", len(wrong), len(l.calls),
+			strings.Join(wrong[:min(5, len(wrong))], "\n"))
 	}
 	if rejects != l.badTokens.Load() {
 		f.T.Errorf("%d bad tokens left %d records", l.badTokens.Load(), rejects)

@@ -32,7 +32,8 @@ type load struct {
 // records are in the log.
 func (c *soakClient) touch(session string) (supervisor.Result, error) {
 	mark := c.ledger.newMark()
-	result, err := c.bash(context.Background(), harness.Arguments{Command: "echo > " + c.server.Path("marks/"+mark), SessionID: session})
+	result, err := c.bash(context.Background(),
+		harness.Arguments{Command: "echo > " + c.server.Path("marks/"+mark), SessionID: session})
 	if err == nil && result.Status == supervisor.StatusSuccess {
 		c.ledger.enter(mark, owed{id: result.ID, status: result.Status})
 	}

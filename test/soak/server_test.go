@@ -37,7 +37,8 @@ func soakFixture(t *testing.T) *harness.Fixture {
 	harness.Need(t, f.HasCgroups(), "cgroups")
 	// Only the idle timeout ends a session. max_jobs is high because a cancelled command overlaps its client's next
 	// one.
-	f.Configure("security: {session_timeout: 5s}\nlimits: {max_jobs: 256}\ncommands: {blocked: [" + blockedProgram + "]}")
+	f.Configure("security: {session_timeout: 5s}\nlimits: {max_jobs: 256}\ncommands: {blocked: [" +
+		blockedProgram + "]}")
 	f.Mkdir("marks")
 	return f
 }
@@ -52,7 +53,8 @@ type soakServer struct {
 
 func serveSoak(f *harness.Fixture) *soakServer {
 	f.T.Helper()
-	model := f.ServeCommand("--rw", f.Path("marks"), "--memory", "64M", "--workspace", f.Workspace, "--http", "127.0.0.1:0")
+	model := f.ServeCommand("--rw", f.Path("marks"), "--memory", "64M", "--workspace", f.Workspace,
+		"--http", "127.0.0.1:0")
 	if soakRaces() {
 		if out, err := buildRacingCordon(); err != nil {
 			f.T.Fatalf("go build -race: %v\n%s", err, out)
@@ -65,7 +67,10 @@ func serveSoak(f *harness.Fixture) *soakServer {
 	// The fixture's own commands have a deadline that a soak outlasts.
 	cmd := exec.Command(model.Path, model.Args[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stderr = f.Dir, model.Env, stderr
-	s := &soakServer{&harness.HTTPServer{Fixture: f, Cmd: cmd, Transport: &http.Transport{}}, stderr.Name(), f.CreateToken("--ttl", "never")}
+	s := &soakServer{
+		&harness.HTTPServer{Fixture: f, Cmd: cmd, Transport: &http.Transport{}}, stderr.Name(),
+		f.CreateToken("--ttl", "never"),
+	}
 	harness.Check(f.T, cmd.Start())
 	f.T.Cleanup(s.stop)
 	address := regexp.MustCompile(`url=(\S+)/mcp\n`)

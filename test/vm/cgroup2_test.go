@@ -55,7 +55,8 @@ func TestCgroup2StaysBeneathItsOwnGroup(t *testing.T) {
 	h.Input.Close()
 	h.Outcome().Want(t, 0)
 	// A group with controllers in cgroup.subtree_control cannot hold processes, so cordon must clear that file.
-	if enabled, err := os.ReadFile(unit + "/cgroup.subtree_control"); err != nil || strings.TrimSpace(string(enabled)) != "" {
+	enabled, err := os.ReadFile(unit + "/cgroup.subtree_control")
+	if err != nil || strings.TrimSpace(string(enabled)) != "" {
 		t.Errorf("the group was left with %q (%v)", enabled, err)
 	}
 }
@@ -65,13 +66,16 @@ func TestCgroup2SharedWithAShell(t *testing.T) {
 	f := delegatedFixture(t)
 	unit := f.Delegate()
 	shell, jobs := unit+"/shell", unit+"/jobs"
-	f.Finish(f.Unconfined("sh", "-ec", "mkdir "+shell+" "+jobs+"; echo +memory +pids > "+unit+"/cgroup.subtree_control")).Want(t, 0)
+	f.Finish(f.Unconfined("sh",
+		"-ec", "mkdir "+shell+" "+jobs+"; echo +memory +pids > "+unit+"/cgroup.subtree_control")).Want(t, 0)
 	group, err := os.Open(shell)
 	harness.Check(t, err)
 	defer func() { harness.Check(t, errors.Join(group.Close(), os.Remove(shell), os.Remove(jobs))) }()
 	fromShell := func(command string) harness.Outcome {
 		cmd := f.Unconfined("sh", "-c", command+"; exit $?")
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: cmd.SysProcAttr.Credential, UseCgroupFD: true, CgroupFD: int(group.Fd())}
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Credential: cmd.SysProcAttr.Credential, UseCgroupFD: true, CgroupFD: int(group.Fd()),
+		}
 		return f.Finish(cmd)
 	}
 

@@ -43,15 +43,20 @@ func TestSystemdGivesACgroup(t *testing.T) {
 	}{
 		{"a user's login shell", user, login("tester"), "", `/user@42420\.service/app\.slice` + scope + job},
 		{"root's login shell", root, login("root"), "", `/user\.slice/user-0\.slice` + scope + job},
-		{"a user's delegated unit", user, unit("lane-user", "Delegate=yes", "User=tester"), "exec", `/system\.slice/lane-user\.service` + job},
-		{"root's delegated unit", root, unit("lane-root", "Delegate=yes"), "exec", `/system\.slice/lane-root\.service` + job},
-		{"a script in root's plain unit", root, unit("lane-plain", "MemoryMax=700M"), "", `/system\.slice` + scope + job},
+		{"a user's delegated unit", user, unit("lane-user", "Delegate=yes", "User=tester"), "exec",
+			`/system\.slice/lane-user\.service` + job},
+		{"root's delegated unit", root, unit("lane-root", "Delegate=yes"), "exec",
+			`/system\.slice/lane-root\.service` + job},
+		{"a script in root's plain unit", root, unit("lane-plain", "MemoryMax=700M"),
+			"", `/system\.slice` + scope + job},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := harness.NewFixture(t, test.caller)
 			script := harness.Stubborn + "until [ -e go ]; do sleep 0.2; done; probe allocate 96"
-			argv := append(append([]string{"env"}, f.Env...), "cordon", "run", "--workspace", f.Workspace, "--ro", harness.BinDir, "--memory", "48M", "--cpus", "2", "--script", f.Write("script", script))
-			cmd := f.Unconfined(test.launcher[0], append(test.launcher[1:], test.before+" "+vet.Quote(argv)+"; exit")...)
+			argv := append(append([]string{"env"}, f.Env...), "cordon", "run", "--workspace", f.Workspace,
+				"--ro", harness.BinDir, "--memory", "48M", "--cpus", "2", "--script", f.Write("script", script))
+			cmd := f.Unconfined(test.launcher[0],
+				append(test.launcher[1:], test.before+" "+vet.Quote(argv)+"; exit")...)
 			cmd.SysProcAttr = &syscall.SysProcAttr{}
 			done := make(chan harness.Outcome, 1)
 			go func() { done <- f.Finish(cmd) }()
@@ -66,7 +71,8 @@ func TestSystemdGivesACgroup(t *testing.T) {
 			}
 			if slices.Contains(test.launcher, "MemoryMax=700M") {
 				// The job lies three levels beneath the scope.
-				if limit, err := os.ReadFile(filepath.Join(cgroupOf(f), "../../../memory.max")); err != nil || string(limit) != fmt.Sprintln(700<<20) {
+				limit, err := os.ReadFile(filepath.Join(cgroupOf(f), "../../../memory.max"))
+				if err != nil || string(limit) != fmt.Sprintln(700<<20) {
 					t.Errorf("the scope did not take on the unit's limit: %q, %v", limit, err)
 				}
 			}
@@ -84,7 +90,8 @@ func TestSystemdGivesACgroup(t *testing.T) {
 		// This uid has no login session, so it has no systemd user manager to ask for a scope.
 		f := harness.NewFixture(t, harness.Caller{Name: "nobody", UID: 65534, GID: 65534})
 		launcher := unit("lane-none", "User="+strconv.Itoa(f.UID))
-		command := strings.Join(append([]string{"exec env"}, f.Env...), " ") + " " + filepath.Join(harness.BinDir, "cordon") + " run --workspace " + f.Workspace
+		command := strings.Join(append([]string{"exec env"}, f.Env...), " ") + " " + filepath.Join(harness.BinDir,
+			"cordon") + " run --workspace " + f.Workspace
 		start := func(flags string) harness.Outcome {
 			cmd := f.Unconfined(launcher[0], append(launcher[1:], command+flags+" -- echo ran")...)
 			cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -123,12 +130,16 @@ func TestSystemdPackagedService(t *testing.T) {
 			conn, err := net.Dial("tcp", address)
 			return err == nil && conn.Close() == nil
 		})
-		return (&harness.HTTPServer{Fixture: f, URL: "http://" + address, Transport: &http.Transport{}}).Client(token, "")
+		return (&harness.HTTPServer{
+			Fixture: f, URL: "http://" + address, Transport: &http.Transport{},
+		}).Client(token, "")
 	}
-	host("printf 'limits: {memory: 64M, call_timeout: 2m}\n' >> /etc/cordon/config.yaml; systemctl enable --now cordon").Want(t, 0)
+	host("printf 'limits: {memory: 64M, call_timeout: 2m}\n' >> /etc/cordon/config.yaml; "+
+		"systemctl enable --now cordon").Want(t, 0)
 
 	c, pid := connect(), mainPID()
-	if out := c.Output("id -un; uname -n; echo kept > file; pwd; script -qec tty /dev/null"); !strings.HasPrefix(out, "cordon\ncordon\n/var/lib/cordon-workspace\n/dev/pts/") {
+	out := c.Output("id -un; uname -n; echo kept > file; pwd; script -qec tty /dev/null")
+	if !strings.HasPrefix(out, "cordon\ncordon\n/var/lib/cordon-workspace\n/dev/pts/") {
 		t.Errorf("a command printed %q", out)
 	}
 	if result := c.Bash("head -c 200M /dev/zero | tail -c 200M >/dev/null"); result.LimitHit != "memory" {

@@ -27,7 +27,9 @@ func OutcomeOf(t testing.TB, result supervisor.Result) Outcome {
 		Check(t, err)
 		return string(data)
 	}
-	return Outcome{bytes(result.Stdout, result.StdoutBase64), bytes(result.Stderr, result.StderrBase64), result.ExitCode}
+	return Outcome{
+		bytes(result.Stdout, result.StdoutBase64), bytes(result.Stderr, result.StderrBase64), result.ExitCode,
+	}
 }
 
 // WantEqual checks that got, which came from cordon, equals o, which came from plain bash.
@@ -60,7 +62,8 @@ func (o Outcome) Want(t testing.TB, status int, texts ...string) Outcome {
 		ok = ok && strings.Contains(o.Stdout+o.Stderr, text)
 	}
 	if !ok {
-		t.Errorf("want status %d with %q, got status %d\nstdout: %.2000s\nstderr: %.2000s", status, texts, o.Status, o.Stdout, o.Stderr)
+		t.Errorf("want status %d with %q, got status %d\nstdout: %.2000s\nstderr: %.2000s", status, texts, o.Status,
+			o.Stdout, o.Stderr)
 	}
 	return o
 }
@@ -124,5 +127,7 @@ func ExitOf(result supervisor.Result) Outcome {
 
 // Causes returns a result's hints, except the one that every command gets on a host without cgroups.
 func Causes(result supervisor.Result) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(result.Hints), func(hint string) bool { return strings.Contains(hint, "limits are not enforced") }), "\n")
+	return strings.Join(slices.DeleteFunc(slices.Clone(result.Hints), func(hint string) bool {
+		return strings.Contains(hint, "limits are not enforced")
+	}), "\n")
 }

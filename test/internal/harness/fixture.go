@@ -53,7 +53,9 @@ func NewFixtureIn(t testing.TB, parent string, c Caller) *Fixture {
 	Check(t, os.Chown(dir, c.UID, c.GID))
 	f := &Fixture{Caller: c, T: t, Dir: dir, State: filepath.Join(dir, "state")}
 	f.Workspace, f.Home = f.Mkdir("ws"), f.Mkdir("home")
-	f.Env = []string{"HOME=" + f.Home, "CORDON_STATE_DIR=" + f.State, "PATH=" + BinDir + ":/usr/bin:/bin:/usr/sbin:/sbin", "LANG=C"}
+	f.Env = []string{
+		"HOME=" + f.Home, "CORDON_STATE_DIR=" + f.State, "PATH=" + BinDir + ":/usr/bin:/bin:/usr/sbin:/sbin", "LANG=C",
+	}
 	// Under emulation a second sandbox would double each test's time.
 	if os.Getenv("CORDON_TEST_CGROUP") != "" {
 		f.WithoutWarmSandboxes()
@@ -206,7 +208,8 @@ func (f *Fixture) HasCgroups() bool { return f.Isolation().Cgroup != sandbox.NoC
 func (f *Fixture) InMountNamespace(setup string, argv ...string) Outcome {
 	f.T.Helper()
 	become := []string{"setpriv", "--clear-groups", "--reuid", strconv.Itoa(f.UID), "--regid", strconv.Itoa(f.GID)}
-	cmd := f.Unconfined("sh", append(append([]string{"-ec", setup + `; cd "$PWD"; exec "$@"`, "sh"}, become...), argv...)...)
+	cmd := f.Unconfined("sh",
+		append(append([]string{"-ec", setup + `; cd "$PWD"; exec "$@"`, "sh"}, become...), argv...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	return f.Finish(cmd)
 }

@@ -60,7 +60,9 @@ func (w BearerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 // Client connects to the server with a token. An empty revision means the protocol's newest.
 func (s *HTTPServer) Client(token, revision string) *Client {
 	s.T.Helper()
-	return s.Connect(&mcp.StreamableClientTransport{Endpoint: s.URL + "/mcp", HTTPClient: &http.Client{Transport: BearerTransport{token, s.Transport}}}, s.Cmd, nil, revision)
+	return s.Connect(&mcp.StreamableClientTransport{
+		Endpoint: s.URL + "/mcp", HTTPClient: &http.Client{Transport: BearerTransport{token, s.Transport}},
+	}, s.Cmd, nil, revision)
 }
 
 // Request sends one HTTP request. The headers are pairs of a name and a value. The outcome has the HTTP status and the
@@ -69,7 +71,8 @@ func (s *HTTPServer) Request(method, path, token, body string, headers ...string
 	s.T.Helper()
 	r, err := http.NewRequest(method, s.URL+path, strings.NewReader(body))
 	Check(s.T, err)
-	for pair := range slices.Chunk(append(headers, "Content-Type", "application/json", "Accept", "application/json, text/event-stream"), 2) {
+	for pair := range slices.Chunk(append(headers, "Content-Type", "application/json", "Accept",
+		"application/json, text/event-stream"), 2) {
 		r.Header.Set(pair[0], pair[1])
 	}
 	r.Host = r.Header.Get("Host")

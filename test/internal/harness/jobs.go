@@ -27,7 +27,8 @@ func (c *Client) Background(script string) string {
 // Page returns a job's output from offset on. It waits up to wait seconds for some.
 func (c *Client) Page(job string, offset int64, wait float64) supervisor.JobPage {
 	c.T.Helper()
-	return Decode[supervisor.JobPage](c.T, c.CallJSON("job_output", `{"job_id":%q,"offset":%d,"wait":%g}`, job, offset, wait).Want(c.T, 0).Stdout)
+	return Decode[supervisor.JobPage](c.T,
+		c.CallJSON("job_output", `{"job_id":%q,"offset":%d,"wait":%g}`, job, offset, wait).Want(c.T, 0).Stdout)
 }
 
 // Follow reads a job's output from the start until done returns true. It returns the last page, with all the output so
@@ -37,10 +38,12 @@ func (c *Client) Follow(job string, done func(supervisor.JobPage) bool) (page su
 	for deadline := time.Now().Add(Timeout); ; {
 		before := page.Output
 		page = c.Page(job, page.NextOffset, 5)
-		if page.Output = before + page.Output; done(page) {
+		page.Output = before + page.Output
+		if done(page) {
 			return page
 		}
-		if time.Now().After(deadline) || page.Status != supervisor.StatusRunning && page.NextOffset == page.OutputBytes {
+		if time.Now().After(deadline) ||
+			page.Status != supervisor.StatusRunning && page.NextOffset == page.OutputBytes {
 			c.T.Fatalf("gave up on %+v", page)
 		}
 	}

@@ -87,7 +87,8 @@ func (c *Client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp
 // is an error.
 func (c *Client) CallJSON(tool, format string, args ...any) Outcome {
 	c.T.Helper()
-	result, err := c.CallTool(context.Background(), &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(fmt.Sprintf(format, args...))})
+	result, err := c.CallTool(context.Background(),
+		&mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(fmt.Sprintf(format, args...))})
 	Check(c.T, err)
 	if result.IsError {
 		return Outcome{Stdout: TextOf(c.T, result), Status: 1}

@@ -28,7 +28,8 @@ func Greet(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, Gr
 // PinNames configures allowed.test and other.test to resolve to the host's loopback, without allowing either. The
 // settings are further keys of the "network" section.
 func (f *Fixture) PinNames(settings ...string) {
-	f.Configure("network:\n  hosts: {allowed.test: 127.0.0.1, other.test: 127.0.0.1}\n  " + strings.Join(settings, "\n  "))
+	f.Configure("network:\n  hosts: {allowed.test: 127.0.0.1, other.test: 127.0.0.1}\n  " +
+		strings.Join(settings, "\n  "))
 }
 
 // An Origin is a server on the host's loopback.
@@ -122,7 +123,10 @@ func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 	Check(t, err)
 	o, server := unstartedOrigin(t, handle)
 	server.EnableHTTP2 = true
-	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+	server.TLS = &tls.Config{
+		NextProtos:   []string{"h2", "http/1.1"},
+		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+	}
 	server.StartTLS()
 	o.authority = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	return o

@@ -55,10 +55,12 @@ func (f *Fixture) Compare(where string, o Outcome, attempts []Attempt) {
 	f.T.Helper()
 	lines := strings.FieldsFunc(o.Stdout, func(r rune) bool { return r == '\n' })
 	if o.Status != 0 || len(lines) != len(attempts) {
-		f.T.Fatalf("%s: status %d with %d answers of %d\n%s%s", where, o.Status, len(lines), len(attempts), o.Stdout, o.Stderr)
+		f.T.Fatalf("%s: status %d with %d answers of %d\n%s%s", where, o.Status, len(lines), len(attempts),
+			o.Stdout, o.Stderr)
 	}
 	for i, a := range attempts {
-		if lines[i] != a.Inside && (a.Inside != NotRefused || lines[i] == "EPERM" || !strings.HasPrefix(lines[i], "E")) {
+		if lines[i] != a.Inside &&
+			(a.Inside != NotRefused || lines[i] == "EPERM" || !strings.HasPrefix(lines[i], "E")) {
 			f.T.Errorf("%s: %s gave %s, want %s", where, a.Operation, lines[i], a.Inside)
 		}
 	}

@@ -51,9 +51,10 @@ func (f *Fixture) Processes() []Process {
 // FindProcess returns a process that has an argument ending in name. It ignores shells that run a script with -c.
 func (f *Fixture) FindProcess(name string) (Process, bool) {
 	all := f.Processes()
-	if i := slices.IndexFunc(all, func(p Process) bool {
+	i := slices.IndexFunc(all, func(p Process) bool {
 		return strings.Contains(p.Cmdline, name+"\x00") && !strings.Contains(p.Cmdline, "-c\x00")
-	}); i >= 0 {
+	})
+	if i >= 0 {
 		return all[i], true
 	}
 	return Process{}, false
@@ -85,7 +86,8 @@ func (f *Fixture) Traces(name string) []string {
 			return nil
 		})
 	}
-	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); strings.Contains(string(mounts), name) || strings.Contains(string(mounts), f.Dir) {
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	if strings.Contains(string(mounts), name) || strings.Contains(string(mounts), f.Dir) {
 		found = append(found, "a mount")
 	}
 	return found
@@ -113,7 +115,10 @@ type HeldCommand struct {
 // Hold starts a HeldCommand that runs prelude first, and returns when the command is waiting.
 func (f *Fixture) Hold(prelude string, flags ...string) *HeldCommand {
 	f.T.Helper()
-	h := &HeldCommand{Cmd: f.Command(append(append([]string{"run"}, flags...), "-c", prelude+Stubborn+"echo > holding; read -r _; true")...)}
+	h := &HeldCommand{
+		Cmd: f.Command(append(append([]string{"run"}, flags...),
+			"-c", prelude+Stubborn+"echo > holding; read -r _; true")...),
+	}
 	var err error
 	h.Input, err = h.StdinPipe()
 	Check(f.T, err)

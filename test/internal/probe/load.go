@@ -11,7 +11,8 @@ import (
 func loadOperations() map[string]operation {
 	return map[string]operation{
 		"allocate": func(a []string) error {
-			memory, err := unix.Mmap(-1, 0, number(a[0])<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+			memory, err := unix.Mmap(-1, 0, number(a[0])<<20, unix.PROT_READ|unix.PROT_WRITE,
+				unix.MAP_PRIVATE|unix.MAP_ANON)
 			for i := 0; i < len(memory); i += os.Getpagesize() {
 				memory[i] = 1
 			}

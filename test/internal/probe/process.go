@@ -23,12 +23,14 @@ func processOperations() map[string]operation {
 			runtime.LockOSThread()
 			return unix.PtraceSeize(pid)
 		}),
-		"memory":      onTarget(func(pid int) error { return try("read", []string{fmt.Sprintf("/proc/%d/mem", pid)}) }),
-		"descriptors": onTarget(func(pid int) error { return try("readlink", []string{fmt.Sprintf("/proc/%d/fd/0", pid)}) }),
-		"limit":       onTarget(func(pid int) error { return unix.Prlimit(pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil) }),
-		"storm":       onTarget(storm),
-		"be-init":     beInit,
-		"idle":        func([]string) error { time.Sleep(5 * time.Minute); return nil },
+		"memory": onTarget(func(pid int) error { return try("read", []string{fmt.Sprintf("/proc/%d/mem", pid)}) }),
+		"descriptors": onTarget(func(pid int) error {
+			return try("readlink", []string{fmt.Sprintf("/proc/%d/fd/0", pid)})
+		}),
+		"limit":   onTarget(func(pid int) error { return unix.Prlimit(pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil) }),
+		"storm":   onTarget(storm),
+		"be-init": beInit,
+		"idle":    func([]string) error { time.Sleep(5 * time.Minute); return nil },
 		"kill-parent": func([]string) error {
 			if err := checkInSandbox(); err != nil {
 				return err
