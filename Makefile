@@ -18,12 +18,12 @@ dist:
 # Go cannot see that the black-box tests depend on the binary that they build, so nothing is cached.
 test:
 	@$(DEPS) test
-	go test -count=1 $(TESTFLAGS) ./...
+	go test -count=1 -timeout 20m $(TESTFLAGS) ./...
 
 # The unit tests, which are those of every package outside test/.
 test-race:
 	@$(DEPS) test
-	go test -race -count=1 $(TESTFLAGS) $$(go list ./... | grep -v "^$$(go list -m)/test/")
+	go test -race -count=1 -timeout 20m $(TESTFLAGS) $$(go list ./... | grep -v "^$$(go list -m)/test/")
 
 test-clients:
 	@$(DEPS) test
