@@ -219,7 +219,7 @@ func TestContainSymlinksLeftByACommand(t *testing.T) {
 		f.Write("outside/canary", "secret")
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("ws/vendor")))
 		f.Cordon("run", "--ro", "vendor", "--", "true").
-			Want(t, 104, "is a symbolic link in a folder that commands can write to")
+			Want(t, 104, "is a symbolic link in a directory that commands can write to")
 		// Cordon follows the same symlink when it lies where no command can have made it.
 		harness.Check(t, os.Symlink(f.Path("outside"), f.Path("trusted")))
 		f.Cordon("run", "--ro", f.Path("trusted"), "--", "cat", f.Path("trusted/canary")).Want(t, 0, "secret")
