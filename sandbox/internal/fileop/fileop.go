@@ -1,7 +1,7 @@
 // Package fileop reads, writes and lists files on behalf of the file tools.
 //
 // It runs as a job inside the sandbox, so it sees exactly what a command sees,
-// and the supervisor follows no link that a command made.
+// and the supervisor follows no symlink that a command made.
 package fileop
 
 import (
@@ -52,7 +52,7 @@ type Request struct {
 // A Response leaves as JSON on standard output.
 type Response struct {
 	Error string
-	// Text holds numbered lines. Paths are relative to the listed folder.
+	// Text holds numbered lines. Paths are relative to the listed directory.
 	Text  string
 	Paths []string
 	// Cut says that MaxText or MaxEntries was reached.
@@ -61,29 +61,37 @@ type Response struct {
 
 // Main answers one request and does not return.
 func Main() {
-	var request Request
-	var response Response
-	err := json.NewDecoder(os.Stdin).Decode(&request)
-	if err == nil {
-		switch request.Op {
-		case Read:
-			err = response.read(request)
-		case Write:
-			err = write(request)
-		case List:
-			err = response.list(request)
-		}
-	}
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failure.Err // its path may be a draft's
-	}
-	if err != nil {
-		response = Response{Error: err.Error()}
-	}
-	if json.NewEncoder(os.Stdout).Encode(response) != nil {
+	if err := json.NewEncoder(os.Stdout).Encode(answer(os.Stdin)); err != nil {
 		os.Exit(1)
 	}
 	os.Exit(0)
+}
+
+// answer reads a request from r, and carries it out.
+func answer(r io.Reader) Response {
+	var request Request
+	if err := json.NewDecoder(r).Decode(&request); err != nil {
+		return Response{Error: err.Error()}
+	}
+	var response Response
+	var err error
+	switch request.Op {
+	case Read:
+		err = response.read(request)
+	case Write:
+		err = write(request)
+	case List:
+		err = response.list(request)
+	default:
+		err = fmt.Errorf("unknown operation %q", request.Op)
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failure.Err // the path may be that of a temporary file, and the caller names the real one
+	}
+	if err != nil {
+		return Response{Error: err.Error()}
+	}
+	return response
 }
 
 var errNotAFile = errors.New("not a regular file")
@@ -95,7 +103,11 @@ func (r *Response) read(request Request) error {
 		return err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
 		return errNotAFile
 	}
 
@@ -118,7 +130,8 @@ func (r *Response) read(request Request) error {
 			text = append(text, part...)
 			r.Cut = len(text) > MaxText
 		}
-		if atStart = !more; atStart {
+		atStart = !more
+		if atStart {
 			number++
 		}
 	}
@@ -149,12 +162,13 @@ func write(request Request) error {
 		return err
 	}
 
-	draft := filepath.Join(filepath.Dir(path), fmt.Sprintf(".cordon-%x", rand.Uint64()))
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	temporary := filepath.Join(filepath.Dir(path), fmt.Sprintf(".cordon-%x", rand.Uint64()))
+	f, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
+	// After a rename there is nothing to remove. Any other failure leaves only a stray file.
+	defer os.Remove(temporary)
 	if old != nil {
 		err = f.Chmod(old.Mode().Perm())
 	}
@@ -163,18 +177,21 @@ func write(request Request) error {
 		return err
 	}
 	if request.Overwrite {
-		return unix.Rename(draft, path)
+		return unix.Rename(temporary, path)
 	}
-	return unix.Link(draft, path) // it fails if the file has appeared meanwhile
+	return unix.Link(temporary, path) // unlike rename, link(2) fails if the file has appeared since
 }
 
-// destination follows a link, a dangling one too, as a command's write would.
+// destination follows symlinks, dangling ones too, as a command's write would.
 func destination(path string) (string, error) {
-	const maxLinks = 40
-	for range maxLinks {
+	const maxSymlinks = 40
+	for range maxSymlinks {
 		target, err := os.Readlink(path)
+		if errors.Is(err, syscall.EINVAL) || errors.Is(err, fs.ErrNotExist) {
+			return path, nil // it is not a symlink
+		}
 		if err != nil {
-			return path, nil
+			return "", err
 		}
 		if !filepath.IsAbs(target) {
 			dir, err := filepath.EvalSymlinks(filepath.Dir(path))
@@ -188,12 +205,15 @@ func destination(path string) (string, error) {
 	return "", syscall.ELOOP
 }
 
-// list goes level by level, so that a cut loses the deepest entries. It enters no link.
+// list goes level by level, so that a cut loses the deepest entries. It follows no symlink beneath the
+// directory. If the path is not a directory, the response has no paths and no error.
 func (r *Response) list(request Request) error {
-	if info, err := os.Stat(request.Path); errors.Is(err, fs.ErrPermission) {
-		return err
-	} else if err != nil || !info.IsDir() {
+	info, err := os.Stat(request.Path)
+	if isMissing(err) {
 		return nil
+	}
+	if err != nil || !info.IsDir() {
+		return err
 	}
 	r.Paths = []string{"."}
 	level := []string{"."}
@@ -201,16 +221,20 @@ func (r *Response) list(request Request) error {
 		var next []string
 		for _, dir := range level {
 			entries, err := readSome(filepath.Join(request.Path, dir), MaxEntries+1-len(r.Paths))
-			if err != nil && depth == 0 {
+			// A subdirectory that has just gone, or that commands may not read, is listed without entries.
+			isSkipped := depth > 0 && (isMissing(err) || errors.Is(err, fs.ErrPermission))
+			if err != nil && !isSkipped {
 				return err
 			}
 			for _, entry := range entries {
 				path := filepath.Join(dir, entry.Name())
-				if r.Paths = append(r.Paths, path); entry.IsDir() {
+				r.Paths = append(r.Paths, path)
+				if entry.IsDir() {
 					next = append(next, path)
 				}
 			}
-			if r.Cut = len(r.Paths) > MaxEntries; r.Cut {
+			r.Cut = len(r.Paths) > MaxEntries
+			if r.Cut {
 				break
 			}
 		}
@@ -220,13 +244,18 @@ func (r *Response) list(request Request) error {
 	return nil
 }
 
-func readSome(dir string, most int) ([]fs.DirEntry, error) {
+func isMissing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// readSome returns up to limit entries of dir.
+func readSome(dir string, limit int) ([]fs.DirEntry, error) {
 	f, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	entries, err := f.ReadDir(most)
+	entries, err := f.ReadDir(limit)
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}

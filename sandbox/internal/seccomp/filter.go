@@ -57,7 +57,7 @@ func (l *lists) program(otherwise seccomp.ScmpAction, sections ...section) ([]by
 		return nil, fmt.Errorf("creating a seccomp filter: %w", err)
 	}
 	defer f.Release()
-	// The lists describe the native ABI only; through another, the numbers mean other calls.
+	// The lists describe the native ABI only. In another ABI, the same numbers mean other calls.
 	if err := f.SetBadArchAction(seccomp.ActKillProcess); err != nil {
 		return nil, fmt.Errorf("refusing foreign ABIs: %w", err)
 	}
@@ -90,7 +90,7 @@ func (l *lists) add(f *seccomp.ScmpFilter, action seccomp.ScmpAction, r rule) er
 	return nil
 }
 
-// export goes through a memfd because exporting to memory needs libseccomp 2.6.
+// export returns the compiled filter. It goes through a memfd because exporting to memory needs libseccomp 2.6.
 func export(f *seccomp.ScmpFilter) ([]byte, error) {
 	fd, err := unix.MemfdCreate("seccomp", unix.MFD_CLOEXEC)
 	if err != nil {

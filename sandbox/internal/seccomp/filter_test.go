@@ -30,7 +30,8 @@ func TestNumbersAgreeWithLibseccomp(t *testing.T) {
 	compared := 0
 	for name, number := range l.Numbers {
 		if known, err := (&lists{}).resolve(name); err == nil && known >= 0 {
-			if compared++; int32(known) != number {
+			compared++
+			if int32(known) != number {
 				t.Errorf("%s is %d, not %d", name, known, number)
 			}
 		}

@@ -15,14 +15,14 @@ type lists struct {
 	Version int `json:"version"`
 	// Allow is the allow-list. Any other call fails with EPERM.
 	Allow []rule `json:"allow"`
-	// Deny takes some arguments of allowed calls back.
+	// Deny refuses allowed calls when they have certain arguments.
 	Deny []rule `json:"deny"`
 	// Absent calls fail with ENOSYS, which makes callers try an older call.
 	Absent []rule `json:"absent"`
 	// Numbers names calls that the installed libseccomp may not know. From 424
 	// on, a call has the same number on every architecture that we build for.
 	Numbers map[string]int32 `json:"numbers"`
-	// LastNumber is the newest call that the lists have taken a view on.
+	// LastNumber is the newest call that was considered when the lists were written.
 	LastNumber uint32 `json:"last_number"`
 }
 
@@ -70,7 +70,8 @@ func (l *lists) resolve(name string) (seccomp.ScmpSyscall, error) {
 	return call, nil
 }
 
-// conditionSets multiplies the rule out into the plain conjunctions that libseccomp takes.
+// conditionSets expands the rule into the form that libseccomp takes: alternatives, each a list of
+// conditions that must all hold.
 func (r rule) conditionSets(denying bool) [][]seccomp.ScmpCondition {
 	if len(r.When) == 0 {
 		return [][]seccomp.ScmpCondition{nil}
@@ -97,7 +98,7 @@ func (t test) conditions(denying bool) []seccomp.ScmpCondition {
 		return seccomp.ScmpCondition{Argument: t.Arg, Op: seccomp.CompareMaskedEqual, Operand1: mask, Operand2: value}
 	}
 	// The kernel drops the upper half of an int argument, so a denial that
-	// compared all 64 bits could be stepped round by setting one of them.
+	// compared all 64 bits could be bypassed by setting one of the upper bits.
 	width := uint64(math.MaxUint64)
 	if denying {
 		width = math.MaxUint32
