@@ -2,208 +2,169 @@ package sandbox
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/opencontainers/cgroups"
 	devices "github.com/opencontainers/cgroups/devices/config"
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
-	"github.com/opencontainers/runc/libcontainer/exeseal"
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/pid1"
-	"github.com/cordon/cordon/sandbox/internal/visit"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
-// allIDs is the number of valid uids.
-const allIDs = 1<<32 - 1
+// This file describes a sandbox to libcontainer.
 
-func namespaces() []configs.NamespaceType {
+func namespaceTypes() []configs.NamespaceType {
 	return []configs.NamespaceType{
 		configs.NEWUSER, configs.NEWNS, configs.NEWPID, configs.NEWNET, configs.NEWIPC, configs.NEWUTS, configs.NEWCGROUP,
 	}
 }
 
-// config describes the layout to libcontainer.
-func (l layout) config(group *cgroups.Cgroup, mounts plan) *configs.Config {
+// containerConfig returns the configuration for these mounts. It refers to the user namespaces by descriptor, so
+// the caller closes them once libcontainer has mounted.
+func (l layout) containerConfig(plan mountplan.Plan, group *cgroups.Cgroup) (*configs.Config, userNamespaces, error) {
+	umask, err := commandUmask()
+	if err != nil {
+		return nil, nil, err
+	}
+	c := l.baseConfig(group, umask)
+	opened := userNamespaces{}
+	for _, e := range plan {
+		m := l.containerMount(e)
+		if idMap := l.idMap(e); idMap != nil {
+			path, err := opened.pathFor(*idMap)
+			if err != nil {
+				opened.close()
+				return nil, nil, err
+			}
+			m.IDMapping = &configs.MountIDMapping{Recursive: true, UserNSPath: path}
+		}
+		c.Mounts = append(c.Mounts, m)
+	}
+	return c, opened, nil
+}
+
+// baseConfig returns what every sandbox has.
+func (l layout) baseConfig(group *cgroups.Cgroup, umask uint32) *configs.Config {
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	c := &configs.Config{
-		Rootfs:     l.root(),
+		Rootfs:     l.rootPath(),
 		Readonlyfs: true,
-		// A filesystem that the host mounts later would arrive writable.
+		// With any other propagation, a filesystem that the host mounts later would arrive writable.
 		RootPropagation: unix.MS_PRIVATE | unix.MS_REC,
-		Hostname:        hostname,
+		Hostname:        rootfs.Hostname,
 		Networks:        []*configs.Network{{Type: "loopback"}},
 		UIDMappings:     []configs.IDMap{{HostID: int64(l.owner.UID), Size: 1}},
 		GIDMappings:     []configs.IDMap{{HostID: int64(l.owner.GID), Size: 1}},
 		Capabilities:    &configs.Capabilities{},
 		NoNewPrivileges: true,
-		// The filter refuses the keyring calls, and a keyring each would use up the uid's quota.
+		// The seccomp filter refuses the keyring calls, and a keyring for each sandbox would use up the uid's quota.
 		NoNewKeyring:    true,
-		Umask:           umask(),
+		Umask:           &umask,
 		Cgroups:         group,
 		RootlessEUID:    !isRoot(),
 		RootlessCgroups: group.Rootless,
-		// The network is the session's own, so any port will do for its servers.
+		// The network namespace is the sandbox's own, so its servers may use any port.
 		Sysctl:        map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"},
 		ReadonlyPaths: []string{"/proc/sys"},
 		MaskPaths:     []string{"/proc/keys", "/proc/key-users", "/proc/timer_list"},
 		Mounts: []*configs.Mount{
 			{Source: "proc", Destination: "/proc", Device: "proc", Flags: inert | unix.MS_NODEV},
-			{Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0600,uid=0,gid=0,max=256"},
+			{
+				Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert,
+				Data: "newinstance,ptmxmode=0666,mode=0600,uid=0,gid=0,max=256",
+			},
 		},
 	}
-	for _, kind := range namespaces() {
+	for _, kind := range namespaceTypes() {
 		c.Namespaces.Add(kind, "")
 	}
-	// libcontainer needs this one itself. In a user namespace it is bound from the host, so it takes no numbers.
-	c.Devices = []*devices.Device{{Path: "/dev/null"}}
-	for _, e := range mounts {
-		c.Mounts = append(c.Mounts, l.mount(e))
+	// In a user namespace libcontainer binds each device from the host, so it needs no device numbers.
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		c.Devices = append(c.Devices, &devices.Device{Path: "/dev/" + name})
 	}
 	return c
 }
 
-func (l layout) mount(e entry) *configs.Mount {
-	if e.kind == tmpEntry {
+func (l layout) containerMount(e mountplan.Entry) *configs.Mount {
+	if e.Kind == mountplan.Tmpfs {
 		return &configs.Mount{
 			Source: "tmpfs", Destination: e.Path, Device: "tmpfs",
-			Flags: unix.MS_NOSUID | unix.MS_NODEV, Data: "mode=1777,size=" + strconv.FormatInt(l.spec.TmpSize, 10),
+			Flags: unix.MS_NOSUID | unix.MS_NODEV, Data: "mode=1777,size=" + strconv.FormatInt(l.tmpSize, 10),
 		}
 	}
-	m := &configs.Mount{
+	return &configs.Mount{
 		Source: l.source(e), Destination: e.Path, Device: "bind", Flags: unix.MS_BIND | unix.MS_REC,
-		// Mount flags would apply to the top mount only, and leave those beneath it writable.
-		RecAttr: &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV},
-	}
-	if !e.Writable {
-		m.RecAttr.Attr_set |= unix.MOUNT_ATTR_RDONLY
-	}
-	if e.AsOwner && isRoot() {
-		m.IDMapping = &configs.MountIDMapping{
-			Recursive:   true,
-			UIDMappings: ownerMapping(int64(e.stat.Uid), int64(l.owner.UID)),
-			GIDMappings: ownerMapping(int64(e.stat.Gid), int64(l.owner.GID)),
-		}
-	}
-	return m
-}
-
-// ownerMapping shows the owner's files as the sandbox's. Other ids stay as they
-// are: a file with no mapping could not even be deleted by the folder's owner.
-func ownerMapping(owner, sandbox int64) []configs.IDMap {
-	mapping := []configs.IDMap{{ContainerID: owner, HostID: sandbox, Size: 1}}
-	keep := func(from, to int64) {
-		if from < to {
-			mapping = append(mapping, configs.IDMap{ContainerID: from, HostID: from, Size: to - from})
-		}
-	}
-	keep(0, min(owner, sandbox))
-	keep(owner+1, sandbox)
-	return mapping
-}
-
-// lendUserNamespaces gives the id-mapped mounts their namespaces, for each of which libcontainer would start this program again.
-func lendUserNamespaces(mounts []*configs.Mount) (giveBack func()) {
-	made := map[string]int{}
-	for _, m := range mounts {
-		if m.IDMapping == nil {
-			continue
-		}
-		key := fmt.Sprint(*m.IDMapping)
-		if _, ok := made[key]; !ok {
-			fd, err := visit.UserNamespace(processMapping(m.IDMapping.UIDMappings), processMapping(m.IDMapping.GIDMappings))
-			if err != nil {
-				continue // libcontainer tries too, and its failures have their remedies
-			}
-			made[key] = fd
-		}
-		m.IDMapping = &configs.MountIDMapping{Recursive: true, UserNSPath: fmt.Sprint("/proc/self/fd/", made[key])}
-	}
-	return func() {
-		for _, fd := range made {
-			unix.Close(fd)
-		}
+		// MS_RDONLY in Flags would apply to the top mount only, and leave the mounts beneath it writable.
+		RecAttr: &unix.MountAttr{Attr_set: nsops.Attributes(e.Writable)},
 	}
 }
 
-// refusedIDMap returns the entry whose filesystem made libcontainer fail with err, or nil.
-func (p plan) refusedIDMap(err error) *entry {
-	for i, e := range p {
-		// The error crosses a process boundary, and only its text survives.
-		if e.AsOwner && strings.Contains(err.Error(), "MOUNT_ATTR_IDMAP on "+e.Path+": ") {
-			return &p[i]
+// userNamespaces holds one user namespace for each id mapping in use.
+type userNamespaces map[nsops.IDMap]*os.File
+
+func (u userNamespaces) pathFor(idMap nsops.IDMap) (string, error) {
+	if u[idMap] == nil {
+		userns, err := idMap.UserNamespace()
+		if err != nil {
+			return "", err
 		}
+		u[idMap] = userns
 	}
-	return nil
+	return fmt.Sprintf("/proc/self/fd/%d", u[idMap].Fd()), nil
 }
 
-// umask reads ours without setting it, which would race with other threads.
-func umask() *uint32 {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "Umask:")
-	text, _, _ := strings.Cut(rest, "\n")
-	mask, err := strconv.ParseUint(strings.TrimSpace(text), 8, 32)
-	if err != nil {
-		return nil // libcontainer's default is 022
+func (u userNamespaces) close() {
+	for _, userns := range u {
+		userns.Close()
 	}
-	return new(uint32(mask))
 }
 
-// initProcess describes the resident init. It runs the sealed copy of this program, if there is one. The caller closes its ExtraFiles.
-func (l layout) initProcess(control, sealed *os.File, stderr io.Writer) (*libcontainer.Process, error) {
+// describeInit returns the process that libcontainer is to execute as pid 1. The caller closes its ExtraFiles.
+func (l *launch) describeInit() (*libcontainer.Process, error) {
 	p := &libcontainer.Process{
 		Init:       true,
 		Args:       []string{"/proc/self/exe", pid1.Argument},
 		Env:        []string{"HOME=/", "GOMAXPROCS=2"},
 		Cwd:        "/",
-		ExtraFiles: []*os.File{control},
-		Stderr:     stderr,
-	}
-	if sealed != nil {
-		p.ExtraFiles, p.Args[0] = append(p.ExtraFiles, sealed), "/proc/self/fd/4"
+		ExtraFiles: []*os.File{l.control},
+		Stderr:     &l.initStderr,
 	}
 	if !isRoot() {
 		p.Env = append(p.Env, pid1.IdentityEnv(os.Geteuid(), os.Getegid())...)
-		need := []string{"CAP_SETFCAP"}
-		p.Capabilities = &configs.Capabilities{Bounding: need, Permitted: need, Effective: need}
+		needed := []string{"CAP_SETFCAP"}
+		p.Capabilities = &configs.Capabilities{Bounding: needed, Permitted: needed, Effective: needed}
 	}
-	if !isRoot() || sealed != nil {
-		return p, nil
-	}
-
-	self, err := os.Open("/proc/self/exe")
+	binary, err := l.host.binaryForInit(l.layout.dir)
 	if err != nil {
-		return p, err
+		return nil, fmt.Errorf("copying this program for the sandbox: %w", err)
 	}
-	defer self.Close()
-	info, err := self.Stat()
-	if err != nil || info.Mode()&0o005 == 0o005 {
-		return p, err
+	if binary != nil {
+		// ExtraFiles start at descriptor 3.
+		p.ExtraFiles, p.Args[0] = append(p.ExtraFiles, binary), "/proc/self/fd/4"
 	}
-	// The sandbox's uid may not run a binary that was built under a strict umask.
-	clone, err := exeseal.CloneBinary(self, info.Size(), "cordon", l.dir)
-	if err != nil {
-		return p, fmt.Errorf("copying this program for the sandbox: %w", err)
-	}
-	p.ExtraFiles = append(p.ExtraFiles, clone)
-	p.Args[0] = "/proc/self/fd/4"
 	return p, nil
 }
 
-// checkNamespaces returns the names of the namespaces, having seen that the process shares none with us.
+// checkNamespaces verifies that the process shares no namespace with us, and returns the names of its namespaces.
 func checkNamespaces(pid int) ([]string, error) {
 	var names []string
-	for _, kind := range namespaces() {
+	for _, kind := range namespaceTypes() {
 		name := configs.NsName(kind)
-		theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, name))
+		child, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, name))
 		if err != nil {
 			return nil, err
 		}
-		if ours, err := os.Readlink("/proc/thread-self/ns/" + name); err != nil || ours == theirs {
+		parent, err := os.Readlink("/proc/thread-self/ns/" + name)
+		if err != nil {
+			return nil, err
+		}
+		if parent == child {
 			return nil, fmt.Errorf("the sandbox has no %s namespace of its own", name)
 		}
 		names = append(names, name)

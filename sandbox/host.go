@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,35 +13,38 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/opencontainers/runc/libcontainer"
-	"github.com/opencontainers/runc/libcontainer/exeseal"
-
 	"github.com/cordon/cordon/profiles"
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/reexec"
+	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
 	"github.com/cordon/cordon/sandbox/internal/seccomp"
-	"github.com/cordon/cordon/sandbox/internal/stdio"
 )
 
 const (
-	// unprivilegedID is the host uid and gid of root's commands. It lies above the
-	// ranges that distributions and systemd hand out to users and containers.
+	// unprivilegedID is the host uid and gid of root's commands. It lies above the ranges that distributions and
+	// systemd hand out to users and containers.
 	unprivilegedID = 1_900_000_000
-	// smallUnprivilegedID serves inside a container that has only 16-bit ids.
+	// smallUnprivilegedID takes its place inside a container that has only 16-bit ids.
 	smallUnprivilegedID = 65533
+	// allIDs is the number of valid uids.
+	allIDs = 1<<32 - 1
 )
 
 var seccompPrograms = sync.OnceValues(func() ([][]byte, error) { return seccomp.Compile(profiles.Seccomp()) })
 
 // HostOptions say where a Host keeps things.
 type HostOptions struct {
-	// ScratchDir holds the sandboxes' empty root folders, and is hidden from
-	// commands. When the caller is root, every user must be able to search its parents.
+	// ScratchDir holds the sandboxes' root directories, and is hidden from commands. When the caller is root,
+	// every user must be able to search the directories above it.
 	ScratchDir string
 	// CgroupParent is a delegated cgroup v2 group to use instead of our own.
 	CgroupParent string
 	// Logger gets the failures that no call can return, such as those of cleaning up. With nil they are dropped.
+	// libcontainer's own warnings do not come here: it writes them to logrus's standard logger, which belongs to
+	// the program.
 	Logger *slog.Logger
 }
 
@@ -56,70 +58,91 @@ type Host struct {
 	// cgroups is never nil. noCgroups says why jobs get no cgroups, or is nil if they do.
 	cgroups   cgroup.Tree
 	noCgroups error
+
+	// sandboxes counts the launches, and so names them.
 	sandboxes atomic.Int64
-	sealed    atomic.Pointer[os.File]
-	// readyTimeout bounds an init's own set-up, which takes milliseconds on a healthy host.
-	readyTimeout time.Duration
+	// sealed is the copy of this program that every pid 1 shares, or nil.
+	sealed atomic.Pointer[os.File]
+	// background runs the removal of sandboxes.
+	background background
+
+	// Tests replace these. stepTimeout bounds each step of a start, which takes milliseconds on a healthy host.
+	// closeTimeout bounds Sandbox.Close, and drainTimeout the wait for background in Host.Close.
+	stat                                    mountplan.StatFunc
+	stepTimeout, closeTimeout, drainTimeout time.Duration
 }
 
-// Open sweeps up what killed programs left in the scratch folder, and finds a
-// place for cgroups. Having none is no error here; see CanEnforce.
+// Open removes what killed programs left in the scratch directory, and finds a place for cgroups. Having no such
+// place is not an error here; see CanEnforce.
 //
-// On cgroup v2 it may move this process: into a new group beneath its own, or
-// into a scope that it asks systemd for.
+// On cgroup v2 it may move this process: into a new group beneath its own, or into a scope that it asks systemd for.
 func Open(opts HostOptions) (*Host, error) {
-	if !initCalled.Load() {
-		return nil, errors.New("cordon's Init must be called first in main")
+	if !reexec.Dispatched() {
+		return nil, reexec.ErrNoInit
 	}
-	// Start needs these, and has other things to wait for first.
-	go func() {
-		_, _ = json.Marshal(libcontainer.State{}) // its first encoding takes a millisecond
-		_, _ = seccompPrograms()
-	}()
+	// The filter is compiled while the first start waits for other things. That start reports a failure.
+	go seccompPrograms() //nolint:errcheck // See above.
 
-	binary, err := os.Executable()
-	if err != nil {
-		return nil, withRemedy(err)
+	h := &Host{
+		logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		stat:   statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
 	}
-	scratch.Sweep(opts.ScratchDir, cgroup.Sweep)
-	dir, err := scratch.New(opts.ScratchDir)
-	if err != nil {
-		return nil, fmt.Errorf("making the scratch folder: %w", err)
+	var err error
+	if h.binary, err = os.Executable(); err != nil {
+		return nil, remedy.For(err)
 	}
-	h := &Host{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), binary: binary, scratch: dir, outside: outsideIdentity(), readyTimeout: time.Minute}
-	// libcontainer refuses a root folder with a link in its path.
-	if dir.Path, err = filepath.EvalSymlinks(dir.Path); err != nil {
-		return nil, errors.Join(err, dir.Abandon())
+	if h.outside, err = outsideIdentity(); err != nil {
+		return nil, remedy.For(err)
 	}
-	h.cgroups, err = cgroup.Open(cgroup.Options{Name: dir.Name(), Parent: opts.CgroupParent, Note: dir.Note})
+	if err := scratch.Sweep(opts.ScratchDir, cgroup.Sweep); err != nil {
+		h.logger.Warn("could not remove all that killed processes left; the next start tries again", "error", err)
+	}
+	if h.scratch, err = newScratchDir(opts.ScratchDir); err != nil {
+		return nil, remedy.For(fmt.Errorf("making the scratch directory: %w", err))
+	}
+	h.cgroups, err = cgroup.Open(cgroup.Options{
+		Name: h.scratch.Name(), Parent: opts.CgroupParent, Note: h.scratch.Note,
+	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("setting up cgroups: %w", err), dir.Abandon())
+		return nil, errors.Join(remedy.For(fmt.Errorf("setting up cgroups: %w", err)), h.scratch.Abandon())
 	}
 	h.noCgroups = h.cgroups.Unavailable()
 	return h, nil
 }
 
+func newScratchDir(parent string) (*scratch.Dir, error) {
+	dir, err := scratch.New(parent)
+	if err != nil {
+		return nil, err
+	}
+	// libcontainer refuses a root directory with a symlink in its path.
+	resolved, err := filepath.EvalSymlinks(dir.Path)
+	if err != nil {
+		return nil, errors.Join(err, dir.Remove())
+	}
+	dir.Path = resolved
+	return dir, nil
+}
+
 func isRoot() bool { return os.Geteuid() == 0 }
 
-func outsideIdentity() safefile.Owner {
+// outsideIdentity returns the host uid and gid that commands run under.
+func outsideIdentity() (safefile.Owner, error) {
 	if !isRoot() {
-		return safefile.Owner{UID: os.Geteuid(), GID: os.Getegid()}
+		return safefile.Owner{UID: os.Geteuid(), GID: os.Getegid()}, nil
 	}
-	if !hasAllIDs() {
-		return safefile.Owner{UID: smallUnprivilegedID, GID: smallUnprivilegedID}
+	// Outside any user namespace, the map is one line that covers every id.
+	uidMap, err := os.ReadFile("/proc/self/uid_map")
+	if err != nil {
+		return safefile.Owner{}, fmt.Errorf("finding which uids exist: %w", err)
 	}
-	return safefile.Owner{UID: unprivilegedID, GID: unprivilegedID}
+	if fields := strings.Fields(string(uidMap)); len(fields) == 3 && fields[2] == strconv.Itoa(allIDs) {
+		return safefile.Owner{UID: unprivilegedID, GID: unprivilegedID}, nil
+	}
+	return safefile.Owner{UID: smallUnprivilegedID, GID: smallUnprivilegedID}, nil
 }
 
-// hasAllIDs is false inside a user namespace.
-func hasAllIDs() bool {
-	data, err := os.ReadFile("/proc/self/uid_map")
-	fields := strings.Fields(string(data))
-	return err != nil || len(fields) == 3 && fields[2] == strconv.Itoa(allIDs)
-}
-
-// CanEnforce returns nil if jobs would be held to the limits. Otherwise its
-// error says why not, and what would mend that.
+// CanEnforce returns nil if jobs would be held to the limits. Otherwise its error says why not, and how to fix that.
 func (h *Host) CanEnforce(limits Limits) error {
 	if h.noCgroups != nil {
 		return fmt.Errorf("no cgroup is available: %w", h.noCgroups)
@@ -131,34 +154,20 @@ func (h *Host) CanEnforce(limits Limits) error {
 	return nil
 }
 
-// keepSealedCopy holds on to the copy in memory that an init runs, where libcontainer had to make
-// one. Later inits then share it, and do not each keep tens of megabytes.
-func (h *Host) keepSealedCopy(pid int) {
-	if h.sealed.Load() != nil {
-		return
-	}
-	exe, err := os.Open(fmt.Sprintf("/proc/%d/exe", pid))
-	if err == nil && (!exeseal.IsCloned(exe) || !h.sealed.CompareAndSwap(nil, exe)) {
-		exe.Close()
-	}
-}
-
-// sealedCopy returns a file for the caller to close, or nil.
-func (h *Host) sealedCopy() *os.File {
-	if kept := h.sealed.Load(); kept != nil {
-		copied, _ := stdio.Duplicate(kept) // without it, the init runs a copy of its own
-		return copied
-	}
-	return nil
-}
-
-// Close removes the scratch folder and the cgroups. Close the sandboxes first.
+// Close removes the scratch directory and the cgroups. Close the sandboxes first.
+//
+// It waits up to three seconds for sandboxes that are still being removed in the background. If one is stuck, it
+// returns an error, and leaves the rest for a later Open to remove.
 func (h *Host) Close() error {
-	h.sealed.Swap(nil).Close()
-	if h.cgroups != nil {
-		if err := h.cgroups.Close(); err != nil {
-			return errors.Join(err, h.scratch.Abandon())
-		}
+	if sealed := h.sealed.Swap(nil); sealed != nil {
+		sealed.Close()
+	}
+	if !h.background.wait(h.drainTimeout) {
+		err := fmt.Errorf("a sandbox has still not been removed after %v", h.drainTimeout)
+		return errors.Join(err, h.scratch.Abandon())
+	}
+	if err := h.cgroups.Close(); err != nil {
+		return errors.Join(err, h.scratch.Abandon())
 	}
 	return h.scratch.Remove()
 }

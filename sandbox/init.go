@@ -1,41 +1,53 @@
 package sandbox
 
 import (
-	"os"
 	"runtime"
-	"sync/atomic"
 
 	"github.com/opencontainers/runc/libcontainer"
-	_ "github.com/opencontainers/runc/libcontainer/nsenter" // enters the namespaces before Go starts
+	_ "github.com/opencontainers/runc/libcontainer/nsenter" // It enters the namespaces before Go starts.
 
 	"github.com/cordon/cordon/sandbox/internal/fileop"
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/pid1"
+	"github.com/cordon/cordon/sandbox/internal/reexec"
+	"github.com/cordon/cordon/sandbox/internal/remedy"
+	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
-var initCalled atomic.Bool
-
-// libcontainer joins a sandbox's mounts on a thread that it then lets die, which the first thread
-// cannot do: it would keep that sandbox's mounts for good. This keeps the first thread for main.
+// libcontainer joins a sandbox's mount namespace on a thread that it then lets exit. The process's first thread
+// cannot exit, and would keep that sandbox's mounts for good. Locking here reserves the first thread for main.
 func init() { runtime.LockOSThread() }
 
-// Init must be the first call in main, and in TestMain. A sandbox is built by
-// running this program again; in those runs Init takes over and does not return.
+// Init must be the first call in main, and in TestMain. Cordon builds a sandbox by running this program again,
+// and in those processes Init takes over and does not return.
+//
+// If the umask takes permissions from a file's owner, as 0277 does, Init clears those bits of it, because cordon
+// could not use the directories that it creates. Commands still get the original umask.
 func Init() {
-	initCalled.Store(true)
-	if len(os.Args) != 2 {
-		return
+	reexec.Dispatch(roles()...)
+	keepOwnerPermissions()
+}
+
+// roles lists everything that this program can be started again as.
+func roles() []reexec.Role {
+	return []reexec.Role{
+		// libcontainer's stage: it makes the sandbox's mounts, drops privileges, and executes pid 1.
+		{Name: "init", Variable: "_LIBCONTAINER_INITPIPE", Main: libcontainerMain},
+		// The sandbox's pid 1, which starts its jobs.
+		{Name: pid1.Argument, Main: pid1.Main},
+		// A file tool, which runs in the sandbox as a job.
+		{Name: fileop.Argument, Main: fileop.Main},
+		// The helper that keeps a staged directory's overlay mounted.
+		overlay.Role(),
+		// The helper that reaches staged files whose modes shut out their unprivileged owner.
+		stage.Role(),
+		// The helper that finds out, after a failed start, what the kernel refuses.
+		remedy.Role(),
 	}
-	switch {
-	case os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "":
-		// libcontainer would otherwise wait for ever for an owner that was killed.
-		pid1.ExitWithOwner()
-		libcontainer.Init()
-	case os.Args[1] == pid1.Argument:
-		pid1.Main()
-	case os.Args[1] == graft.Argument:
-		graft.Main()
-	case os.Args[1] == fileop.Argument:
-		fileop.Main()
-	}
+}
+
+func libcontainerMain() {
+	// libcontainer would otherwise wait for ever if cordon were killed during the start.
+	pid1.ExitWithOwner()
+	libcontainer.Init()
 }

@@ -2,148 +2,147 @@ package sandbox
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"strings"
-	"syscall"
+	"sync"
 
-	"github.com/opencontainers/runc/libcontainer/configs"
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
-	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/nsops"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
-// Mount adds a folder to the sandbox while it runs. Whatever the Spec hides or
-// makes read-only inside it stays so. Jobs that are already running go on; they
-// can read the folder, and Landlock may keep them from writing to it.
+// mountTable is the part of a Sandbox that records what is mounted in it.
+type mountTable struct {
+	// mu guards the other fields, and is held while mounts are made or checked. Until Spec.OnNamespacesReady is
+	// called only the launch can reach the table, and it does not take mu.
+	mu     sync.Mutex
+	closed bool
+
+	// request and plan include what Mount has added. protective is plan.ProtectiveMounts().
+	request    mountplan.Request
+	plan       mountplan.Plan
+	protective []string
+	// overlays holds the overlays that the sandbox uses, by layer.
+	overlays map[string]*overlay.Shared
+	// overmounted holds a descriptor for the lower mount of each directory that overmount has mounted twice.
+	overmounted map[string]int
+	// bindIDs holds the mount id of each bind that Restrict made, which tells it from any other mount at its path.
+	bindIDs map[nsops.Bind]int64
+}
+
+func (t *mountTable) setPlan(plan mountplan.Plan) {
+	t.plan, t.protective = plan, plan.ProtectiveMounts()
+}
+
+// withMounts calls use with mounts.mu held, or returns ErrGone if the sandbox has been closed.
+func (s *Sandbox) withMounts(use func() error) error {
+	s.mounts.mu.Lock()
+	defer s.mounts.mu.Unlock()
+	if s.mounts.closed {
+		return ErrGone
+	}
+	return use()
+}
+
+// releaseMounts closes every descriptor that keeps the sandbox's mounts alive. Its processes must have ended.
+func (s *Sandbox) releaseMounts() (err error) {
+	s.mounts.mu.Lock()
+	defer s.mounts.mu.Unlock()
+	s.mounts.closed = true
+	for _, fd := range s.mounts.overmounted {
+		unix.Close(fd)
+	}
+	if s.ns != nil {
+		s.ns.Close()
+	}
+	for _, shared := range s.mounts.overlays {
+		err = errors.Join(err, shared.Release())
+	}
+	return err
+}
+
+// Mount adds a directory to the sandbox while it runs. Whatever the Spec hides or makes read-only inside it stays
+// so. Jobs that are already running go on. They can read the directory, but Landlock may keep them from writing to it.
 func (s *Sandbox) Mount(m Mount) error { return s.MountMasked(m, nil) }
 
-// MountMasked is Mount for a folder with paths that running jobs must never see. Restrict should then be given them too.
+// MountMasked is Mount for a directory with paths that running jobs must never see. Pass those paths to Restrict
+// from then on, so that their masks are put back when they are lost.
 //
 // Deprecated: MountMasked is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) MountMasked(m Mount, masked []string) error {
-	s.mounting.Lock()
-	defer s.mounting.Unlock()
-	if s.covers.made == nil {
-		return ErrGone
-	}
-	old := s.mounted
-	cover := old.innermost(m.Path)
-	if cover != nil && cover.kind == hostEntry && cover.Writable == m.Writable && (m.Layer == "" || m.Layer == cover.Layer) {
-		return nil
-	}
-
-	next := old
-	next.spec.Mounts = append(slices.Clone(old.spec.Mounts), m)
-	var err error
-	if next.plan, err = makePlan(next.spec, s.host.binary); err != nil {
-		return err
-	}
-	// The masks stay out of the plan, whose guards end the sandbox when they are lost.
-	shown := next
-	shown.plan = slices.Clone(next.plan)
-	for _, path := range slices.Sorted(slices.Values(masked)) {
-		if err := shown.hide(path); err != nil {
+	return s.withMounts(func() error {
+		next, err := s.mounts.plan.Extend(s.mounts.request, m.forPlan(), masked, s.host.stat)
+		if err != nil || len(next.Tree) == 0 {
 			return err
 		}
-	}
-	top := shown.innermost(m.Path)
-	switch {
-	case top == nil || top.Path != m.Path || !top.isDir() || cover != nil && cover.kind != homeEntry && cover.kind != tmpEntry:
-		return fmt.Errorf("%s is not a folder outside the sandbox's mounts", m.Path)
-	case old.holdsPrivate(m.Path):
-		return fmt.Errorf("%s would cover the sandbox's private home or /tmp", m.Path)
-	}
-	if err := s.graft(shown, *top, cover); err != nil {
-		if refused := next.refusedIDMap(err); refused != nil {
-			return idMapError(refused.Path)
-		}
-		return err
-	}
-
-	s.mounted, s.guarded = next, next.guards()
-	body, err := json.Marshal(next.access())
-	if err != nil {
-		return err
-	}
-	return s.send(wire.Request{Op: wire.OpAccess, Body: body})
-}
-
-func (p plan) holdsPrivate(dir string) bool {
-	return slices.ContainsFunc(p, func(e entry) bool { return (e.kind == homeEntry || e.kind == tmpEntry) && safefile.Within(e.Path, dir) })
-}
-
-// graft mounts the part of l at and beneath top, whose mount point lies in cover, or else on the root.
-func (s *Sandbox) graft(l layout, top entry, cover *entry) error {
-	if l.holdsPrivate(top.Path) {
-		return fmt.Errorf("%s would cover the sandbox's private home or /tmp", top.Path)
-	}
-	tree := graft.Tree{Owner: safefile.Owner{}} // an ordinary user is root in the helper's namespace
-	if isRoot() {
-		tree.Owner = l.owner
-	}
-	var copies []*os.File
-	defer func() { closeAll(copies) }()
-	for _, e := range l.plan {
-		if !safefile.Within(e.Path, top.Path) {
-			continue
-		}
-		stat, err := l.prepareSource(e)
+		access, err := json.Marshal(landlockAccess(next.Plan))
 		if err != nil {
 			return err
 		}
-		m := l.graftMount(e, stat)
-		if e.Layer != "" {
-			staged, err := s.stagedCopy(e)
-			if err != nil {
-				return err
-			}
-			copies = append(copies, staged)
-			m = graft.Mount{Path: e.Path, Attributes: m.Attributes, Copy: len(copies)}
+		if err := s.attach(next.Tree, s.mounts.plan.Innermost(m.Path)); err != nil {
+			return err
 		}
-		tree.Mounts = append(tree.Mounts, m)
-	}
+		s.mounts.request = next.Request
+		s.mounts.setPlan(next.Plan)
+		return s.send(wire.Request{Op: wire.OpAccess, Body: access})
+	})
+}
 
-	var err error
-	switch {
-	case cover == nil:
-		// The root is read-only inside, and an ordinary folder out here.
-		err = safefile.MakeMountPoint(l.root(), strings.TrimPrefix(top.Path, "/"), top.isDir(), l.owner)
-	case cover.kind == tmpEntry:
-		tree.Tmpfs = cover.Path
-	default:
-		err = l.prepareMountPoint(top, cover)
+// attach mounts a directory and the entries inside it, all in one step. Its mount point lies in parent, or on the
+// root filesystem if that is nil. mounts.mu must be held.
+func (s *Sandbox) attach(entries mountplan.Plan, parent *mountplan.Entry) error {
+	top := entries[0]
+	if entries.HoldsPrivate(top.Path) {
+		return fmt.Errorf("%s would cover the sandbox's private home or /tmp", top.Path)
 	}
-	if err != nil {
+	var tree nsops.MountTree
+	for _, e := range entries {
+		m, err := s.describeMount(e)
+		if err != nil {
+			return err
+		}
+		if m.Detached != nil {
+			defer m.Detached.Close()
+		}
+		tree = append(tree, m)
+	}
+	if err := s.makeMountPoint(top, parent); err != nil {
 		return err
 	}
-	pid, err := s.init.Pid()
-	if err != nil {
-		return err
-	}
-	if err := graft.Attach(pid, tree, copies); err != nil {
+	if err := s.ns.Attach(tree); err != nil {
 		return fmt.Errorf("mounting %s: %w", top.Path, err)
 	}
 	return nil
 }
 
-// graftMount describes e, whose source is the file stat, to the helper.
-func (l layout) graftMount(e entry, stat unix.Stat_t) graft.Mount {
-	described := l.mount(e)
-	m := graft.Mount{Source: described.Source, Path: e.Path, Dev: stat.Dev, Ino: stat.Ino, Attributes: described.RecAttr.Attr_set}
-	if mapping := described.IDMapping; mapping != nil {
-		m.UIDs, m.GIDs = processMapping(mapping.UIDMappings), processMapping(mapping.GIDMappings)
+// describeMount converts an entry for package nsops. mounts.mu must be held.
+func (s *Sandbox) describeMount(e mountplan.Entry) (nsops.Mount, error) {
+	m := nsops.Mount{Path: e.Path, Writable: e.Writable}
+	if e.Layer != "" {
+		var err error
+		if m.Detached, err = s.stagedMount(e); err != nil {
+			return m, fmt.Errorf("cannot stage %s: %w", e.Path, err)
+		}
+		return m, nil
 	}
-	return m
+	file, err := s.layout.sourceFile(e)
+	m.Source, m.Dev, m.Ino, m.IDMap = s.layout.source(e), file.Dev, file.Ino, s.layout.idMap(e)
+	return m, err
 }
 
-func processMapping(mapping []configs.IDMap) []syscall.SysProcIDMap {
-	converted := make([]syscall.SysProcIDMap, len(mapping))
-	for i, m := range mapping {
-		converted[i] = syscall.SysProcIDMap{ContainerID: int(m.ContainerID), HostID: int(m.HostID), Size: int(m.Size)}
+// makeMountPoint makes the mount point of a directory that is added to a running sandbox.
+func (s *Sandbox) makeMountPoint(e mountplan.Entry, parent *mountplan.Entry) error {
+	if parent != nil && parent.Kind == mountplan.Tmpfs {
+		return s.ns.MakeMountPoint(parent.Path, e.Path, s.layout.owner)
 	}
-	return converted
+	// The root filesystem is read-only inside the sandbox, but out here it is an ordinary directory.
+	root, err := s.layout.openRoot()
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return s.layout.prepareEntry(root, e, parent)
 }

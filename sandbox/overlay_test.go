@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
-// A staging is a host with a staged set, whose state folder is dir/state unless a test says otherwise.
+// A staging is a host with a staged set, whose state directory is dir/state unless a test says otherwise.
 type staging struct {
 	*testing.T
 	host      *Host
@@ -45,7 +45,7 @@ func (s *staging) staged(path string, writable bool) Mount {
 	s.Helper()
 	layer, err := s.set.Layer(path)
 	check(s.T, err)
-	return Mount{Path: path, Writable: writable, AsOwner: true, Layer: layer}
+	return Mount{Path: path, Writable: writable, IDMapped: true, Layer: layer}
 }
 
 func (s *staging) try(mounts ...Mount) (*Sandbox, error) {
@@ -99,7 +99,7 @@ func TestOverlayTakesTheWrites(t *testing.T) {
 		"new\nhost\nmore\n.:\nd\nedit\nnew\n\nd:\nlink\n700:tester\n")
 	s.onHost("host\n", "work/edit", "work/gone", "work/d/old")
 	s.onHost("", "work/new")
-	if _, err := s.set.Apply(stage.Rules{}); !errors.Is(err, graft.ErrLayerInUse) {
+	if _, err := s.set.Apply(stage.Rules{}); !errors.Is(err, overlay.ErrLayerInUse) {
 		t.Errorf("applying under a sandbox: %v", err)
 	}
 
@@ -129,14 +129,14 @@ func TestOverlayKeepsTheOwner(t *testing.T) {
 	}
 }
 
-func TestOverlayKeepsGuardsAndCovers(t *testing.T) {
+func TestOverlayKeepsProtectiveMountsAndRestrictions(t *testing.T) {
 	s := newStaging(t, "state", "work/a/hidden", "work/b/ro/file", "work/b/ro/rw/file", "work/b/ro/single", "work/c/d/masked", "work/c/rc")
 	s.spec.Hidden = []string{s.work + "/a/hidden"}
 	// The writable ones name no layer, and must be staged all the same.
-	box := s.start(s.staged(s.work, true), Mount{Path: s.work + "/b/ro", AsOwner: true},
-		Mount{Path: s.work + "/b/ro/rw", Writable: true, AsOwner: true}, Mount{Path: s.work + "/b/ro/single", Writable: true, AsOwner: true})
+	box := s.start(s.staged(s.work, true), Mount{Path: s.work + "/b/ro", IDMapped: true},
+		Mount{Path: s.work + "/b/ro/rw", Writable: true, IDMapped: true}, Mount{Path: s.work + "/b/ro/single", Writable: true, IDMapped: true})
 	s.expect(box, "cat work/c/d/masked; echo staged > work/c/made", "host\n")
-	check(t, box.Cover([]Cover{{s.work + "/c/d/masked", true}, {s.work + "/c/rc", false}, {s.work + "/c/made", false}}))
+	check(t, box.Restrict([]Restriction{{s.work + "/c/d/masked", true}, {s.work + "/c/rc", false}, {s.work + "/c/made", false}}))
 	s.expect(box, `cd work; cat a/hidden c/d/masked
 		for f in a/hidden b/ro/file c/rc c/made c/d/masked; do true > $f && echo wrote $f; rm -f $f && echo removed $f; done
 		for d in a b c c/d; do perl -e 'rename $ARGV[0], "moved" or exit 1' $d && echo moved $d; done
@@ -213,14 +213,14 @@ func TestOverlayRefusals(t *testing.T) {
 	_, err := s.set.Layer(s.work + "/file")
 	refused(err, "single file")
 	m := s.staged(s.work, true)
-	_, err = s.try(Mount{Path: s.dir + "/other", Writable: true, AsOwner: true, Layer: m.Layer})
+	_, err = s.try(Mount{Path: s.dir + "/other", Writable: true, IDMapped: true, Layer: m.Layer})
 	refused(err, "its layer is that of")
-	_, err = s.try(Mount{Path: s.work, Writable: true, AsOwner: true, Layer: s.dir + "/missing"})
+	_, err = s.try(Mount{Path: s.work, Writable: true, IDMapped: true, Layer: s.dir + "/missing"})
 	refused(err, "cannot stage")
 	// Saying that it is mounted already would leave its writes going to the host.
-	refused(s.start(Mount{Path: s.work, Writable: true, AsOwner: true}).Mount(m), "not a folder outside")
+	refused(s.start(Mount{Path: s.work, Writable: true, IDMapped: true}).Mount(m), "not a directory outside")
 
-	s.expect(s.start(m, Mount{Path: s.work, Writable: true, AsOwner: true}), "echo staged > work/file", "")
+	s.expect(s.start(m, Mount{Path: s.work, Writable: true, IDMapped: true}), "echo staged > work/file", "")
 	s.onHost("host\n", "work/file")
 }
 
@@ -245,7 +245,7 @@ func rerun(t *testing.T, pattern string, attr *syscall.SysProcAttr) {
 	}
 }
 
-func TestOrdinaryUsersOverlays(t *testing.T) {
+func TestUnprivilegedUsersOverlays(t *testing.T) {
 	if !isRoot() {
 		t.Skip("the other tests are this one")
 	}
@@ -278,7 +278,7 @@ func TestFilesystemsThatCannotBeStaged(t *testing.T) {
 		check(t, err)
 		layer, err := set.Layer(s.dir + "/other")
 		if err == nil {
-			_, err = s.try(Mount{Path: s.dir + "/other", Writable: true, AsOwner: true, Layer: layer})
+			_, err = s.try(Mount{Path: s.dir + "/other", Writable: true, IDMapped: true, Layer: layer})
 		}
 		if set.Close(); err == nil || !strings.Contains(err.Error(), "set CORDON_STATE_DIR") {
 			t.Errorf("with the state in %s: %v", state, err)

@@ -26,7 +26,7 @@ func (s *Sandbox) terminalConfig(t *Terminal) *stdio.Terminal {
 	if t == nil {
 		return nil
 	}
-	openMaster := func(flags int) (int, error) { return s.door.Open("/dev/pts/ptmx", flags) }
+	openMaster := func(flags int) (int, error) { return s.ns.Open("/dev/pts/ptmx", flags) }
 	return &stdio.Terminal{OpenMaster: openMaster, Rows: t.Size.Rows, Columns: t.Size.Columns, Modes: t.Modes}
 }
 

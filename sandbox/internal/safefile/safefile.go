@@ -1,30 +1,45 @@
-// Package safefile reaches files in places that commands can write to, without
-// following a link that one of them may have made.
+// Package safefile reaches files in places that commands can write to, without following a symlink that a
+// command may have made. Every lookup uses openat2 with RESOLVE_NO_SYMLINKS, or goes one name at a time.
 package safefile
 
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// errLink says that a path has a symbolic link in it.
-var errLink = errors.New("the path goes through a symbolic link")
+// Within reports whether path is dir or lies beneath it. Both must be clean. It compares whole components, so
+// /work is not within /wo. Every path is within /.
+func Within(path, dir string) bool {
+	rest, found := strings.CutPrefix(path, dir)
+	return dir == "/" || found && (rest == "" || rest[0] == '/')
+}
 
-// Within reports whether path is dir or lies beneath it. It compares by component: /work is not within /wo.
-func Within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+// symlinkError is the ELOOP of RESOLVE_NO_SYMLINKS, whose usual text, "too many levels", would mislead.
+type symlinkError struct{}
 
-// Open returns an O_PATH descriptor for path, which must have no link in any component.
+func (symlinkError) Error() string { return "the path goes through a symbolic link" }
+func (symlinkError) Unwrap() error { return unix.ELOOP }
+
+// open returns a bare errno. It repeats the call after EINTR, which FUSE and network filesystems can return
+// when the Go runtime signals the thread.
+func open(path string, flags uint64) (int, error) {
+	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	for {
+		fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}
+
+// Open returns an O_PATH descriptor for path. If any component is a symlink, the error wraps ELOOP.
 func Open(path string) (int, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	fd, err := open(path, unix.O_PATH)
 	if errors.Is(err, unix.ELOOP) {
-		err = errLink
+		err = symlinkError{}
 	}
 	if err != nil {
 		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
@@ -40,70 +55,20 @@ func Stat(path string) (unix.Stat_t, error) {
 		return stat, err
 	}
 	defer unix.Close(fd)
-	err = os.NewSyscallError("fstat", unix.Fstat(fd, &stat))
-	return stat, err
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return stat, &fs.PathError{Op: "fstat", Path: path, Err: err}
+	}
+	return stat, nil
 }
 
-// Owner is who gets the files that MakeMountPoint creates.
-type Owner struct{ UID, GID int }
-
-// MakeMountPoint makes root/rel a directory, or else a regular file. Whatever
-// stands in the way is renamed, with the suffix ".displaced".
-func MakeMountPoint(root, rel string, isDir bool, owner Owner) error {
-	dir, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	names := strings.Split(rel, "/")
-	for i := 0; i < len(names) && err == nil; i++ {
-		kind := uint32(unix.S_IFDIR)
-		if i == len(names)-1 && !isDir {
-			kind = unix.S_IFREG
-		}
-		parent := dir
-		dir, err = ensure(parent, names[i], kind, owner)
-		unix.Close(parent)
-	}
-	if err != nil {
-		return &fs.PathError{Op: "make mount point", Path: root + "/" + rel, Err: err}
-	}
-	return unix.Close(dir)
-}
-
-func ensure(dir int, name string, kind uint32, owner Owner) (int, error) {
+// Lstat describes the file at path, which may be a symlink but may not go through one. Its error is a bare errno.
+func Lstat(path string) (unix.Stat_t, error) {
 	var stat unix.Stat_t
-	err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-	if err == nil && stat.Mode&unix.S_IFMT != kind {
-		if err = displace(dir, name); err == nil {
-			err = unix.ENOENT
-		}
-	}
-	if errors.Is(err, unix.ENOENT) {
-		err = create(dir, name, kind, owner)
-	}
+	fd, err := open(path, unix.O_PATH|unix.O_NOFOLLOW)
 	if err != nil {
-		return -1, err
+		return stat, err
 	}
-	// If a link has taken its place meanwhile, this opens the link, and the next step fails on it.
-	return unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-}
-
-func displace(dir int, name string) error {
-	for aside := name; ; {
-		aside += ".displaced"
-		if err := unix.Renameat2(dir, name, dir, aside, unix.RENAME_NOREPLACE); !errors.Is(err, unix.EEXIST) {
-			return err
-		}
-	}
-}
-
-func create(dir int, name string, kind uint32, owner Owner) error {
-	var err error
-	if kind == unix.S_IFDIR {
-		err = unix.Mkdirat(dir, name, 0o755)
-	} else {
-		err = unix.Mknodat(dir, name, unix.S_IFREG|0o644, 0)
-	}
-	// Another sandbox with the same home may be making it too.
-	if err != nil && !errors.Is(err, os.ErrExist) {
-		return err
-	}
-	return unix.Fchownat(dir, name, owner.UID, owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+	defer unix.Close(fd)
+	err = unix.Fstat(fd, &stat)
+	return stat, err
 }

@@ -1,9 +1,7 @@
-// Package scratch gives each cordon process a folder of its own, and sweeps up
-// after processes that were killed.
+// Package scratch gives each cordon process a directory of its own, and removes what killed processes left.
 //
-// A process holds a lock on its folder for as long as it lives, so a folder that
-// can be locked is a dead one's. Pids would not do: they are reused, and mean
-// nothing across PID namespaces.
+// A process holds an flock on its directory for as long as it lives, so a directory that can be locked belongs to
+// a dead process. Pids would not do: they are reused, and mean nothing across PID namespaces.
 package scratch
 
 import (
@@ -22,33 +20,33 @@ import (
 const (
 	prefix  = "cordon-"
 	idBytes = 8
-	// notesFile lists, one a line, what the process made outside its folder.
+	// notesFile lists the cgroups that the process made, one on each line.
 	notesFile = "cgroups"
 	// searchable lets the sandbox's unprivileged uid pass through to its root, and list nothing.
 	searchable = 0o711
 )
 
-// A Dir is the folder of a live process.
+// A Dir is the directory of a live process.
 type Dir struct {
 	Path string
 	lock *os.File
 }
 
-// New makes and locks a folder in parent, which it creates if need be.
+// New makes and locks a directory in parent, which it creates if need be.
 func New(parent string) (*Dir, error) {
 	if err := prepare(parent); err != nil {
 		return nil, err
 	}
-	// A sweep can take a new folder for a dead one before it is locked.
+	// Another process's Sweep can remove the new directory before it is locked. Then we try again.
 	for range 10 {
 		id := make([]byte, idBytes)
-		rand.Read(id)
+		rand.Read(id) // It never fails.
 		path := filepath.Join(parent, prefix+hex.EncodeToString(id))
 		if err := os.Mkdir(path, searchable); err != nil {
 			return nil, err
 		}
 		lock, err := tryLock(path)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EWOULDBLOCK) {
+		if isTaken(err) {
 			continue
 		}
 		if err != nil {
@@ -60,7 +58,7 @@ func New(parent string) (*Dir, error) {
 		}
 		return d, nil
 	}
-	return nil, fmt.Errorf("could not lock a folder in %s", parent)
+	return nil, fmt.Errorf("could not lock a directory in %s", parent)
 }
 
 func prepare(parent string) error {
@@ -77,6 +75,7 @@ func prepare(parent string) error {
 	return os.Chmod(parent, searchable)
 }
 
+// tryLock does not wait: it fails with EWOULDBLOCK if another process holds the lock.
 func tryLock(path string) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -84,7 +83,7 @@ func tryLock(path string) (*os.File, error) {
 	}
 	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
-		_, err = os.Lstat(path) // it may have been swept between the open and the lock
+		_, err = os.Lstat(path) // It may have been swept between the open and the flock.
 	}
 	if err != nil {
 		f.Close()
@@ -93,7 +92,7 @@ func tryLock(path string) (*os.File, error) {
 	return f, nil
 }
 
-// Name is unique to the folder, and so serves to name the process's cgroups.
+// Name is unique to the directory, and so serves to name the process's cgroups.
 func (d *Dir) Name() string { return filepath.Base(d.Path) }
 
 // Note records cgroups for a later Sweep. Call it before making them.
@@ -106,42 +105,58 @@ func (d *Dir) Note(cgroups []string) error {
 	return errors.Join(err, f.Close())
 }
 
-// Remove deletes the folder.
+// Remove deletes the directory.
 func (d *Dir) Remove() error {
 	return errors.Join(os.RemoveAll(d.Path), d.lock.Close())
 }
 
-// Abandon leaves the folder for a later Sweep.
+// Abandon leaves the directory for a later Sweep.
 func (d *Dir) Abandon() error { return d.lock.Close() }
 
-// Sweep removes the folders of dead processes in parent, after passing each
-// cgroup that they noted to removeCgroup. What fails is left for the next sweep.
-func Sweep(parent string, removeCgroup func(path string) error) {
-	entries, _ := os.ReadDir(parent) // with no parent there is nothing to sweep
-	for _, entry := range entries {
-		if !isOurs(entry.Name()) {
-			continue
-		}
-		path := filepath.Join(parent, entry.Name())
-		lock, err := tryLock(path)
-		if err != nil {
-			continue
-		}
-		notes, err := os.ReadFile(filepath.Join(path, notesFile))
-		if errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
-		for line := range strings.Lines(string(notes)) {
-			// A line that the kill cut short names something else, or nothing.
-			if cgroup, whole := strings.CutSuffix(line, "\n"); whole {
-				err = errors.Join(err, removeCgroup(cgroup))
-			}
-		}
-		if err == nil {
-			_ = os.RemoveAll(path)
-		}
-		lock.Close()
+// Sweep removes the directories of dead processes in parent, after passing each cgroup that they noted to
+// removeCgroup. It returns every failure. What it could not remove is left for the next Sweep.
+func Sweep(parent string, removeCgroup func(path string) error) error {
+	entries, err := os.ReadDir(parent)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
+	for _, entry := range entries {
+		if isOurs(entry.Name()) {
+			err = errors.Join(err, sweepOne(filepath.Join(parent, entry.Name()), removeCgroup))
+		}
+	}
+	return err
+}
+
+func sweepOne(path string, removeCgroup func(path string) error) error {
+	lock, err := tryLock(path)
+	if isTaken(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	notes, err := os.ReadFile(filepath.Join(path, notesFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	for line := range strings.Lines(string(notes)) {
+		// A line that a kill cut short names another cgroup, or none.
+		if cgroup, whole := strings.CutSuffix(line, "\n"); whole {
+			err = errors.Join(err, removeCgroup(cgroup))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(path)
+}
+
+// isTaken reports whether tryLock failed because another process holds the directory or has removed it.
+func isTaken(err error) bool {
+	return errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist)
 }
 
 func isOurs(name string) bool {

@@ -7,12 +7,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft/errand"
+	"github.com/cordon/cordon/sandbox/internal/reexec"
 )
 
-const deputyRole = "cordon-stage-deputy"
+const helperName = "cordon-stage-helper"
 
-func init() { errand.Serve(deputyRole, perform) }
+// Role returns the role of the helper that makes the calls which a file's mode refuses to its owner.
+func Role() reexec.Role { return reexec.HelperRole(helperName, perform) }
 
 type operation int
 
@@ -30,23 +31,23 @@ const (
 	opRemoveXattr
 )
 
-// A call is a system call on one name in a folder. Names are bytes, since JSON would mend their UTF-8.
+// A call is a system call on one name in a directory. Names are bytes, because JSON would replace invalid UTF-8.
 type call struct {
 	Op          operation
 	Name, Other []byte
 	Flags       int
 }
 
-// An access makes the calls that a mode can refuse. A command can take every
-// permission from an ordinary user's files. Giving it back with chmod would alter
-// what is being read, under a running job, and for good after a crash. So a call
-// that is refused goes to a deputy, for which the user's own modes do not count.
+// An access makes the calls that a mode can refuse. A command can take every permission from an unprivileged
+// user's files. Giving it back with chmod would alter what is being read, under a running job, and for good after
+// a crash. So a call that fails with EACCES is repeated by a helper in a user namespace, where it has
+// CAP_DAC_OVERRIDE over that user's files.
 type access struct {
 	// fault, in tests, is asked before each change to a file.
 	fault func() error
 
-	mu     sync.Mutex
-	deputy *errand.Helper[call]
+	mu           sync.Mutex
+	usernsHelper *reexec.Helper[call]
 }
 
 // change makes a change that no mode can refuse.
@@ -59,7 +60,7 @@ func (a *access) change(act func() error) error {
 	return act()
 }
 
-func (a *access) do(c call, dirs ...int) (answer errand.Answer, err error) {
+func (a *access) do(c call, dirs ...int) (answer reexec.Reply, err error) {
 	act := func() error {
 		answer, err = perform(c, dirs)
 		if errors.Is(err, unix.EACCES) && os.Geteuid() != 0 {
@@ -75,27 +76,33 @@ func (a *access) do(c call, dirs ...int) (answer errand.Answer, err error) {
 	return answer, err
 }
 
-func (a *access) delegate(c call, dirs []int) (answer errand.Answer, err error) {
+func (a *access) delegate(c call, dirs []int) (answer reexec.Reply, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.deputy == nil {
-		if a.deputy, err = errand.Start[call](deputyRole); err != nil {
+	if a.usernsHelper == nil {
+		if a.usernsHelper, err = reexec.Start[call](helperName, 0); err != nil {
 			return answer, err
 		}
 	}
-	return a.deputy.Ask(c, dirs...)
+	answer, err = a.usernsHelper.Call(c, dirs...)
+	if errors.Is(err, reexec.ErrEnded) {
+		// The next call starts a new helper.
+		err = errors.Join(err, a.usernsHelper.Close())
+		a.usernsHelper = nil
+	}
+	return answer, err
 }
 
 func (a *access) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.deputy != nil {
-		a.deputy.Close()
-		a.deputy = nil
+	if a.usernsHelper != nil {
+		_ = a.usernsHelper.Close() // The helper is idle and has been killed, so a slow exit changes no file.
+		a.usernsHelper = nil
 	}
 }
 
-func perform(c call, dirs []int) (answer errand.Answer, err error) {
+func perform(c call, dirs []int) (answer reexec.Reply, err error) {
 	dir, name, other := dirs[0], string(c.Name), string(c.Other)
 	switch c.Op {
 	case opOpen, opCreate:

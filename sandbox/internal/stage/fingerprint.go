@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 )
 
 // Fingerprint changes whenever a command changes the set, so that an approval can be bound to what it saw.
@@ -20,7 +20,7 @@ func (s *Set) Fingerprint() (string, error) {
 		if err != nil {
 			return "", err
 		}
-		err = folder.walk(graft.UpperDir, func(parent *dir, name string, file stamp) error {
+		err = folder.walk(overlay.UpperDir, func(parent *dir, name string, file stamp) error {
 			line, err := imprint(parent, name, file)
 			lines = append(lines, fmt.Sprintln(i, line))
 			return err

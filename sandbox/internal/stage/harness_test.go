@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 )
 
 const rerunVariable = "CORDON_TEST_RERUN"
@@ -58,7 +58,7 @@ type bench struct {
 	dir, work string
 	store     Store
 	set       *Set
-	overlay   *graft.Overlay
+	overlay   *overlay.Overlay
 	mount     *os.File
 }
 
@@ -126,9 +126,9 @@ func (b *bench) view() string {
 		check(b, err)
 		var stat unix.Stat_t
 		check(b, unix.Stat(b.work, &stat))
-		b.overlay, err = graft.NewOverlay(graft.Mount{Source: b.work, Dev: stat.Dev, Ino: stat.Ino}, layer)
+		b.overlay, err = overlay.Mount(overlay.Lower{Path: b.work, Dev: stat.Dev, Ino: stat.Ino}, layer)
 		check(b, err)
-		b.mount, err = b.overlay.Copy(".")
+		b.mount, err = b.overlay.DetachedMount(".")
 		check(b, err)
 	}
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), b.mount.Fd())
@@ -137,12 +137,12 @@ func (b *bench) view() string {
 func (b *bench) unmount() {
 	if b.overlay != nil {
 		b.mount.Close()
-		b.overlay.Close()
+		check(b, b.overlay.Close())
 		b.overlay = nil
 	}
 }
 
-func (b *bench) upper() string { return filepath.Join(b.set.layers[0].path, graft.UpperDir) }
+func (b *bench) upper() string { return filepath.Join(b.set.layers[0].path, overlay.UpperDir) }
 
 func (b *bench) shell(dir, script string) string {
 	b.Helper()

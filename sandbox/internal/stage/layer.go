@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -63,7 +63,7 @@ func (s *Set) addLayer(path string) error {
 	case safefile.Within(path, s.stateDir()):
 		return errors.New("it lies in cordon's state folder")
 	}
-	if err := graft.CheckLower(path); err != nil {
+	if err := overlay.CheckLower(path); err != nil {
 		return err
 	}
 	record := layerRecord{Dir: rawPath(path), Began: fence()}
@@ -96,10 +96,10 @@ func (l *layer) fill(root stamp) error {
 	if err := errors.Join(unix.Fsetxattr(folder.fd, probe, nil, 0), unix.Fremovexattr(folder.fd, probe)); errors.Is(err, unix.ENOTSUP) {
 		return fmt.Errorf("the filesystem of %s has no user xattrs, which an overlay needs: set CORDON_STATE_DIR to a folder on ext4, XFS or Btrfs", l.path)
 	}
-	if err := errors.Join(folder.act(opMkdir, graft.UpperDir, ""), folder.act(opMkdir, graft.WorkDir, "")); err != nil {
+	if err := errors.Join(folder.act(opMkdir, overlay.UpperDir, ""), folder.act(opMkdir, overlay.WorkDir, "")); err != nil {
 		return err
 	}
-	lower, err := folder.create(graft.LowerFile)
+	lower, err := folder.create(overlay.LowerFile)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (l *layer) fill(root stamp) error {
 		return err
 	}
 	// The overlay's root takes its mode from the upper layer.
-	if err := folder.with(graft.UpperDir, func(fd int) error { return l.chmod(fd, root.Mode&^unix.S_IFMT) }); err != nil {
+	if err := folder.with(overlay.UpperDir, func(fd int) error { return l.chmod(fd, root.Mode&^unix.S_IFMT) }); err != nil {
 		return err
 	}
 	l.base = &baseline{seen: map[string]sighting{rootPath: {Path: rootPath, Host: root}}}
@@ -117,7 +117,7 @@ func (l *layer) fill(root stamp) error {
 
 // sides opens the upper layer and the staged directory.
 func (l *layer) sides() (upper, host *dir, err error) {
-	if upper, err = l.openPath(filepath.Join(l.path, graft.UpperDir)); err != nil {
+	if upper, err = l.openPath(filepath.Join(l.path, overlay.UpperDir)); err != nil {
 		return nil, nil, err
 	}
 	if host, err = l.openPath(l.dir); err != nil {

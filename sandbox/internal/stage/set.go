@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 )
 
 const (
@@ -206,7 +206,7 @@ func (s *Set) lockLayers() (unlock func(), err error) {
 		}
 	}
 	for _, l := range s.layers {
-		release, err := graft.LockLayer(l.path)
+		release, err := overlay.LockLayer(l.path)
 		if err != nil {
 			unlock()
 			return nil, err

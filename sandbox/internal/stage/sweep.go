@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon/cordon/sandbox/internal/graft"
+	"github.com/cordon/cordon/sandbox/internal/overlay"
 )
 
 // debrisAge is how long a directory with no manifest is left alone, since Create may still be filling it.
@@ -44,7 +44,7 @@ func (st Store) Sweep() (swept []Info, err error) {
 
 // mustBeLeft reports whether err is a reason to leave a set alone, and not a failure.
 func mustBeLeft(err error) bool {
-	reasons := []error{ErrLive, ErrHalfApplied, ErrNotFound, errOtherOwner, graft.ErrLayerInUse}
+	reasons := []error{ErrLive, ErrHalfApplied, ErrNotFound, errOtherOwner, overlay.ErrLayerInUse}
 	return slices.ContainsFunc(reasons, func(reason error) bool { return errors.Is(err, reason) })
 }
 
@@ -101,7 +101,7 @@ func (s *Set) isUnwanted() (bool, error) {
 // holdsFile reports whether the layer holds anything but directories. It stops at the first such file.
 func (s *Set) holdsFile(l *layer) (bool, error) {
 	found := errors.New("found a file")
-	err := s.folder.at(filepath.Join(filepath.Base(l.path), graft.UpperDir), func(parent *dir, name string) error {
+	err := s.folder.at(filepath.Join(filepath.Base(l.path), overlay.UpperDir), func(parent *dir, name string) error {
 		return parent.walk(name, func(_ *dir, _ string, entry stamp) error {
 			if entry.isDir() {
 				return nil

@@ -1,0 +1,86 @@
+package nsops
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Bind mounts From, with the mounts beneath it, on Onto. Both are in the sandbox. Neither path may go through
+// a symlink, and either may name one.
+type Bind struct {
+	From, Onto PathAt
+	// FromIfDir, if set, replaces From.Path when Onto is a directory.
+	FromIfDir string
+	// ReadOnly also sets nosuid and nodev.
+	ReadOnly bool
+}
+
+// Bind makes the binds in order. It returns one error, or nil, for each bind, unless it could not try them.
+func (n *Namespaces) Bind(binds []Bind) ([]error, error) {
+	return whileOpen(n, func() ([]error, error) {
+		outcomes, err := n.mounts().bindAll(binds)
+		if err != nil {
+			return nil, fmt.Errorf("entering the sandbox's mount namespace: %w", err)
+		}
+		return outcomes, nil
+	})
+}
+
+// IsAbsent reports whether err proves that a path leads to no file, or does so only through a symlink.
+// Every other error, such as EMFILE or EIO, says nothing about the path.
+func IsAbsent(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
+// NotMounted is the MountID of a path that is absent or is not a mount point. The kernel's ids are not negative.
+const NotMounted = -1
+
+// MountID returns the id of the mount whose root is at the path, or NotMounted. It follows symlinks in the
+// directories above the path, so compare the id with one that is known. It usually needs no descriptor.
+func (n *Namespaces) MountID(at PathAt) (int64, error) {
+	return whileOpen(n, func() (int64, error) {
+		id, err := statMountID(at, unix.AT_SYMLINK_NOFOLLOW)
+		if errors.Is(err, unix.EACCES) {
+			return n.openMountID(at, unix.O_NOFOLLOW)
+		}
+		return id, err
+	})
+}
+
+// IsMountPoint reports whether an absolute path in the sandbox is a mount point that is reached through no symlink.
+func (n *Namespaces) IsMountPoint(path string) (bool, error) {
+	return whileOpen(n, func() (bool, error) {
+		id, err := n.openMountID(n.At(path), 0)
+		return id != NotMounted, err
+	})
+}
+
+// openMountID is MountID by way of a descriptor. mu must be held.
+func (n *Namespaces) openMountID(at PathAt, flags int) (int64, error) {
+	fd, err := n.openAt(at, unix.O_PATH|flags)
+	if IsAbsent(err) {
+		return NotMounted, nil
+	}
+	if err != nil {
+		return NotMounted, os.NewSyscallError("openat2", errnoOf(err))
+	}
+	defer unix.Close(fd)
+	return statMountID(PathAt{Dir: fd}, unix.AT_EMPTY_PATH)
+}
+
+func statMountID(at PathAt, flags int) (int64, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(at.Dir, at.Path, flags|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &stat)
+	switch {
+	case IsAbsent(err):
+		return NotMounted, nil
+	case err != nil:
+		return NotMounted, os.NewSyscallError("statx", err)
+	case stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0:
+		return NotMounted, nil
+	}
+	return int64(stat.Mnt_id), nil
+}

@@ -1,0 +1,36 @@
+#include <stdint.h>
+
+// A cordon_ns names the namespaces in which a function acts. The user namespace
+// is joined first, unless it is -1, and then the mount or network namespace.
+struct cordon_ns {
+	int user, target;
+};
+
+// A cordon_bind mounts the file `from` on the file `onto`. Each path is relative
+// to its directory descriptor and must go through no symlink, though it may name one.
+struct cordon_bind {
+	int from_dir, onto_dir;
+	// If from_if_dir is not NULL, it replaces `from` when `onto` is a directory.
+	char *from, *from_if_dir, *onto;
+	// attributes holds the MOUNT_ATTR_ flags to set on the new mount.
+	uint64_t attributes;
+	// error receives the errno with which this bind failed.
+	int error;
+};
+
+// Each function returns a descriptor or 0 on success, and a negated errno on failure.
+
+int cordon_socket(struct cordon_ns ns, int domain, int type, int protocol);
+int cordon_open_path(struct cordon_ns ns, int dir, const char *path, int flags);
+int cordon_clone_tree(struct cordon_ns ns, int from);
+int cordon_set_attributes(struct cordon_ns ns, int tree, uint64_t attributes);
+int cordon_move_tree(struct cordon_ns ns, int tree, int onto);
+int cordon_bind_all(struct cordon_ns ns, struct cordon_bind *binds, int count);
+
+// cordon_copy_mount_ns returns a private copy of the caller's mount namespace,
+// owned by the user namespace `user`, or by the caller's if that is -1.
+int cordon_copy_mount_ns(int user);
+
+// cordon_hold_user_ns starts a process in a new user namespace. The process writes
+// its pid to the socket, and lives until the socket's other end is shut down.
+int cordon_hold_user_ns(int socket);

@@ -1,0 +1,114 @@
+package nsops
+
+// #cgo CFLAGS: -Wall
+// #include <stdlib.h>
+// #include "nsops.h"
+import "C"
+
+import (
+	"io/fs"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// This file holds every call into nsops.c.
+
+// noFD stands for a descriptor that is not open.
+const noFD = -1
+
+// A target is a mount or network namespace, with the user namespace to join first. For root, which already has
+// authority over every namespace of a sandbox, user is noFD.
+type target struct{ user, fd int }
+
+func (t target) toC() C.struct_cordon_ns {
+	return C.struct_cordon_ns{user: C.int(t.user), target: C.int(t.fd)}
+}
+
+// result converts a descriptor or a negated errno.
+func result(syscall string, value C.int) (int, error) {
+	if value < 0 {
+		return noFD, os.NewSyscallError(syscall, unix.Errno(-value))
+	}
+	return int(value), nil
+}
+
+func (t target) socket(domain, kind, protocol int) (int, error) {
+	return result("socket", C.cordon_socket(t.toC(), C.int(domain), C.int(kind), C.int(protocol)))
+}
+
+// openPath returns an O_PATH descriptor for a path that goes through no symlink.
+func (t target) openPath(at PathAt, flags int) (int, error) {
+	path := C.CString(at.Path)
+	defer C.free(unsafe.Pointer(path))
+	fd := C.cordon_open_path(t.toC(), C.int(at.Dir), path, C.int(flags))
+	if fd < 0 {
+		return noFD, &fs.PathError{Op: "open", Path: at.Path, Err: unix.Errno(-fd)}
+	}
+	return int(fd), nil
+}
+
+// cloneTree returns a detached copy of the mounts at and beneath the file from.
+func (t target) cloneTree(from int) (int, error) {
+	return result("open_tree", C.cordon_clone_tree(t.toC(), C.int(from)))
+}
+
+func (t target) setAttributes(tree int, attributes uint64) error {
+	_, err := result("mount_setattr", C.cordon_set_attributes(t.toC(), C.int(tree), C.uint64_t(attributes)))
+	return err
+}
+
+func (t target) moveTree(tree, onto int) error {
+	_, err := result("move_mount", C.cordon_move_tree(t.toC(), C.int(tree), C.int(onto)))
+	return err
+}
+
+// bindAll makes all the binds in one child process, because a workspace can have thousands.
+func (t target) bindAll(binds []Bind) ([]error, error) {
+	var allocated []*C.char
+	defer func() {
+		for _, text := range allocated {
+			C.free(unsafe.Pointer(text))
+		}
+	}()
+	cString := func(s string) *C.char {
+		text := C.CString(s)
+		allocated = append(allocated, text)
+		return text
+	}
+	list := make([]C.struct_cordon_bind, len(binds))
+	for i, b := range binds {
+		list[i] = C.struct_cordon_bind{
+			from_dir: C.int(b.From.Dir), from: cString(b.From.Path),
+			onto_dir: C.int(b.Onto.Dir), onto: cString(b.Onto.Path),
+		}
+		if b.FromIfDir != "" {
+			list[i].from_if_dir = cString(b.FromIfDir)
+		}
+		if b.ReadOnly {
+			list[i].attributes = C.uint64_t(Attributes(false))
+		}
+	}
+
+	_, err := result("setns", C.cordon_bind_all(t.toC(), unsafe.SliceData(list), C.int(len(list))))
+	if err != nil {
+		return nil, err
+	}
+	outcomes := make([]error, len(list))
+	for i, b := range list {
+		if b.error != 0 {
+			outcomes[i] = unix.Errno(b.error)
+		}
+	}
+	return outcomes, nil
+}
+
+func copyMountNamespace(user int) (int, error) {
+	return result("unshare(CLONE_NEWNS)", C.cordon_copy_mount_ns(C.int(user)))
+}
+
+func holdUserNamespace(socket int) error {
+	_, err := result("unshare(CLONE_NEWUSER)", C.cordon_hold_user_ns(C.int(socket)))
+	return err
+}

@@ -1,0 +1,176 @@
+package sandbox
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/nsops"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/wire"
+)
+
+// A layout says which host files back a sandbox's mounts. It never changes.
+type layout struct {
+	// dir is the sandbox's part of the scratch directory. It holds the root directory and libcontainer's state.
+	dir       string
+	homeStore string
+	tmpSize   int64
+	// owner is who commands are, as the host sees them.
+	owner safefile.Owner
+}
+
+func (l layout) rootPath() string { return filepath.Join(l.dir, "root") }
+
+func (l layout) openRoot() (*rootfs.Root, error) { return rootfs.Open(l.rootPath(), l.owner) }
+
+// source returns the host path that is bound at e.Path. A tmpfs has none.
+func (l layout) source(e mountplan.Entry) string {
+	switch {
+	case e.Kind == mountplan.Home:
+		return l.homeStore
+	case e.Kind == mountplan.Hidden && e.File.IsDir:
+		return l.rootPath() + rootfs.PlaceholderDir
+	case e.Kind == mountplan.Hidden:
+		return l.rootPath() + rootfs.PlaceholderFile
+	}
+	return e.Path
+}
+
+// sourceFile identifies the file at source(e).
+func (l layout) sourceFile(e mountplan.Entry) (mountplan.File, error) {
+	if e.Kind == mountplan.Host {
+		return e.File, nil
+	}
+	return statHostFile(l.source(e))
+}
+
+// idMap returns the entry's id mapping, or nil. An unprivileged user's commands keep that user's ids, and need none.
+func (l layout) idMap(e mountplan.Entry) *nsops.IDMap {
+	if !e.IDMapped || !isRoot() {
+		return nil
+	}
+	return &nsops.IDMap{Owner: e.File.Owner, Sandbox: l.owner}
+}
+
+// statHostFile is the mountplan.StatFunc of the real host.
+func statHostFile(path string) (mountplan.File, error) {
+	stat, err := safefile.Stat(path)
+	return mountplan.File{
+		Dev: stat.Dev, Ino: stat.Ino, IsDir: stat.Mode&unix.S_IFMT == unix.S_IFDIR,
+		Owner: safefile.Owner{UID: int(stat.Uid), GID: int(stat.Gid)},
+	}, err
+}
+
+// prepare creates on the host what libcontainer needs in order to mount the plan. It returns what pid 1 is to
+// check and apply.
+func (l layout) prepare(plan mountplan.Plan, spec Spec) (wire.Setup, error) {
+	root, err := l.createRoot(spec)
+	if err != nil {
+		return wire.Setup{}, err
+	}
+	defer root.Close()
+
+	setup := wire.Setup{Access: landlockAccess(plan)}
+	if setup.Links, err = makeSymlinks(root, plan, spec); err != nil {
+		return wire.Setup{}, err
+	}
+	for _, e := range plan.Unstaged() {
+		if err := l.prepareEntry(root, e, plan.Parent(e.Path)); err != nil {
+			return wire.Setup{}, err
+		}
+		if e.Kind == mountplan.Tmpfs {
+			setup.Sized = append(setup.Sized, e.Path)
+			continue
+		}
+		file, err := l.sourceFile(e)
+		if err != nil {
+			return wire.Setup{}, err
+		}
+		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: file.Dev, Ino: file.Ino, ReadOnly: !e.Writable})
+	}
+	return setup, nil
+}
+
+func (l layout) createRoot(spec Spec) (*rootfs.Root, error) {
+	if err := os.Mkdir(l.dir, 0o700); err != nil {
+		return nil, err
+	}
+	// The sandbox's uid has to pass through, whatever the umask.
+	if err := os.Chmod(l.dir, 0o711); err != nil {
+		return nil, err
+	}
+	root, err := rootfs.Create(l.rootPath(), l.owner)
+	if err != nil {
+		return nil, err
+	}
+	user := rootfs.User{Name: spec.User, Home: spec.Home}
+	if !isRoot() {
+		user.UID, user.GID = l.owner.UID, l.owner.GID
+	}
+	if err := root.WriteEtc(user, spec.Etc); err != nil {
+		root.Close()
+		return nil, err
+	}
+	return root, nil
+}
+
+// prepareEntry makes an entry's mount point, which lies in parent, and the stored home if the entry is that.
+func (l layout) prepareEntry(root *rootfs.Root, e mountplan.Entry, parent *mountplan.Entry) error {
+	var err error
+	switch {
+	case parent == nil:
+		err = root.MakeMountPoint(e.Path, e.File.IsDir)
+	case parent.Kind == mountplan.Home:
+		err = l.makeMountPointInHome(e, parent.Path)
+	}
+	// In a host mount the mount point is the host's own file. In a tmpfs libcontainer creates it.
+	if err != nil || e.Kind != mountplan.Home {
+		return err
+	}
+	if err := os.MkdirAll(l.homeStore, 0o700); err != nil {
+		return err
+	}
+	// An earlier command may have taken its own permissions away.
+	if err := os.Chmod(l.homeStore, 0o700); err != nil {
+		return err
+	}
+	return os.Lchown(l.homeStore, l.owner.UID, l.owner.GID)
+}
+
+// makeMountPointInHome clears the way in the stored home, where an earlier command may have left a symlink.
+func (l layout) makeMountPointInHome(e mountplan.Entry, home string) error {
+	return safefile.MakeMountPoint(l.homeStore, strings.TrimPrefix(e.Path, home+"/"), e.File.IsDir, l.owner)
+}
+
+// makeSymlinks creates the symlinks that lie on the root filesystem. It returns those that lie where commands can
+// write, which pid 1 creates from inside.
+func makeSymlinks(root *rootfs.Root, plan mountplan.Plan, spec Spec) ([]wire.Link, error) {
+	var wanted []mountplan.Symlink
+	for _, link := range spec.Links {
+		wanted = append(wanted, mountplan.Symlink(link))
+	}
+	onRoot, private, err := plan.PlaceSymlinks(wanted, spec.Home)
+	if err != nil {
+		return nil, err
+	}
+	for _, link := range onRoot {
+		if err := root.Symlink(link.Target, link.Path); err != nil {
+			return nil, err
+		}
+	}
+	var forInit []wire.Link
+	for _, link := range private {
+		forInit = append(forInit, wire.Link(link))
+	}
+	return forInit, nil
+}
+
+func landlockAccess(plan mountplan.Plan) wire.Access {
+	writable, sockets := plan.Access()
+	return wire.Access{Writable: writable, Sockets: sockets}
+}
