@@ -75,7 +75,7 @@ func (r *jobRig) awaitJobCount(n int) {
 
 func (r *jobRig) pid1() int {
 	r.t.Helper()
-	pid, err := r.init.Pid()
+	pid, err := r.process.Load().Pid()
 	check(r.t, err)
 	return pid
 }

@@ -276,6 +276,9 @@ func TestStartShortOfDescriptorsSaysSo(t *testing.T) {
 				if err != nil {
 					wantErrorWith(t, err, "run out of file descriptors")
 				}
+				if free > 64 {
+					t.Fatalf("the shortage has outlasted its cause: %v", err)
+				}
 			}
 			if now, err := os.Readlink("/proc/self/fd/0"); free < 2 || err != nil || now != stdin {
 				t.Errorf("after %d starts, descriptor 0 went from %s to %s (%v)", free, stdin, now, err)

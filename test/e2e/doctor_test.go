@@ -53,7 +53,7 @@ func TestDoctorWithoutIDMappedMounts(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	cordon := cordonAfter(f, "mount -t ramfs -o mode=755 none "+f.Workspace+"; echo public > "+f.Workspace+"/file")
-	f.WantRemedy(cordon, "the filesystem of "+f.Workspace, "id-mapped mounts", "as the folder's owner")
+	f.WantRemedy(cordon, "the filesystem of "+f.Workspace, "id-mapped mounts", "as the directory's owner")
 	// A read-only workspace needs no id-mapped mount.
 	cordon("run", "--profile", "readonly", "--", "cat", "file").Want(t, 0, "public")
 	cordon("doctor", "--profile", "readonly").Want(t, 0, "missing   id-mapped mounts")

@@ -197,7 +197,7 @@ func IgnoreLines(path, root string) []string {
 	tree, _, _ := gitrepo.Find(hostfs.FS{}, filepath.Dir(path))
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `)
 	var lines []string
-	for dir := filepath.Dir(path); safefile.Within(dir, root); dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(path); dir != "/" && safefile.Within(dir, root); dir = filepath.Dir(dir) {
 		// While there is no repository, any directory above the path may become one.
 		if dir == tree || !safefile.Within(tree, root) {
 			lines = append(lines, escape.Replace(path[len(dir):]))
