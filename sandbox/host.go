@@ -9,18 +9,17 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cordon/cordon/profiles"
+	"github.com/opencontainers/cgroups"
+
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
 	"github.com/cordon/cordon/sandbox/internal/reexec"
 	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
-	"github.com/cordon/cordon/sandbox/internal/seccomp"
 )
 
 const (
@@ -32,8 +31,6 @@ const (
 	// allIDs is the number of valid uids.
 	allIDs = 1<<32 - 1
 )
-
-var seccompPrograms = sync.OnceValues(func() ([][]byte, error) { return seccomp.Compile(profiles.Seccomp()) })
 
 // HostOptions say where a Host keeps things.
 type HostOptions struct {
@@ -59,6 +56,7 @@ type Host struct {
 	cgroups   cgroup.Tree
 	noCgroups error
 
+	filters filterCache
 	// sandboxes counts the launches, and so names them.
 	sandboxes atomic.Int64
 	// sealed is the copy of this program that every pid 1 shares, or nil.
@@ -80,19 +78,24 @@ func Open(opts HostOptions) (*Host, error) {
 	if !reexec.Dispatched() {
 		return nil, reexec.ErrNoInit
 	}
-	// The filter is compiled while the first start waits for other things. That start reports a failure.
-	go seccompPrograms() //nolint:errcheck // See above.
-
 	h := &Host{
 		logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		stat:   statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
 	}
+	// The filters are compiled while the first start waits for other things. After a failure, that start tries again.
+	go func() { _, _ = h.filters.get() }()
+
 	var err error
 	if h.binary, err = os.Executable(); err != nil {
 		return nil, remedy.For(err)
 	}
 	if h.outside, err = outsideIdentity(); err != nil {
 		return nil, remedy.For(err)
+	}
+	// libcontainer reads the list of cgroup mounts once in a process, and remembers even a failure. Reading it now
+	// keeps a later shortage of descriptors from failing every start for good.
+	if _, err := cgroups.GetCgroupMounts(false); err != nil {
+		return nil, remedy.For(fmt.Errorf("listing the cgroup mounts: %w", err))
 	}
 	if err := scratch.Sweep(opts.ScratchDir, cgroup.Sweep); err != nil {
 		h.logger.Warn("could not remove all that killed processes left; the next start tries again", "error", err)

@@ -331,7 +331,7 @@ func (l *launch) attachStaged() error {
 }
 
 func (l *launch) lockDown() (err error) {
-	if l.setup.Filters, err = seccompPrograms(); err != nil {
+	if l.setup.Filters, err = l.host.filters.get(); err != nil {
 		return err
 	}
 	body, err := json.Marshal(l.setup)

@@ -287,6 +287,20 @@ func TestStartShortOfDescriptorsSaysSo(t *testing.T) {
 	}
 }
 
+func TestFailureToCompileTheFilterIsNotRemembered(t *testing.T) {
+	if !inOwnProcess(t, nil) {
+		return
+	}
+	var filters filterCache
+	var err error
+	withFreeDescriptors(t, 0, func() { _, err = filters.get() })
+	if !errors.Is(err, unix.EMFILE) {
+		t.Errorf("with no descriptor: %v", err)
+	}
+	_, err = filters.get()
+	check(t, err)
+}
+
 func TestUmaskThatShutsOutTheOwner(t *testing.T) {
 	if !inOwnProcess(t, unprivileged()) {
 		return
