@@ -92,10 +92,12 @@ func Open(opts HostOptions) (*Host, error) {
 	if h.outside, err = outsideIdentity(); err != nil {
 		return nil, remedy.For(err)
 	}
-	// libcontainer reads the list of cgroup mounts once in a process, and remembers even a failure. Reading it now
-	// keeps a later shortage of descriptors from failing every start for good.
-	if _, err := cgroups.GetCgroupMounts(false); err != nil {
-		return nil, remedy.For(fmt.Errorf("listing the cgroup mounts: %w", err))
+	// libcontainer reads the list of cgroup v1 mounts once in a process, and remembers even a failure. Reading it
+	// now keeps a later shortage of descriptors from failing every start for good.
+	if !cgroups.IsCgroup2UnifiedMode() {
+		if _, err := cgroups.GetCgroupMounts(false); err != nil {
+			return nil, remedy.For(fmt.Errorf("listing the cgroup mounts: %w", err))
+		}
 	}
 	if err := scratch.Sweep(opts.ScratchDir, cgroup.Sweep); err != nil {
 		h.logger.Warn("could not remove all that killed processes left; the next start tries again", "error", err)
