@@ -54,7 +54,7 @@ func TestLifetimeAfterSIGKILL(t *testing.T) {
 
 		h := f.Hold("")
 		harness.Check(t, h.Process.Kill())
-		h.Wait()
+		h.Outcome()
 		harness.Eventually(t, "the end of every process", func() bool { return len(f.Processes()) == 0 })
 		harness.Eventually(t, "a sweep", func() bool {
 			f.Cordon("run", "--", "true").Want(t, 0)
