@@ -60,11 +60,14 @@ func TestSoakMixedCalls(t *testing.T) {
 	calls, f, l := soakCalls(t), soakFixture(t), newLedger()
 	tokens, s := lastingTokens(f, soakClients), serveSoak(f)
 
-	// The first measurement follows one deck of calls, because the first calls set up what all later ones share.
-	clients := s.connectAll(l, tokens)
-	harness.Check(t, clients[0].plainExec(l.newMark()))
+	// The other clients connect after this call. On a busy machine their sessions would time out while it runs.
+	first := s.connectAll(l, tokens[:1])[0]
+	harness.Check(t, first.plainExec(l.newMark()))
 	name := s.name()
-	mix(t, clients, len(callDeck()))
+	first.close()
+
+	// The first measurement follows one deck of calls, because the first calls set up what all later ones share.
+	mix(t, s.connectAll(l, tokens), len(callDeck()))
 	start := s.atRest(name)
 
 	began := time.Now()
