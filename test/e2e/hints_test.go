@@ -43,7 +43,8 @@ func TestHintsReadOnly(t *testing.T) {
 			{"touch /tmp/new ~/new; false", noHint},
 		})
 
-		token := strings.TrimSpace(f.Cordon("token", "create", "--name", "reader", "--permissions", "read").Want(t, 0).Stdout)
+		created := f.Cordon("token", "create", "--name", "reader", "--permissions", "read").Want(t, 0)
+		token := strings.TrimSpace(created.Stdout)
 		f.Cordon("run", "--token", token, "--", "touch", "new").Want(t, 1, "lacks the write permission")
 		f.Finish(f.Unconfined("sh", "-c", `cordon run --ro "$0" -- touch "$0/new" 2>&1`, data)).Want(t, 1, remedy)
 	})
@@ -74,12 +75,14 @@ func TestHintsMissingGrant(t *testing.T) {
 			{"no-such-program", noHint},
 			{"git status", noHint},
 		})
-		if has, lacks := c.Bash("cat "+file), c.Bash("cat "+file+"-absent"); harness.Causes(has) != harness.Causes(lacks) {
+		has, lacks := c.Bash("cat "+file), c.Bash("cat "+file+"-absent")
+		if harness.Causes(has) != harness.Causes(lacks) {
 			t.Errorf("the hints tell which files the host has: %q and %q", has.Hints, lacks.Hints)
 		}
 
 		f.Finish(f.Unconfined("git", "init", "-q")).Want(t, 0)
-		f.Cordon("run", "--workspace", f.Mkdir("ws/part"), "--", "git", "status").Want(t, 128, "--workspace "+f.Workspace+".")
+		part := f.Mkdir("ws/part")
+		f.Cordon("run", "--workspace", part, "--", "git", "status").Want(t, 128, "--workspace "+f.Workspace+".")
 	})
 }
 
@@ -155,7 +158,8 @@ func TestHintsTmpThatWasFreed(t *testing.T) {
 		wantHints(f.Serve(), []hintRow{
 			{"head -c 2M /dev/zero > /tmp/big; rm /tmp/big", "limits.tmp_size"},
 			{"head -c 2M /dev/zero > big; cp big /dev/shm/big; rm /dev/shm/big", "limits.tmp_size"},
-			{`python3 -c 'import tempfile; tempfile.TemporaryFile(dir="/tmp").write(bytes(2 << 20))'`, "limits.tmp_size"},
+			{`python3 -c 'import tempfile; tempfile.TemporaryFile(dir="/tmp").write(bytes(2 << 20))'`,
+				"limits.tmp_size"},
 			{"echo > /dev/full", noHint},
 		})
 	})

@@ -24,7 +24,7 @@ mountinfo 503 501 8:1 /src/app /src/app rw,nosuid,nodev,relatime,idmapped - ext4
 func healthyProbe() Probe {
 	return Probe{
 		Ran: true, Workspace: "/src/app", Output: confinedOutput, IsRoot: true,
-		Isolation:  sandbox.Isolation{Namespaces: []string{"user", "mount"}, Cgroup: "v2", Seccomp: true, LandlockABI: 6},
+		Isolation:  sandbox.Isolation{Namespaces: []string{"user", "mount"}, Cgroup: "v2", LandlockABI: 6},
 		CanEnforce: func(sandbox.Limits) error { return nil },
 	}
 }
@@ -75,9 +75,10 @@ func TestEachFaultMarksOnlyItsOwnLayers(t *testing.T) {
 		"no Landlock":    {func(p *Probe) { p.Isolation.LandlockABI = 0 }, []string{"landlock"}},
 		"wrong cgroup":   {edit("::/job-1", "::/"), cgroupLayers},
 		"writable mount over the root": {
-			func(p *Probe) { p.Output += "mountinfo 504 501 0:62 / / rw - tmpfs tmpfs rw\n" }, []string{"read-only root"},
+			func(p *Probe) { p.Output += "mountinfo 504 501 0:62 / / rw - tmpfs tmpfs rw\n" },
+			[]string{"read-only root"},
 		},
-		"wrong cgroup, in a workspace named like one": {edit("::/job-1", "::/", "/src/app", "/src/job-1"), cgroupLayers},
+		"workspace named like a cgroup": {edit("::/job-1", "::/", "/src/app", "/src/job-1"), cgroupLayers},
 	} {
 		probe := healthyProbe()
 		row.fault(&probe)

@@ -107,8 +107,8 @@ func TestOnlyHarmlessSettingsAreKept(t *testing.T) {
 		"user.name": `Ann "A" Lee`, "alias.st": "status --short", "filter.lfs.clean": "git-lfs clean -- %f",
 		"core.excludesfile": "/etc/" + IgnoreFile,
 
-		"user.signingkey": "", "alias.up": "", "filter.other.clean": "", "credential.helper": "", "http.extraheader": "",
-		"core.hookspath": "",
+		"user.signingkey": "", "alias.up": "", "filter.other.clean": "", "credential.helper": "",
+		"http.extraheader": "", "core.hookspath": "",
 	})
 }
 

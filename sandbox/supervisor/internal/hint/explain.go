@@ -102,7 +102,8 @@ func (d *diagnosis) analyzeCommand() {
 	if len(d.command) > maxAnalyzedScript {
 		return
 	}
-	d.calls = vet.Analyze(d.command, vet.Context{Dir: d.Cwd, Home: d.Policy.Home, Workspace: d.Policy.Workspace}).Invocations
+	where := vet.Context{Dir: d.Cwd, Home: d.Policy.Home, Workspace: d.Policy.Workspace}
+	d.calls = vet.Analyze(d.command, where).Invocations
 	for _, call := range d.calls {
 		dir, known := call.Dir.Literal()
 		if known && filepath.IsAbs(dir) && len(d.dirs) < maxDirs && !slices.Contains(d.dirs, dir) {
@@ -171,8 +172,8 @@ func (d *diagnosis) limits() (first string, hints []Hint) {
 	if d.Truncated {
 		add("output", Hint{
 			Kind: OutputLimit, Setting: "output.max_size",
-			Text: fmt.Sprintf("The middle of the output is left out. A result holds %v of each stream (output.max_size).",
-				config.Output.MaxSize),
+			Text: fmt.Sprintf("The middle of the output is left out. "+
+				"A result holds %v of each stream (output.max_size).", config.Output.MaxSize),
 		})
 	}
 	return first, hints
@@ -185,7 +186,8 @@ func (d *diagnosis) timeoutHint() Hint {
 	}
 	return Hint{
 		Kind: Timeout, Flag: "--timeout",
-		Text: fmt.Sprintf("The command was ended after its timeout of %v (--timeout, or the call's timeout).", d.Timeout),
+		Text: fmt.Sprintf("The command was ended after its timeout of %v (--timeout, or the call's timeout).",
+			d.Timeout),
 	}
 }
 

@@ -40,7 +40,8 @@ func TestLimits(t *testing.T) {
 		"caller's deadline": {Facts{TimedOut: true}, "timeout", nil},
 		"throttled":         {Facts{Exit: reached(sandbox.LimitCPU)}, "cpu", nil},
 		"throttled until the timeout": {
-			Facts{Exit: reached(sandbox.LimitCPU), TimedOut: true, Timeout: time.Second}, "timeout", []Kind{Timeout, CPULimit},
+			Facts{Exit: reached(sandbox.LimitCPU), TimedOut: true, Timeout: time.Second},
+			"timeout", []Kind{Timeout, CPULimit},
 		},
 		"several": {
 			Facts{Exit: reached(sandbox.LimitPids, sandbox.LimitMemory), Truncated: true},

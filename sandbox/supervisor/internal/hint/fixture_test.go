@@ -2,6 +2,7 @@ package hint
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -110,7 +111,7 @@ func (f *fixture) run(script string) Facts {
 	facts := f.describe(script)
 	args := slices.Concat(
 		[]string{"--user", "--map-root-user", "--mount", "--net", "sh", "-ec"},
-		[]string{"trap 'exit 99' EXIT; " + f.expand(f.setup) + `; cd "$PWD"; exec "$@"`, "sh"},
+		[]string{fmt.Sprintf(`trap 'exit %d' EXIT; %s; cd "$PWD"; exec "$@"`, setupFailed, f.expand(f.setup)), "sh"},
 		[]string{"setpriv", "--bounding-set=-all", "--inh-caps=-all"}, f.wrapper, []string{"bash", "-c", facts.Script})
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(f.t.Context(), "unshare", args...)
@@ -119,8 +120,10 @@ func (f *fixture) run(script string) Facts {
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		check(f.t, err)
 	}
-	facts.Stdout, facts.Stderr, facts.Exit = stdout.String(), stderr.String(), sandbox.Exit{Code: cmd.ProcessState.ExitCode()}
-	if facts.Exit.Code == setupFailed || strings.HasPrefix(facts.Stderr, "unshare: ") && !strings.Contains(script, "unshare") {
+	facts.Stdout, facts.Stderr = stdout.String(), stderr.String()
+	facts.Exit = sandbox.Exit{Code: cmd.ProcessState.ExitCode()}
+	unshareFailed := strings.HasPrefix(facts.Stderr, "unshare: ") && !strings.Contains(script, "unshare")
+	if facts.Exit.Code == setupFailed || unshareFailed {
 		f.t.Fatalf("the namespaces could not be set up: %s", facts.Stderr)
 	}
 	return facts

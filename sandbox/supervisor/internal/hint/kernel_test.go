@@ -29,7 +29,8 @@ func TestRefusedOperations(t *testing.T) {
 	f.wantFromMessages([]row{
 		{"io_uring_queue_init: Operation not permitted", refused},
 		{"mount: /mnt: must be superuser to use mount.", refused},
-		{`sudo: The "no new privileges" flag is set, which prevents sudo from running as root.`, Hint{Kind: NoPrivilegeGain}},
+		{`sudo: The "no new privileges" flag is set, which prevents sudo from running as root.`,
+			Hint{Kind: NoPrivilegeGain}},
 
 		{"sudo: unrecognized option '--nope'", noHint},
 		{"sh: 1: sudo: not found", noHint},
@@ -48,7 +49,9 @@ func TestRefusedSetgidBit(t *testing.T) {
 	// strace gives the errno that the seccomp filter would.
 	f.wrapper = []string{"strace", "-f", "-o", "/dev/null", "-e", "trace=/chmod", "-e", "inject=/chmod:error=EPERM"}
 	want := Hint{Kind: SetuidRefused}
-	f.wantFromScripts([]row{{"chmod g+s team", want}, {"python3 mode.py", want}, {"touch ~/own; chmod g+s ~/own", want}})
+	f.wantFromScripts([]row{
+		{"chmod g+s team", want}, {"python3 mode.py", want}, {"touch ~/own; chmod g+s ~/own", want},
+	})
 
 	facts := f.run("chmod g+s team")
 	others := map[string]uint32{f.path("ws/team"): 1234}

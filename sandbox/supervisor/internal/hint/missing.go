@@ -53,7 +53,8 @@ func (d *diagnosis) whyMissing(path string, isOperand bool) Hint {
 		return Hint{
 			Kind: PathNotMounted, Path: dir.Path, Flag: flag,
 			Text: fmt.Sprintf("%s is outside the whitelist, so it does not exist for a command. "+
-				"Ask for it with approve_directory, or the operator can mount it with %s (--rw to write).", dir.Path, flag),
+				"Ask for it with approve_directory, or the operator can mount it with %s (--rw to write).",
+				dir.Path, flag),
 		}
 	}
 	// Neither /etc nor the whole home can be approved, but the operator can mount one file of theirs.

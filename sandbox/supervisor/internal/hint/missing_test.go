@@ -42,7 +42,7 @@ func TestMissingPath(t *testing.T) {
 			Kind: PathNotMounted, Path: "$DIR/outside/my lib", Flag: "--ro '$DIR/outside/my lib'",
 		}},
 		{"cat ~/.toolrc", Hint{Kind: PathNotMounted, Path: "$DIR/home/.toolrc", Flag: "--ro $DIR/home/.toolrc"}},
-		{"cat /etc/no-such-file", Hint{Kind: PathNotMounted, Path: "/etc/no-such-file", Flag: "--ro /etc/no-such-file"}},
+		{"cat /etc/absent", Hint{Kind: PathNotMounted, Path: "/etc/absent", Flag: "--ro /etc/absent"}},
 
 		{"cat absent sub/absent ../data/absent /usr/absent /absent/file", noHint},
 		{"cat loop/file absent", noHint},
@@ -62,7 +62,8 @@ func TestHintsDoNotRevealTheHostsFiles(t *testing.T) {
 	f.write("outside/tool/bin/other", "", 0o644)
 	f.write("outside/sdk/bin/interpreter", "", 0o755)
 	for _, script := range []string{
-		"cat $DIR/outside/lib/file", "$DIR/outside/lib/program", "$DIR/outside/tool/bin/program", "cat $DIR/home/.toolrc",
+		"cat $DIR/outside/lib/file", "cat $DIR/home/.toolrc",
+		"$DIR/outside/lib/program", "$DIR/outside/tool/bin/program",
 	} {
 		facts := f.run(script)
 		_, without := Explain(facts)

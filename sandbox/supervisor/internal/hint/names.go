@@ -42,7 +42,8 @@ func namesIn(message string) []string {
 // isProse recognises the parts of a message that look like a name and are not, such as "OSError:" and "EROFS:".
 func isProse(text string) bool {
 	text = strings.ToLower(text)
-	return !hasSlash(text) && strings.HasSuffix(text, "error") || text == "failed" || hasAnyErrorPhrase(text)
+	return !hasSlash(text) && strings.HasSuffix(text, "error") || text == "failed" ||
+		slices.ContainsFunc(phrases[:], func(list []string) bool { return hasPhrase(text, list...) })
 }
 
 // pathsIn returns the absolute paths that an error line may be about, the likeliest first. A relative name yields one

@@ -85,8 +85,8 @@ func notAllowedHint(e egress.Event, text string) Hint {
 	}
 	return Hint{
 		Kind: HostNotAllowed, Host: host, Flag: "--allow-host " + host, Setting: "network.allow",
-		Text: fmt.Sprintf("The sandbox may not reach %s. The operator can allow it with --allow-host %s (network.allow)%s.",
-			host, host, note),
+		Text: fmt.Sprintf("The sandbox may not reach %s. "+
+			"The operator can allow it with --allow-host %s (network.allow)%s.", host, host, note),
 	}
 }
 

@@ -41,7 +41,8 @@ func TestPortOfARefusedLookup(t *testing.T) {
 		"echo -p 81; curl -sS db.test && echo x -p 82": "db.test",
 	} {
 		facts := f.run(script)
-		f.compare(script+"\n"+facts.Stderr, Network(refusedLookup("db.test"), script, facts.Stderr, true), notAllowed(host))
+		hints := Network(refusedLookup("db.test"), script, facts.Stderr, true)
+		f.compare(script+"\n"+facts.Stderr, hints, notAllowed(host))
 	}
 }
 
@@ -96,7 +97,8 @@ func TestApprovalStates(t *testing.T) {
 // The host of this hint goes into a request for approval. A command's output may choose its port, and nothing else.
 func FuzzOutputCannotChooseTheHost(f *testing.F) {
 	for _, out := range []string{
-		"a.test:8080", "a.test port 22", `("a.test", 81)`, "-p 0 a.test", "a.test:65536", "a.test:1@b.test", "\xffa.test:81",
+		"a.test:8080", "a.test port 22", `("a.test", 81)`,
+		"-p 0 a.test", "a.test:65536", "a.test:1@b.test", "\xffa.test:81",
 	} {
 		f.Add(out)
 	}

@@ -77,8 +77,8 @@ func (d *diagnosis) programHint(name string) Hint {
 	flag := strings.Join(flags, " ")
 	return Hint{
 		Kind: ProgramNotMounted, Path: name, Flag: flag, Setting: "filesystem.read_only",
-		Text: fmt.Sprintf("%s needs %s, outside the whitelist. The operator can allow it with %s (filesystem.read_only).",
-			name, strings.Join(roots, " and "), flag),
+		Text: fmt.Sprintf("%s needs %s, outside the whitelist. "+
+			"The operator can allow it with %s (filesystem.read_only).", name, strings.Join(roots, " and "), flag),
 	}
 }
 

@@ -56,7 +56,8 @@ func TestMissingProgramAtStart(t *testing.T) {
 	for name, want := range map[string]Hint{
 		"tool": needsSDK("tool"), "./by-env": needsSDK("$DIR/ws/by-env"), "script": both,
 
-		"": noHint, "absent": noHint, "sh": noHint, "./not-executable": noHint, "./own-interpreter": noHint, "./fifo": noHint,
+		"": noHint, "absent": noHint, "sh": noHint,
+		"./not-executable": noHint, "./own-interpreter": noHint, "./fifo": noHint,
 	} {
 		f.compare(name, MissingProgram(f.facts, name), want)
 	}

@@ -57,7 +57,7 @@ func TestReadOnlyByPlace(t *testing.T) {
 			inReadOnlyData("new")},
 		{`Error: Os { code: 30, kind: ReadOnlyFilesystem, message: "Read-only file system" }`,
 			Hint{Kind: ReadOnlyRoot, Flag: "--rw"}},
-		{"\x1b[31mtouch: cannot touch \x1b[1m$DIR/data/new\x1b[0m: Read-only \x1b[0mfile system", inReadOnlyData("new")},
+		{"\x1b[31mtouch: \x1b[1m$DIR/data/new\x1b[0m: Read-only \x1b[0mfile system", inReadOnlyData("new")},
 
 		// The sandbox lets a command write to all of these.
 		{"touch: cannot touch '$DIR/ws/new" + erofs, noHint},

@@ -149,8 +149,9 @@ func Quarantined(move pathguard.Move) Hint {
 	h := Hint{
 		Kind: PathQuarantined, Path: move.From,
 		Flag: "--unprotect " + Quote(move.From), Setting: "filesystem.unprotected",
-		Text: fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while a command "+
-			"or job ran (perhaps by the user or an editor), and is now %s.", move.From, filepath.Base(move.To)),
+		Text: fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while "+
+			"a command or job ran (perhaps by the user or an editor), and is now %s.",
+			move.From, filepath.Base(move.To)),
 	}
 	switch {
 	case move.Err != nil:

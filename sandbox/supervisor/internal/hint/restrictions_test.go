@@ -89,7 +89,9 @@ func TestFileError(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	// The rule matched the symlink .ssh, so that is the name which the flag needs.
-	f.facts.Restrictions = []pathguard.Restriction{{Path: f.path("ws/keys"), Name: f.path("ws/.ssh"), Kind: pathguard.Masked}}
+	f.facts.Restrictions = []pathguard.Restriction{
+		{Path: f.path("ws/keys"), Name: f.path("ws/.ssh"), Kind: pathguard.Masked},
+	}
 	want := masked(".ssh")
 	want.Path = "$DIR/ws/keys"
 	for message, want := range map[string]Hint{

@@ -105,18 +105,35 @@ func (d *diagnosis) scan(stream string, certain bool) {
 	}
 }
 
-// mayHaveErrors searches the whole stream at once, which is quicker than going line by line. A color code can split a
-// phrase, so a stream that has one is always read by line.
+// phrasesByInitial indexes all the phrases, including busyPhrases, by their first byte.
+var phrasesByInitial = sync.OnceValue(func() *[256][]string {
+	var index [256][]string
+	for _, phrase := range append(slices.Concat(phrases[:]...), busyPhrases...) {
+		index[phrase[0]] = append(index[phrase[0]], phrase)
+	}
+	return &index
+})
+
+// mayHaveErrors reports whether the stream has any phrase, in either case. It runs after every command, so it makes one
+// pass and no copy. A color code can split a phrase, so a stream that has one always counts.
 func mayHaveErrors(stream string) bool {
 	if strings.Contains(stream, "\x1b") {
 		return true
 	}
-	lower := strings.ToLower(stream)
-	return hasAnyErrorPhrase(lower) || hasPhrase(lower, busyPhrases...)
-}
-
-func hasAnyErrorPhrase(lower string) bool {
-	return slices.ContainsFunc(phrases[:], func(list []string) bool { return hasPhrase(lower, list...) })
+	const lowerCaseBit = 'a' - 'A'
+	index := phrasesByInitial()
+	for i := range len(stream) {
+		if i > 0 && isASCIILetter(stream[i-1]) {
+			continue
+		}
+		rest := stream[i:]
+		for _, phrase := range index[rest[0]|lowerCaseBit] {
+			if len(rest) >= len(phrase) && strings.EqualFold(rest[:len(phrase)], phrase) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // hasPhrase reports whether one of the phrases begins a word in text: "filepermissions" does not have "eperm".

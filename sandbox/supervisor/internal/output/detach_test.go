@@ -36,7 +36,8 @@ func TestDetachableWriterPassesOnAnError(t *testing.T) {
 	}
 }
 
-// stalledWrite starts a write that blocks until the returned reader is read or closed. It must run in a synctest bubble.
+// stalledWrite starts a write that blocks until the returned reader is read or closed. It must run within
+// synctest.Test.
 func stalledWrite() (*DetachableWriter, *io.PipeReader, <-chan error) {
 	reader, writer := io.Pipe()
 	w, result := NewDetachableWriter(writer), make(chan error, 1)
