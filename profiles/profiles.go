@@ -1,5 +1,8 @@
 // Package profiles holds the data that is built into cordon: the policy
 // profiles, the system call lists and the AppArmor profile.
+//
+// The names of the policy profiles are stable, as values of the configuration key "profile". Their contents may
+// change between releases. The Go API here is exported only because cordon's other packages need it.
 package profiles
 
 import (
@@ -22,17 +25,23 @@ var appArmor string
 var starter string
 
 // Default is the profile in force when none is named.
+//
+// Deprecated: Default is exported for cordon's own use, and is not part of the stable API.
 const Default = "workspace"
 
 // packagedBinary is the path that the AppArmor profile attaches to as shipped.
 const packagedBinary = "/usr/bin/cordon"
 
 // Names lists the policy profiles.
+//
+// Deprecated: Names is exported for cordon's own use, and is not part of the stable API.
 func Names() []string {
 	return []string{Default, "readonly", "strict", "ci"}
 }
 
 // Policy returns the named profile as configuration files, lowest layer first.
+//
+// Deprecated: Policy is exported for cordon's own use, and is not part of the stable API.
 func Policy(name string) ([][]byte, error) {
 	if !slices.Contains(Names(), name) {
 		return nil, fmt.Errorf("unknown profile %q: choose one of %s", name, strings.Join(Names(), ", "))
@@ -49,17 +58,23 @@ func Policy(name string) ([][]byte, error) {
 }
 
 // StarterConfig returns a commented configuration file that changes nothing.
+//
+// Deprecated: StarterConfig is exported for cordon's own use, and is not part of the stable API.
 func StarterConfig() string { return starter }
 
 // Seccomp returns the system call lists as JSON.
+//
+// Deprecated: Seccomp is exported for cordon's own use, and is not part of the stable API.
 func Seccomp() []byte { return []byte(seccomp) }
 
 // AppArmor returns a profile that lets the program at the absolute path binary,
 // and no other, create user namespaces where Ubuntu restricts them.
+//
+// Deprecated: AppArmor is exported for cordon's own use, and is not part of the stable API.
 func AppArmor(binary string) string {
 	var literal strings.Builder
 	for _, b := range []byte(binary) {
-		// An attachment is a pattern, and must not come to match more than the one file.
+		// AppArmor reads the path as a pattern, so special bytes are escaped to make it match only this file.
 		if b < ' ' || strings.IndexByte(`"\*?[]{}^@,`, b) >= 0 {
 			fmt.Fprintf(&literal, `\x%02x`, b)
 		} else {

@@ -17,7 +17,7 @@ commands:
   # unlisted: allow
 
 filesystem:
-  # More folders for commands to read, such as a toolchain.
+  # More directories for commands to read, such as a toolchain.
   # read_only: [/opt/sdk]
   # More names that commands cannot read, or cannot change, at any depth.
   # masked: ['*.pem']

@@ -77,7 +77,7 @@ filesystem:
     - /etc/vim
     - /etc/vimrc
     - /etc/xml
-  # Programs and packages, never a folder that also holds a registry login.
+  # Programs and packages, never a directory that also holds a registry login.
   toolchains:
     - ~/.asdf
     - ~/.bun/bin
@@ -127,7 +127,7 @@ filesystem:
     - $PYENV_ROOT
     - $RUSTUP_HOME
     - $VIRTUAL_ENV
-    # The authorities that the user trusts besides the system's.
+    # The certificate authorities that the user trusts besides the system's.
     - $CURL_CA_BUNDLE
     - $GIT_SSL_CAINFO
     - $NODE_EXTRA_CA_CERTS
@@ -136,7 +136,7 @@ filesystem:
     - $SSL_CERT_FILE
 
 environment:
-  # One whose value holds a URL with a login is left out.
+  # A variable whose value holds a URL with a login is left out.
   inherit:
     - PATH
     - LANG

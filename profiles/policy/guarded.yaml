@@ -1,4 +1,4 @@
-# What every profile keeps from commands, inside the folders that they can otherwise reach.
+# What every profile keeps from commands, inside the directories that they can otherwise reach.
 filesystem:
   # Credentials.
   masked: [.env, .env.*, .ssh, .gnupg, .password-store, .netrc, .git-credentials, .pgpass, .pypirc, .vault-token,
