@@ -129,12 +129,18 @@ func TestInstallManPageHasEveryCommandAndFlag(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	inDist(f, "tar -xzf *.tar.gz -C "+f.Dir).Want(t, 0)
-	page := f.Path("cordon/usr/share/man/man1/cordon.1.gz")
-	f.Finish(f.Unconfined("mandoc", "-Tlint", "-Wwarning", page)).Want(t, 0)
-	text := regexp.MustCompile(".\b").
-		ReplaceAllString(f.Finish(f.Unconfined("mandoc", "-Tascii", page)).Want(t, 0).Stdout, "")
+	read := func(command ...string) string {
+		name := strings.Join(append([]string{"cordon"}, command...), "-")
+		page := f.Path("cordon/usr/share/man/man1/" + name + ".1.gz")
+		f.Finish(f.Unconfined("mandoc", "-Tlint", "-Wwarning", page)).Want(t, 0)
+		return regexp.MustCompile(".\b").
+			ReplaceAllString(f.Finish(f.Unconfined("mandoc", "-Tascii", page)).Want(t, 0).Stdout, "")
+	}
+	if !strings.Contains(read(), "/etc/cordon/config.yaml") {
+		t.Error("cordon(1) does not name the configuration file")
+	}
 
-	// Completion comes from cobra's own tree, and not from the help that the page is made of.
+	// Completion lists the commands and flags of the built binary.
 	complete := func(args ...string) (words []string) {
 		for line := range strings.Lines(f.Cordon(append([]string{"__complete"}, args...)...).Stdout) {
 			if word, _, ok := strings.Cut(line, "\t"); ok && word != "help" && word != "--help" && word != "-h" {
@@ -148,12 +154,8 @@ func TestInstallManPageHasEveryCommandAndFlag(t *testing.T) {
 	visit = func(path ...string) {
 		for _, name := range complete(append(path, "")...) {
 			command := append(slices.Clip(path), name)
-			_, section, found := strings.Cut(text, "\n   cordon "+strings.Join(command, " ")+"\n")
-			section, _, _ = strings.Cut(section, "\n   cordon ")
+			section := read(command...)
 			commands++
-			if !found {
-				t.Errorf("the page lacks %v", command)
-			}
 			for _, flag := range complete(append(command, "-")...) {
 				if !strings.Contains(section, " "+flag) {
 					t.Errorf("the page lacks %s of %v", flag, command)

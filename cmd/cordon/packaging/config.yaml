@@ -3,7 +3,7 @@
 #
 # A user's own file, variables and flags go on top of this one. The service's
 # own settings are in server.yaml. Do not set state_dir here: every user's log
-# would then go to one folder, and whoever cannot write there could run nothing.
+# would then go to one directory, and whoever cannot write there could run nothing.
 version: 1
 
 # workspace, readonly, strict or ci
@@ -13,7 +13,7 @@ version: 1
 # commands:
 #   blocked: [terraform]
 
-# More folders for commands to read, such as a toolchain.
+# More directories for commands to read, such as a toolchain.
 # filesystem:
 #   read_only: [/opt/sdk]
 

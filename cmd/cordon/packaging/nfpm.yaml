@@ -36,7 +36,7 @@ contents:
   - {dst: /usr/share/cordon, type: dir}
   - {src: usr/share/cordon/apparmor, dst: /usr/share/cordon/apparmor, type: tree}
   - {src: usr/share/doc/cordon, dst: /usr/share/doc/cordon, type: tree}
-  - {src: usr/share/man/man1/cordon.1.gz, dst: /usr/share/man/man1/cordon.1.gz}
+  - {src: usr/share/man/man1/*.1.gz, dst: /usr/share/man/man1/}
   - {src: usr/share/bash-completion/completions/cordon, dst: /usr/share/bash-completion/completions/cordon}
   - {src: usr/share/fish/vendor_completions.d/cordon.fish, dst: /usr/share/fish/vendor_completions.d/cordon.fish}
   - {src: usr/share/zsh/site-functions/_cordon, dst: /usr/share/zsh/vendor-completions/_cordon, packager: deb}
