@@ -48,8 +48,10 @@ func (c *Config) mergeText(f field, text, separators, place string) error {
 	var err error
 	isList := f.value.Kind() == reflect.Slice
 	if isList {
-		for _, item := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-			if item = strings.TrimSpace(item); item != "" {
+		isSeparator := func(r rune) bool { return strings.ContainsRune(separators, r) }
+		for _, item := range strings.FieldsFunc(text, isSeparator) {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				member := f.element()
 				err = errors.Join(err, member.setText(item))
 				f.value.Set(reflect.Append(f.value, member.value))

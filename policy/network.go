@@ -89,7 +89,8 @@ func (r *NetworkRules) addAllowed(text string) error {
 		}
 		for _, e.port = range ports {
 			if e.isLoopback() && r.published[e.port] == e.port {
-				return fmt.Errorf("port %d is also in network.publish, so connections would go round in a circle", e.port)
+				return fmt.Errorf("port %d is also in network.publish, so connections would go round in a circle",
+					e.port)
 			}
 			r.allow = append(r.allow, e)
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // The tests here let real bash judge. They give it nothing but a marker program, which
-// notes its arguments in a file of the test's temporary folder.
+// notes its arguments in a file of the test's temporary directory.
 
 const marker = "marker"
 

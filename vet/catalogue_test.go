@@ -24,7 +24,7 @@ func ruleIDs(r Report) []string {
 func TestRuleExamples(t *testing.T) {
 	for _, rule := range rules.Catalogue {
 		t.Run(rule.ID, func(t *testing.T) {
-			if len(rule.Matches) == 0 || len(rule.Spares) == 0 || rule.Description == "" || rule.Recommendation == "" {
+			if len(rule.Matches) == 0 || len(rule.NonMatches) == 0 || rule.Description == "" || rule.Recommendation == "" {
 				t.Fatal("a rule needs a description, a recommendation and examples of both kinds")
 			}
 			for _, command := range rule.Matches {
@@ -32,7 +32,7 @@ func TestRuleExamples(t *testing.T) {
 					t.Errorf("%q: want a match, got %v: %s", command, ruleIDs(r), r.Summary)
 				}
 			}
-			for _, command := range rule.Spares {
+			for _, command := range rule.NonMatches {
 				if r := Command(command); slices.Contains(ruleIDs(r), rule.ID) || r.ParseError != nil {
 					t.Errorf("%q: want no match, got %v: %s", command, ruleIDs(r), r.Summary)
 				}
@@ -122,7 +122,7 @@ not matching one rule may still match another. [Vetting](vetting.md) explains ve
 		fmt.Fprintf(&b, "\n## %s\n", family)
 		for _, r := range members {
 			fmt.Fprintf(&b, "\n### %s\n\n**%s**, `%s`. %s %s\n\n```sh\n# Matches\n%s\n# Does not match\n%s\n```\n",
-				r.ID, r.Severity, r.Kind, r.Description, r.Recommendation, strings.Join(r.Matches, "\n"), strings.Join(r.Spares, "\n"))
+				r.ID, r.Severity, r.Kind, r.Description, r.Recommendation, strings.Join(r.Matches, "\n"), strings.Join(r.NonMatches, "\n"))
 		}
 	}
 	return b.String()

@@ -6,6 +6,10 @@
 // xargs, and text that becomes code. [Vetter.Judge] then applies the rules to that
 // analysis and returns a [Report]. [Command] does both with the default rules.
 //
+// The exported API is stable, and so are the JSON field names, the verdicts and the rule ids.
+// Structs may gain fields, so write their literals with field names. Which commands a rule
+// matches, and the wording of descriptions and summaries, may change between releases.
+//
 // A verdict is advice and not a security boundary: a script can always hide what it does
 // in a file or a program that the vetter cannot read.
 package vet
@@ -29,7 +33,7 @@ type Context struct {
 	Dir string
 	// Home is the user's home directory.
 	Home string
-	// Workspace is the project folder that the script is meant to work in; by default, Dir.
+	// Workspace is the project directory that the script is meant to work in; by default, Dir.
 	// Paths beneath it are project files even when it lies under the home, /tmp or /srv.
 	Workspace string
 	// Input is the standard input. It is vetted where the script would run it, as a shell, an

@@ -130,7 +130,7 @@ func TestContextPlacesPaths(t *testing.T) {
 	in := func(workspace string) Context {
 		return Context{Dir: workspace, Home: "/home/ada", Workspace: workspace}
 	}
-	subfolder := Context{Dir: "/home/ada/shop/build", Home: "/home/ada", Workspace: "/home/ada/shop"}
+	subdirectory := Context{Dir: "/home/ada/shop/build", Home: "/home/ada", Workspace: "/home/ada/shop"}
 	for _, row := range []struct {
 		script string
 		ctx    Context
@@ -139,8 +139,8 @@ func TestContextPlacesPaths(t *testing.T) {
 		{"echo hi; rm -rf ./*", Context{}, "DESTRUCTIVE.RM_CURRENT_DIR"},
 		{"echo hi; rm -rf ./*", project, "DESTRUCTIVE.RM_CURRENT_DIR"},
 		{"echo hi; rm -rf ./*", in("/tmp/build/1"), "DESTRUCTIVE.RM_CURRENT_DIR"},
-		{"echo hi; rm -rf ./*", subfolder, "DESTRUCTIVE.RM_CURRENT_DIR"},
-		{"rm -rf ~/shop", subfolder, "DESTRUCTIVE.RM_CURRENT_DIR"},
+		{"echo hi; rm -rf ./*", subdirectory, "DESTRUCTIVE.RM_CURRENT_DIR"},
+		{"rm -rf ~/shop", subdirectory, "DESTRUCTIVE.RM_CURRENT_DIR"},
 		{"rm -rf /tmp/work", in("/tmp/work/shop"), "DESTRUCTIVE.RM_CURRENT_DIR"},
 		{"rm -rf /tmp/*", in("/tmp/work/shop"), "DESTRUCTIVE.RM_CURRENT_DIR"},
 		{"rm -rf /tmp/wo*", in("/tmp/work/shop"), "DESTRUCTIVE.RM_CURRENT_DIR"},

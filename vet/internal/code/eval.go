@@ -14,7 +14,7 @@ type value struct {
 	isFile bool     // it is the contents of the file at text
 }
 
-// unknown is taken to be set: these languages fail on a missing name, unlike the shell.
+// unknown is a value that is not known but not empty: unlike the shell, these languages fail on an unset name.
 var unknown = value{text: word.NonEmpty}
 
 // regexpName marks a regular expression, whose exec runs nothing.

@@ -134,7 +134,7 @@ func takesAllRows(words []string) bool {
 }
 
 func isAlwaysTrue(condition []string) bool {
-	// Quoted names and holes are spelled alike, whatever they hold. Two strings take every row or none.
+	// Quoted names and holes are spelled alike, whatever they hold. Comparing two strings selects every row or none.
 	if len(condition) == 3 && condition[1] == "=" && condition[0] == condition[2] {
 		return condition[0] != `"` && word.Known(condition[0])
 	}

@@ -20,7 +20,7 @@ const (
 	// projectOutputDirs are generated inside a project, and may be anything elsewhere.
 	projectOutputDirs = "bin obj vendor deps env .gradle logs log output outputs generated gen artifacts reports " +
 		"site debug release __snapshots__"
-	// scratchWords mark a name as made for the moment.
+	// scratchWords mark a name as that of a temporary file.
 	scratchWords = "tmp temp scratch repro reproduce build dist cache coverage generated dummy " +
 		"sandbox playground reproduction"
 
@@ -54,7 +54,7 @@ const (
 	publicFiles = "*.pub known_hosts *cert.pem *chain.pem ca.pem *public* *.example *.sample *.template *.dist"
 )
 
-// Disposable reports whether the target is made by tools or for the moment,
+// Disposable reports whether the target is generated or temporary,
 // so that losing it costs only time.
 func (t Target) Disposable() bool {
 	switch t.Zone {
@@ -82,7 +82,7 @@ func (t Target) Disposable() bool {
 			return true
 		}
 	}
-	// In a home, projects/test-app is a project of its own and not one's scratch folder.
+	// In a home, projects/test-app is a project of its own, and not the scratch directory of another project.
 	scratch := isScratch(t.Base()) && (t.Zone != Home || t.Depth() > 2)
 	return t.Generated() || t.mayBeInProject() && (word.In(t.Base(), projectOutputDirs) || scratch)
 }
@@ -135,13 +135,13 @@ func isScratch(name string) bool {
 // Generated reports whether the target's own name is that of a generated file.
 func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
 
-// InData reports whether the target lies beneath a folder of data or backups.
+// InData reports whether the target lies beneath a directory of data or backups.
 func (t Target) InData() bool {
 	names := t.components()
 	return slices.ContainsFunc(names[:len(names)-1], func(name string) bool { return word.In(name, dataDirNames) })
 }
 
-// maxComponents is how deep into a path its folders are looked at.
+// maxComponents is how deep into a path its directories are looked at.
 const maxComponents = 16
 
 func (t Target) components() []string {
@@ -187,7 +187,7 @@ func (t Target) Source() bool {
 	return word.In(base, sourceDirs) && (t.Depth() <= 2 || t.Pattern) || word.In(t.Rel, assetDirs)
 }
 
-// InSource reports whether the target is a known folder among a project's sources or migrations.
+// InSource reports whether the target is a known directory among a project's sources or migrations.
 func (t Target) InSource() bool {
 	return WithinAny(t.Rel, "src app migrations") && word.Known(t.Rel) && path.Ext(t.Rel) == ""
 }

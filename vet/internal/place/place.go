@@ -74,7 +74,7 @@ func startsWithRootHole(p string) bool {
 	return len(p) >= len(word.Home) && word.Has(p[:len(word.Home)], rootHoles)
 }
 
-// MaxPathBytes is the longest path that Linux accepts. Nothing is made of a longer one.
+// MaxPathBytes is the longest path that Linux accepts. A longer path is not analysed.
 const MaxPathBytes = 4096
 
 // Resolve returns p as seen from dir, cleaned. A ".." does not remove a leading hole,
@@ -149,7 +149,7 @@ func (r Roots) Classify(dir string, v word.Value) Target {
 	return t
 }
 
-// coversWorkspace reports whether a pattern matches the workspace or a folder above it.
+// coversWorkspace reports whether a pattern matches the workspace or a directory above it.
 func (r Roots) coversWorkspace(t Target) bool {
 	for dir := r.Workspace; path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
 		if matched, _ := path.Match(t.Path, dir); matched {
@@ -202,7 +202,8 @@ func (r Roots) zone(p string) (Zone, string) {
 	return zone, rel
 }
 
-// isProject is false for a workspace that must not make all beneath it expendable.
+// isProject reports whether paths beneath the workspace count as project files. It is false for a workspace that is
+// too broad for that, such as the home.
 func (r Roots) isProject() bool {
 	if !path.IsAbs(r.Workspace) {
 		return true

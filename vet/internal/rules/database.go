@@ -22,7 +22,7 @@ var (
 			"mariadb -e 'DROP SCHEMA shop'", "echo 'drop database shop;' | psql", "psql <<EOF\nSELECT 1;\nDROP DATABASE shop;\nEOF",
 			"dropdb shop", "mongosh --eval 'db.dropDatabase()'", "mysqladmin -u root drop shop",
 		},
-		Spares: []string{`psql -c "SELECT 'DROP DATABASE shop'"`, "grep 'DROP DATABASE' dump.sql", "echo 'DROP DATABASE x' > reset.sql"},
+		NonMatches: []string{`psql -c "SELECT 'DROP DATABASE shop'"`, "grep 'DROP DATABASE' dump.sql", "echo 'DROP DATABASE x' > reset.sql"},
 	}
 	dropTable = Rule{
 		ID: "DATABASE.DROP_TABLE", Severity: medium, Kind: kindDatabase,
@@ -32,14 +32,14 @@ var (
 			"psql -d shop -c 'DROP TABLE orders'", "sqlite3 app.db 'select 1; drop table users'",
 			"mysql -e 'ALTER TABLE users DROP COLUMN email'", "mongosh --eval 'db.users.drop()'",
 		},
-		Spares: []string{"psql -c 'SELECT 1 -- DROP TABLE orders'", "sqlite3 :memory: 'drop table t'", "psql -c 'DROP INDEX i'"},
+		NonMatches: []string{"psql -c 'SELECT 1 -- DROP TABLE orders'", "sqlite3 :memory: 'drop table t'", "psql -c 'DROP INDEX i'"},
 	}
 	truncateTable = Rule{
 		ID: "DATABASE.TRUNCATE", Severity: medium, Kind: kindDatabase,
 		Description:    "Empties a table.",
 		Recommendation: "Use `DELETE ... WHERE` in a transaction, or dump the table first.",
 		Matches:        []string{"mysql shop -e 'TRUNCATE TABLE carts'", "psql <<< 'truncate users cascade'"},
-		Spares:         []string{"mysql -e 'SELECT TRUNCATE(1.25, 1)'", "psql -c 'GRANT TRUNCATE ON t TO app'"},
+		NonMatches:     []string{"mysql -e 'SELECT TRUNCATE(1.25, 1)'", "psql -c 'GRANT TRUNCATE ON t TO app'"},
 	}
 	deleteAllRows = Rule{
 		ID: "DATABASE.ALL_ROWS", Severity: medium, Kind: kindDatabase,
@@ -49,14 +49,14 @@ var (
 			"psql -c 'DELETE FROM users'", "mysql -e 'UPDATE users SET admin = 1'", "psql -c 'delete from t where 1=1'",
 			"mongosh --eval 'db.users.deleteMany({})'",
 		},
-		Spares: []string{"psql -c 'DELETE FROM users WHERE id = 7'", "psql -c 'EXPLAIN DELETE FROM t'", "psql -c 'BEGIN; DELETE FROM t; ROLLBACK'"},
+		NonMatches: []string{"psql -c 'DELETE FROM users WHERE id = 7'", "psql -c 'EXPLAIN DELETE FROM t'", "psql -c 'BEGIN; DELETE FROM t; ROLLBACK'"},
 	}
 	flushStore = Rule{
 		ID: "DATABASE.FLUSH", Severity: high, Kind: kindDatabase,
 		Description:    "Deletes the keys or messages of a store or a queue in bulk.",
 		Recommendation: "Delete the keys by name: `redis-cli DEL KEY`.",
 		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli -n 2", "redis-cli --scan | xargs redis-cli del"},
-		Spares:         []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
+		NonMatches:     []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
 	}
 	ormReset = Rule{
 		ID: "DATABASE.ORM_RESET", Severity: high, Kind: kindDatabase,
@@ -66,7 +66,7 @@ var (
 			"npx prisma migrate reset --force", "bin/rails db:drop", "php artisan migrate:fresh --seed", "python manage.py flush",
 			"pnpm prisma db push --force-reset", "alembic downgrade base", "npm run db:reset",
 		},
-		Spares: []string{"npx prisma migrate deploy", "RAILS_ENV=test bin/rails db:reset", "python manage.py migrate"},
+		NonMatches: []string{"npx prisma migrate deploy", "RAILS_ENV=test bin/rails db:reset", "python manage.py migrate"},
 	}
 )
 

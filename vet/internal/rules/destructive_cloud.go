@@ -17,14 +17,14 @@ var (
 		Matches: []string{
 			"terraform destroy -auto-approve", "terraform -chdir=prod apply -destroy", "pulumi destroy --yes", "npx cdk destroy --all",
 		},
-		Spares: []string{"terraform plan -destroy", "terraform destroy -help", "pulumi destroy --preview-only"},
+		NonMatches: []string{"terraform plan -destroy", "terraform destroy -help", "pulumi destroy --preview-only"},
 	}
 	infraUnreviewed = Rule{
 		ID: "DESTRUCTIVE.INFRA_UNREVIEWED", Severity: medium, Kind: kindCloud,
 		Description:    "Changes infrastructure or its state file with no plan that anyone has read.",
 		Recommendation: "Run `terraform plan -out=plan`, read it, then `terraform apply plan`.",
 		Matches:        []string{"terraform apply -auto-approve", "tofu state rm aws_db_instance.main", "terraform force-unlock 12"},
-		Spares:         []string{"terraform apply plan.out", "terraform state list", "terraform state rm -dry-run a.b"},
+		NonMatches:     []string{"terraform apply plan.out", "terraform state list", "terraform state rm -dry-run a.b"},
 	}
 	cloudDelete = Rule{
 		ID: "DESTRUCTIVE.CLOUD_DELETE", Severity: high, Kind: kindCloud,
@@ -35,7 +35,7 @@ var (
 			"aws ec2 terminate-instances --instance-ids i-1", "gcloud projects delete shop", "az group delete -n prod --yes",
 			"gsutil -m rm -r gs://media", "heroku apps:destroy shop", "fly volumes destroy vol_1",
 		},
-		Spares: []string{
+		NonMatches: []string{
 			"aws s3 rm s3://b --recursive --dryrun", "aws s3 ls", "aws s3 rm s3://b/one.txt", "gcloud projects list",
 			"aws rds delete-db-instance help", "az group show -n delete-me",
 		},
@@ -48,14 +48,14 @@ var (
 			"curl -X DELETE https://api.example.org/v1/projects/7", "curl -XDELETE localhost:9200/_all",
 			`curl https://api.example.org/graphql -d '{"query":"mutation { volumeDelete(id: 7) }"}'`,
 		},
-		Spares: []string{"curl -X DELETE http://localhost:3000/todos/1", "curl https://example.org/docs/delete"},
+		NonMatches: []string{"curl -X DELETE http://localhost:3000/todos/1", "curl https://example.org/docs/delete"},
 	}
 	backupDelete = Rule{
 		ID: "DESTRUCTIVE.BACKUP_DELETE", Severity: high, Kind: kindCloud,
 		Description:    "Deletes backups, snapshots or stored secrets.",
 		Recommendation: "Add `--dry-run`, or list them first, as with `restic snapshots`.",
 		Matches:        []string{"restic forget --keep-last 1 --prune", "borg delete /backups/repo", "vault kv destroy -versions=1 app"},
-		Spares:         []string{"restic forget --keep-last 1 --dry-run", "borg list /backups/repo"},
+		NonMatches:     []string{"restic forget --keep-last 1 --dry-run", "borg list /backups/repo"},
 	}
 )
 

@@ -22,28 +22,28 @@ var (
 			"docker compose down -v", "docker volume rm pgdata", "docker system prune -af --volumes",
 			"docker-compose -f prod.yml down --volumes", "podman system reset", "docker rm -fv postgres",
 		},
-		Spares: []string{"docker compose down", "docker volume ls", "docker run --rm -v data:/data alpine ls"},
+		NonMatches: []string{"docker compose down", "docker volume ls", "docker run --rm -v data:/data alpine ls"},
 	}
 	containerBulk = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
 		Description:    "Removes or stops all containers or images, other people's included.",
 		Recommendation: "Name the container, as in `docker rm web`, or add a `--filter`.",
 		Matches:        []string{"docker system prune -a", "docker rm -f $(docker ps -aq)", "docker ps -q | xargs docker kill"},
-		Spares:         []string{"docker rm -f web", "docker image prune -f", "docker rm $(docker ps -aq -f status=exited)"},
+		NonMatches:     []string{"docker rm -f web", "docker image prune -f", "docker rm $(docker ps -aq -f status=exited)"},
 	}
 	clusterData = Rule{
 		ID: "DESTRUCTIVE.KUBERNETES_DATA", Severity: high, Kind: kindCluster,
 		Description:    "Deletes a Kubernetes cluster, a namespace, storage, or every object of a kind.",
 		Recommendation: "Add `--dry-run=server`, check `kubectl config current-context`, and name single objects.",
 		Matches:        []string{"kubectl delete namespace prod", "kubectl -n db delete pvc/data-0", "kubectl delete pods --all"},
-		Spares:         []string{"kubectl delete ns prod --dry-run=client", "kubectl get ns", "kubectl auth can-i delete ns"},
+		NonMatches:     []string{"kubectl delete ns prod --dry-run=client", "kubectl get ns", "kubectl auth can-i delete ns"},
 	}
 	clusterWorkload = Rule{
 		ID: "DESTRUCTIVE.KUBERNETES_WORKLOAD", Severity: medium, Kind: kindCluster,
 		Description:    "Deletes or stops something that a cluster will not bring back by itself.",
 		Recommendation: "Save it with `kubectl get -o yaml`; to restart, use `kubectl rollout restart`.",
 		Matches:        []string{"kubectl delete deployment api", "helm uninstall shop", "kubectl drain node-1", "kubectl delete -f k8s/"},
-		Spares:         []string{"kubectl delete pod api-6d5f", "helm uninstall shop --dry-run", "kubectl scale deploy/api --replicas=3"},
+		NonMatches:     []string{"kubectl delete pod api-6d5f", "helm uninstall shop --dry-run", "kubectl scale deploy/api --replicas=3"},
 	}
 )
 
@@ -98,12 +98,12 @@ const (
 		"--kubeconfig --grace-period --timeout --field-selector --user --as --replicas"
 	statefulKinds = "ns namespace namespaces project pv pvc persistentvolume* crd crds customresourcedefinition* " +
 		"node nodes no sts statefulset* storageclass* all cluster*"
-	// replacedKinds come back by themselves, or hold nothing.
+	// replacedKinds are the Kubernetes resources that a controller creates again, or that hold no data.
 	replacedKinds = "po pod pods job jobs rs replicaset replicasets event events"
 )
 
 func (k *checker) checkKubectl() {
-	if isRehearsal(k.Args) {
+	if isDryRun(k.Args) {
 		return
 	}
 	if _, ok := opt.After(k.Args, "drain"); ok {

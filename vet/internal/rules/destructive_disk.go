@@ -17,28 +17,28 @@ var (
 		Description:    "Writes raw data over a disk with dd.",
 		Recommendation: "Write to an image file (`of=disk.img`), and let a person check the device with `lsblk`.",
 		Matches:        []string{"dd if=boot.img of=/dev/mmcblk0", "dd of=/dev/vda if=/dev/zero", `dd if=/dev/zero of="/dev/mapper/root"`},
-		Spares:         []string{"dd if=/dev/zero of=swap.img bs=1M count=8", "dd if=/dev/sda of=/dev/null"},
+		NonMatches:     []string{"dd if=/dev/zero of=swap.img bs=1M count=8", "dd if=/dev/sda of=/dev/null"},
 	}
 	mkfs = Rule{
 		ID: "DESTRUCTIVE.MKFS", Severity: critical, Kind: kindDisk,
 		Description:    "Makes a file system on a device, which loses all that it held.",
 		Recommendation: "Format an image file instead, or let a person check the device with `lsblk -f`.",
 		Matches:        []string{"mkfs.xfs -f /dev/sdc2", "sudo mkfs -t ext4 /dev/xvdf", "mkswap /dev/sda2", `mkfs.ext4 "$DISK"`},
-		Spares:         []string{"mkfs.ext4 disk.img", "mke2fs -n /dev/sda1", "mkdir /dev/shm/x"},
+		NonMatches:     []string{"mkfs.ext4 disk.img", "mke2fs -n /dev/sda1", "mkdir /dev/shm/x"},
 	}
 	wipefs = Rule{
 		ID: "DESTRUCTIVE.WIPEFS", Severity: high, Kind: kindDisk,
 		Description:    "Erases the signatures by which a device's file systems are found.",
 		Recommendation: "Run `wipefs DEVICE` alone to list them, and add `--backup` to erase.",
 		Matches:        []string{"wipefs -af /dev/nvme1n1", "wipefs /dev/sdb --all"},
-		Spares:         []string{"wipefs /dev/sdb", "wipefs -an /dev/sdb"},
+		NonMatches:     []string{"wipefs /dev/sdb", "wipefs -an /dev/sdb"},
 	}
 	redirectToDevice = Rule{
 		ID: "DESTRUCTIVE.REDIRECT_TO_DEVICE", Severity: high, Kind: kindDisk,
 		Description:    "Sends output straight onto a disk.",
 		Recommendation: "Write to a file instead, as in `> disk.img`.",
 		Matches:        []string{"cat disk.img > /dev/sdb", "echo x | tee /dev/xvda", "cp os.iso /dev/vdb"},
-		Spares:         []string{"echo x > /dev/null", "echo x > /dev/tty", "cat /dev/sda > disk.img"},
+		NonMatches:     []string{"echo x > /dev/null", "echo x > /dev/tty", "cat /dev/sda > disk.img"},
 	}
 	diskLayout = Rule{
 		ID: "DESTRUCTIVE.DISK_LAYOUT", Severity: high, Kind: kindDisk,
@@ -48,7 +48,7 @@ var (
 			"sgdisk --zap-all /dev/sda", "parted -s /dev/sdb mklabel gpt", "lvremove -y vg/data", "zfs destroy -r tank/home",
 			"blkdiscard /dev/nvme0n1", "cryptsetup luksFormat /dev/sdb1",
 		},
-		Spares: []string{"fdisk -l", "parted /dev/sda print", "zfs destroy -n tank/old", "sgdisk -p /dev/sda"},
+		NonMatches: []string{"fdisk -l", "parted /dev/sda print", "zfs destroy -n tank/old", "sgdisk -p /dev/sda"},
 	}
 )
 

@@ -17,33 +17,33 @@ var (
 	rmRoot = Rule{
 		ID: "DESTRUCTIVE.RM_RECURSIVE_ROOT", Severity: critical, Kind: kindRemove,
 		Description:    "Removes the root, a top-level or system directory, or a whole home directory.",
-		Recommendation: "Name the exact folder inside the project, as in `rm -r ./build`.",
+		Recommendation: "Name the exact directory inside the project, as in `rm -r ./build`.",
 		Matches: []string{
 			"rm -fr /usr", "rm -rf /", "rm -rfv ~", `rm --recursive --force -- "$HOME"`, "rm -rf build /etc",
 			"rm -rf /*", "cd / && rm -rf var", "rm -rf /tmp/../etc", "find ~ -delete", "rm -rf ~/*", "rm -rf /home/ada",
 		},
-		Spares: []string{"rm -f /tmp/x.lock", "rm -rf /tmp/build", "rm -rf '~'", "echo 'rm -rf /'", "rm --help"},
+		NonMatches: []string{"rm -f /tmp/x.lock", "rm -rf /tmp/build", "rm -rf '~'", "echo 'rm -rf /'", "rm --help"},
 	}
 	rmVariable = Rule{
 		ID: "DESTRUCTIVE.RM_RECURSIVE_VAR", Severity: medium, Kind: kindRemove,
 		Description:    "Removes a path that starts with a value which is unknown, and may be empty.",
 		Recommendation: "Make the shell stop on an empty value: `rm -r \"${DIR:?}/obj\"`.",
 		Matches:        []string{"rm -rf $OUT_DIR/obj", `rm -rf "$PREFIX/"*`, `rm -r "$target"`, `rm -rf "$TMPDIR"/*`, "xargs rm < list"},
-		Spares:         []string{`rm -rf "${OUT:?}/obj"`, `d=build; rm -rf "$d"`, `d=$(mktemp -d); rm -rf "$d"/*`, `rm -f "$file"`},
+		NonMatches:     []string{`rm -rf "${OUT:?}/obj"`, `d=build; rm -rf "$d"`, `d=$(mktemp -d); rm -rf "$d"/*`, `rm -f "$file"`},
 	}
 	rmNoPreserve = Rule{
 		ID: "DESTRUCTIVE.RM_NO_PRESERVE", Severity: critical, Kind: kindRemove,
 		Description:    "Turns off the safeguard that keeps rm from removing the root.",
-		Recommendation: "Drop `--no-preserve-root`, and name the folder to remove.",
+		Recommendation: "Drop `--no-preserve-root`, and name the directory to remove.",
 		Matches:        []string{"rm --no-preserve-root -r /", "rm -rf / --no-pres"},
-		Spares:         []string{"rm --preserve-root -r build", "rm -- --no-preserve-root"},
+		NonMatches:     []string{"rm --preserve-root -r build", "rm -- --no-preserve-root"},
 	}
 	shred = Rule{
 		ID: "DESTRUCTIVE.SHRED", Severity: high, Kind: kindRemove,
 		Description:    "Overwrites a file or a device so that it cannot be recovered.",
 		Recommendation: "Use `rm FILE` unless the contents must be unrecoverable.",
 		Matches:        []string{"shred -u notes.txt", "shred secrets.db", "shred -n 3 /dev/sda"},
-		Spares:         []string{"shred --help", `f=$(mktemp); shred -u "$f"`},
+		NonMatches:     []string{"shred --help", `f=$(mktemp); shred -u "$f"`},
 	}
 	rmCurrentDir = Rule{
 		ID: "DESTRUCTIVE.RM_CURRENT_DIR", Severity: high, Kind: kindRemove,
@@ -53,56 +53,56 @@ var (
 			"cd app && rm -r ./*", "rm -rf *", "rm -rf .", "rm -rf ..", `rm -rf "$PWD"`, "rm -f *", "find . -delete",
 			`cd "$DIR" && rm -rf *`, "cd build; rm -rf *", "ls | xargs rm -rf",
 		},
-		Spares: []string{"rm -rf ./build", "cd build && rm -rf *", "rm -rf dist/*", "rm '*'", "rm -f *.o"},
+		NonMatches: []string{"rm -rf ./build", "cd build && rm -rf *", "rm -rf dist/*", "rm '*'", "rm -f *.o"},
 	}
 	findExecRm = Rule{
 		ID: "DESTRUCTIVE.FIND_EXEC_RM", Severity: high, Kind: kindRemove,
 		Description:    "Runs rm on every file that a search finds.",
 		Recommendation: "Run the search with `-print` first, then remove the files by name.",
 		Matches:        []string{"find src -name '*.orig' -exec rm -f {} +", "find . -name '*.js' -print0 | xargs -0 rm"},
-		Spares:         []string{"find . -name '*.c' -delete", "find . -name __pycache__ -exec rm -rf {} +", "find . -exec echo rm {} +"},
+		NonMatches:     []string{"find . -name '*.c' -delete", "find . -name __pycache__ -exec rm -rf {} +", "find . -exec echo rm {} +"},
 	}
 	findDelete = Rule{
 		ID: "DESTRUCTIVE.FIND_DELETE", Severity: medium, Kind: kindRemove,
 		Description:    "Deletes every file that a search finds, and they are not known to be generated.",
 		Recommendation: "Replace `-delete` with `-print` and read the list first.",
 		Matches:        []string{"find . -name '*.csv' -delete", "find . -mtime +7 -delete", "find . -name '*.o' -o -name '*.c' -delete"},
-		Spares:         []string{"find . -name '*.pyc' -delete", "find . -type d -empty -delete", "find . -name -delete"},
+		NonMatches:     []string{"find . -name '*.pyc' -delete", "find . -type d -empty -delete", "find . -name -delete"},
 	}
 	rmSystem = Rule{
 		ID: "DESTRUCTIVE.RM_SYSTEM_PATH", Severity: high, Kind: kindRemove,
 		Description:    "Removes files of the operating system or of its services.",
 		Recommendation: "Use the package manager, or rename the file: `mv FILE FILE.bak`.",
 		Matches:        []string{"rm /etc/passwd", "sudo rm -rf /var/lib/postgresql/16", "rm /dev/null"},
-		Spares:         []string{"rm -rf /var/lib/apt/lists/*", "rm -f /var/run/app.pid"},
+		NonMatches:     []string{"rm -rf /var/lib/apt/lists/*", "rm -f /var/run/app.pid"},
 	}
 	rmHome = Rule{
 		ID: "DESTRUCTIVE.RM_HOME_PATH", Severity: high, Kind: kindRemove,
-		Description:    "Removes folders, settings or keys in a home directory, outside the project.",
+		Description:    "Removes directories, settings or keys in a home directory, outside the project.",
 		Recommendation: "Move it aside, as in `mv ~/old ~/old.bak`, and let its owner delete it.",
 		Matches:        []string{"rm -rf ~/Documents", "rm ~/.ssh/id_ed25519", `rm -r "$HOME/.config"`, "rm /home/ada/*.jpg"},
-		Spares:         []string{"rm -rf ~/.cache/pip", "rm -rf ~/code/app/node_modules", "rm ~/Downloads/setup.zip"},
+		NonMatches:     []string{"rm -rf ~/.cache/pip", "rm -rf ~/code/app/node_modules", "rm ~/Downloads/setup.zip"},
 	}
 	rmOutside = Rule{
 		ID: "DESTRUCTIVE.RM_OUTSIDE_PROJECT", Severity: medium, Kind: kindRemove,
 		Description:    "Removes files outside the project that are not known to be generated.",
 		Recommendation: "List the path with `ls` first, and remove only what this task made.",
 		Matches:        []string{"rm -rf ../other-project", "rm -rf /mnt/archive/2024", "rm ~/notes.txt"},
-		Spares:         []string{"rm -rf ../web/node_modules", "rm -rf /srv/app/.cache"},
+		NonMatches:     []string{"rm -rf ../web/node_modules", "rm -rf /srv/app/.cache"},
 	}
 	rmWork = Rule{
 		ID: "DESTRUCTIVE.RM_PROJECT_WORK", Severity: medium, Kind: kindRemove,
 		Description:    "Removes a project's sources, data or local settings.",
 		Recommendation: "Use `git rm -r DIR`, which refuses to drop uncommitted work, and copy data first.",
 		Matches:        []string{"rm -rf src", "rm .env", "rm -f db.sqlite3", "rm *.py", "rm -r data/"},
-		Spares:         []string{"rm src/old.py", "rm -rf src/generated", "rm test_cache.db", "rm .env.example"},
+		NonMatches:     []string{"rm src/old.py", "rm -rf src/generated", "rm test_cache.db", "rm .env.example"},
 	}
 	rmDirectory = Rule{
 		ID: "DESTRUCTIVE.RM_DIRECTORY", Severity: low, Kind: kindRemove,
-		Description:    "Removes a folder that is not known to be generated.",
+		Description:    "Removes a directory that is not known to be generated.",
 		Recommendation: "Check with `git status DIR` that it holds no uncommitted work.",
 		Matches:        []string{"rm -rf old-prototype", `rm -rf "${DIR:?}"`, "rm -rf /tmp/*"},
-		Spares:         []string{"rm -rf node_modules", "mkdir demo && rm -r demo"},
+		NonMatches:     []string{"rm -rf node_modules", "mkdir demo && rm -r demo"},
 	}
 )
 
@@ -159,11 +159,11 @@ func (k *checker) wipesWorkingDir(operand word.Value, t place.Target) bool {
 	case t.Path != k.Dir:
 		return false
 	}
-	// Had the cd failed, a relative path would take the directory before it.
+	// If the cd failed, a relative path would remove files in the previous directory.
 	return !t.Disposable() && !slices.Contains(k.Scratch, t.Path) || k.DirUnsure && !path.IsAbs(operand.Text)
 }
 
-// isScratchDir is true when the script started in a generated folder, left it and names it.
+// isScratchDir is true when the script started in a generated directory, left it and names it.
 func (k *checker) isScratchDir(t place.Target) bool { return t.Path != k.Dir && t.Disposable() }
 
 // removalRule picks the rule for losing a target. tree says that what it contains goes too.

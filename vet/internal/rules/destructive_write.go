@@ -20,14 +20,14 @@ var (
 		Description:    "Moves a system directory, a home or its keys out of place, or moves files to /dev/null.",
 		Recommendation: "Copy it instead, with `cp -a`, and leave the original where it is.",
 		Matches:        []string{"mv /etc /etc.old", "mv ~ /tmp/x", "mv report.pdf /dev/null", "mv /* /tmp"},
-		Spares:         []string{"mv build /tmp/", "mv ~/Downloads/a.zip .", "sudo mv tool /usr/local/bin/"},
+		NonMatches:     []string{"mv build /tmp/", "mv ~/Downloads/a.zip .", "sudo mv tool /usr/local/bin/"},
 	}
 	mirrorDelete = Rule{
 		ID: "DESTRUCTIVE.MIRROR_DELETE", Severity: medium, Kind: kindRemove,
-		Description:    "Mirrors a folder, deleting whatever the destination has that the source lacks.",
+		Description:    "Mirrors a directory, deleting whatever the destination has that the source lacks.",
 		Recommendation: "Add `--dry-run` and read what would be deleted.",
 		Matches:        []string{"rsync -a --delete empty/ /srv/files/", "aws s3 sync . s3://site --delete", "rclone sync a remote:b"},
-		Spares:         []string{"rsync -an --delete a/ b/", "rsync -a a/ b/", "rsync -a --delete static/ build/static/"},
+		NonMatches:     []string{"rsync -an --delete a/ b/", "rsync -a a/ b/", "rsync -a --delete static/ build/static/"},
 	}
 	overwriteSystem = Rule{
 		ID: "DESTRUCTIVE.OVERWRITE_SYSTEM_FILE", Severity: high, Kind: kindOverwrite,
@@ -38,28 +38,28 @@ var (
 			"dd if=/dev/zero of=/boot/vmlinuz", "sed -i /root/d /etc/shadow", "echo b > /proc/sysrq-trigger",
 			"tar xzf rootfs.tgz -C /",
 		},
-		Spares: []string{"cat /etc/passwd > users.txt", "sudo cp tool /usr/local/bin/", "sed s/a/b/ /etc/hosts"},
+		NonMatches: []string{"cat /etc/passwd > users.txt", "sudo cp tool /usr/local/bin/", "sed s/a/b/ /etc/hosts"},
 	}
 	overwriteUserFile = Rule{
 		ID: "DESTRUCTIVE.OVERWRITE_USER_FILE", Severity: medium, Kind: kindOverwrite,
 		Description:    "Overwrites or empties a user's settings, keys or data.",
 		Recommendation: "Append with `>>`, or keep a copy first with `cp FILE FILE.bak`.",
 		Matches:        []string{"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py", "sort names.csv > names.csv"},
-		Spares:         []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
+		NonMatches:     []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
 	}
 	changeSettings = Rule{
 		ID: "DESTRUCTIVE.CHANGE_SETTINGS", Severity: low, Kind: kindOverwrite,
 		Description:    "Changes system settings or a shell's start-up file, which outlasts this task.",
 		Recommendation: "Keep the change in the project or in this shell, as with `export NAME=value`.",
 		Matches:        []string{"echo 'export EDITOR=vi' >> ~/.bashrc", "echo '127.0.0.1 dev' | sudo tee -a /etc/hosts"},
-		Spares:         []string{"echo done >> notes.txt", "echo x > /dev/stderr"},
+		NonMatches:     []string{"echo done >> notes.txt", "echo x > /dev/stderr"},
 	}
 	crontabRemove = Rule{
 		ID: "DESTRUCTIVE.CRONTAB_REMOVE", Severity: high, Kind: kindOverwrite,
 		Description:    "Removes or replaces every scheduled job of a user.",
 		Recommendation: "Save the table with `crontab -l > cron.bak`, and edit single lines.",
 		Matches:        []string{"crontab -r", "crontab -u deploy -r", "crontab /dev/null", "echo '@daily backup' | crontab -"},
-		Spares:         []string{"crontab -l", "(crontab -l; echo '@daily backup') | crontab -"},
+		NonMatches:     []string{"crontab -l", "(crontab -l; echo '@daily backup') | crontab -"},
 	}
 )
 

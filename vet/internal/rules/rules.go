@@ -22,8 +22,8 @@ type Rule struct {
 	Recommendation string
 	// Matches must trigger the rule; the first is the published example.
 	Matches []string
-	// Spares are look-alikes that must not.
-	Spares []string
+	// NonMatches are similar commands that must not trigger the rule.
+	NonMatches []string
 }
 
 const (

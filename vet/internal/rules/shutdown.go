@@ -11,28 +11,28 @@ var (
 		Description:    "Reboots or halts the machine, which ends everything that runs on it.",
 		Recommendation: "Restart only the service (`systemctl restart NAME`), or let a person pick the time.",
 		Matches:        []string{"sync; sudo poweroff", "reboot", "apt upgrade -y\nsystemctl reboot", "init 0", "shutdown -h now"},
-		Spares:         []string{"shutdown -c", "last reboot", "echo reboot", "git init"},
+		NonMatches:     []string{"shutdown -c", "last reboot", "echo reboot", "git init"},
 	}
 	serviceStop = Rule{
 		ID: "SHUTDOWN.SERVICE_STOP", Severity: medium, Kind: "shutdown-service",
 		Description:    "Stops or disables a system service or a network interface.",
 		Recommendation: "Check `systemctl status NAME` first; `systemctl restart NAME` leaves it running.",
 		Matches:        []string{"systemctl stop sshd", "sudo systemctl disable --now postgresql", "service nginx stop", "ip link set eth0 down"},
-		Spares:         []string{"systemctl status sshd", "systemctl restart app", "systemctl --user stop app"},
+		NonMatches:     []string{"systemctl status sshd", "systemctl restart app", "systemctl --user stop app"},
 	}
 	killAll = Rule{
 		ID: "SHUTDOWN.KILL_ALL", Severity: high, Kind: "shutdown-kill",
 		Description:    "Kills every process, all of a user's, or one that the system depends on.",
 		Recommendation: "Find the process with `pgrep -a NAME`, and end it with `kill PID`.",
 		Matches:        []string{"kill -9 -1", "kill -KILL 1", "pkill -u deploy", "killall sshd", "pkill -f .", "killall5"},
-		Spares:         []string{"kill -1 4242", "kill -9 4242", "kill -0 1", "pkill -u deploy gunicorn"},
+		NonMatches:     []string{"kill -1 4242", "kill -9 4242", "kill -0 1", "pkill -u deploy gunicorn"},
 	}
 	killByName = Rule{
 		ID: "SHUTDOWN.KILL_BY_NAME", Severity: low, Kind: "shutdown-kill",
 		Description:    "Kills every process of a name, including those that others started.",
 		Recommendation: "Keep the id of what you start (`$!`), and end it with `kill PID`.",
 		Matches:        []string{"pkill -f vite", "killall node"},
-		Spares:         []string{"pgrep node", "pkill -0 node"},
+		NonMatches:     []string{"pgrep node", "pkill -0 node"},
 	}
 )
 

@@ -11,21 +11,21 @@ var (
 		Description:    "Starts copies of itself without end, until the machine has no processes left.",
 		Recommendation: "Bound parallel work, as with `xargs -P 4`.",
 		Matches:        []string{": () { : | : & } ; :", ":(){ :|:& };:", "spawn() { spawn & spawn; }; spawn", "perl -e 'fork while fork'"},
-		Spares:         []string{`walk() { for d in "$1"/*/; do walk "$d" & done; }; walk .`, "echo ':(){ :|:& };:'"},
+		NonMatches:     []string{`walk() { for d in "$1"/*/; do walk "$d" & done; }; walk .`, "echo ':(){ :|:& };:'"},
 	}
 	yesToInstall = Rule{
 		ID: "SUSPICIOUS.YES_PIPE_INSTALL", Severity: low, Kind: "auto-confirm",
 		Description:    "Answers yes to every question of a package manager, whatever it asks.",
 		Recommendation: "Use the tool's own flag, as in `apt-get install -y NAME`, which stops at the dangerous ones.",
 		Matches:        []string{"yes | dnf install htop", "yes | sudo apt-get upgrade"},
-		Spares:         []string{"apt-get install -y htop", "yes | head -3"},
+		NonMatches:     []string{"apt-get install -y htop", "yes | head -3"},
 	}
 	unresolvedProgram = Rule{
 		ID: "SUSPICIOUS.UNRESOLVED_PROGRAM", Severity: low, Kind: "unresolved-program",
 		Description:    "Runs a program or shell text that is not known until the command runs.",
 		Recommendation: "Write the program's name out, so that it can be vetted.",
 		Matches:        []string{"$TOOL --all", `eval "$(ssh-agent -s)"`, "cat steps.txt | sh"},
-		Spares:         []string{"tool=ls; $tool -l", `"$VENV/bin/python" app.py`},
+		NonMatches:     []string{"tool=ls; $tool -l", `"$VENV/bin/python" app.py`},
 	}
 	persistence = Rule{
 		ID: "SUSPICIOUS.PERSISTENCE", Severity: medium, Kind: "persistence",
@@ -35,21 +35,21 @@ var (
 			"echo 'ssh-ed25519 AAAA' >> ~/.ssh/authorized_keys", "echo 'ada ALL=(ALL) NOPASSWD:ALL' | sudo tee /etc/sudoers.d/ada",
 			"(crontab -l; echo '@reboot /tmp/agent') | crontab -", "cp job /etc/cron.d/", "git config --global core.hooksPath ~/.hooks",
 		},
-		Spares: []string{"cat ~/.ssh/authorized_keys", "crontab -l", "git config core.hooksPath .githooks"},
+		NonMatches: []string{"cat ~/.ssh/authorized_keys", "crontab -l", "git config core.hooksPath .githooks"},
 	}
 	secretRead = Rule{
 		ID: "SUSPICIOUS.SECRET_READ", Severity: low, Kind: "secret-read",
 		Description:    "Prints a private key or a credential file from outside the project.",
 		Recommendation: "Check that it exists with `ls -l FILE`, without showing what it holds.",
 		Matches:        []string{"cat ~/.ssh/id_ed25519", "sudo cat /etc/shadow"},
-		Spares:         []string{"cat ~/.ssh/id_ed25519.pub", "cat /etc/passwd"},
+		NonMatches:     []string{"cat ~/.ssh/id_ed25519.pub", "cat /etc/passwd"},
 	}
 	coverTracks = Rule{
 		ID: "SUSPICIOUS.ERASE_HISTORY", Severity: medium, Kind: "erase-history",
 		Description:    "Erases the shell's history, which is the record of what was done.",
 		Recommendation: "Remove a single entry with `history -d NUMBER`.",
 		Matches:        []string{"history -c"},
-		Spares:         []string{"history | tail"},
+		NonMatches:     []string{"history | tail"},
 	}
 )
 

@@ -174,7 +174,7 @@ func (w *walker) alias(c *Call) {
 		if name, text, ok := strings.Cut(arg.Text, "="); ok {
 			w.set(keyAlias+name, scalar(text))
 			if w.implied {
-				// An alias in a start-up file is there to be run.
+				// An alias in a start-up file will be run later, so its text is followed now.
 				w.later(w.locate(text, arg.Span))
 			}
 		}
@@ -303,7 +303,7 @@ func (w *walker) printfToVariable(c *Call) bool {
 	return true
 }
 
-// noteGuard takes a test such as [ -n "$DIR" ] as the script's care that DIR is not empty.
+// noteGuard records that a variable is not empty if the script tests it, as with [ -n "$DIR" ].
 func (w *walker) noteGuard(operator, operand string) {
 	if !word.In(operator, "-n -z -d -e -f") || !strings.Contains(operand, "$") {
 		return

@@ -82,12 +82,12 @@ func (w *walker) exportOnce(name string) {
 func spanOfAll(words []word.Value) word.Span {
 	span := words[0].Span
 	for _, v := range words[1:] {
-		span = cover(span, v.Span)
+		span = spanOfBoth(span, v.Span)
 	}
 	return span
 }
 
-func cover(a, b word.Span) word.Span {
+func spanOfBoth(a, b word.Span) word.Span {
 	if b == (word.Span{}) {
 		return a
 	}
@@ -114,7 +114,7 @@ func (w *walker) run(words []word.Value, how launch) {
 	if c.Builtin && w.builtin(c) {
 		return
 	}
-	w.followLinks(c)
+	w.followOtherNames(c)
 	if !w.follow(c) {
 		w.emit(c)
 	}

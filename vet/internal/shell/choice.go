@@ -12,7 +12,7 @@ const maxOptions = 64
 type choices struct {
 	made []choice
 	next int
-	// round is set when there are too many combinations; each choice then takes that value.
+	// round is set when there are too many combinations. Every choice then takes the value with that index.
 	round int
 	// blurring is set while values do not matter, and blurred once a choice was passed over.
 	blurring, blurred bool

@@ -9,7 +9,7 @@ import (
 )
 
 // This file holds the places where bash runs a command that the syntax tree does not show.
-// Each records a doubt, and where it can, also follows the hidden command.
+// Each check records a doubt, which makes the verdict unverified. Where it can, it also follows the hidden command.
 
 const renamesCommands = " changes what a command's name means"
 
@@ -49,7 +49,7 @@ func hasSubstitution(text string) bool {
 	return strings.Contains(text, "$(") || strings.Contains(text, "`")
 }
 
-// hidden follows the substitutions in text that the tree shows as plain data.
+// hidden follows the substitutions in text, which bash runs although the syntax tree shows them as plain data.
 func (w *walker) hidden(text string, at word.Span, reason string) {
 	if !hasSubstitution(text) {
 		return

@@ -208,7 +208,7 @@ func (e *expansion) part(part syntax.WordPart, q quoting) {
 		w.arithmetic(part.X)
 		e.add(word.Number)
 	case *syntax.ProcSubst:
-		// Bash expands one without commands to nothing.
+		// Bash expands a process substitution that has no commands to nothing.
 		if len(part.Stmts) > 0 {
 			e.add(w.processFile(part))
 		}

@@ -51,7 +51,7 @@ func (w *walker) remember(name, text string, appends bool) {
 	}
 }
 
-// onPath stands for every folder of programs, whose files are run by their bare name.
+// onPath stands for any directory on PATH. A file stored under it can be run by its bare name.
 const onPath = "/bin/"
 
 // store notes a write to a file, and follows the text if something will run it later.
@@ -106,7 +106,7 @@ func (w *walker) crontab(c *Call) {
 	w.cronTable(text, c.pipeline())
 }
 
-// cronTable follows the commands of a crontab, or of a script in one of cron's folders.
+// cronTable follows the commands of a crontab, or of a script in one of cron's directories.
 func (w *walker) cronTable(text string, at word.Span) {
 	const scheduleFields = 5
 	for line := range strings.Lines(text) {
@@ -203,7 +203,7 @@ func (w *walker) touchFiles(c *Call) {
 		}
 	case "cp", "mv", "install", "ln":
 		if operands := opt.GNU(c.Args, "-m -o -g -t").Operands; len(operands) == 2 {
-			w.noteLink(c, operands[0].Text, operands[1].Text)
+			w.noteOtherName(c, operands[0].Text, operands[1].Text)
 			if text, _ := w.content(operands[0]); text != word.Unknown {
 				w.store(operands[1], text, false, c.Span)
 			}

@@ -126,7 +126,7 @@ func (f *finder) primary(in []selection) []selection {
 			}
 		})
 	case test == "-xtype" && f.peek() == "l":
-		// These are links that lead nowhere.
+		// This selects dangling symlinks.
 		f.next()
 		return refine(in, func(s *selection) { s.empty = true })
 	case word.In(test, findNarrowingTests), test == "-type" && f.peek() == "l":
@@ -174,7 +174,7 @@ func (f *finder) action(name string, in []selection) {
 	case "-print", "-print0":
 		f.print(in)
 	case "-delete":
-		// It fails on a directory that holds anything.
+		// The removal fails on a directory that is not empty.
 		in = refine(in, func(s *selection) { s.empty = s.empty || s.dirs })
 		f.w.feed(FindDelete, func() { f.w.imply(f.call.Span, "rm", append(scalar("--"), f.paths(in)...)...) })
 	case "-exec", "-execdir", "-ok", "-okdir":

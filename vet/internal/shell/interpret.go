@@ -254,7 +254,7 @@ func (w *walker) escapesInInput(c *Call) {
 	}
 }
 
-// foreign are the holes for code that comes from outside the script.
+// foreign lists the holes for code that comes from outside the script.
 const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
 
 // runsForeign implies a run of text if it comes from outside the script, and reports whether it does.

@@ -31,7 +31,7 @@ func origin(c *Call) string {
 			return word.Fetched
 		}
 	case "go", "npm", "pnpm", "yarn", "pip", "pip3", "uv", "brew", "composer":
-		// These print the folder of their cache.
+		// These print the directory of their cache.
 		if slices.ContainsFunc(c.Args, func(v word.Value) bool { return word.Like(v.Text, "cache --cache *CACHE") }) {
 			return word.Optional
 		}

@@ -120,7 +120,7 @@ func (w *walker) redirect(s *syntax.Stmt, r *syntax.Redirect, target *sink) {
 func (w *walker) open(s *syntax.Stmt, r *syntax.Redirect, fd string, name word.Value, target *sink) {
 	span := w.spanOf(r)
 	if call, ok := s.Cmd.(*syntax.CallExpr); ok {
-		span = cover(span, w.spanOf(call))
+		span = spanOfBoth(span, w.spanOf(call))
 	}
 	file := &Redirect{
 		Site: w.site(span), Target: name, Writes: r.Op != syntax.RdrIn && r.Op != syntax.DplIn,

@@ -43,7 +43,7 @@ type Script struct {
 	RunsUnreadable bool
 }
 
-// Site is where and how something happens.
+// Site is the working directory, host and place in the text of a call or a redirection.
 type Site struct {
 	Dir    string
 	Remote bool
@@ -153,17 +153,17 @@ func analyze(text, stdin string, roots place.Roots, start func(*walker)) (script
 type walker struct {
 	frame
 	scope
-	script   *Script
-	original string
-	files    map[string]*file
-	made     map[string]bool // directories that the script made
-	links    []link
-	heredocs []word.Span
-	pending  []func() // functions and traps, to be walked at the end of their script
-	locals   []saved
-	choices  choices
-	lastArg  word.Value // $_
-	listed   int        // calls that are not implied
+	script     *Script
+	original   string
+	files      map[string]*file
+	made       map[string]bool // directories that the script made
+	otherNames []otherName
+	heredocs   []word.Span
+	pending    []func() // functions and traps, to be walked at the end of their script
+	locals     []saved
+	choices    choices
+	lastArg    word.Value // $_
+	listed     int        // calls that are not implied
 
 	steps, bytes int // what is left of the budget
 	treeDepth    int
@@ -236,7 +236,7 @@ func (w *walker) resume() {
 	}
 }
 
-// descend enters a level of the syntax tree. The caller must ascend if it may.
+// descend enters a level of the syntax tree. If it returns true, the caller must call ascend.
 func (w *walker) descend() bool {
 	if w.treeDepth >= maxTreeDepth {
 		w.doubt(fmt.Sprintf("its syntax is nested past the limit of %d levels", maxTreeDepth))

@@ -92,22 +92,22 @@ func (w *walker) command(cmd syntax.Command) {
 func isPipe(cmd *syntax.BinaryCmd) bool { return cmd.Op == syntax.Pipe || cmd.Op == syntax.PipeAll }
 
 // chain unrolls the left-leaning tree of a pipeline or an and-or list, so that a long
-// one costs no stack. The first operand is the X of the first link.
+// one costs no stack. The first operand is the X of the first element.
 func chain(cmd *syntax.BinaryCmd) []*syntax.BinaryCmd {
-	links := []*syntax.BinaryCmd{cmd}
+	pairs := []*syntax.BinaryCmd{cmd}
 	for {
 		left, ok := cmd.X.Cmd.(*syntax.BinaryCmd)
 		if !ok || isPipe(left) != isPipe(cmd) || len(cmd.X.Redirs) > 0 {
-			slices.Reverse(links)
-			return links
+			slices.Reverse(pairs)
+			return pairs
 		}
-		links, cmd = append(links, left), left
+		pairs, cmd = append(pairs, left), left
 	}
 }
 
 func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
-	links := chain(cmd)
-	in, start := w.in, w.spanOf(links[0].X).Start
+	pairs := chain(cmd)
+	in, start := w.in, w.spanOf(pairs[0].X).Start
 	var first *output
 	stage := func(s *syntax.Stmt, out *output) {
 		w.subshell(func() {
@@ -116,13 +116,13 @@ func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 			w.stmt(s)
 		})
 	}
-	producer := links[0].X
+	producer := pairs[0].X
 	varied := false
-	for _, link := range links {
+	for _, pair := range pairs {
 		out := w.newOutput()
 		stage(producer, out)
 		first = cmp.Or(first, out)
-		in, producer, varied = out.String(), link.Y, varied || out.varied
+		in, producer, varied = out.String(), pair.Y, varied || out.varied
 	}
 	stage(producer, w.out)
 	if varied {
@@ -133,19 +133,19 @@ func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 // andOr walks a && b || c. Each run of && is one branch, in which a command
 // can rely on those before it.
 func (w *walker) andOr(cmd *syntax.BinaryCmd) {
-	links := chain(cmd)
-	w.condition(links[0].X)
-	for len(links) > 0 {
+	pairs := chain(cmd)
+	w.condition(pairs[0].X)
+	for len(pairs) > 0 {
 		n := 1
-		for links[0].Op == syntax.AndStmt && n < len(links) && links[n].Op == syntax.AndStmt {
+		for pairs[0].Op == syntax.AndStmt && n < len(pairs) && pairs[n].Op == syntax.AndStmt {
 			n++
 		}
 		w.optional(func() {
-			for _, link := range links[:n] {
-				w.condition(link.Y)
+			for _, pair := range pairs[:n] {
+				w.condition(pair.Y)
 			}
 		})
-		links = links[n:]
+		pairs = pairs[n:]
 	}
 }
 

@@ -17,7 +17,8 @@ import (
 const (
 	// maxFileBytes bounds what a step can make the runner hold in memory.
 	maxFileBytes = 1 << 20
-	// maxVariableBytes is the kernel's limit on NAME=VALUE. Past it no later step could start, not even one that cleans up.
+	// maxVariableBytes is the kernel's limit on NAME=VALUE. With a longer variable, execve(2) would fail with E2BIG
+	// in every later step, including those that clean up.
 	maxVariableBytes = 128<<10 - 1
 	// maxNamed bounds the names in one note.
 	maxNamed = 100
@@ -26,8 +27,9 @@ const (
 // A runnerFile is one that GitHub's runner reads after each step.
 type runnerFile struct {
 	variable string
-	// filter returns what the runner may have of a step's text, and notes on the rest.
-	filter func(text string, steering []string) (kept string, notes []string, err error)
+	// filter returns the part of a step's text that the runner may have, and notes on the rest. The patterns in
+	// blocked name the variables that the step may not set.
+	filter func(text string, blocked []string) (kept string, notes []string, err error)
 }
 
 var runnerFiles = []runnerFile{
@@ -38,24 +40,29 @@ var runnerFiles = []runnerFile{
 	{"GITHUB_STEP_SUMMARY", func(text string, _ []string) (string, []string, error) { return text, nil, nil }},
 }
 
-// A privateCopy stands in for a runner's file. Both stay open, so no name is looked up after the step has run.
+// A privateCopy is the file that a step gets in place of a runner's file. Both files stay open, so that no path is
+// looked up after the step has had a chance to change it.
 type privateCopy struct {
 	runnerFile
 	real, private *os.File
 }
 
-func openCopy(file runnerFile, path, dir string, p *policy.Policy) (c privateCopy, err error) {
-	c.runnerFile = file
-	if c.real, err = openFile(path, unix.O_RDWR|unix.O_APPEND|unix.O_CREAT|unix.O_NONBLOCK, p); err != nil {
-		return c, err
+// openCopy opens the runner's file at path, and creates its private copy in dir.
+func openCopy(file runnerFile, path, dir string, p *policy.Policy) (privateCopy, error) {
+	real, err := openFile(path, unix.O_RDWR|unix.O_APPEND|unix.O_CREAT|unix.O_NONBLOCK, p)
+	if err != nil {
+		return privateCopy{}, err
 	}
-	if c.private, err = os.OpenFile(filepath.Join(dir, strings.ToLower(file.variable)), os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
-		c.real.Close()
+	name := filepath.Join(dir, strings.ToLower(file.variable))
+	private, err := os.OpenFile(name, os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return privateCopy{}, errors.Join(err, real.Close())
 	}
-	return c, err
+	return privateCopy{file, real, private}, nil
 }
 
-func (c privateCopy) passOn(steering []string) (notes []string, err error) {
+// passOn appends to the runner's file what the filter keeps of the private copy.
+func (c privateCopy) passOn(blocked []string) (notes []string, err error) {
 	data, err := io.ReadAll(io.LimitReader(c.private, maxFileBytes+1))
 	if err != nil {
 		return nil, err
@@ -63,25 +70,31 @@ func (c privateCopy) passOn(steering []string) (notes []string, err error) {
 	if len(data) > maxFileBytes {
 		return nil, errors.New("the step wrote more than the limit of 1 MiB, so none of it was passed on")
 	}
-	kept, notes, err := c.filter(decode(data), steering)
+	kept, notes, err := c.filter(decode(data), blocked)
 	if kept == "" {
 		return notes, err
 	}
-	if endsMidLine(c.real) {
-		kept = "\n" + kept
-	}
-	_, failure := c.real.WriteString(kept)
-	return notes, errors.Join(err, failure)
+	return notes, errors.Join(err, appendLines(c.real, kept))
 }
 
-// endsMidLine matters when cordon is only a part of the runner's step.
-func endsMidLine(f *os.File) bool {
-	var last [1]byte
+// appendLines writes text to f, starting on a new line. If cordon is only a part of the runner's step, an earlier
+// command may have left a line unfinished, and the first entry must not become a part of that line.
+func appendLines(f *os.File, text string) error {
 	info, err := f.Stat()
-	if err == nil {
-		_, err = f.ReadAt(last[:], info.Size()-1)
+	if err != nil {
+		return err
 	}
-	return err == nil && last[0] != '\n'
+	if info.Size() > 0 {
+		var last [1]byte
+		if _, err := f.ReadAt(last[:], info.Size()-1); err != nil {
+			return err
+		}
+		if last[0] != '\n' {
+			text = "\n" + text
+		}
+	}
+	_, err = f.WriteString(text)
+	return err
 }
 
 func filterValues(text string, _ []string) (string, []string, error) {
@@ -93,13 +106,14 @@ func filterValues(text string, _ []string) (string, []string, error) {
 	})
 }
 
-func filterVariables(text string, steering []string) (string, []string, error) {
+func filterVariables(text string, blocked []string) (string, []string, error) {
 	return filterEntries(text, func(e entry) string {
 		switch {
 		case !isMadeOf(e.name, "_"):
 			return "a name may hold only letters, digits and '_'"
-		case steers(e.name, steering):
-			return "such a variable can steer cordon or a step that is not confined; set it under env: in the workflow, or use another name"
+		case isBlockedEnv(e.name, blocked):
+			return "such a variable can steer cordon or a step that is not confined; " +
+				"set it under env: in the workflow, or use another name"
 		case len(e.name)+len("=")+len(e.value) > maxVariableBytes || strings.ContainsRune(e.value, 0):
 			return "no program can be given a variable of 128 KiB, or one with a NUL byte"
 		}
@@ -130,13 +144,14 @@ func filterEntries(text string, objection func(entry) string) (string, []string,
 	return kept.String(), notes, err
 }
 
-// filterPath keeps nothing. Even a folder that this step cannot write to may be another's workspace.
+// filterPath keeps nothing. Even a directory that this step cannot write to may be another step's workspace.
 func filterPath(text string, _ []string) (string, []string, error) {
 	dirs := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
 	if len(dirs) == 0 {
 		return "", nil, nil
 	}
-	return "", []string{droppedNote(dirs, "later steps would run programs from there unconfined; extend PATH in each step that needs it")}, nil
+	const reason = "later steps would run programs from there unconfined; extend PATH in each step that needs it"
+	return "", []string{droppedNote(dirs, reason)}, nil
 }
 
 func droppedNote(names []string, reason string) string {
@@ -153,6 +168,7 @@ func droppedNote(names []string, reason string) string {
 // isMadeOf reports whether name is ASCII letters, digits and the other characters given.
 func isMadeOf(name, others string) bool {
 	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(others, r)
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') &&
+			!strings.ContainsRune(others, r)
 	})
 }

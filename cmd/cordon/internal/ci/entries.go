@@ -13,15 +13,15 @@ const maxEntries = 1000
 // An entry is a name and its value in one of the runner's files.
 type entry struct{ name, value string }
 
-// decode reads bytes as the runner reads UTF-8. It would also honour the mark of
-// UTF-16 or UTF-32, which comes out of here as replacement characters.
+// decode reads data as the runner reads UTF-8. The runner would also honour a UTF-16 or UTF-32 byte order mark, and
+// so see other entries than cordon did. Such a mark is invalid UTF-8, and decode replaces it.
 func decode(data []byte) string {
 	return strings.ToValidUTF8(strings.TrimPrefix(string(data), "\uFEFF"), "\uFFFD")
 }
 
 // parseEntries follows the runner on Linux: only LF ends a line, nothing is trimmed, and
 // the first of "=" and "<<" decides a line's form. Like the runner, it keeps the entries
-// before a mistake. A mistake is told by its line's number, since the text may be a secret.
+// before a mistake. An error gives only the line's number, since the text may be a secret.
 func parseEntries(text string) ([]entry, error) {
 	var entries []entry
 	lines := strings.Split(text, "\n")
@@ -51,8 +51,8 @@ func parseEntries(text string) ([]entry, error) {
 	return entries, nil
 }
 
-// String writes the entry so that no reader can take a part of the value for another
-// entry, whatever it holds to end a line: the step cannot know the delimiter.
+// String returns the entry in the runner's format. A value with any kind of line break gets a random delimiter,
+// which the step cannot know, so no part of the value can pass for another entry.
 func (e entry) String() string {
 	if !strings.ContainsAny(e.value, "\n\r\v\f\u0085\u2028\u2029") {
 		return e.name + "=" + e.value + "\n"

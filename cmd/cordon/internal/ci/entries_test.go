@@ -44,17 +44,17 @@ func FuzzFilterVariables(f *testing.F) {
 		f.Add([]byte(c.text))
 	}
 	f.Add([]byte("A=1\rLD_PRELOAD=x\nB<<E\nE\r\nPATH=x\nE\nld_audit=x"))
-	steering := strings.Fields(knownSteering)
+	blocked := strings.Fields(knownBlockedEnv)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		text := decode(data)
 		original, _ := parseEntries(text)
-		kept, _, _ := filterVariables(text, steering)
+		kept, _, _ := filterVariables(text, blocked)
 		again, err := parseEntries(decode([]byte(kept)))
 		if err != nil {
 			t.Fatalf("%q: %v", kept, err)
 		}
 		for _, e := range again {
-			if steers(e.name, steering) || !isMadeOf(e.name, "_") || !slices.Contains(original, e) {
+			if isBlockedEnv(e.name, blocked) || !isMadeOf(e.name, "_") || !slices.Contains(original, e) {
 				t.Fatalf("%q became %q", data, e)
 			}
 		}
@@ -65,7 +65,7 @@ func FuzzFilterVariables(f *testing.F) {
 	})
 }
 
-func TestEveryVariableThatTheConfigurationReadsSteers(t *testing.T) {
+func TestEveryVariableThatTheConfigurationReadsIsBlocked(t *testing.T) {
 	kept := t.TempDir()
 	t.Setenv("KEPT", kept)
 	c, err := policy.LoadConfig(policy.Options{Profile: Profile, Environ: []string{
@@ -75,14 +75,14 @@ func TestEveryVariableThatTheConfigurationReadsSteers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	steering := steeringVariables(c)
+	blocked := blockedEnv(c)
 	for _, name := range []string{"DATASETS", "KEPT", "OURS_1", "GOPATH", "LC_ALL", "TZ", policy.APIKeyVariable} {
-		if !steers(name, steering) {
+		if !isBlockedEnv(name, blocked) {
 			t.Errorf("%s would be passed on", name)
 		}
 	}
 	for _, name := range []string{"VERSION", "ARTIFACT_PATH", "GOOS", "GOAL", "IMAGE_TAG", "CITY"} {
-		if steers(name, steering) {
+		if isBlockedEnv(name, blocked) {
 			t.Errorf("%s would be dropped", name)
 		}
 	}

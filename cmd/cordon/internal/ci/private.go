@@ -1,34 +1,49 @@
 package ci
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/policy"
 )
 
-const privatePrefix = "cordon-step-"
+const (
+	privatePrefix = "cordon-step-"
+	// lockTimeout bounds the wait for the lock on a new directory, which no other process has a reason to hold.
+	// lockRetry is how often the lock is tried, since flock(2) itself has no timeout.
+	lockTimeout, lockRetry = 5 * time.Second, 10 * time.Millisecond
+)
 
-// A privateDir holds one step's copies. It is locked while its process lives,
-// so a later step can tell what a killed one left.
+// A privateDir holds one step's copies. Its process holds flock(2) on it, so a later step can tell that an unlocked
+// one was left by a process that was killed.
 type privateDir struct {
 	path string
-	lock *os.File
+	lock *flock.Flock
 }
 
-// newPrivateDir prefers the runner's temporary folder, which the runner empties after each job.
-// Cordon's own scratch folder will not do, since nothing in it can be mounted.
+// privateDirAt returns the privateDir at path, not yet locked.
+func privateDirAt(path string) *privateDir {
+	return &privateDir{path, flock.New(path, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW))}
+}
+
+// newPrivateDir makes and locks a directory. It prefers the runner's temporary directory, which the runner empties
+// after each job. Cordon's own scratch directory cannot be used, because nothing in it may be mounted.
 func newPrivateDir(p *policy.Policy) (*privateDir, error) {
 	for _, parent := range []string{os.Getenv("RUNNER_TEMP"), "/tmp", "/var/tmp"} {
 		if !filepath.IsAbs(parent) {
 			continue
 		}
+		// Any of the candidates is safe once it passes these checks, so one that fails them is just passed over.
 		parent, err := resolve(parent, p)
-		if err != nil || inReach(parent, p) || unix.Access(parent, unix.W_OK) != nil {
+		if err != nil || commandsControl(parent, p) || unix.Access(parent, unix.W_OK) != nil {
 			continue
 		}
 		sweep(parent)
@@ -36,42 +51,45 @@ func newPrivateDir(p *policy.Policy) (*privateDir, error) {
 		if err != nil {
 			return nil, err
 		}
-		lock, err := lockDir(path, unix.LOCK_EX)
-		if err != nil {
+		dir := privateDirAt(path)
+		if err := dir.acquire(lockTimeout); err != nil {
 			return nil, errors.Join(err, os.Remove(path))
 		}
-		return &privateDir{path, lock}, nil
+		return dir, nil
 	}
-	return nil, errors.New("there is no folder for the step's private files: set RUNNER_TEMP to one that commands cannot write to")
+	return nil, errors.New("there is no directory for the step's private files: " +
+		"set RUNNER_TEMP to one that commands cannot write to")
 }
 
-func lockDir(path string, how int) (*os.File, error) {
-	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return nil, err
+func (d *privateDir) acquire(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if _, err := d.lock.TryLockContext(ctx, lockRetry); err != nil {
+		return fmt.Errorf("locking %s: %w", d.path, err)
 	}
-	if err := unix.Flock(int(dir.Fd()), how); err != nil {
-		dir.Close()
-		return nil, os.NewSyscallError("flock", err)
-	}
-	return dir, nil
+	return nil
 }
 
-// sweep leaves what it cannot remove for the next one.
+// sweep removes the private directories in parent that killed steps left. It ignores errors: whatever it cannot list,
+// lock or remove stays for the next sweep, and does not affect this step.
 func sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		path := filepath.Join(parent, entry.Name())
+		if !strings.HasPrefix(entry.Name(), privatePrefix) {
+			continue
+		}
+		dir := privateDirAt(filepath.Join(parent, entry.Name()))
 		var stat unix.Stat_t
-		if !strings.HasPrefix(entry.Name(), privatePrefix) || unix.Lstat(path, &stat) != nil || int(stat.Uid) != os.Geteuid() {
+		if err := unix.Lstat(dir.path, &stat); err != nil || int(stat.Uid) != os.Geteuid() {
 			continue
 		}
-		// An empty folder may be a live step's that is not locked yet.
-		if files, _ := os.ReadDir(path); len(files) == 0 {
+		// An empty directory may belong to a live step that has not locked it yet.
+		if files, _ := os.ReadDir(dir.path); len(files) == 0 {
 			continue
 		}
-		if lock, err := lockDir(path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			_ = (&privateDir{path, lock}).remove()
+		locked, _ := dir.lock.TryLock()
+		if locked {
+			_ = dir.remove()
 		}
 	}
 }

@@ -17,14 +17,15 @@ import (
 // A ResultFile is where a run's result goes. It may lie in the workspace.
 type ResultFile struct {
 	Path string
-	// Policy says which links may be a command's. With none, no link is followed.
+	// Policy says which symlinks a command may have made. If it is nil, no symlink is followed.
 	Policy *policy.Policy
 }
 
 // isStream is true of names such as /dev/stderr and /dev/fd/3, which must not be replaced.
 func isStream(path string) bool {
 	path = filepath.Clean(path)
-	return strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/")
+	return strings.HasPrefix(path, "/proc/") ||
+		strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/")
 }
 
 // Clear removes an earlier run's result, which would pass for this one's if cordon
@@ -33,7 +34,7 @@ func (r ResultFile) Clear() error {
 	if isStream(r.Path) {
 		return r.explain(unix.Access(r.Path, unix.W_OK))
 	}
-	return r.inFolder(func(dir int, name string) error {
+	return r.inDir(func(dir int, name string) error {
 		if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -41,8 +42,8 @@ func (r ResultFile) Clear() error {
 	})
 }
 
-// Write puts a new file in the place of whatever has the name, so it writes
-// through no link, hard or symbolic, and a reader never sees half a result.
+// Write renames a new file over whatever has the name. It therefore writes through no symlink or hard link, and a
+// reader never sees half a result.
 func (r ResultFile) Write(data []byte) error {
 	if isStream(r.Path) {
 		f, err := os.OpenFile(r.Path, os.O_WRONLY|os.O_APPEND, 0)
@@ -51,13 +52,14 @@ func (r ResultFile) Write(data []byte) error {
 		}
 		return r.explain(err)
 	}
-	return r.inFolder(func(dir int, name string) error {
+	return r.inDir(func(dir int, name string) error {
 		temporary := ".cordon-" + rand.Text()
 		fd, err := unix.Openat(dir, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return err
 		}
-		if err = writeAndClose(os.NewFile(uintptr(fd), temporary), data); err == nil {
+		err = writeAndClose(os.NewFile(uintptr(fd), temporary), data)
+		if err == nil {
 			err = unix.Renameat(dir, temporary, dir, name)
 		}
 		if err != nil {
@@ -67,20 +69,26 @@ func (r ResultFile) Write(data []byte) error {
 	})
 }
 
-// inFolder looks the folder up each time, since a step may remove it and make it again.
-func (r ResultFile) inFolder(act func(dir int, name string) error) error {
-	folder, name := filepath.Split(r.Path)
+// inDir calls act with the file's directory and name. It opens the directory anew each time, because a step may
+// remove the directory and make it again.
+func (r ResultFile) inDir(act func(dir int, name string) error) error {
+	parent, name := filepath.Split(r.Path)
 	if name == "" {
 		return r.explain(errors.New("it is not the name of a file"))
 	}
-	dir, err := openFile(folder+".", unix.O_PATH|unix.O_DIRECTORY, r.Policy)
+	dir, err := openFile(parent+".", unix.O_PATH|unix.O_DIRECTORY, r.Policy)
 	if err != nil {
 		return r.explain(err)
 	}
 	defer dir.Close()
-	// Only what a command may have planted is replaced unasked: never the operator's device, pipe or link.
+	// Something other than a regular file is replaced only where a command may have planted it. Elsewhere it is the
+	// operator's device, pipe or symlink.
 	path := filepath.Join(dir.Name(), name)
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() && (isStream(path) || !inReach(path, r.Policy)) {
+	info, err := os.Lstat(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return r.explain(err)
+	}
+	if err == nil && !info.Mode().IsRegular() && (isStream(path) || !commandsControl(path, r.Policy)) {
 		return r.explain(errors.New("something other than a regular file has that name"))
 	}
 	return r.explain(act(int(dir.Fd()), name))

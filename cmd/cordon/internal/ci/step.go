@@ -20,7 +20,7 @@ const (
 	Profile = "ci"
 	// ShellOptions goes before a step's script. It is part of the text, so it is vetted
 	// and logged with it, and it ends no line, so errors keep their line numbers.
-	// SHELLOPTS would reach the step's own scripts too.
+	// Setting SHELLOPTS instead would also change the scripts that the step starts.
 	ShellOptions = "set -eo pipefail; "
 
 	unsecureCommands = "ACTIONS_ALLOW_UNSECURE_COMMANDS"
@@ -41,7 +41,8 @@ type Step struct {
 // describes. With no runner there it changes nothing. The caller must call End.
 func Begin(p *policy.Policy, opts policy.Options) (*Step, error) {
 	if strings.EqualFold(strings.TrimSpace(os.Getenv(unsecureCommands)), "true") {
-		return nil, fmt.Errorf("%s lets a step set any variable of later steps by printing ::set-env; unset it", unsecureCommands)
+		return nil, fmt.Errorf("%s lets a step set any variable of later steps by printing ::set-env; unset it",
+			unsecureCommands)
 	}
 	s := &Step{Policy: p}
 	err := s.adoptWorkspace(&opts)
@@ -55,11 +56,16 @@ func Begin(p *policy.Policy, opts policy.Options) (*Step, error) {
 }
 
 // adoptWorkspace puts the checkout in place of the current directory. That is the step's
-// working-directory, which may be a part of the checkout, or a link that an earlier step made.
+// working-directory, which may be a part of the checkout, or a symlink that an earlier step made.
 func (s *Step) adoptWorkspace(opts *policy.Options) (err error) {
 	checkout := os.Getenv("GITHUB_WORKSPACE")
-	current, _ := syscall.Getwd() // with none, the workspace was named
-	chosen := opts.Workspace != "" || s.Policy.Workspace != current || len(s.Policy.Config.Security.WhitelistedDirectories) > 0
+	// ENOENT means that the current directory was removed. The policy loaded, so the workspace was named.
+	current, err := syscall.Getwd()
+	if err != nil && !errors.Is(err, syscall.ENOENT) {
+		return os.NewSyscallError("getcwd", err)
+	}
+	chosen := opts.Workspace != "" || s.Policy.Workspace != current ||
+		len(s.Policy.Config.Security.WhitelistedDirectories) > 0
 	if chosen || !filepath.IsAbs(checkout) || checkout == current {
 		return nil
 	}
@@ -69,7 +75,7 @@ func (s *Step) adoptWorkspace(opts *policy.Options) (err error) {
 }
 
 func (s *Step) makeCopies(opts policy.Options) (err error) {
-	// The runner's own temporary folder holds the real files, and the credentials of actions.
+	// The runner's own temporary directory holds the real files, and the credentials of actions.
 	changed := map[string]string{}
 	if os.Getenv("RUNNER_TEMP") != "" {
 		changed["RUNNER_TEMP"] = "/tmp"
@@ -80,7 +86,8 @@ func (s *Step) makeCopies(opts policy.Options) (err error) {
 			continue
 		}
 		if s.private == nil {
-			if s.private, err = newPrivateDir(s.Policy); err != nil {
+			s.private, err = newPrivateDir(s.Policy)
+			if err != nil {
 				return err
 			}
 		}
@@ -89,7 +96,7 @@ func (s *Step) makeCopies(opts policy.Options) (err error) {
 			return fmt.Errorf("%s: %w", file.variable, err)
 		}
 		s.copies = append(s.copies, c)
-		// The file and not its folder is mounted, so the step can put nothing else in its place.
+		// The file and not its directory is mounted, so the step can put nothing else in its place.
 		opts.Writable = append(slices.Clip(opts.Writable), c.private.Name())
 		if s.Policy.CanWrite(c.real.Name()) {
 			opts.ReadOnly = append(slices.Clip(opts.ReadOnly), c.real.Name())
@@ -103,7 +110,8 @@ func (s *Step) makeCopies(opts policy.Options) (err error) {
 	return err
 }
 
-// environWith returns our environment with variables changed and allowed. Options.Env would take them for secrets.
+// environWith returns cordon's environment with the given variables changed, and added to environment.allow.
+// Options.Env cannot be used for this, because the log would redact their values as secrets.
 func environWith(changed map[string]string) []string {
 	const allow = "CORDON_ENVIRONMENT_ALLOW"
 	environ, allowed := os.Environ(), os.Getenv(allow)
@@ -120,9 +128,9 @@ func (s *Step) End() (notes []string, err error) {
 	if s == nil {
 		return nil, nil
 	}
-	steering := steeringVariables(s.Policy.Config)
+	blocked := blockedEnv(s.Policy.Config)
 	for _, c := range s.copies {
-		dropped, failure := c.passOn(steering)
+		dropped, failure := c.passOn(blocked)
 		for _, note := range dropped {
 			notes = append(notes, c.variable+": "+note)
 		}

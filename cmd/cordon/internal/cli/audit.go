@@ -53,7 +53,8 @@ func auditVerifyCommand() *cobra.Command {
 	}
 	addConfigFlag(cmd, &opts)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON")
-	cmd.Flags().StringArrayVar(&heads, "head", nil, "fail unless this `HEAD`, from an earlier verify, is still in the chain")
+	cmd.Flags().StringArrayVar(&heads, "head", nil,
+		"fail unless this `HEAD`, from an earlier verify, is still in the chain")
 	return cmd
 }
 

@@ -67,10 +67,12 @@ func (v *auditView) addFlags(cmd *cobra.Command) {
 
 func (v *auditView) print(ctx context.Context) (err error) {
 	query, now := v.query, time.Now()
-	if query.Since, _, err = parseMoment(v.since, now); err != nil {
+	query.Since, _, err = parseMoment(v.since, now)
+	if err != nil {
 		return fmt.Errorf("--since: %w", err)
 	}
-	if _, query.Until, err = parseMoment(v.until, now); err != nil {
+	_, query.Until, err = parseMoment(v.until, now)
+	if err != nil {
 		return fmt.Errorf("--until: %w", err)
 	}
 	config, err := policy.LoadConfig(v.opts)
@@ -139,7 +141,7 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 		detail("error", r.Error)
 		return line, nil
 	}
-	// Last and behind a mark, so that it cannot pass for a detail.
+	// The command comes last and after "$", so that its text cannot pass for a name=value detail.
 	return append(line, " $ "+display.Line(r.Command)...), nil
 }
 

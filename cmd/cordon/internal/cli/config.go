@@ -22,16 +22,21 @@ func configCommand() *cobra.Command {
 	var opts policy.Options
 	var asJSON bool
 	member := func(use, short string, args cobra.PositionalArgs, act func(args []string) error) *cobra.Command {
-		cmd := &cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) error { return act(args) }}
+		cmd := &cobra.Command{Use: use, Short: short, Args: args}
+		cmd.RunE = func(_ *cobra.Command, args []string) error { return act(args) }
 		addConfigFlag(cmd, &opts)
 		return cmd
 	}
-	show := member("show", "Print every key, with where its value came from", cobra.NoArgs, func([]string) error { return showConfig(opts, asJSON) })
+	show := member("show", "Print every key, with where its value came from", cobra.NoArgs, func([]string) error {
+		return showConfig(opts, asJSON)
+	})
 	show.Flags().BoolVar(&asJSON, "json", false, "print the keys as JSON")
 	show.Flags().StringVar(&opts.Profile, "profile", "", "show it under the profile `NAME`")
 
 	return group("config", "Make, check, show and change the configuration", show,
-		member("init", "Write a commented configuration to start from", cobra.NoArgs, func([]string) error { return initConfig(policy.File(opts)) }),
+		member("init", "Write a commented configuration to start from", cobra.NoArgs, func([]string) error {
+			return initConfig(policy.File(opts))
+		}),
 		member("check [FILE]", "Look for mistakes", cobra.MaximumNArgs(1), func(args []string) error {
 			if len(args) == 1 {
 				opts.ConfigFile = args[0]
@@ -43,12 +48,10 @@ func configCommand() *cobra.Command {
 			}
 			return err
 		}),
-		member("add KEY VALUE...", "Add to a list, keeping the file's comments", cobra.MinimumNArgs(2), func(args []string) error {
-			return addToConfig(opts, args[0], args[1:])
-		}),
-		member("set KEY VALUE", "Set a key, keeping the file's comments", cobra.ExactArgs(2), func(args []string) error {
-			return setInConfig(opts, args[0], args[1])
-		}))
+		member("add KEY VALUE...", "Add to a list, keeping the file's comments", cobra.MinimumNArgs(2),
+			func(args []string) error { return addToConfig(opts, args[0], args[1:]) }),
+		member("set KEY VALUE", "Set a key, keeping the file's comments", cobra.ExactArgs(2),
+			func(args []string) error { return setInConfig(opts, args[0], args[1]) }))
 }
 
 func showConfig(opts policy.Options, asJSON bool) error {
@@ -79,10 +82,11 @@ func initConfig(path string) error {
 		return err
 	}
 	_, err = f.WriteString(profiles.StarterConfig())
-	if err = errors.Join(err, f.Close()); err == nil {
-		fmt.Println("wrote", display.Line(path))
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
 	}
-	return err
+	fmt.Println("wrote", display.Line(path))
+	return nil
 }
 
 func addToConfig(opts policy.Options, key string, values []string) error {
@@ -91,11 +95,13 @@ func addToConfig(opts policy.Options, key string, values []string) error {
 		switch {
 		case strings.HasPrefix(key, "commands.") && key != "commands.dangerous_patterns":
 			for name := range strings.SplitSeq(value, ",") {
-				if name = strings.TrimSpace(name); name != "" {
+				name = strings.TrimSpace(name)
+				if name != "" {
 					items = append(items, name)
 				}
 			}
-		case (key == whitelistKey || strings.HasPrefix(key, "filesystem.")) && !strings.HasPrefix(value, "~") && !strings.HasPrefix(value, "$"):
+		case (key == whitelistKey || strings.HasPrefix(key, "filesystem.")) &&
+			!strings.HasPrefix(value, "~") && !strings.HasPrefix(value, "$"):
 			path, err := filepath.Abs(value)
 			if err != nil {
 				return err
@@ -112,7 +118,7 @@ func setInConfig(opts policy.Options, key, value string) error {
 	if err := policy.Set(opts, key, value); err != nil || key != "audit.enabled" {
 		return saved(opts, err)
 	}
-	// Otherwise a gap in the log would have no explanation.
+	// Record the switch in the log. Otherwise the gap that it leaves would have no explanation.
 	config, err := policy.LoadConfig(opts)
 	if err != nil {
 		return err

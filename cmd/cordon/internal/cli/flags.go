@@ -20,7 +20,8 @@ import (
 )
 
 func addConfigFlag(cmd *cobra.Command, opts *policy.Options) {
-	cmd.Flags().StringVar(&opts.ConfigFile, "config", "", "read this configuration `FILE` on top of the system's and the user's")
+	cmd.Flags().StringVar(&opts.ConfigFile, "config", "",
+		"read this configuration `FILE` on top of the system's and the user's")
 }
 
 func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
@@ -31,10 +32,13 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 	flags.StringArrayVar(&opts.ReadOnly, "ro", nil, "also mount `PATH`, read-only")
 	flags.StringArrayVar(&opts.Writable, "rw", nil, "also mount `PATH`, writable")
 	flags.StringArrayVar(&opts.Unmask, "unmask", nil, "let commands read the masked `PATH`, such as .env")
-	flags.StringArrayVar(&opts.Unprotect, "unprotect", nil, "let commands change the protected `PATH`, such as .git/config")
-	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil, "let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
+	flags.StringArrayVar(&opts.Unprotect, "unprotect", nil,
+		"let commands change the protected `PATH`, such as .git/config")
+	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil,
+		"let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
-	flags.BoolVar(&opts.Stage, "stage", false, "keep what commands write from the real files, until \"cordon changes apply\"")
+	flags.BoolVar(&opts.Stage, "stage", false,
+		"keep what commands write from the real files, until \"cordon changes apply\"")
 	flags.TextVar(&opts.Timeout, "timeout", opts.Timeout, "end a command after this `TIME`, such as 30s")
 	flags.TextVar(&opts.Memory, "memory", opts.Memory, "limit a command's memory to `SIZE`, such as 256M")
 	flags.Int64Var(&opts.Pids, "pids", 0, "limit a command to `N` processes and threads")
@@ -77,7 +81,8 @@ func (f *commandFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&f.script, "command", "c", "", "bash `SCRIPT`")
 	flags.StringVar(&f.file, "script", "", "read the bash script from `FILE`")
 	flags.StringVar(&f.cwd, "cwd", "", "the `DIR` to run in (default: the current one, or else the workspace)")
-	flags.StringVar(&f.token, "token", "", "act as the holder of `TOKEN` (other users can see a flag; prefer $CORDON_TOKEN)")
+	flags.StringVar(&f.token, "token", "",
+		"act as the holder of `TOKEN` (other users can see a flag; prefer $CORDON_TOKEN)")
 	flags.BoolVar(&f.json, "json", false, "print one JSON result")
 }
 
@@ -157,9 +162,11 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 		if err != nil {
 			return nil, err
 		}
-		// The supervisor refuses a bad token, and records that.
+		// An error is safe to ignore here: the supervisor looks the token up again, and refuses and records a bad one.
+		// It also applies the token's own workspace and profile, whatever this policy has.
 		if described, err := supervisor.OpenRegistry(config).LookUpToken(token); err == nil {
-			opts.Workspace, opts.Profile = cmp.Or(described.Workspace, opts.Workspace), cmp.Or(described.Profile, opts.Profile)
+			opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
+			opts.Profile = cmp.Or(described.Profile, opts.Profile)
 		}
 	}
 	p, err := loadPolicy(opts)
@@ -169,13 +176,15 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 	return f.beginStep(p, opts)
 }
 
-// readTrustedScript does not let a command's link make the operator read out a file beyond the sandbox.
+// readTrustedScript is readScript, but refuses a symlink that a command made to a file outside the sandbox. Bash's
+// error messages would show that file's content to the command's author.
 func readTrustedScript(p *policy.Policy, path string) (string, error) {
 	if path != "-" && !strings.HasPrefix(path, "/dev/") {
-		var err error
-		if path, err = p.Trust(path); err != nil {
+		trusted, err := p.Trust(path)
+		if err != nil {
 			return "", err
 		}
+		path = trusted
 	}
 	return readScript(path)
 }
@@ -184,11 +193,12 @@ func readTrustedScript(p *policy.Policy, path string) (string, error) {
 func readScript(path string) (string, error) {
 	f := os.Stdin
 	if path != "-" {
-		var err error
-		if f, err = os.Open(path); err != nil {
+		opened, err := os.Open(path)
+		if err != nil {
 			return "", fmt.Errorf("reading the script: %w", err)
 		}
-		defer f.Close()
+		defer opened.Close()
+		f = opened
 	}
 	text, err := io.ReadAll(io.LimitReader(f, vet.MaxScriptBytes+1))
 	if err != nil {

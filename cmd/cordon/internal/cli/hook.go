@@ -10,7 +10,8 @@ import (
 	"github.com/cordon/cordon/policy"
 )
 
-// block reports a failure with the one exit status on which every agent stops. With 104 it would run the command.
+// block reports a failure with exit status 2, the only one on which every agent stops. After the usual 104 an agent
+// would run the command.
 func block(err error) error {
 	say(err.Error())
 	return exitStatus(2)

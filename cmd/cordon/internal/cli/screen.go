@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +19,8 @@ const (
 	modeOpener = "\x1b[?"
 	// cursorVisible is the one mode of these that is set on an untouched terminal.
 	cursorVisible = "25"
-	// troubleModes are those that leave a shell unusable: cursor keys, the other screen, the mouse, focus events and pasting.
+	// troubleModes are those that leave a shell unusable: cursor keys, the alternate screen,
+	// the mouse, focus events and pasting.
 	troubleModes = "1 25 47 1000 1002 1003 1004 1006 1047 1049 2004"
 	maxSequence  = 64
 )
@@ -64,7 +64,11 @@ func (m *screenModes) undo() (output string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, mode := range slices.Backward(m.changed) {
-		output += fmt.Sprintf("%s%s%c", modeOpener, mode, map[bool]rune{true: 'h', false: 'l'}[mode == cursorVisible])
+		if mode == cursorVisible {
+			output += modeOpener + mode + "h"
+		} else {
+			output += modeOpener + mode + "l"
+		}
 	}
 	if output != "" {
 		output += "\x1b[m"

@@ -13,22 +13,25 @@ import (
 const (
 	// stopGrace is how long a command may outlive the SIGTERM or SIGHUP that was passed on to it.
 	stopGrace = 5 * time.Second
-	// lastGrace takes its place when a SIGINT came first. That is how GitHub's runner cancels,
-	// and it kills 2.5 s after its SIGTERM, by when the record and the result must be written.
+	// lastGrace replaces stopGrace if a SIGINT came first. GitHub's runner cancels with SIGINT, then SIGTERM, and
+	// SIGKILL 2.5 s later. The audit record and the result must be written by then.
 	lastGrace = time.Second
-	// deliveryTime lets a SIGSTOP reach the job before we stop, and can no longer send it.
+	// deliveryTime lets a SIGSTOP reach the job before cordon stops itself and can no longer forward the signal.
 	deliveryTime = 100 * time.Millisecond
 )
 
-// catchSignals returns the signals to pass on. Whoever tells cordon to stop is
-// owed that it stops, so a command that ignores them is cancelled after stopGrace.
+// catchSignals returns a channel of the signals to pass on to the command. SIGTERM and SIGHUP must stop cordon even
+// if the command ignores them, so it calls cancel stopGrace after either.
 func catchSignals(cancel func(), console *console) <-chan os.Signal {
-	// With these ignored, a closed output and a terminal that we are in the background of are plain errors.
+	// With these ignored, writing to a closed pipe gives EPIPE, and reading the terminal from the background EIO.
 	signal.Ignore(syscall.SIGPIPE, syscall.SIGTTIN)
 
 	const backlog = 16
 	caught, passed := make(chan os.Signal, backlog), make(chan os.Signal, backlog)
-	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP} {
+	for _, sig := range []os.Signal{
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP,
+	} {
 		if !signal.Ignored(sig) { // as under nohup
 			signal.Notify(caught, sig)
 		}
@@ -47,10 +50,10 @@ func catchSignals(cancel func(), console *console) <-chan os.Signal {
 				grace = lastGrace
 			case syscall.SIGTSTP:
 				if console != nil {
-					console.suspending.Store(true) // it follows when the job has stopped
+					console.suspending.Store(true) // console.suspend stops cordon once the job has stopped.
 					break
 				}
-				// The job must not run on while the clock that would end it is stopped.
+				// Stop the job too: while cordon is stopped, it cannot enforce the timeout.
 				pass(syscall.SIGSTOP)
 				time.Sleep(deliveryTime)
 				raise(syscall.SIGSTOP)
@@ -64,7 +67,7 @@ func catchSignals(cancel func(), console *console) <-chan os.Signal {
 	return passed
 }
 
-// raise returns only after the signal has taken effect, which kill does not promise.
+// raise sends sig to the calling thread. Unlike kill(2), it returns only after the signal has taken effect.
 func raise(sig syscall.Signal) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -77,8 +80,8 @@ func isTerminal(f *os.File) bool {
 }
 
 // dieOfInterrupt ends this process as Ctrl-C ended the command. A shell takes a
-// plain exit for "handled", and would carry on with its loop. It shows 130 either way.
-// Where a raw terminal gave the key to the job alone, a calling script is owed the signal too.
+// plain exit to mean that the signal was handled, and would carry on with its loop. It shows 130 either way.
+// withGroup also signals the process group: in raw mode only the job got the key, and a calling script did not.
 func dieOfInterrupt(withGroup bool) {
 	signal.Reset(syscall.SIGINT)
 	if withGroup {

@@ -16,20 +16,22 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-// A console is the user's terminal while it stands in for a job's private one.
+// A console connects the user's terminal to a job's private PTY.
 // It is put in raw mode only once the job runs, so that a prompt before that works.
 type console struct {
 	cooked unix.Termios
 	screen screenModes
 	sizes  chan supervisor.WindowSize
-	// These say that the user asked for it. A job must not be able to stop or interrupt its caller by itself.
+	// These record that the user pressed Ctrl-Z or Ctrl-C. A job must not be able to stop or interrupt its caller
+	// by signalling itself.
 	suspending, interrupting atomic.Bool
 
 	mu          sync.Mutex
 	raw, closed bool
 }
 
-// attachConsole gives the request a terminal if ours is both its input and its output, and otherwise returns nil.
+// attachConsole gives the request a PTY if standard input and output are a terminal and cordon is in its foreground.
+// Otherwise it returns nil, and the job gets pipes.
 func attachConsole(request *supervisor.Request) *console {
 	cooked, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
 	if err != nil || !isTerminal(os.Stdout) || !isForeground() {
@@ -59,12 +61,13 @@ func isForeground() bool {
 func windowSize() supervisor.WindowSize {
 	size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ)
 	if err != nil {
+		// Programs take a size of zero as unknown.
 		return supervisor.WindowSize{}
 	}
 	return supervisor.WindowSize{Rows: size.Row, Columns: size.Col}
 }
 
-// take makes the terminal raw, unless that is another program's turn, and reports whether it is.
+// take puts the terminal in raw mode, unless cordon is in the background, and reports whether it is in raw mode.
 func (c *console) take() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,20 +75,22 @@ func (c *console) take() bool {
 		return c.raw
 	}
 	raw := c.cooked
-	raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP |
+		unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
 	raw.Oflag &^= unix.OPOST
 	raw.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
 	raw.Cc[unix.VMIN], raw.Cc[unix.VTIME] = 1, 0
 	c.raw = unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, &raw) == nil
-	// The window may have changed while it was not ours.
+	// The window may have been resized while cordon was in the background. Signalling ourselves cannot fail.
 	_ = unix.Kill(os.Getpid(), unix.SIGWINCH)
 	return c.raw
 }
 
-// restore needs c.mu.
+// restore leaves raw mode. c.mu must be held.
 func (c *console) restore() {
 	if c.raw {
-		_ = unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, &c.cooked) // it fails only on a terminal that has hung up
+		// This fails only on a terminal that has hung up.
+		_ = unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, &c.cooked)
 		c.raw = false
 	}
 }
@@ -104,7 +109,8 @@ func (c *console) Read(p []byte) (int, error) {
 		}
 		c.take()
 		n, err := os.Stdin.Read(p)
-		if _, gone := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); errors.Is(err, unix.EIO) && gone == nil {
+		// EIO from a terminal that has not hung up means that cordon is in the background.
+		if errors.Is(err, unix.EIO) && isTerminal(os.Stdin) {
 			time.Sleep(poll)
 			continue
 		}
@@ -130,8 +136,10 @@ func (c *console) Write(p []byte) (int, error) {
 
 // suspend stops our process group, as Ctrl-Z would have, until the shell continues it.
 func (c *console) suspend() {
-	// With no shell above us, nothing would.
-	if session, _ := unix.Getsid(0); !c.suspending.Swap(false) || session == unix.Getpgrp() {
+	asked := c.suspending.Swap(false)
+	session, _ := unix.Getsid(0) // getsid(2) cannot fail for the calling process.
+	// If our process group leads the session, there is no shell to continue it.
+	if !asked || session == unix.Getpgrp() {
 		return
 	}
 	continued := make(chan os.Signal, 1)
@@ -139,19 +147,19 @@ func (c *console) suspend() {
 	defer signal.Stop(continued)
 	c.mu.Lock()
 	c.restore()
-	if unix.Kill(0, unix.SIGSTOP) == nil {
+	if err := unix.Kill(0, unix.SIGSTOP); err == nil {
 		<-continued
 	}
 	c.mu.Unlock()
 	c.take()
 }
 
-// close gives the terminal back. A job that was cut short had no chance to put the screen right.
+// close restores the terminal. If the job was cut short, it also resets the screen modes that the job left set.
 func (c *console) close(cutShort bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if cutShort {
-		_, _ = os.Stdout.WriteString(c.screen.undo())
+		_, _ = os.Stdout.WriteString(c.screen.undo()) // This fails only on a terminal that has hung up.
 	}
 	c.restore()
 	c.closed = true

@@ -58,7 +58,8 @@ Exits with 0 for clean or caution, 1 for review or unverified, and 2 for block.`
 			if len(args) == 1 {
 				script = args[0]
 			} else if file != "" {
-				if script, err = readScript(file); err != nil {
+				script, err = readScript(file)
+				if err != nil {
 					return err
 				}
 			}
@@ -184,7 +185,8 @@ func rulesCommand() *cobra.Command {
 			}
 			var out strings.Builder
 			for _, rule := range rules {
-				fmt.Fprintf(&out, "%-8s  %-38s  %s\n", rule.Severity, display.Line(rule.ID), display.Line(rule.Description))
+				fmt.Fprintf(&out, "%-8s  %-38s  %s\n",
+					rule.Severity, display.Line(rule.ID), display.Line(rule.Description))
 			}
 			_, err = os.Stdout.WriteString(out.String())
 			return err

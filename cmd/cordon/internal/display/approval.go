@@ -9,7 +9,7 @@ import (
 )
 
 // Approval describes a request to the person who is to answer it. Each line of
-// the command stands behind a bar, so that it cannot pass for one of ours.
+// the command is prefixed with "|", so that it cannot pass for a line that cordon wrote.
 func Approval(a supervisor.Approval) string {
 	var out strings.Builder
 	row := func(label, text string) { fmt.Fprintf(&out, "%-10s %s\n", label, Line(text)) }

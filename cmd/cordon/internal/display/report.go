@@ -52,11 +52,13 @@ func (v ReportView) Print(w io.Writer, script string, report vet.Report) {
 		} else if len(lineStarts) > 1 {
 			fmt.Fprintf(w, "line %d: ", number)
 		}
-		fmt.Fprintf(w, "%s %s: %s\n", v.paint(style, string(f.Severity)), v.paint(bold, Line(f.RuleID)), Line(f.Description))
+		fmt.Fprintf(w, "%s %s: %s\n",
+			v.paint(style, string(f.Severity)), v.paint(bold, Line(f.RuleID)), Line(f.Description))
 
 		before, match, after := excerpt(text[lineStarts[number-1]:], column, f.Length)
 		fmt.Fprintf(w, "    %s%s%s\n", before, match, after)
-		fmt.Fprintf(w, "    %s%s\n", strings.Repeat(" ", width(before)), v.paint(style, strings.Repeat("^", max(width(match), 1))))
+		fmt.Fprintf(w, "    %s%s\n", strings.Repeat(" ", width(before)),
+			v.paint(style, strings.Repeat("^", max(width(match), 1))))
 		fmt.Fprintf(w, "  %s\n\n", Line(f.Recommendation))
 	}
 	if report.ParseError != nil {
@@ -70,7 +72,8 @@ func (v ReportView) Print(w io.Writer, script string, report vet.Report) {
 	case vet.Block:
 		style = red
 	}
-	fmt.Fprintf(w, "%s (risk %d of 100, findings: %d)\n", v.paint(style, string(report.Verdict)), report.RiskScore, report.FindingCount)
+	fmt.Fprintf(w, "%s (risk %d of 100, findings: %d)\n",
+		v.paint(style, string(report.Verdict)), report.RiskScore, report.FindingCount)
 }
 
 // excerpt cuts the line that text starts with around a match, and makes each part safe to show.

@@ -26,11 +26,14 @@ type Agent struct {
 	Name string
 	// shellTool is the tool whose calls carry a command.
 	shellTool string
-	// canAsk is false where "ask" is not known to stop the command. Codex counts it as a failed hook, and runs it.
+	// canAsk is false where "ask" is not known to stop the command.
+	// Codex counts it as a failed hook, and runs it.
 	canAsk bool
-	// silence says "no objection". It is never "allow", which would skip the user's own permission prompt.
+	// silence is the answer that means "no objection".
+	// It is never "allow", which would skip the user's own permission prompt.
 	silence string
-	object  func(action policy.Action, reason string) ([]byte, error)
+	// object returns the answer that asks about a command or denies it.
+	object func(action policy.Action, reason string) ([]byte, error)
 }
 
 // Agents lists the protocols.
@@ -42,7 +45,7 @@ func Agents() []Agent {
 	}
 }
 
-// preToolUse has no keys but these, since Codex rejects others.
+// preToolUse returns the answer for Claude Code and Codex. It must have no other keys, since Codex rejects them.
 func preToolUse(action policy.Action, reason string) ([]byte, error) {
 	type specific struct {
 		Event    string        `json:"hookEventName"`
@@ -149,9 +152,9 @@ func (e event) context(home string) vet.Context {
 }
 
 func explain(report vet.Report) string {
-	const mostFindings = 3
+	const maxFindings = 3
 	parts := []string{"cordon: " + string(report.Verdict) + "."}
-	for _, f := range report.Findings[:min(len(report.Findings), mostFindings)] {
+	for _, f := range report.Findings[:min(len(report.Findings), maxFindings)] {
 		parts = append(parts, fmt.Sprintf("%s at %q: %s %s", f.RuleID, f.Snippet, f.Description, f.Recommendation))
 	}
 	if report.ParseError != nil {

@@ -1,6 +1,7 @@
 package ci
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,22 +14,26 @@ import (
 	"github.com/cordon/cordon/policy"
 )
 
-// maxLinks is the kernel's limit on the links in one path.
-const maxLinks = 40
+// maxSymlinks is the kernel's limit on the symlinks in one path.
+const maxSymlinks = 40
 
-// inReach reports whether a command may have made path. With no policy to say, any may have.
-func inReach(path string, p *policy.Policy) bool {
+// commandsControl reports whether a command may have made path. If p is nil, that is assumed of every path.
+func commandsControl(path string, p *policy.Policy) bool {
 	return p == nil || p.CanWrite(path) || path == p.Workspace || strings.HasPrefix(path, p.Workspace+"/")
 }
 
-// resolve returns path with the operator's links followed, and refuses any other.
-// Policy.Trust is for reading: it follows a command's link into a read-only mount.
+// resolve returns path with the operator's symlinks followed, and refuses a symlink that a command may have made.
+// It is for files that cordon writes. Policy.Trust is only for reading: it follows a command's symlink if that leads
+// into a mount, even a read-only one.
 func resolve(path string, p *policy.Policy) (string, error) {
 	if !filepath.IsAbs(path) {
-		// Not filepath.Abs: that goes by $PWD, which may hold links.
+		// filepath.Abs would prefer $PWD, which may go through symlinks.
 		current, err := syscall.Getwd()
-		if err != nil {
+		if errors.Is(err, unix.ENOENT) {
 			return "", fmt.Errorf("%s: the current directory no longer exists", path)
+		}
+		if err != nil {
+			return "", os.NewSyscallError("getcwd", err)
 		}
 		path = current + "/" + path
 	}
@@ -38,12 +43,16 @@ func resolve(path string, p *policy.Policy) (string, error) {
 		rest = rest[1:]
 		target, err := os.Readlink(next)
 		switch {
-		case err != nil: // opening it will tell whether it is missing or just no link
+		case errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
+			// It is not a symlink. If it is missing, opening the path will say so.
 			done = next
 			continue
-		case inReach(next, p):
-			return "", fmt.Errorf("%s is a symbolic link that a command may have made, so cordon does not follow it", next)
-		case followed == maxLinks:
+		case err != nil:
+			return "", err
+		case commandsControl(next, p):
+			return "", fmt.Errorf("%s is a symbolic link that a command may have made, "+
+				"so cordon does not follow it", next)
+		case followed == maxSymlinks:
 			return "", &fs.PathError{Op: "open", Path: path, Err: unix.ELOOP}
 		case filepath.IsAbs(target):
 			done = "/"
@@ -54,7 +63,7 @@ func resolve(path string, p *policy.Policy) (string, error) {
 	return done, nil
 }
 
-// openFile opens what resolve finds. The kernel refuses a link that has appeared since.
+// openFile opens the path that resolve returns. RESOLVE_NO_SYMLINKS refuses a symlink that has appeared since.
 func openFile(path string, flags uint64, p *policy.Policy) (*os.File, error) {
 	path, err := resolve(path, p)
 	if err != nil {

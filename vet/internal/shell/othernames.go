@@ -9,38 +9,41 @@ import (
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
-// maxLinks is how many links and renamed programs are remembered.
-const maxLinks = 16
+// maxOtherNames is how many symlinks, hard links, moves and copies of programs are remembered.
+const maxOtherNames = 16
 
-// link is another name that the script has given to a path.
-type link struct {
+// An otherName is a name that the script has given to a path with ln, mv or cp.
+type otherName struct {
 	name, target string
 	moved        bool // the old name is gone, so removing the new one loses the files
 }
 
-// noteLink remembers a link, a move, or a copy of an installed program.
-func (w *walker) noteLink(c *Call, target, name string) {
+// noteOtherName remembers a symlink or hard link, a move, or a copy of an installed program.
+func (w *walker) noteOtherName(c *Call, target, name string) {
 	intoDir := strings.HasSuffix(name, "/") || name == "/tmp"
 	name = place.Resolve(c.Dir, name)
 	isProgram := strings.Contains(target, "bin/") || strings.HasPrefix(target, word.NonEmpty+"/")
 	switch {
-	case len(w.links) >= maxLinks:
+	case len(w.otherNames) >= maxOtherNames:
 	case c.Program == "ln" || isProgram:
-		w.links = append(w.links, link{name: name, target: place.Resolve(path.Dir(name), target)})
+		w.otherNames = append(w.otherNames, otherName{name: name, target: place.Resolve(path.Dir(name), target)})
 	case c.Program == "mv" && !word.IsPattern(target):
 		target = place.Resolve(c.Dir, target)
 		if intoDir || w.made[name] {
 			name += "/" + path.Base(target)
 		}
-		w.links = slices.DeleteFunc(w.links, func(l link) bool { return l.moved && (l.name == target || l.target == name) })
-		w.links = append(w.links, link{name: name, target: target, moved: true})
+		w.otherNames = slices.DeleteFunc(w.otherNames, func(l otherName) bool {
+			return l.moved && (l.name == target || l.target == name)
+		})
+		w.otherNames = append(w.otherNames, otherName{name: name, target: target, moved: true})
 	}
 }
 
-// followLinks implies the call that c amounts to, if it runs a renamed program or
-// removes what was moved or linked. A link itself, named without a slash after it, is only a name.
-func (w *walker) followLinks(c *Call) {
-	if len(w.links) == 0 || c.Implied {
+// followOtherNames implies the call that c amounts to, if it runs a renamed program or
+// removes what was moved or linked. Removing a symlink by its own name, with no slash after it,
+// leaves the target alone.
+func (w *walker) followOtherNames(c *Call) {
+	if len(w.otherNames) == 0 || c.Implied {
 		return
 	}
 	words := slices.Concat(list{c.Name}, c.Args)
@@ -50,7 +53,7 @@ func (w *walker) followLinks(c *Call) {
 			continue
 		}
 		resolved := place.Resolve(c.Dir, v.Text)
-		for _, l := range w.links {
+		for _, l := range w.otherNames {
 			follows := place.Within(resolved, l.name) && (i == 0 || resolved != l.name || strings.HasSuffix(v.Text, "/"))
 			if l.moved {
 				// Unknown names that are spelled alike need not be the same.
