@@ -74,7 +74,8 @@ func TestQuerySaysWhatItPassedOver(t *testing.T) {
 	fill(t, dir, 0, 7)
 	check(t, os.Remove(rotatedFiles(t, dir)[1]))
 	replace(t, dir, append(read(t, dir), "{"...))
-	if got, want := commands(t, dir, Query{}), "1 2 3 (records 4 to 6 are missing) 6 7 (audit.jsonl has a line that is not a record)"; got != want {
+	const want = "1 2 3 (records 4 to 6 are missing) 6 7 (audit.jsonl has a line that is not a record)"
+	if got := commands(t, dir, Query{}); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

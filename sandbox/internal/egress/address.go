@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// reserved lists what is not public, besides the IPv6 addresses outside 2000::/3.
+// reserved lists the ranges that are not public. Nor is any IPv6 address outside 2000::/3, except under NAT64.
 var reserved = sync.OnceValue(func() (ranges []netip.Prefix) {
 	for _, text := range []string{
 		"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", // this host, and its link
@@ -22,7 +22,7 @@ var reserved = sync.OnceValue(func() (ranges []netip.Prefix) {
 	return ranges
 })
 
-// forms returns addr, and the IPv4 addresses that a packet for it may be passed on to.
+// forms returns addr, and the IPv4 addresses that a translator or tunnel may pass a packet for addr on to.
 func forms(addr netip.Addr) []netip.Addr {
 	all := []netip.Addr{addr}
 	b := addr.As16()
@@ -33,7 +33,7 @@ func forms(addr netip.Addr) []netip.Addr {
 		all = append(all, at(12))
 	case [2]byte(b[:]) == [2]byte{0x20, 0x02}: // 6to4
 		all = append(all, at(2))
-	case [4]byte(b[:]) == [4]byte{0x20, 0x01, 0, 0}: // Teredo has a server, and an inverted client.
+	case [4]byte(b[:]) == [4]byte{0x20, 0x01, 0, 0}: // Teredo embeds its server, and its client inverted.
 		all = append(all, at(4), netip.AddrFrom4([4]byte{^b[12], ^b[13], ^b[14], ^b[15]}))
 	case b[8]&^0x02 == 0 && [3]byte(b[9:]) == [3]byte{0, 0x5e, 0xfe}: // ISATAP
 		all = append(all, at(12))
@@ -54,8 +54,8 @@ func isReserved(addr netip.Addr) bool {
 }
 
 // checkAddress refuses an address that is denied, or that is reserved and neither listed nor pinned.
-// The address must be unmapped and have no zone.
-func checkAddress(rules Rules, addr netip.Addr, port uint16, pinned bool) (listed bool, err error) {
+// The address must be unmapped and have no zone. Any of its forms can deny it, but only the address itself can list it.
+func checkAddress(rules Rules, addr netip.Addr, port uint16, pinned bool) (listed bool, refused *refusal) {
 	all := forms(addr)
 	for _, form := range all {
 		formListed, denied := rules.Address(form, port)

@@ -5,8 +5,9 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
-	"sync"
 	"time"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/inspect"
 )
 
 // A Kind says what an event is about.
@@ -30,14 +31,14 @@ const (
 	Private    Reason = "private_address" // Address is not public, and not listed
 	Mismatch   Reason = "host_mismatch"   // the client named Claimed in TLS or HTTP
 	Unreadable Reason = "unreadable"      // the gate could not tell which host the client was naming
-	Forgotten  Reason = "unknown_address" // a stand-in address that the resolver does not know
+	Forgotten  Reason = "unknown_address" // a fake IP that the resolver does not know
 	TooMany    Reason = "too_many_connections"
 	PortClash  Reason = "port_clash" // a job holds a port that the gate needs
 )
 
 // These reasons concern connections that were allowed.
 const (
-	Failed Reason = "failed" // it could not be made
+	Failed Reason = "failed" // it could not be made, or the gate itself failed
 	Idle   Reason = "idle"
 )
 
@@ -51,7 +52,8 @@ type Event struct {
 	// Address is the one that was dialled or refused. It is unset where the proxy resolved the name.
 	Address netip.Addr
 	// Proxy is the host and port of the upstream proxy, if one was used.
-	Proxy   string
+	Proxy string
+	// Claimed is another host that the client requested in TLS or HTTP.
 	Claimed string
 	// Reason is empty for a connection that was allowed and ran its course. Detail adds to it, for people.
 	Reason Reason
@@ -72,30 +74,28 @@ func (e Event) AllowHost() string {
 	switch {
 	case e.Reason != NotAllowed:
 		return ""
-	case e.Port == 0 || isWebPort(e.Port):
+	case e.Port == 0 || inspect.IsWebPort(e.Port):
 		return e.Host
 	}
 	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 }
 
-func isWebPort(port uint16) bool { return port == 80 || port == 443 }
-
 // A refusal is an error that is the gate's own decision.
 type refusal struct {
 	reason  Reason
 	address netip.Addr
-	claimed string
-	detail  string
+	// requestedHost is the host that the client named in TLS or HTTP, if that is the reason.
+	requestedHost string
+	detail        string
 }
 
 func (r *refusal) Error() string { return string(r.reason) + ": " + r.detail }
 
-func unreadable(detail string) error { return &refusal{reason: Unreadable, detail: detail} }
-
-// report completes e with err, which may be nil, and hands it over.
+// report completes e with err, which may be nil, and passes it to Options.Report.
+// It never panics, so that its callers can go on to release the connection.
 func (g *Gate) report(e Event, err error) {
 	if r, ok := errors.AsType[*refusal](err); ok {
-		e.Reason, e.Claimed, e.Detail = r.reason, r.claimed, r.detail
+		e.Reason, e.Claimed, e.Detail = r.reason, r.requestedHost, r.detail
 		if r.address.IsValid() {
 			e.Address = r.address
 		}
@@ -104,44 +104,10 @@ func (g *Gate) report(e Event, err error) {
 	}
 	now := time.Now()
 	e.Duration = now.Sub(e.Start)
-	// What carried data is always recorded, or a flood could hide a transfer.
+	// A connection that carried data is always reported. Otherwise a flood of refusals could hide a transfer.
 	if e.Refused() && e.Sent == 0 && e.Received == 0 && !g.throttle.admit(now) {
 		return
 	}
 	e.Dropped = g.throttle.takeDropped()
-	g.opts.Report(e)
-}
-
-// Refusals cost a job nothing, so these bounds keep it from filling the log with them.
-const (
-	refusalBurst    = 100
-	refusalInterval = 100 * time.Millisecond
-)
-
-type throttle struct {
-	mu sync.Mutex
-	// paidUntil is when the refusals admitted so far would have been, at one to each interval.
-	paidUntil time.Time
-	dropped   int64
-}
-
-func (t *throttle) admit(now time.Time) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.paidUntil.Before(now) {
-		t.paidUntil = now
-	}
-	if t.paidUntil.Sub(now) >= refusalBurst*refusalInterval {
-		t.dropped++
-		return false
-	}
-	t.paidUntil = t.paidUntil.Add(refusalInterval)
-	return true
-}
-
-func (t *throttle) takeDropped() (n int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	n, t.dropped = t.dropped, 0
-	return n
+	g.tasks.Run("reporting an event", func() { g.opts.Report(e) })
 }

@@ -19,10 +19,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/dns"
+	"github.com/cordon/cordon/sandbox/internal/egress/sockets"
+	"github.com/cordon/cordon/sandbox/internal/egress/upstream"
 )
 
-// patience only keeps a broken test from hanging.
-const patience = 60 * time.Second
+// timeout only keeps a broken test from hanging.
+const timeout = 60 * time.Second
 
 // TestMain runs the tests in a network namespace of their own, which plays the host. Nothing can leave it.
 func TestMain(m *testing.M) {
@@ -87,11 +91,13 @@ func newNamespace(t testing.TB) namespace {
 	}()
 	t.Cleanup(ns.close)
 	var err error
-	if ns.do(func() {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+	ns.do(func() {
+		err = unix.Unshare(unix.CLONE_NEWNET)
+		if err == nil {
 			err = raiseLoopback()
 		}
-	}); err != nil {
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 	return ns
@@ -106,7 +112,8 @@ func (ns namespace) do(f func()) {
 func (ns namespace) socket(domain, typ, proto int) (*os.File, error) {
 	var fd int
 	var err error
-	if ns.do(func() { fd, err = unix.Socket(domain, typ|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, proto) }); err != nil {
+	ns.do(func() { fd, err = unix.Socket(domain, typ|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, proto) })
+	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), "socket"), nil
@@ -152,7 +159,10 @@ func (r fakeRules) Loopback() (list []netip.AddrPort) {
 func allow(entries ...string) fakeRules { return fakeRules{allow: entries} }
 
 // These addresses pass for public ones. They only ever reach the fake dialer.
-const publicAddress, publicAddress6, ownAddress = "11.0.0.1", "2a00::1", "11.0.0.99"
+const (
+	publicAddress, publicAddress6 = "11.0.0.1", "2a00::1"
+	ownAddress, ownAddress6       = "11.0.0.99", "2a00::99"
+)
 
 // A site is a gate and its sandbox, in a fake world where every address leads to server.
 type site struct {
@@ -169,16 +179,27 @@ type site struct {
 	dialled  []string
 }
 
-func newSite(t testing.TB, rules fakeRules, opts Options) *site {
+// An adjustment changes what a test's gate is about to be opened with.
+type adjustment func(*Options, *upstream.Network)
+
+func newSite(t testing.TB, rules fakeRules, opts Options, adjust ...adjustment) *site {
 	s := &site{t: t, ns: newNamespace(t), rules: rules, events: make(chan Event, 1<<12)}
 	s.records = map[string][]string{"allowed.test": {publicAddress}}
 	opts.Socket, opts.Report = s.ns.socket, func(e Event) { s.events <- e }
 	opts.Rules = s.currentRules
-	s.Gate = must(open(opts, outside{resolve: s.fakeResolve, dial: s.fakeDial, own: func() ([]net.Addr, error) {
-		return []net.Addr{&net.IPNet{IP: net.ParseIP(ownAddress)}}, nil
-	}}))
+	outside := s.fakeNetwork()
+	for _, f := range adjust {
+		f(&opts, &outside)
+	}
+	s.Gate = must(open(opts, outside))
 	t.Cleanup(s.Close)
 	return s
+}
+
+func (s *site) fakeNetwork() upstream.Network {
+	return upstream.Network{Resolve: s.fakeResolve, Dial: s.fakeDial, OwnAddresses: func() ([]netip.Addr, error) {
+		return []netip.Addr{netip.MustParseAddr(ownAddress), netip.MustParseAddr(ownAddress6)}, nil
+	}}
 }
 
 func (s *site) currentRules() (rules Rules) {
@@ -237,15 +258,23 @@ func (s *site) serveWith(handle func(*net.TCPConn)) {
 
 func serveOn(t testing.TB, listener net.Listener, handle func(*net.TCPConn)) {
 	t.Cleanup(func() { listener.Close() })
+	tcp, ok := listener.(*net.TCPListener)
+	if !ok {
+		t.Fatalf("%T is not a TCP listener", listener)
+	}
 	go func() {
 		for {
-			conn, err := listener.Accept()
+			conn, err := tcp.AcceptTCP()
+			if errors.Is(err, unix.EMFILE) {
+				time.Sleep(time.Millisecond) // A test has caused a shortage on purpose.
+				continue
+			}
 			if err != nil {
 				return
 			}
 			go func() {
 				defer conn.Close()
-				handle(must(asTCP[*net.TCPConn](conn)))
+				handle(conn)
 			}()
 		}
 	}()
@@ -255,7 +284,7 @@ func echo(conn *net.TCPConn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{
 
 func (s *site) lookup(name string) ([]netip.Addr, error) {
 	resolver := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (conn net.Conn, err error) {
-		s.ns.do(func() { conn, err = net.Dial("udp", resolverAddress+":53") })
+		s.ns.do(func() { conn, err = net.Dial("udp", dns.Address+":53") })
 		return conn, err
 	}}
 	return resolver.LookupNetIP(context.Background(), "ip", name+".")
@@ -271,14 +300,14 @@ func (s *site) connectTo(address string) (*net.TCPConn, error) {
 		}
 		host = found[0].String()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	conn, err := s.dialInside(ctx, netip.MustParseAddrPort(net.JoinHostPort(host, port)))
+	conn, err := sockets.Namespace(s.ns.socket).DialTCP(ctx, netip.MustParseAddrPort(net.JoinHostPort(host, port)))
 	if err != nil {
 		return nil, err
 	}
 	s.t.Cleanup(func() { conn.Close() })
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(timeout))
 }
 
 func (s *site) listen(network, address string) (listener net.Listener, err error) {
@@ -291,7 +320,7 @@ func (s *site) nextEvent() Event {
 	select {
 	case e := <-s.events:
 		return e
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		s.t.Fatal("no event")
 		return Event{}
 	}
@@ -344,4 +373,35 @@ func (s *site) wantEcho(address string) Event {
 		s.t.Errorf("%s: %+v", address, e)
 	}
 	return e
+}
+
+// descriptors returns the sockets and pipes that this process has open.
+func descriptors() map[string]bool {
+	set := map[string]bool{}
+	for _, entry := range must(os.ReadDir("/proc/self/fd")) {
+		target, _ := os.Readlink("/proc/self/fd/" + entry.Name()) // It fails for a descriptor that was closed since.
+		if strings.HasPrefix(target, "socket") || strings.HasPrefix(target, "pipe") {
+			set[target] = true
+		}
+	}
+	return set
+}
+
+// openedSince lists only new descriptors, since the servers of other tests may still be closing theirs.
+func openedSince(before map[string]bool) (opened []string) {
+	for target := range descriptors() {
+		if !before[target] {
+			opened = append(opened, target)
+		}
+	}
+	return opened
+}
+
+func await(t testing.TB, what string, isTrue func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(timeout); !isTrue(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("timed out waiting for", what)
+		}
+	}
 }

@@ -1,14 +1,18 @@
 // Package egress is the only way out of a sandbox's network namespace.
 //
-// A [Gate] runs wholly in the supervisor, on sockets that belong to the sandbox's namespace.
-// Its resolver answers each allowed name with a stand-in address from 127.128.0.0/9, and asks nobody.
-// Routes make the kernel leave a SYN for a stand-in, or for any address outside, unanswered
-// (routes.go), and a raw socket shows it to the gate (trap.go). The gate decides and dials. It then
-// either resets the attempt, or listens for just as long as the handshake takes (handshake.go).
-// So connect fails or succeeds as it would outside, and the gate keeps no port from a job.
+// A [Gate] runs wholly in the supervisor, on sockets that belong to the sandbox's namespace. This package makes the
+// decisions, from [Rules]. Its subpackages are the mechanisms, and a connection meets them in this order:
 //
-// Lastly the gate checks the host that the client names in TLS or HTTP (inspect.go), and relays.
-// It does not decrypt, so an allowed host can receive anything.
+//  1. Package dns answers the lookup of an allowed name with a fake IP.
+//  2. Package intercept shows the gate the call of connect, before the handshake.
+//  3. The gate checks the destination (target.go), resolves it once, and checks the addresses (dial.go, address.go).
+//  4. Package upstream connects to one of those addresses, or through the host's proxy.
+//  5. The gate admits the client, and gives both connections to a handler (connection.go).
+//  6. The passthrough handler relays the bytes (relay.go), while package inspect checks the host that the client
+//     requests in TLS or HTTP. It does not decrypt, so an allowed host can receive anything.
+//
+// Package sockets makes sockets in the namespace, and package task runs the goroutines. A panic in the gate costs one
+// connection, packet or query.
 package egress
 
 import (
@@ -21,10 +25,19 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/dns"
+	"github.com/cordon/cordon/sandbox/internal/egress/intercept"
+	"github.com/cordon/cordon/sandbox/internal/egress/sockets"
+	"github.com/cordon/cordon/sandbox/internal/egress/task"
+	"github.com/cordon/cordon/sandbox/internal/egress/upstream"
 )
 
 // ResolvConf is the text of the sandbox's /etc/resolv.conf.
-const ResolvConf = "nameserver " + resolverAddress + "\n"
+const ResolvConf = "nameserver " + dns.Address + "\n"
+
+// closeTimeout bounds Close. Only a call of Options.Report, Rules or Socket that is stuck can take so long.
+const closeTimeout = 3 * time.Second
 
 // Rules says what may be reached. The gate passes names in lower case, without a trailing dot.
 type Rules interface {
@@ -38,6 +51,12 @@ type Rules interface {
 	// Loopback returns the listed ports of the host's loopback.
 	Loopback() []netip.AddrPort
 }
+
+// A Proxy is the host's proxy settings. The nil Proxy sends everything direct.
+type Proxy = upstream.Proxy
+
+// ParseProxy reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, as [upstream.ParseProxy] describes.
+func ParseProxy(getenv func(string) string) (*Proxy, error) { return upstream.ParseProxy(getenv) }
 
 // Options configure a gate. Socket, Rules and Report are required, and are called from many goroutines.
 type Options struct {
@@ -54,81 +73,126 @@ type Options struct {
 	Limit *Limit
 	// IdleTimeout ends a connection that has carried nothing for so long. Zero means never.
 	IdleTimeout time.Duration
-	// Logger gets the failures that no caller is waiting for. Nil drops them.
+	// Logger gets panics, and the failures that no caller is waiting for. Nil drops them.
 	Logger *slog.Logger
 }
 
 // A Gate serves one sandbox.
 type Gate struct {
 	opts    Options
-	outside outside
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	inside  sockets.Namespace
+	outside upstream.Network
+	// ctx ends when the gate closes.
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  *task.Group
 
-	names    nameTable
+	names    dns.Table
 	throttle throttle
 	pipes    pipePool
-	doors    doors
-	// attempts is the set of SYNs in hand, since clients repeat them while the gate dials.
-	attempts sync.Map
 
-	mu      sync.Mutex
-	sockets []io.Closer
+	closing sync.Once
+	// mu guards listening, and orders the start of a loop before or after the end of ctx.
+	mu        sync.Mutex
+	listening []io.Closer
 }
 
-// Open starts a gate. It changes the namespace's routes, so a namespace can have only one in its life.
-func Open(opts Options) (*Gate, error) { return open(opts, realOutside()) }
+// Open starts a gate. It changes the namespace's routes for good, so a namespace can have only one gate in its life.
+func Open(opts Options) (*Gate, error) { return open(opts, upstream.Host()) }
 
-func open(opts Options, out outside) (*Gate, error) {
-	g := &Gate{opts: opts, outside: out}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	for _, start := range []func() error{g.startTraps, g.startResolver} {
-		if err := start(); err != nil {
+func open(opts Options, outside upstream.Network) (*Gate, error) {
+	g := newGate(opts, outside)
+	for _, start := range []func() error{g.startInterceptor, g.startDNS, g.forwardListedPorts} {
+		if err := g.tasks.Try("opening the gate", start); err != nil {
 			g.Close()
 			return nil, fmt.Errorf("opening the network gate: %w", err)
 		}
 	}
-	g.forwardListedPorts()
 	return g, nil
 }
 
-// Close ends every connection, and returns when the last event has been reported.
-func (g *Gate) Close() {
-	g.mu.Lock()
-	g.cancel()
-	sockets := g.sockets
-	g.sockets = nil
-	g.mu.Unlock()
-	for _, socket := range sockets {
-		socket.Close()
-	}
-	g.running.Wait()
-	g.pipes.close()
-	if dropped := g.throttle.takeDropped(); dropped > 0 {
-		g.opts.Report(Event{Kind: Overflow, Start: time.Now(), Dropped: dropped})
-	}
+func newGate(opts Options, outside upstream.Network) *Gate {
+	g := &Gate{opts: opts, inside: opts.Socket, outside: outside, tasks: task.NewGroup(opts.Logger)}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	return g
 }
 
-// serve runs loop, which must return once socket is closed. Close closes socket.
-func (g *Gate) serve(socket io.Closer, loop func()) error {
+func (g *Gate) startInterceptor() error {
+	interceptor, err := intercept.Open(intercept.Config{
+		Namespace: g.inside, FakeIPs: dns.FakeIPs(), ExtraAddress: netip.MustParseAddr(dns.Address), Tasks: g.tasks,
+	})
+	if err != nil {
+		return err
+	}
+	return g.serve(interceptor, "deciding on a connection", func() error {
+		attempt, err := interceptor.Accept()
+		if err != nil {
+			return err
+		}
+		g.decide(attempt)
+		return nil
+	})
+}
+
+func (g *Gate) startDNS() error {
+	conn, err := g.inside.ListenUDP(netip.AddrPortFrom(netip.MustParseAddr(dns.Address), 53))
+	if err != nil {
+		return fmt.Errorf("starting the resolver: %w", err)
+	}
+	server := &dns.Server{
+		Table:   &g.names,
+		Check:   func(name string) error { return checkName(g.opts.Rules(), name, 0) },
+		Refused: func(name string, err error) { g.report(Event{Kind: Lookup, Host: name, Start: time.Now()}, err) },
+	}
+	return g.serve(conn, "answering a lookup", func() error { return server.ServeOne(conn) })
+}
+
+// serve calls step over and over in a new goroutine, until the gate closes. It takes over socket, whose closing must
+// make step return.
+func (g *Gate) serve(socket io.Closer, doing string, step func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.ctx.Err() != nil {
 		socket.Close()
 		return net.ErrClosed
 	}
-	g.sockets = append(g.sockets, socket)
-	g.running.Go(loop)
+	g.listening = append(g.listening, socket)
+	g.tasks.Go(doing, func() { g.tasks.Loop(g.ctx, doing, step) })
 	return nil
 }
 
-// pause waits out a passing error, such as a lack of descriptors. It reports whether the gate is still open.
-func (g *Gate) pause() bool {
-	select {
-	case <-g.ctx.Done():
-		return false
-	case <-time.After(20 * time.Millisecond):
-		return true
+// Close ends every connection, and returns when the last event has been reported.
+//
+// If a call of Options.Report, Rules or Socket is stuck, Close logs that and returns after three seconds. Nothing
+// passes the gate by then. The remaining events are reported, and their sockets closed, once that call returns.
+func (g *Gate) Close() {
+	g.closing.Do(func() {
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			g.tasks.Run("closing the gate", g.shutDown)
+		}()
+		select {
+		case <-done:
+		case <-time.After(closeTimeout):
+			g.tasks.Warn("closing the gate", fmt.Errorf("some connections are still unreported after %v", closeTimeout))
+		}
+	})
+}
+
+func (g *Gate) shutDown() {
+	g.mu.Lock()
+	g.cancel()
+	listening := g.listening
+	g.mu.Unlock()
+	for _, socket := range listening {
+		if err := socket.Close(); err != nil {
+			g.tasks.Warn("closing the gate", err)
+		}
+	}
+	g.tasks.Wait()
+	g.pipes.close()
+	if dropped := g.throttle.takeDropped(); dropped > 0 {
+		g.opts.Report(Event{Kind: Overflow, Start: time.Now(), Dropped: dropped})
 	}
 }

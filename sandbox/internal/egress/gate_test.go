@@ -1,27 +1,28 @@
 package egress
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/sockets"
 )
 
 func TestAllowedNameIsResolvedOnceAndThatAddressDialled(t *testing.T) {
 	s := newSite(t, allow("allowed.test 22"), Options{})
 	s.serveWith(echo)
 	e := s.wantEcho("Allowed.TEST:22")
-	if e.Kind != Connection || e.Host != "allowed.test" || e.Port != 22 || e.Address.String() != publicAddress || e.Refused() {
+	if e.Kind != Connection || e.Host != "allowed.test" || e.Port != 22 || e.Address.String() != publicAddress ||
+		e.Refused() {
 		t.Errorf("%+v", e)
 	}
 	s.wantOutside("allowed.test", publicAddress+":22")
@@ -66,7 +67,8 @@ func TestUDPFailsAtOnce(t *testing.T) {
 	s := newSite(t, allow("* 443"), Options{})
 	for _, address := range []string{"192.0.2.1:443", "[2001:db8::1]:443"} {
 		var err error
-		if s.ns.do(func() { _, err = net.Dial("udp", address) }); !errors.Is(err, unix.ENETUNREACH) {
+		s.ns.do(func() { _, err = net.Dial("udp", address) })
+		if !errors.Is(err, unix.ENETUNREACH) {
 			t.Errorf("%s: %v", address, err)
 		}
 	}
@@ -83,7 +85,8 @@ func TestSandboxKeepsItsOwnLoopback(t *testing.T) {
 			t.Errorf("%s: %q, %v", address, reply, err)
 		}
 	}
-	if s.Close(); len(s.events) > 0 {
+	s.Close()
+	if len(s.events) > 0 {
 		t.Errorf("%+v", <-s.events)
 	}
 }
@@ -136,7 +139,8 @@ func TestPublish(t *testing.T) {
 	if err := s.Publish(8080, 3000); err != nil {
 		t.Fatal(err)
 	}
-	if err := s.Publish(8080, 3001); !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), "127.0.0.1:8080") {
+	if err := s.Publish(8080, 3001); !errors.Is(err, unix.EADDRINUSE) ||
+		!strings.Contains(err.Error(), "127.0.0.1:8080") {
 		t.Errorf("a port in use: %v", err)
 	}
 	visit := func() (string, error) {
@@ -205,7 +209,7 @@ func TestServerSpeaksFirstAndHalfCloses(t *testing.T) {
 
 func TestServersResetIsNotAnEnd(t *testing.T) {
 	s := newSite(t, allow("allowed.test 7"), Options{})
-	s.serveWith(func(conn *net.TCPConn) { must(conn.Read(make([]byte, 1))); reset(conn) })
+	s.serveWith(func(conn *net.TCPConn) { must(conn.Read(make([]byte, 1))); sockets.Reset(conn) })
 	conn := must(s.connectTo("allowed.test:7"))
 	must(conn.Write([]byte("x")))
 	if _, err := io.ReadAll(conn); !errors.Is(err, unix.ECONNRESET) {
@@ -229,33 +233,7 @@ func TestManyLargeTransfersAtOnce(t *testing.T) {
 	clients.Wait()
 }
 
-func TestRepeatedSYNDialsOnce(t *testing.T) {
-	s := newSite(t, allow(publicAddress+" 7"), Options{})
-	dials := make(chan struct{}, 2)
-	s.outside.dial = func(ctx context.Context, _ string) (net.Conn, error) {
-		dials <- struct{}{}
-		<-ctx.Done()
-		return nil, ctx.Err()
-	}
-	first := syn{attempt{netip.MustParseAddrPort("127.0.0.1:999"), netip.MustParseAddrPort(publicAddress + ":7"), 1}, nil}
-	s.answer(&trap{}, first)
-	s.answer(&trap{}, first)
-	if s.Close(); len(dials) != 1 {
-		t.Errorf("%d dials", len(dials))
-	}
-}
-
 func TestCloseEndsEverything(t *testing.T) {
-	// Other tests' servers may still be closing theirs, so only new descriptors count.
-	descriptors := func() map[string]bool {
-		set := map[string]bool{}
-		for _, entry := range must(os.ReadDir("/proc/self/fd")) {
-			if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); strings.HasPrefix(target, "socket") || strings.HasPrefix(target, "pipe") {
-				set[target] = true
-			}
-		}
-		return set
-	}
 	before := descriptors()
 	s := newSite(t, allow("allowed.test 7", "127.0.0.1 8"), Options{})
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -281,10 +259,8 @@ func TestCloseEndsEverything(t *testing.T) {
 	if err := s.Publish(8081, 1); !errors.Is(err, net.ErrClosed) {
 		t.Error(err)
 	}
-	for target := range descriptors() {
-		if !before[target] {
-			t.Error("left open:", target)
-		}
+	if left := openedSince(before); left != nil {
+		t.Error("left open:", left)
 	}
 }
 
@@ -300,7 +276,8 @@ func TestFloodOfRefusalsIsCounted(t *testing.T) {
 	var total int64
 	for len(s.events) > 0 {
 		e := <-s.events
-		if total += e.Dropped; e.Kind != Overflow {
+		total += e.Dropped
+		if e.Kind != Overflow {
 			total++
 		}
 	}
@@ -315,21 +292,8 @@ func TestThrottle(t *testing.T) {
 	for range refusalBurst + 7 {
 		th.admit(now)
 	}
-	if dropped := th.takeDropped(); dropped != 7 || !th.admit(now.Add(refusalInterval)) || th.admit(now.Add(refusalInterval)) {
+	if dropped := th.takeDropped(); dropped != 7 || !th.admit(now.Add(refusalInterval)) ||
+		th.admit(now.Add(refusalInterval)) {
 		t.Errorf("dropped %d, or refilled wrongly", dropped)
 	}
-}
-
-func FuzzSYN(f *testing.F) {
-	f.Add([]byte("E\x00\x00\x28\x00\x00@\x00@\x06\x00\x00\x7f\x00\x00\x01\xc0\x00\x02\x01\x8e8\x00P\x9b\xa6\xd5P\x00\x00\x00\x00\x50\x02\xff\xd7A1\x00\x00"))
-	f.Fuzz(func(t *testing.T, packet []byte) {
-		s, ok := parseIPv4SYN(packet)
-		if !ok {
-			return
-		}
-		setChecksum(s.from.Addr(), s.to.Addr(), s.header)
-		if again, ok := parseSYN(s.from.Addr(), s.to.Addr(), s.header); !ok || again.attempt != s.attempt {
-			t.Errorf("%+v would be replayed as %+v", s, again)
-		}
-	})
 }

@@ -11,15 +11,16 @@ func NewLimit(n int) *Limit {
 	return &Limit{make(chan struct{}, n)}
 }
 
-func (l *Limit) take() bool {
+// take takes a slot without waiting, or returns a refusal.
+func (l *Limit) take() error {
 	if l == nil {
-		return true
+		return nil
 	}
 	select {
 	case l.slots <- struct{}{}:
-		return true
+		return nil
 	default:
-		return false
+		return &refusal{reason: TooMany}
 	}
 }
 

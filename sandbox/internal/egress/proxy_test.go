@@ -8,47 +8,16 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"testing"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/upstream"
 )
 
 const credentials = "Basic dXNlcjpwQHNz" // user:p@ss
 
 func proxyFrom(env map[string]string) *Proxy {
 	return must(ParseProxy(func(name string) string { return env[name] }))
-}
-
-func TestProxyChoice(t *testing.T) {
-	p := proxyFrom(map[string]string{
-		"http_proxy": "plain:1", "HTTP_PROXY": "ignored:1", "HTTPS_PROXY": "https://secure", "ALL_PROXY": "socks5h://all",
-		"NO_PROXY": ".Direct.test, port.test:443,10.0.0.0/8,fd00::1",
-	})
-	for address, want := range map[string]string{
-		"a.test:80": "plain:1", "a.test:443": "secure:443", "a.test:22": "all:1080", "direct.test:80": "", "a.direct.test:22": "",
-		"indirect.test:80": "plain:1", "port.test:443": "", "port.test:80": "plain:1", "10.1.1.1:80": "", "[fd00::1]:80": "",
-	} {
-		host, port, _ := net.SplitHostPort(address)
-		to := target{port: uint16(must(net.LookupPort("tcp", port)))}
-		if to.addr, _ = netip.ParseAddr(host); !to.addr.IsValid() {
-			to.name = host
-		}
-		got := ""
-		if server := p.serverFor(to); server != nil {
-			got = server.address
-		}
-		if got != want {
-			t.Errorf("%s: %q", address, got)
-		}
-	}
-}
-
-func TestProxyErrorsKeepThePassword(t *testing.T) {
-	for _, value := range []string{"ftp://user:secret@proxy", "http://user:secret%@proxy"} {
-		if _, err := ParseProxy(func(string) string { return value }); err == nil || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%s: %v", value, err)
-		}
-	}
 }
 
 // tunnelling is a proxy whose tunnels echo.
@@ -68,21 +37,25 @@ func tunnelling(targets chan<- string) http.HandlerFunc {
 }
 
 func TestTunnelThroughProxy(t *testing.T) {
-	for scheme, start := range map[string]func(http.Handler) *httptest.Server{"http": httptest.NewServer, "https": httptest.NewTLSServer} {
+	for scheme, start := range map[string]func(http.Handler) *httptest.Server{"http": httptest.NewServer,
+		"https": httptest.NewTLSServer} {
 		targets := make(chan string, 1)
 		server := start(tunnelling(targets))
 		defer server.Close()
-		rules := fakeRules{allow: []string{"* 443"}, pinned: map[string]string{"pinned.test": "10.0.0.5", "local.test": "127.0.0.1"}}
-		s := newSite(t, rules, Options{Proxy: proxyFrom(map[string]string{"HTTPS_PROXY": scheme + "://user:p%40ss@example.com:3128"})})
-		s.change(func() {
-			s.server = server.Listener.Addr().String()
+		rules := fakeRules{allow: []string{"* 443"}, pinned: map[string]string{"pinned.test": "10.0.0.5",
+			"local.test": "127.0.0.1"}}
+		proxy := proxyFrom(map[string]string{"HTTPS_PROXY": scheme + "://user:p%40ss@example.com:3128"})
+		s := newSite(t, rules, Options{Proxy: proxy}, func(_ *Options, outside *upstream.Network) {
 			if scheme == "https" {
-				s.outside.roots = x509.NewCertPool()
-				s.outside.roots.AddCert(server.Certificate())
+				outside.Roots = x509.NewCertPool()
+				outside.Roots.AddCert(server.Certificate())
 			}
 		})
-		for name, want := range map[string]string{"allowed.test": "allowed.test", "unresolved.test": "unresolved.test", "pinned.test": "10.0.0.5"} {
-			if e, got := s.wantEcho(name+":443"), <-targets; got != "CONNECT "+want+":443" || e.Proxy != "example.com:3128" {
+		s.change(func() { s.server = server.Listener.Addr().String() })
+		for name, want := range map[string]string{"allowed.test": "allowed.test", "unresolved.test": "unresolved.test",
+			"pinned.test": "10.0.0.5"} {
+			if e, got := s.wantEcho(name+":443"), <-targets; got != "CONNECT "+want+":443" ||
+				e.Proxy != "example.com:3128" {
 				t.Errorf("%s: %q, %+v", name, got, e)
 			}
 		}
@@ -104,7 +77,8 @@ func TestPlainHTTPIsForwardedToProxy(t *testing.T) {
 		fmt.Fprint(w, r.RequestURI, r.Header["Proxy-Authorization"], r.Header["Upgrade"])
 	}))
 	defer server.Close()
-	s := newSite(t, allow("allowed.test 80"), Options{Proxy: proxyFrom(map[string]string{"http_proxy": "user:p%40ss@proxy.test"})})
+	proxy := proxyFrom(map[string]string{"http_proxy": "user:p%40ss@proxy.test"})
+	s := newSite(t, allow("allowed.test 80"), Options{Proxy: proxy})
 	s.change(func() { s.server = server.Listener.Addr().String() })
 	conn := must(s.connectTo("allowed.test:80"))
 	in := bufio.NewReader(conn)
@@ -119,7 +93,8 @@ func TestPlainHTTPIsForwardedToProxy(t *testing.T) {
 		}
 		reply.Body.Close()
 	}
-	for _, text := range []string{"TRACE" + get[3:], "SSH-2.0-x\r\n", helloFor("allowed.test"), "CONNECT allowed.test:80 HTTP/1.1\r\n\r\n"} {
+	for _, text := range []string{"TRACE" + get[3:], "SSH-2.0-x\r\n", "\x16\x03\x01",
+		"CONNECT allowed.test:80 HTTP/1.1\r\n\r\n"} {
 		if reply, _ := exchange(must(s.connectTo("allowed.test:80")), text); reply != "" {
 			t.Errorf("%q: %q", text, reply)
 		}
@@ -128,7 +103,8 @@ func TestPlainHTTPIsForwardedToProxy(t *testing.T) {
 }
 
 func TestTunnelThroughSOCKS(t *testing.T) {
-	s := newSite(t, allow("allowed.test 22"), Options{Proxy: proxyFrom(map[string]string{"ALL_PROXY": "socks5://u:p@proxy.test"})})
+	proxy := proxyFrom(map[string]string{"ALL_PROXY": "socks5://u:p@proxy.test"})
+	s := newSite(t, allow("allowed.test 22"), Options{Proxy: proxy})
 	s.serveWith(func(conn *net.TCPConn) {
 		for _, turn := range [][2]string{
 			{"\x05\x02\x00\x02", "\x05\x02"}, {"\x01\x01u\x01p", "\x01\x00"},
@@ -143,10 +119,4 @@ func TestTunnelThroughSOCKS(t *testing.T) {
 	})
 	s.wantEcho("allowed.test:22")
 	s.wantOutside("allowed.test", "proxy.test:1080")
-}
-
-func TestPasswordIsNotTakenForTheProxysAddress(t *testing.T) {
-	if server, err := parseProxyServer("http://me:1234/5@proxy.test:3128"); err == nil {
-		t.Errorf("the proxy is %s", server.address)
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"net"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,8 +16,11 @@ type stream struct {
 	from, to net.Conn
 	pipes    *pipePool
 
-	written               int64
-	writeFailed, finished bool
+	written int64
+	// writeFailed says that the last error came from the receiving side.
+	writeFailed bool
+	// isComplete says that all the data and its end have been written.
+	isComplete bool
 }
 
 func (s *stream) Read(p []byte) (int, error) { return s.from.Read(p) }
@@ -35,27 +37,28 @@ func (s *stream) closeWrite() error {
 		return errors.ErrUnsupported
 	}
 	err := half.CloseWrite()
-	s.finished, s.writeFailed = err == nil, err != nil
+	s.isComplete, s.writeFailed = err == nil, err != nil
 	return err
 }
 
-func (s *stream) copyAll() error {
-	if err := s.copyN(math.MaxInt64); !errors.Is(err, io.EOF) {
+// CopyAll copies until the source ends.
+func (s *stream) CopyAll() error {
+	if err := s.CopyN(math.MaxInt64); !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
 }
 
-// copyN returns io.EOF if the source ends sooner.
+// CopyN copies n bytes, or returns io.EOF if the source ends sooner.
 //
-// io.Copy would splice too, but it holds a pipe of 1 MiB while it waits. 32 quiet
-// connections would use up an ordinary user's allowance, and shrink all of that user's new pipes.
-func (s *stream) copyN(n int64) error {
+// It splices through a pipe that it holds only while there is data. io.Copy would splice too, but holds a pipe of
+// 1 MiB while it waits. With that, 32 quiet connections would use up an unprivileged user's allowance
+// (pipe-user-pages-soft), and the kernel would shrink all of that user's new pipes.
+func (s *stream) CopyN(n int64) error {
 	from, fromTCP := s.from.(*net.TCPConn)
 	to, toTCP := s.to.(*net.TCPConn)
 	if !fromTCP || !toTCP {
-		_, err := io.CopyN(s, s.from, n)
-		return err
+		return s.copyThroughMemory(n)
 	}
 	source, sourceErr := from.SyscallConn()
 	sink, sinkErr := to.SyscallConn()
@@ -64,12 +67,16 @@ func (s *stream) copyN(n int64) error {
 	}
 	for n > 0 {
 		p, held, err := s.fill(source, int(min(n, pipeSize)))
+		if errors.Is(err, errNoPipe) {
+			// A shortage of descriptors need not cut a connection that already has its sockets.
+			return s.copyThroughMemory(n)
+		}
 		if err != nil {
 			return err
 		}
 		if err := s.drain(sink, p, held); err != nil {
 			s.writeFailed = true
-			p.close()
+			p.close() // The pipe still holds data, so no other connection may get it.
 			return err
 		}
 		s.pipes.put(p)
@@ -78,13 +85,20 @@ func (s *stream) copyN(n int64) error {
 	return nil
 }
 
-// fill waits for data, and returns a pipe that holds some.
-func (s *stream) fill(source syscall.RawConn, most int) (p pipe, held int, err error) {
+func (s *stream) copyThroughMemory(n int64) error {
+	_, err := io.CopyN(s, s.from, n)
+	return err
+}
+
+// fill waits for data, and returns a pipe that holds up to limit bytes of it.
+func (s *stream) fill(source syscall.RawConn, limit int) (p pipe, held int, err error) {
 	waitErr := source.Read(func(fd uintptr) bool {
-		if p, err = s.pipes.get(); err != nil {
+		p, err = s.pipes.get()
+		if err != nil {
 			return true
 		}
-		if held, err = splice(int(fd), p.in, most); held == 0 {
+		held, err = splice(int(fd), p.writeEnd, limit)
+		if held == 0 {
 			s.pipes.put(p)
 			err = cmp.Or(err, io.EOF)
 		}
@@ -93,11 +107,13 @@ func (s *stream) fill(source syscall.RawConn, most int) (p pipe, held int, err e
 	return p, held, cmp.Or(waitErr, err)
 }
 
+// drain moves the held bytes of p to sink.
 func (s *stream) drain(sink syscall.RawConn, p pipe, held int) (err error) {
 	waitErr := sink.Write(func(fd uintptr) bool {
-		for err = nil; held > 0 && err == nil; {
+		err = nil
+		for held > 0 && err == nil {
 			var n int
-			n, err = splice(p.out, int(fd), held)
+			n, err = splice(p.readEnd, int(fd), held)
 			held, s.written = held-n, s.written+int64(n)
 		}
 		return !errors.Is(err, unix.EAGAIN)
@@ -105,65 +121,11 @@ func (s *stream) drain(sink syscall.RawConn, p pipe, held int) (err error) {
 	return cmp.Or(waitErr, err)
 }
 
-func splice(from, to, most int) (int, error) {
+func splice(from, to, limit int) (int, error) {
 	for {
-		n, err := unix.Splice(from, nil, to, nil, most, unix.SPLICE_F_NONBLOCK)
+		n, err := unix.Splice(from, nil, to, nil, limit, unix.SPLICE_F_NONBLOCK)
 		if !errors.Is(err, unix.EINTR) {
 			return max(int(n), 0), err
 		}
 	}
-}
-
-const (
-	pipeSize   = 512 << 10
-	sparePipes = 4
-)
-
-type pipe struct{ out, in int }
-
-func (p pipe) close() {
-	unix.Close(p.out)
-	unix.Close(p.in)
-}
-
-// A pipePool keeps a few empty pipes.
-type pipePool struct {
-	mu    sync.Mutex
-	spare []pipe
-}
-
-func (pool *pipePool) get() (pipe, error) {
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	if last := len(pool.spare) - 1; last >= 0 {
-		p := pool.spare[last]
-		pool.spare = pool.spare[:last]
-		return p, nil
-	}
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return pipe{}, err
-	}
-	// A pipe that may not grow is only slower.
-	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeSize)
-	return pipe{ends[0], ends[1]}, nil
-}
-
-func (pool *pipePool) put(p pipe) {
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	if len(pool.spare) == sparePipes {
-		p.close()
-		return
-	}
-	pool.spare = append(pool.spare, p)
-}
-
-func (pool *pipePool) close() {
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	for _, p := range pool.spare {
-		p.close()
-	}
-	pool.spare = nil
 }

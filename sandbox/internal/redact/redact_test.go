@@ -115,7 +115,8 @@ func TestRedactAtEveryCut(t *testing.T) {
 	}
 }
 
-var ordinaryText = strings.Repeat("ok  \texample.com/pkg/task-list\t0.012s --count=1 at 12:30, see https://example.com/a?b=c\n", 750)
+var ordinaryText = strings.Repeat(
+	"ok  \texample.com/pkg/task-list\t0.012s --count=1 at 12:30, see https://example.com/a?b=c\n", 750)
 
 func TestRedactCopiesNothingWithoutASecret(t *testing.T) {
 	redactor := New([]string{"s3cret; value"})

@@ -1,4 +1,4 @@
-package egress
+package upstream
 
 import (
 	"cmp"
@@ -14,13 +14,16 @@ import (
 
 // A Proxy is the host's proxy settings. The nil Proxy sends everything direct.
 type Proxy struct {
-	http, https, all *proxyServer
+	http, https, all *Server
 	exceptions       []exception
 }
 
-type proxyServer struct {
-	scheme, host, address string
-	user                  *url.Userinfo
+// A Server is one proxy.
+type Server struct {
+	// Address is the proxy's host and port. It holds no password, and may be logged.
+	Address      string
+	scheme, host string
+	user         *url.Userinfo
 }
 
 // An exception is an entry of NO_PROXY. An empty port means all.
@@ -36,8 +39,8 @@ func ParseProxy(getenv func(string) string) (*Proxy, error) {
 		return strings.TrimSpace(cmp.Or(getenv(strings.ToLower(name)), getenv(name)))
 	}
 	var failures error
-	server := func(name string) *proxyServer {
-		s, err := parseProxyServer(read(name))
+	server := func(name string) *Server {
+		s, err := parseServer(read(name))
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 		}
@@ -53,7 +56,7 @@ func ParseProxy(getenv func(string) string) (*Proxy, error) {
 	return p, nil
 }
 
-func parseProxyServer(text string) (*proxyServer, error) {
+func parseServer(text string) (*Server, error) {
 	if text == "" {
 		return nil, nil
 	}
@@ -61,15 +64,17 @@ func parseProxyServer(text string) (*proxyServer, error) {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
-	// After an unescaped "/", "?" or "#" in a password, its start would pass for the proxy's address, and be logged.
+	// If a password has an unescaped "/", "?" or "#", the part before that would pass for the address, and be logged.
 	if err != nil || u.Hostname() == "" || u.User == nil && strings.Contains(text, "@") {
 		return nil, errors.New("it is not a URL such as http://user:password@proxy.example.com:3128")
 	}
-	usualPort, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[u.Scheme]
+	usualPorts := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
+	usualPort, known := usualPorts[u.Scheme]
 	if !known {
 		return nil, errors.New("its scheme must be http, https, socks5 or socks5h")
 	}
-	return &proxyServer{u.Scheme, u.Hostname(), net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), usualPort)), u.User}, nil
+	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), usualPort))
+	return &Server{Address: address, scheme: u.Scheme, host: u.Hostname(), user: u.User}, nil
 }
 
 func parseException(entry string) (e exception) {
@@ -78,21 +83,28 @@ func parseException(entry string) (e exception) {
 	}
 	if addr, err := netip.ParseAddr(strings.Trim(entry, "[]")); err == nil {
 		e.prefix = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
-	} else if e.prefix, err = netip.ParsePrefix(entry); err != nil {
+	} else if prefix, err := netip.ParsePrefix(entry); err == nil {
+		e.prefix = prefix
+	} else {
 		e.domain = strings.Trim(strings.TrimPrefix(entry, "*."), ".")
 	}
 	return e
 }
 
-// serverFor returns nil for a target that goes direct whatever its address.
-func (p *Proxy) serverFor(t target) *proxyServer {
-	if p == nil || slices.ContainsFunc(p.exceptions, func(e exception) bool {
-		return (e.port == "" || e.port == strconv.Itoa(int(t.port))) && (e.domain == "*" || e.prefix.Contains(t.addr) ||
-			e.domain != "" && strings.HasSuffix("."+t.name, "."+e.domain))
-	}) {
+func (e exception) matches(name string, addr netip.Addr, port uint16) bool {
+	if e.port != "" && e.port != strconv.Itoa(int(port)) {
+		return false
+	}
+	return e.domain == "*" || e.prefix.Contains(addr) || e.domain != "" && strings.HasSuffix("."+name, "."+e.domain)
+}
+
+// ServerFor returns the proxy for a name or else an address. It returns nil if the connection goes direct, whatever
+// the name resolves to.
+func (p *Proxy) ServerFor(name string, addr netip.Addr, port uint16) *Server {
+	if p == nil || slices.ContainsFunc(p.exceptions, func(e exception) bool { return e.matches(name, addr, port) }) {
 		return nil
 	}
-	switch t.port {
+	switch port {
 	case 80:
 		return cmp.Or(p.http, p.all)
 	case 443:
@@ -101,7 +113,9 @@ func (p *Proxy) serverFor(t target) *proxyServer {
 	return cmp.Or(p.all, p.https)
 }
 
-// serves reports whether addr is reached through the proxy. The proxy's loopback is not the host's.
-func (p *Proxy) serves(addr netip.Addr) bool {
-	return !addr.IsLoopback() && !slices.ContainsFunc(p.exceptions, func(e exception) bool { return e.port == "" && e.prefix.Contains(addr) })
+// Serves reports whether a resolved address is reached through the proxy.
+// A loopback address never is, since the proxy's loopback is not the host's.
+func (p *Proxy) Serves(addr netip.Addr) bool {
+	isExcepted := func(e exception) bool { return e.port == "" && e.prefix.Contains(addr) }
+	return !addr.IsLoopback() && !slices.ContainsFunc(p.exceptions, isExcepted)
 }

@@ -1,4 +1,4 @@
-package egress
+package intercept
 
 import (
 	"encoding/binary"
@@ -6,22 +6,22 @@ import (
 	"slices"
 )
 
-// The layout of a TCP header.
+// These are the offsets of the fields in a TCP header, and its flags.
 const (
 	tcpSeq, tcpAck, tcpLength, tcpFlags, tcpChecksum, tcpMinHeader = 4, 8, 12, 13, 16, 20
 
 	flagSYN, flagRST, flagACK = 0x02, 0x04, 0x10
 )
 
-// An attempt identifies one call of connect.
-type attempt struct {
+// An attemptID identifies one call of connect.
+type attemptID struct {
 	from, to netip.AddrPort
 	seq      uint32
 }
 
 // A syn is the first segment of a connection, without any data.
 type syn struct {
-	attempt
+	attemptID
 	header []byte
 }
 
@@ -34,7 +34,8 @@ func parseIPv4SYN(packet []byte) (syn, bool) {
 	if length < minHeader || length > len(packet) {
 		return syn{}, false
 	}
-	return parseSYN(netip.AddrFrom4([4]byte(packet[source:])), netip.AddrFrom4([4]byte(packet[destination:])), packet[length:])
+	from, to := netip.AddrFrom4([4]byte(packet[source:])), netip.AddrFrom4([4]byte(packet[destination:]))
+	return parseSYN(from, to, packet[length:])
 }
 
 func parseSYN(from, to netip.Addr, segment []byte) (syn, bool) {
@@ -45,7 +46,7 @@ func parseSYN(from, to netip.Addr, segment []byte) (syn, bool) {
 	if length < tcpMinHeader || length > len(segment) {
 		return syn{}, false
 	}
-	return syn{attempt{
+	return syn{attemptID{
 		from: netip.AddrPortFrom(from, binary.BigEndian.Uint16(segment)),
 		to:   netip.AddrPortFrom(to, binary.BigEndian.Uint16(segment[2:])),
 		seq:  binary.BigEndian.Uint32(segment[tcpSeq:]),
@@ -53,7 +54,7 @@ func parseSYN(from, to netip.Addr, segment []byte) (syn, bool) {
 }
 
 // rejection returns the segment that makes connect fail with ECONNREFUSED.
-func (a attempt) rejection() []byte {
+func (a attemptID) rejection() []byte {
 	segment := make([]byte, tcpMinHeader)
 	binary.BigEndian.PutUint16(segment, a.to.Port())
 	binary.BigEndian.PutUint16(segment[2:], a.from.Port())
@@ -62,7 +63,8 @@ func (a attempt) rejection() []byte {
 	return segment
 }
 
-// setChecksum takes a bare header. Even a copied one needs it, since lo leaves checksums unfinished.
+// setChecksum fills in the checksum of a TCP header that has no data after it.
+// Even a header that was copied from a packet needs it, since lo leaves checksums unfinished.
 func setChecksum(from, to netip.Addr, header []byte) {
 	const protocolTCP = 6
 	clear(header[tcpChecksum : tcpChecksum+2])

@@ -1,4 +1,4 @@
-package egress
+package inspect
 
 import (
 	"bufio"
@@ -15,7 +15,7 @@ const maxFields = 2 * maxHead
 // A request is the head of an HTTP/1 request.
 // The gate refuses every form in which it and a server could disagree on the host, or on where the request ends.
 type request struct {
-	// blank is the empty lines that came before it.
+	// blank is the empty lines that came before the request line.
 	blank                   string
 	method, target, version string
 	fields                  []field
@@ -51,11 +51,11 @@ func (i *inspection) followHTTP() error {
 		if err != nil {
 			return err
 		}
-		// HTTP/2 names hosts where the gate does not look. A server that is not offered it stays with HTTP/1.
-		if slices.ContainsFunc(r.values("upgrade"), func(v string) bool { return strings.Contains(strings.ToLower(v), "h2") }) {
+		// HTTP/2 names hosts in frames that the gate does not read. A server that is not offered it stays with HTTP/1.
+		if strings.Contains(strings.ToLower(strings.Join(r.values("upgrade"), ",")), "h2") {
 			r.remove("upgrade")
 		}
-		if i.forwarding != nil {
+		if i.ViaProxy {
 			if err := i.addressToProxy(r); err != nil {
 				return err
 			}
@@ -74,17 +74,18 @@ func (i *inspection) followHTTP() error {
 	}
 }
 
-// readLine returns a line that has no control characters, and apart from it, its end.
+// readLine returns a line and, separately, its LF or CRLF. It refuses a line that has a control character.
 func (i *inspection) readLine() (line, end string, err error) {
 	raw, err := i.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		return "", "", unreadable("a line of HTTP is over 32 KiB")
-	} else if err != nil {
+		return "", "", UnreadableError("a line of HTTP is over 32 KiB")
+	}
+	if err != nil {
 		return "", "", err
 	}
 	line = strings.TrimSuffix(string(raw[:len(raw)-1]), "\r")
 	if strings.ContainsFunc(line, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }) {
-		return "", "", unreadable("a line of HTTP has a control character")
+		return "", "", UnreadableError("a line of HTTP has a control character")
 	}
 	return line, string(raw[len(line):]), nil
 }
@@ -94,16 +95,19 @@ func (i *inspection) readRequest() (r *request, err error) {
 	var line, end string
 	for line == "" {
 		const maxBlank = 16
-		if r.blank += end; len(r.blank) > maxBlank {
-			return nil, unreadable("an HTTP request starts with too many empty lines")
+		r.blank += end
+		if len(r.blank) > maxBlank {
+			return nil, UnreadableError("an HTTP request starts with too many empty lines")
 		}
-		if line, end, err = i.readLine(); err != nil {
+		line, end, err = i.readLine()
+		if err != nil {
 			return nil, err
 		}
 	}
 	words := strings.Split(line, " ")
-	if len(words) != 3 || !isToken(words[0]) || strings.Contains(line, "\t") || words[2] != "HTTP/1.1" && words[2] != "HTTP/1.0" {
-		return nil, unreadable("the request is not HTTP/1.0 or HTTP/1.1")
+	isWellFormed := len(words) == 3 && isToken(words[0]) && !strings.Contains(line, "\t")
+	if !isWellFormed || words[2] != "HTTP/1.1" && words[2] != "HTTP/1.0" {
+		return nil, UnreadableError("the request is not HTTP/1.0 or HTTP/1.1")
 	}
 	r.method, r.target, r.version = words[0], words[1], words[2]
 	r.fields, err = i.readFields()
@@ -118,12 +122,12 @@ func (i *inspection) readFields() (fields []field, err error) {
 		}
 		name, value, ok := strings.Cut(line, ":")
 		if !ok || !isToken(name) {
-			return nil, unreadable("an HTTP header is malformed")
+			return nil, UnreadableError("an HTTP header is malformed")
 		}
 		fields = append(fields, field{strings.ToLower(name), strings.Trim(value, " \t"), line})
 		size += len(line)
 	}
-	return nil, unreadable("the HTTP headers are over 64 KiB")
+	return nil, UnreadableError("the HTTP headers are over 64 KiB")
 }
 
 // sendFields ends every line with CRLF, since servers differ over a bare LF.
@@ -135,16 +139,23 @@ func (i *inspection) sendFields(first string, fields []field) error {
 	return i.send(append(text, "\r\n"...))
 }
 
-func isToken(text string) bool { return text != "" && consistsOf(text, "!#$%&'*+-.^_`|~") }
+// isToken reports whether text can be the name of a method or a header.
+func isToken(text string) bool {
+	return text != "" && !strings.ContainsFunc(text, func(c rune) bool {
+		isAlnum := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9'
+		return !isAlnum && !strings.ContainsRune("!#$%&'*+-.^_`|~", c)
+	})
+}
 
+// checkRequest checks the Host header, and also the request's target if that names a host.
 func (i *inspection) checkRequest(r *request) error {
 	hosts := r.values("host")
 	if len(hosts) > 1 {
-		return unreadable("the HTTP request has two Host headers")
+		return UnreadableError("the HTTP request has two Host headers")
 	}
 	for _, authority := range hosts {
 		host, _ := splitAuthority(authority)
-		if err := i.checkClaim(host); err != nil {
+		if err := i.checkHost(host); err != nil {
 			return err
 		}
 	}
@@ -155,7 +166,7 @@ func (i *inspection) checkRequest(r *request) error {
 		}
 		const scheme = "http://"
 		if len(r.target) < len(scheme) || !strings.EqualFold(r.target[:len(scheme)], scheme) {
-			return unreadable("the HTTP request's target is neither a path nor an http URL")
+			return UnreadableError("the HTTP request's target is neither a path nor an http URL")
 		}
 		authority, usualPort = r.target[len(scheme):], "80"
 		if end := strings.IndexAny(authority, "/?"); end >= 0 {
@@ -167,10 +178,11 @@ func (i *inspection) checkRequest(r *request) error {
 	if port == "" {
 		port = usualPort
 	}
-	if err := i.checkClaim(host); err != nil {
+	if err := i.checkHost(host); err != nil {
 		return err
-	} else if port != strconv.Itoa(int(i.port)) {
-		return &refusal{reason: Mismatch, claimed: i.host(), detail: "the HTTP request is for another port"}
+	}
+	if port != strconv.Itoa(int(i.Port)) {
+		return &MismatchError{Host: i.host(), Detail: "the HTTP request is for another port"}
 	}
 	return nil
 }
@@ -187,21 +199,21 @@ func splitAuthority(authority string) (host, port string) {
 
 // addressToProxy turns a checked request into one for the upstream proxy.
 func (i *inspection) addressToProxy(r *request) error {
-	// A proxy may answer TRACE or OPTIONS itself, and the answer to TRACE would show the job its password.
+	// A proxy may answer TRACE or OPTIONS itself, and the answer to TRACE would show the job the proxy's password.
 	if strings.EqualFold(r.method, "TRACE") || strings.EqualFold(r.method, "CONNECT") || r.target == "*" {
-		return unreadable("TRACE, CONNECT and OPTIONS * cannot go through the upstream proxy")
+		return UnreadableError("TRACE, CONNECT and OPTIONS * cannot go through the upstream proxy")
 	}
 	if strings.HasPrefix(r.target, "/") {
 		r.target = "http://" + strings.TrimSuffix(net.JoinHostPort(i.host(), ""), ":") + r.target
-	} else if host, _, _ := strings.Cut(r.target[len("http://"):], "/"); i.name == "" && host != i.host() {
+	} else if host, _, _ := strings.Cut(r.target[len("http://"):], "/"); i.Name == "" && host != i.host() {
 		// The proxy would resolve a name whose addresses the gate has not seen.
-		return unreadable("a request to an address cannot name another URL through the upstream proxy")
+		return UnreadableError("a request to an address cannot name another URL through the upstream proxy")
 	}
-	// After an upgrade that it declined, the client would be speaking to the proxy unchecked.
+	// If the proxy declined an upgrade, the client would go on speaking to the proxy unchecked.
 	r.remove("upgrade")
 	r.remove("proxy-authorization")
-	if line := i.forwarding.authorization(); line != "" {
-		r.fields = append(r.fields, field{line: line})
+	if i.ProxyAuthorization != "" {
+		r.fields = append(r.fields, field{line: "Proxy-Authorization: " + i.ProxyAuthorization})
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package egress
+package inspect
 
 import (
 	"strconv"
@@ -13,7 +13,9 @@ func (r *request) framing() (length int64, chunked bool, err error) {
 		return 0, false, nil
 	case len(lengths)+len(codings) > 1:
 	case len(codings) == 1:
-		if strings.EqualFold(codings[0], "chunked") && isToken(codings[0]) && r.version == "HTTP/1.1" && r.method != "CONNECT" {
+		// EqualFold alone would accept the Kelvin sign for "k".
+		isChunked := strings.EqualFold(codings[0], "chunked") && isToken(codings[0])
+		if isChunked && r.version == "HTTP/1.1" && r.method != "CONNECT" {
 			return 0, true, nil
 		}
 	default:
@@ -21,17 +23,17 @@ func (r *request) framing() (length int64, chunked bool, err error) {
 			return int64(n), false, nil
 		}
 	}
-	return 0, false, unreadable("the length of the HTTP request is ambiguous")
+	return 0, false, UnreadableError("the length of the HTTP request is ambiguous")
 }
 
 func (i *inspection) passChunks() error {
-	malformed := unreadable("a chunk of the HTTP request is malformed")
+	malformed := UnreadableError("a chunk of the HTTP request is malformed")
 	for {
 		line, _, err := i.readLine()
 		if err != nil {
 			return err
 		}
-		// Extensions are dropped, as any intermediary may: parsers differ most over them.
+		// Chunk extensions are dropped, which any intermediary may do, because parsers differ most over them.
 		digits, _, _ := strings.Cut(line, ";")
 		size, err := strconv.ParseUint(strings.TrimRight(digits, " \t"), 16, 63)
 		if err != nil {
@@ -46,9 +48,11 @@ func (i *inspection) passChunks() error {
 		if err := i.pass(int64(size)); err != nil {
 			return err
 		}
-		if line, _, err = i.readLine(); err != nil {
+		line, _, err = i.readLine()
+		if err != nil {
 			return err
-		} else if line != "" {
+		}
+		if line != "" {
 			return malformed
 		}
 		if err := i.send([]byte("\r\n")); err != nil {
