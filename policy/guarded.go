@@ -49,7 +49,7 @@ func (r *resolver) findGuarded() error {
 				return r.Config.invalid(list.key, "%q: %v", entry, err)
 			}
 			if warning != "" {
-				r.Warnings = append(r.Warnings, r.Config.invalid(list.key, "%q: %s", entry, warning).Error())
+				r.Warnings = append(r.Warnings, r.Config.entryWarning(list.key, entry, warning))
 			}
 		}
 		for _, path := range list.paths {

@@ -13,6 +13,18 @@ import (
 // This file explains the masked and protected entries that match nothing. They are warnings, and not errors,
 // because existing configurations that have such entries must go on loading.
 
+// entryWarning quotes an entry, after the places where the operator set its list.
+// It leaves out the profile, whose entries cause no warning.
+func (c *Config) entryWarning(key, entry, warning string) string {
+	var places []string
+	for _, from := range c.origins[key] {
+		if !from.isProfile {
+			places = append(places, from.place)
+		}
+	}
+	return fmt.Sprintf("%s: %s: %q: %s", strings.Join(places, ", "), key, entry, warning)
+}
+
 // warningAbout says why one spelling of an entry is unlikely to match, or returns "".
 // pattern is what patternOf returned for the spelling.
 func (r *resolver) warningAbout(list guardedList, spelling, pattern string) string {
