@@ -36,7 +36,10 @@ func (r *resolver) guardedLists() []guardedList {
 		{key: "filesystem.masked", entries: files.Masked, into: &g.Masked, exceptions: unmasked},
 		{key: "filesystem.protected", entries: files.Protected, into: &g.Protected, exceptions: unprotected},
 		{key: unmasked, entries: files.Unmasked, into: &g.Unmasked, flag: "--unmask", paths: flags.Unmask},
-		{key: unprotected, entries: files.Unprotected, into: &g.Unprotected, flag: "--unprotect", paths: flags.Unprotect},
+		{
+			key: unprotected, entries: files.Unprotected, into: &g.Unprotected,
+			flag: "--unprotect", paths: flags.Unprotect,
+		},
 	}
 }
 

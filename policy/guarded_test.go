@@ -70,7 +70,8 @@ func TestALeadingSlashLiftsNothingInTheWorkspace(t *testing.T) {
 		for _, entry := range []string{"/.env", "/.e*"} {
 			p := s.policy(withEntry(t, key, entry), Options{})
 			advice := fmt.Sprintf("write %q", p.Workspace+entry)
-			if got := s.ownPatterns(key, p.Guarded); got != entry || !strings.Contains(strings.Join(p.Warnings, ""), advice) {
+			if got := s.ownPatterns(key, p.Guarded); got != entry ||
+				!strings.Contains(strings.Join(p.Warnings, ""), advice) {
 				t.Errorf("%s %s: got %q, with the warnings %q", key, entry, got, p.Warnings)
 			}
 		}
@@ -110,7 +111,8 @@ func TestAnEntryThatCannotMatchIsQuotedInAWarning(t *testing.T) {
 		for _, key := range []string{"masked", "protected", "unmasked", "unprotected"} {
 			p := s.policy(withEntry(t, key, entry), Options{Environ: []string{"SET=" + s.dir}})
 			start := fmt.Sprintf("named.yaml:1: filesystem.%s: %q: ", key, entry)
-			if len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], start) || !strings.Contains(p.Warnings[0], advice) {
+			if len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], start) ||
+				!strings.Contains(p.Warnings[0], advice) {
 				t.Errorf("%s %q: %q", key, entry, p.Warnings)
 			}
 		}
@@ -129,7 +131,8 @@ func TestAnEntryThatCannotMatchIsQuotedInAWarning(t *testing.T) {
 func TestAnEntryThatIsNoPatternIsQuotedInAnError(t *testing.T) {
 	s := newSite(t)
 	for _, entry := range []string{"", "**", "/", "../a", "[a"} {
-		if _, err := s.load(withEntry(t, "masked", entry), Options{}); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", entry)) {
+		if _, err := s.load(withEntry(t, "masked", entry), Options{}); err == nil ||
+			!strings.Contains(err.Error(), fmt.Sprintf("%q", entry)) {
 			t.Errorf("%q: %v", entry, err)
 		}
 	}

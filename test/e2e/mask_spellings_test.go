@@ -19,8 +19,9 @@ func TestMaskSpellingsHideWhatGitIgnores(t *testing.T) {
 	// Git has no braces, so an entry with them comes with the lines that say the same.
 	for entry, lines := range map[string]string{
 		"secrets": "", "secrets/": "", "/secrets": "", "/secrets/": "", "/*.pem": "", "**/k.pem": "", "/secrets/**": "",
-		"/secrets/**/*.pem": "", "**/secrets/**/k.pem": "", "/**/prod/**/*.pem": "", "k[!0-9].key": "", "k[[:digit:]].*": "",
-		"*.{pem,key}": "*.pem\n*.key", "/{app,secrets/{note,prod}}": "/app\n/secrets/note\n/secrets/prod",
+		"/secrets/**/*.pem": "", "**/secrets/**/k.pem": "", "/**/prod/**/*.pem": "", "k[!0-9].key": "",
+		"k[[:digit:]].*": "",
+		"*.{pem,key}":    "*.pem\n*.key", "/{app,secrets/{note,prod}}": "/app\n/secrets/note\n/secrets/prod",
 	} {
 		if lines == "" {
 			lines = entry
@@ -29,7 +30,8 @@ func TestMaskSpellingsHideWhatGitIgnores(t *testing.T) {
 		ignored := strings.Fields(f.OnHost("git check-ignore " + all))
 		f.Configure(fmt.Sprintf("filesystem: {masked: ['%s']}", entry))
 		o := f.Cordon("run", "--yes", "-c", `for f in `+all+`; do grep -qs canary "$f" || echo "$f"; done`).Want(t, 0)
-		if hidden := strings.Fields(o.Stdout); fmt.Sprint(hidden) != fmt.Sprint(ignored) || strings.Contains(o.Stderr, "warning") {
+		if hidden := strings.Fields(o.Stdout); fmt.Sprint(hidden) != fmt.Sprint(ignored) ||
+			strings.Contains(o.Stderr, "warning") {
 			t.Errorf("%s hides %q, and git ignores %q\n%s", entry, hidden, ignored, o.Stderr)
 		}
 	}

@@ -85,7 +85,8 @@ func hasInnerVariable(bare string) bool {
 func isInvisible(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Cf, r) }
 
 func tidy(entry string) string {
-	return strings.Join(strings.FieldsFunc(entry, func(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) }), " ")
+	words := strings.FieldsFunc(entry, func(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) })
+	return strings.Join(words, " ")
 }
 
 func withSlashes(entry string) string { return path.Clean(strings.ReplaceAll(entry, `\`, "/")) }

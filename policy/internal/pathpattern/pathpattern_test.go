@@ -34,8 +34,9 @@ func TestBracesAreBounded(t *testing.T) {
 
 func TestNormalize(t *testing.T) {
 	for entry, want := range map[string]string{
-		"a/": "a", "./a": "a", "a/**": "a", "**/a": "a", "**/**/a/**/**": "a", "a/**/b": "a/**/b", "a/***/**/b/": "a/**/b",
-		"/**/a": "/**/a", "a**b": "a**b", "/a//b": "/a/b", "/**": "",
+		"a/": "a", "./a": "a", "a/**": "a", "**/a": "a", "**/**/a/**/**": "a", "a/**/b": "a/**/b",
+		"a/***/**/b/": "a/**/b",
+		"/**/a":       "/**/a", "a**b": "a**b", "/a//b": "/a/b", "/**": "",
 	} {
 		if got, err := Normalize(entry); got != want || err != nil {
 			t.Errorf("%s: got %q (%v)", entry, got, err)
@@ -60,7 +61,8 @@ func TestClassesMatchAsInBash(t *testing.T) {
 		classes = append(classes, "[[:"+name+":]]")
 	}
 	for _, class := range classes {
-		cmd := exec.Command("bash", "-c", `p=$1; shift; for n; do case $n in $p) printf %s "$n";; esac; done`, "-", class)
+		cmd := exec.Command("bash", "-c", `p=$1; shift; for n; do case $n in $p) printf %s "$n";; esac; done`, "-",
+			class)
 		cmd.Args, cmd.Env = append(cmd.Args, names...), []string{"LC_ALL=C"}
 		want, err := cmd.Output()
 		var got string
@@ -77,13 +79,16 @@ func TestClassesMatchAsInBash(t *testing.T) {
 
 func TestMistakes(t *testing.T) {
 	for entry, want := range map[string]string{
-		"!keep.pem": `list "keep.pem" under exceptions`, "# keys": "comment", "k.pem - secrets": "indent", "- a": "indent",
-		"*.pem, *.key": "own list item", "a,b": "comma", "*.pem ": `write "*.pem"`, " a": `write "a"`, "a\n": `write "a"`,
+		"!keep.pem": `list "keep.pem" under exceptions`, "# keys": "comment", "k.pem - secrets": "indent",
+		"- a":          "indent",
+		"*.pem, *.key": "own list item", "a,b": "comma", "*.pem ": `write "*.pem"`, " a": `write "a"`,
+		"a\n":     `write "a"`,
 		"\ufeffa": `write "a"`, "a\u00a0": `write "a"`, "*.pem *.key": "space", "*. key": "space",
 		`secrets\prod`: `write "secrets/prod"`, `secrets\\prod`: `write "secrets/prod"`, `a\*.pem`: `write "a/*.pem"`,
 		"~ann/.ssh": "full path", "a/$USER": "variable", "a${B}": "variable", "a*[": "close each [",
 
-		"*.pem": "", "My Documents": "", `\!a`: "", `\#a`: "", `a\ - b`: "", `a\,b`: "", `a\ `: "", `\[a\]`: "", "[*]": "",
+		"*.pem": "", "My Documents": "", `\!a`: "", `\#a`: "", `a\ - b`: "", `a\,b`: "", `a\ `: "", `\[a\]`: "",
+		"[*]":  "",
 		"[ ,]": "", "~/.ssh": "", "${HOME}/a": "", "A$B.class": "", "~$*.docx": "", "a#b!": "", "é": "", `[\\]`: "",
 	} {
 		if got := Mistake(entry, "exceptions"); !strings.Contains(got, want) || want == "" && got != "" {

@@ -17,7 +17,8 @@ import (
 func shell(t testing.TB, dir, script string) string {
 	t.Helper()
 	cmd := exec.Command("bash", "-ec", script)
-	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "EMAIL=a@example.com", "GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a"}
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "EMAIL=a@example.com",
+		"GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a"}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
@@ -40,7 +41,8 @@ func TestIndexInEveryFormat(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := []bool{x.Has(".env"), x.Has("z"), x.HasBeneath("a/.aws"), x.Holds("z", []byte("x\n")), x.Has("a/.env"), x.Has("a"), x.HasBeneath("a/.a"), x.Holds("z", nil)}
+		got := []bool{x.Has(".env"), x.Has("z"), x.HasBeneath("a/.aws"), x.Holds("z", []byte("x\n")), x.Has("a/.env"),
+			x.Has("a"), x.HasBeneath("a/.a"), x.Holds("z", nil)}
 		if !slices.Equal(got, []bool{true, true, true, true, false, false, false, false}) {
 			t.Errorf("%s: %v", name, got)
 		}
@@ -134,9 +136,12 @@ func TestConfigIsReadAsGitReadsIt(t *testing.T) {
 
 func TestHarmless(t *testing.T) {
 	for text, want := range map[string]bool{
-		"[user]name=a": true, "[remote \"o\"]url=git@example.com:a": true, "[remote \"o\"]url=ext::sh": false, "[remote \"o\"]uploadpack=x": false,
-		"[core]fsmonitor=x": false, "[include]path=x": false, "[alias]st=status": false, "[submodule \"a\"]update=!x": false, "[merge \"a\"]driver=x": false,
-		"[submodule \"a\"]update=none": true, "[core]hooksPath=/dev/null": true, "[core]hooksPath=x": false, "[branch \"a\"]vscode-merge-base=o/a": true,
+		"[user]name=a": true, "[remote \"o\"]url=git@example.com:a": true, "[remote \"o\"]url=ext::sh": false,
+		"[remote \"o\"]uploadpack=x": false,
+		"[core]fsmonitor=x":          false, "[include]path=x": false, "[alias]st=status": false,
+		"[submodule \"a\"]update=!x": false, "[merge \"a\"]driver=x": false,
+		"[submodule \"a\"]update=none": true, "[core]hooksPath=/dev/null": true, "[core]hooksPath=x": false,
+		"[branch \"a\"]vscode-merge-base=o/a": true,
 	} {
 		if config, _ := ParseConfig(text); config[0].Harmless() != want {
 			t.Errorf("%s: want %v", text, want)

@@ -77,7 +77,8 @@ func TestACorruptHistoryIsNamedAndLeftAlone(t *testing.T) {
 	_, _, writeErr := w.Refresh(w.work)
 	w.newTracker()
 	for _, err := range []error{writeErr, w.Add(w.root())} {
-		if !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), file) || !strings.Contains(err.Error(), "delete") {
+		if !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), file) ||
+			!strings.Contains(err.Error(), "delete") {
 			t.Errorf("got %v", err)
 		}
 	}

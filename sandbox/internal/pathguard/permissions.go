@@ -54,8 +54,9 @@ func (t *Tracker) addPermissions(dir *hostfs.Dir, path string, bits uint32) (res
 		return nil, err
 	}
 	// fchmod(2) does not accept a descriptor that was opened with O_PATH.
+	self := "/proc/self/fd/" + strconv.Itoa(dir.FD())
 	chmod := func(mode uint32) error {
-		return t.host.Do("chmod", path, func() error { return unix.Chmod("/proc/self/fd/"+strconv.Itoa(dir.FD()), mode) })
+		return t.host.Do("chmod", path, func() error { return unix.Chmod(self, mode) })
 	}
 	mode := stat.Mode &^ unix.S_IFMT
 	if err := chmod(mode | bits); err != nil {

@@ -35,7 +35,9 @@ func gitRole(path string) role {
 	if len(names) > 2 && (names[0] == "modules" || names[0] == "worktrees") {
 		// A submodule's name has any number of components, and a branch may be called "config".
 		names = names[2:]
-		i := slices.IndexFunc(names, func(name string) bool { return name == "hooks" || name == "refs" || name == "logs" })
+		i := slices.IndexFunc(names, func(name string) bool {
+			return name == "hooks" || name == "refs" || name == "logs"
+		})
 		if i < 0 {
 			i = len(names) - 1
 		}

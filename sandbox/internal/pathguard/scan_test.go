@@ -34,9 +34,11 @@ func TestWhatIsRestricted(t *testing.T) {
 		"hooksPath":       {"git init -q; put h/x; git config core.hooksPath h", repo + " p:h"},
 		"symlinked hook":  {"git init -q; put lint; ln -s ../../lint .git/hooks/pre-push", repo + " p:lint"},
 		"include":         {"git init -q; put h/x; git config -f inc core.hooksPath h; git config include.path ../inc", repo + " p:h p:inc"},
-		"odd config":      {`git init -q; put h/x; printf '# \f\n[a.b.c]\n[core]\nhooksPath = h\n' >> .git/config`, repo + " p:h"},
-		"gitconfig":       {"put h/x; git config -f .gitconfig core.hooksPath h", "p:.gitconfig p:h"},
-		"submodule":       {"git init -q; git init -q --bare .git/modules/a/b", repo + " p:.git/modules/a/b/config p:.git/modules/a/b/hooks"},
+		"odd config": {`git init -q; put h/x; printf '# \f\n[a.b.c]\n[core]\nhooksPath = h\n' >> .git/config`,
+			repo + " p:h"},
+		"gitconfig": {"put h/x; git config -f .gitconfig core.hooksPath h", "p:.gitconfig p:h"},
+		"submodule": {"git init -q; git init -q --bare .git/modules/a/b",
+			repo + " p:.git/modules/a/b/config p:.git/modules/a/b/hooks"},
 		"dot git file":    {"git init -q --separate-git-dir g", "p:.git p:g/config p:g/hooks"},
 		"dot git symlink": {"git init -q; mv .git g; ln -s g .git", "p:.git p:g/config p:g/hooks"},
 	} {
@@ -101,7 +103,8 @@ func TestUnreadableGitFilesLiftNothing(t *testing.T) {
 		w := newWorld(t, "git init -q; put h/x; git config core.hooksPath h; "+script)
 		w.newTracker()
 		check(t, w.Add(w.root()))
-		if _, _, err := w.Refresh(w.work); err == nil || !strings.Contains(err.Error(), "--unprotect "+w.work+"/.git/config") {
+		if _, _, err := w.Refresh(w.work); err == nil ||
+			!strings.Contains(err.Error(), "--unprotect "+w.work+"/.git/config") {
 			t.Errorf("%s: %v", script, err)
 		}
 	}

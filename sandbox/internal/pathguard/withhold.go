@@ -52,7 +52,8 @@ func (t *Tracker) Hides(path string) bool {
 }
 
 func (t *Tracker) isAboveRefreshedRoot(path string) bool {
-	return slices.ContainsFunc(t.roots[:t.refreshedRoots], func(root Root) bool { return safefile.Within(root.Path, path) })
+	isBeneath := func(root Root) bool { return safefile.Within(root.Path, path) }
+	return slices.ContainsFunc(t.roots[:t.refreshedRoots], isBeneath)
 }
 
 // checkKnown returns an error unless t.restrictions is complete for path. t.mu must be held.
@@ -74,7 +75,8 @@ func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
 	if err := t.checkKnown(path); err != nil {
 		return true, err
 	}
-	if t.paths.targets[path] || slices.ContainsFunc(t.restrictions, func(r Restriction) bool { return r.Path == path }) {
+	isRestricted := slices.ContainsFunc(t.restrictions, func(r Restriction) bool { return r.Path == path })
+	if isRestricted || t.paths.targets[path] {
 		return true, nil
 	}
 	isNew, r := !staged.OnHost(path), gitRole(path)

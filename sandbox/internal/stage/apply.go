@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// A Result says what an apply did. If Remaining is zero the set is gone, with what was left out.
+// A Result says what an apply did. If Remaining is zero, the set has been removed, along with the changes that were
+// left out.
 type Result struct {
 	Applied   Counts     `json:"applied"`
 	Remaining Counts     `json:"remaining"`
@@ -31,10 +32,13 @@ func (e *ConflictError) Error() string {
 	return "conflict: since the stage began, the host " + strings.Join(parts, ", ")
 }
 
-var errNotInterrupted = errors.New("no apply of the staged set was interrupted")
+var (
+	errNotInterrupted = errors.New("no apply of the staged set was interrupted")
+	errOnlyResume     = errors.New("every change is in place and the old files are going, so it can only be resumed")
+)
 
-// Apply carries the changes at and beneath the absolute paths over to the host, or
-// all if none is named. The rest stay staged. The set's sandboxes must be closed.
+// Apply makes on the host the changes at and beneath the absolute paths, or all changes if no path is named. The
+// rest stay staged. The set's sandboxes must be closed.
 //
 // After an error the host is as it was, unless the error is ErrHalfApplied.
 func (s *Set) Apply(rules Rules, paths ...string) (Result, error) {
@@ -70,22 +74,23 @@ func (s *Set) Resume(rules Rules) (Result, error) {
 	})
 }
 
-// RollBack undoes an apply that was interrupted, and leaves all its changes staged.
-// It refuses if that would lose an edit to a file already applied, which can be moved
-// away first; or if only the clearing up remains, which Resume does.
+// RollBack undoes an apply that was interrupted, and leaves all its changes staged. It refuses if that would lose an
+// edit to a file that is already applied; the user can move that file away first. It also refuses if only the
+// clean-up remains, which Resume does.
 func (s *Set) RollBack() error {
 	_, err := s.exclusively(func(j *journal) (Result, error) {
 		switch {
 		case j == nil:
 			return Result{}, errNotInterrupted
 		case j.phase == finishing:
-			return Result{}, s.interrupted(errors.New("every change is in place and the old files are going, so it can only be resumed"))
+			return Result{}, s.interrupted(errOnlyResume)
 		}
 		return Result{}, s.interrupted(s.rollBack(j))
 	})
 	return err
 }
 
+// exclusively takes every lock, and calls act with the journal of an interrupted apply, or with nil.
 func (s *Set) exclusively(act func(*journal) (Result, error)) (Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -103,7 +108,7 @@ func (s *Set) exclusively(act func(*journal) (Result, error)) (Result, error) {
 	}
 	result, err := act(j)
 	if err != nil {
-		// What is in memory may be ahead of the disk.
+		// The baselines in memory may be ahead of those on disk, so they are read again when next needed.
 		for _, l := range s.layers {
 			l.base = nil
 		}
@@ -111,7 +116,7 @@ func (s *Set) exclusively(act func(*journal) (Result, error)) (Result, error) {
 	return result, err
 }
 
-// interrupted adds ErrHalfApplied to err, if that is how it left the set.
+// interrupted adds ErrHalfApplied to err if the set still has a journal, or if that cannot be checked.
 func (s *Set) interrupted(err error) error {
 	if err != nil && !s.removed && s.checkWhole() != nil {
 		return fmt.Errorf("%w (%w)", ErrHalfApplied, err)
@@ -120,7 +125,7 @@ func (s *Set) interrupted(err error) error {
 }
 
 func (s *Set) apply(rules Rules, paths []string) (Result, error) {
-	trees, err := s.survey(exact, rules)
+	trees, err := s.scanLayers(exact, rules)
 	if err != nil {
 		return Result{}, err
 	}
@@ -128,7 +133,8 @@ func (s *Set) apply(rules Rules, paths []string) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err = s.prepare(j); err == nil {
+	err = s.prepare(j)
+	if err == nil {
 		err = s.complete(j)
 	}
 	if err == nil {
@@ -140,6 +146,7 @@ func (s *Set) apply(rules Rules, paths []string) (Result, error) {
 	return Result{}, s.interrupted(err)
 }
 
+// complete takes an apply from the phase swapping or finishing to its end.
 func (s *Set) complete(j *journal) error {
 	if j.phase == swapping {
 		if err := s.swap(j); err != nil {
@@ -151,7 +158,7 @@ func (s *Set) complete(j *journal) error {
 	}
 	err := s.finish(j)
 	if s.removed {
-		return nil // the host is complete, and a sweep takes what is left of the set's folder
+		return nil // The host has every change, and Sweep removes what is left of the set's directory.
 	}
 	return err
 }
@@ -162,10 +169,11 @@ func (s *Set) rollBack(j *journal) error {
 			return err
 		}
 	}
-	if err := s.run(j, pass{visit: func(_ *layer, at site) error { return at.parent.removeAll(at.fresh) }, durable: true}); err != nil {
+	removeFresh := func(_ *layer, at openStep) error { return at.parent.removeAll(at.fresh) }
+	if err := s.run(j, pass{visit: removeFresh, durable: true}); err != nil {
 		return err
 	}
-	if err := s.claim(j); err != nil {
+	if err := s.recordOwnCtimes(j); err != nil {
 		return err
 	}
 	return s.endJournal(j)

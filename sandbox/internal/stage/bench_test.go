@@ -17,11 +17,11 @@ func BenchmarkTreeSize(b *testing.B) {
 	const edits = 20
 	empty, large := benchIn(b, tempDir(b)), benchIn(b, tempDir(b))
 	for i := range 100_000 {
-		folder := fmt.Sprintf("%s/%d", large.work, i/100)
+		directory := fmt.Sprintf("%s/%d", large.work, i/100)
 		if i%100 == 0 {
-			check(b, os.Mkdir(folder, 0o755))
+			check(b, os.Mkdir(directory, 0o755))
 		}
-		check(b, os.WriteFile(fmt.Sprintf("%s/other%d", folder, i), nil, 0o644))
+		check(b, os.WriteFile(fmt.Sprintf("%s/other%d", directory, i), nil, 0o644))
 	}
 	write := func(root string, round int) {
 		for i := range edits {
@@ -33,7 +33,8 @@ func BenchmarkTreeSize(b *testing.B) {
 	write(large.work, -1)
 	unix.Sync()
 
-	times := map[string]map[*bench][]time.Duration{"start": {}, "changes": {}, "again": {}, "size": {}, "diff": {}, "apply": {}}
+	times := map[string]map[*bench][]time.Duration{"start": {}, "changes": {}, "again": {}, "size": {}, "diff": {},
+		"apply": {}}
 	for round := 0; b.Loop(); round++ {
 		for _, tree := range []*bench{empty, large} {
 			measure := func(name string, work func()) {

@@ -7,12 +7,11 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// Rules say what may not reach the host, or a diff. Paths are absolute, and an
-// answer of true for a folder covers all beneath it. A nil function says false.
-// They are called with the Set locked, and must not call it.
+// Rules say what may not reach the host, or a diff. Paths are absolute, and true for a directory holds for all
+// beneath it. A nil function counts as false. The functions are called with Set.mu held, and must not call the Set.
 type Rules struct {
-	// Protected is asked from the top down: about each staged path, the folders on the
-	// way to it, and all that the host has in a folder that would be deleted or replaced.
+	// Protected is asked from the top down: about each staged path, the directories on the way to it, and everything
+	// that the host has in a directory that would be deleted or replaced.
 	Protected func(path string, staged Staged) bool
 	// Masked paths are applied like others, but a diff only names them.
 	Masked func(path string) bool
@@ -28,7 +27,8 @@ const (
 	Deleted Kind = "deleted"
 )
 
-// A Change is one file. A folder is one only if its mode changed, or if it came or went empty.
+// A Change is one file. A directory is listed only if its mode changed, or if it is added or deleted with nothing in
+// it.
 type Change struct {
 	Path string
 	Kind Kind
@@ -53,7 +53,7 @@ func (c *Counts) add(kind Kind) {
 	}
 }
 
-// An Omission is a change that is never applied, with all beneath it.
+// An Omission is a change that is never applied. Nor is anything beneath it.
 type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
@@ -68,7 +68,7 @@ const (
 	reasonDeep       = "nested too deeply"
 	reasonMount      = "another filesystem is mounted there"
 	reasonUnreadable = "not readable"
-	reasonHeld       = "the folder that it replaces holds something that is left out"
+	reasonHeld       = "the directory that it replaces holds something that is left out"
 )
 
 // A Report lists what a set would do to the host.
@@ -84,11 +84,12 @@ type tree struct {
 	root *node
 }
 
-// Changes compares the set with the host. Its cost grows with the set alone.
+// Changes compares the set with the host. Its cost grows with the size of the set, and not with that of the
+// workspace.
 func (s *Set) Changes(rules Rules) (Report, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	trees, err := s.survey(quick, rules)
+	trees, err := s.scanLayers(quick, rules)
 	var report Report
 	for _, t := range trees {
 		t.changes(t.root, func(_ *node, c Change) {
@@ -100,9 +101,10 @@ func (s *Set) Changes(rules Rules) (Report, error) {
 	return report, err
 }
 
-func (s *Set) survey(mode scanMode, rules Rules) (trees []tree, err error) {
+// scanLayers scans every layer, and marks the paths that the rules protect. s.mu must be held.
+func (s *Set) scanLayers(mode scanMode, rules Rules) (trees []tree, err error) {
 	if !s.locked || s.removed {
-		// Its session may have moved on.
+		// The process that holds the set may have added layers, or removed the set.
 		if err := s.reload(); err != nil {
 			return nil, err
 		}
@@ -130,6 +132,7 @@ func (s *Set) survey(mode scanMode, rules Rules) (trees []tree, err error) {
 	return trees, nil
 }
 
+// protect leaves out the protected nodes at and beneath n, and holds back the deletion of a directory that has one.
 func (t tree) protect(n *node, protected func(string) bool) {
 	if protected(t.absolute(n.path)) {
 		n.leftOut = reasonProtected
@@ -140,10 +143,12 @@ func (t tree) protect(n *node, protected func(string) bool) {
 	for _, child := range n.children {
 		t.protect(child, protected)
 	}
-	n.held = !n.staged.isDir() && slices.ContainsFunc(n.children, func(c *node) bool { return c.held || c.leftOut != "" })
+	stays := func(child *node) bool { return child.held || child.leftOut != "" }
+	n.held = !n.staged.isDir() && slices.ContainsFunc(n.children, stays)
 }
 
-// changes yields those at and beneath n, with what must go before what takes its place.
+// changes yields the changes at and beneath n, and reports whether there are any. A deletion comes before the
+// addition that takes its place.
 func (t tree) changes(n *node, yield func(*node, Change)) (found bool) {
 	if !n.dirty || n.leftOut != "" {
 		return false

@@ -53,21 +53,25 @@ func TestProtectedPathsStayBehind(t *testing.T) {
 		}
 		names, errNames := staged.Names(path)
 		config, err := staged.ReadFile(path + "/config")
-		if _, absent := staged.ReadFile(path + "/absent"); errors.Is(err, fs.ErrNotExist) || !errors.Is(absent, fs.ErrNotExist) || !staged.OnHost(b.work+"/rc") {
+		if _, absent := staged.ReadFile(path + "/absent"); errors.Is(err, fs.ErrNotExist) ||
+			!errors.Is(absent, fs.ErrNotExist) || !staged.OnHost(b.work+"/rc") {
 			t.Errorf("%s: %v, %v", path, err, absent)
 		}
-		return staged.OnHost(path) || errNames != nil || !slices.Equal(names, []string{"config"}) || string(config) != "harmless\n"
+		return staged.OnHost(path) || errNames != nil || !slices.Equal(names, []string{"config"}) ||
+			string(config) != "harmless\n"
 	}}
-	b.equal(b.describe(b.changes(rules)), "added bad, deleted d/e/f, deleted d/f, added good/.git/config, added linked, added new/f, added plain, "+
-		"without bad/.git, without d/e/rc, without linked/.git, without new/rc, without rc, without swap, without swap/rc")
+	b.equal(b.describe(b.changes(rules)),
+		"added bad, deleted d/e/f, deleted d/f, added good/.git/config, added linked, added new/f, added plain, "+
+			"without bad/.git, without d/e/rc, without linked/.git, without new/rc, without rc, without swap, without swap/rc")
 	result, err := b.tryApply(rules)
 	if check(t, err); len(result.LeftOut) != 7 {
 		t.Errorf("%+v", result)
 	}
-	b.equal(b.host("find . ! -type d | LC_ALL=C sort; cat rc"), "./d/e/rc\n./good/.git/config\n./new/f\n./plain\n./rc\n./swap/rc\nhost\n")
+	b.equal(b.host("find . ! -type d | LC_ALL=C sort; cat rc"),
+		"./d/e/rc\n./good/.git/config\n./new/f\n./plain\n./rc\n./swap/rc\nhost\n")
 }
 
-func TestTheStateFolderIsAlwaysProtected(t *testing.T) {
+func TestTheStateDirectoryIsAlwaysProtected(t *testing.T) {
 	b := benchIn(t, tempDir(t))
 	b.store.StateDir = b.work + "/state"
 	b.begin()
@@ -83,7 +87,7 @@ name'`)
 	b.equal(b.diff(masked), `# changed (masked): .env
 # added (git's own): .git/HEAD
 # changed (binary): binary
-# added (folder): empty
+# added (directory): empty
 # added (too large): huge
 diff --git "a/odd\012name" "b/odd\012name"
 new file mode 100644
@@ -113,7 +117,8 @@ diff --git a/text b/text
  19
  20
 `)
-	if control := b.diff(Rules{}, b.work+"/secrets"); !strings.Contains(control, "-canary") || strings.Contains(control, "text") {
+	if control := b.diff(Rules{}, b.work+"/secrets"); !strings.Contains(control, "-canary") ||
+		strings.Contains(control, "text") {
 		t.Errorf("the control: %s", control)
 	}
 	if _, err := b.tryApply(Rules{}, "absent"); err == nil || !strings.Contains(err.Error(), "nothing is staged") {
@@ -156,7 +161,7 @@ func TestAHostileLayer(t *testing.T) {
 		t.Errorf("the size is %d (%v)", size, err)
 	}
 	if patch := b.diff(Rules{}); strings.Contains(patch, "canary") {
-		t.Errorf("the diff followed a link:\n%s", patch)
+		t.Errorf("the diff followed a symlink:\n%s", patch)
 	}
 	if result := b.apply(); len(result.LeftOut) != leftOut || result.Applied.Deleted != 1 {
 		t.Errorf("%+v", result)
@@ -204,8 +209,10 @@ func TestChangesUnderARunningJob(t *testing.T) {
 		defer close(done)
 		for range 100 {
 			for _, name := range []string{view + "/f", view + "/d"} {
-				_ = errors.Join(os.RemoveAll(name), os.MkdirAll(name+"/sub/x", 0o755), os.RemoveAll(name), os.Symlink("g", name),
-					os.Remove(name), unix.Mkfifo(name, 0o644), os.Remove(name), os.WriteFile(name, []byte("x\n"), 0o644))
+				_ = errors.Join(os.RemoveAll(name), os.MkdirAll(name+"/sub/x", 0o755), os.RemoveAll(name),
+					os.Symlink("g", name),
+					os.Remove(name), unix.Mkfifo(name, 0o644), os.Remove(name),
+					os.WriteFile(name, []byte("x\n"), 0o644))
 			}
 		}
 	}()

@@ -7,16 +7,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// compare decides whether a path differs, and whether the host is in the way.
+// compare sets n.differs and n.conflict: whether the staged path differs from the host's, and whether the host has
+// changed it too.
 func (s *scanner) compare(in place, n *node, first *sighting) (err error) {
 	if n.merges() {
-		compareFolders(n, *first)
+		compareDirs(n, *first)
 		return nil
 	}
 	n.conflict = s.interference(*first, n.host)
 	switch {
 	case n.staged.isDir() && n.conflict == hostDeleted:
-		// A command may only have passed through it.
+		// The directory may have been copied up only because a command wrote beneath it.
 		n.differs = slices.ContainsFunc(n.children, isDirty)
 	case n.staged.kind() != n.host.kind():
 		n.differs = !first.Same || !first.Compared.equals(n.staged)
@@ -30,8 +31,8 @@ func (s *scanner) compare(in place, n *node, first *sighting) (err error) {
 	return err
 }
 
-// compareFolders goes by identity and mode, since any change to an entry moves a folder's times.
-func compareFolders(n *node, first sighting) {
+// compareDirs compares inodes and modes. It ignores times, which change with every change to an entry.
+func compareDirs(n *node, first sighting) {
 	n.moved = first.Moved
 	switch {
 	case !first.Host.isDir():
@@ -46,8 +47,8 @@ func compareFolders(n *node, first sighting) {
 	}
 }
 
-// compareFiles keeps its verdict for as long as the staged file stays as it is. So
-// one that was only copied up does not turn into a change when the host edits its own.
+// compareFiles compares two files of the same type. It keeps its result for as long as the staged file is unchanged,
+// so a file that was only copied up does not become a change when the host edits the original.
 func (s *scanner) compareFiles(in place, n *node, first *sighting) (err error) {
 	if first.Compared.equals(n.staged) && (s.mode == quick || n.conflict != "") {
 		n.differs = !first.Same
@@ -59,7 +60,7 @@ func (s *scanner) compareFiles(in place, n *node, first *sighting) (err error) {
 		return nil
 	}
 
-	// A write within the same tick would otherwise leave the stamp as it is.
+	// Wait for the clock to tick, so that a write after the comparison is sure to change the stamp.
 	awaitTick(n.staged.Ctime)
 	same := true
 	switch n.staged.kind() {
@@ -70,7 +71,7 @@ func (s *scanner) compareFiles(in place, n *node, first *sighting) (err error) {
 		host, errHost := in.lower.readlink(n.name)
 		same, err = staged == host, errors.Join(errStaged, errHost)
 	}
-	// Someone else's file can be replaced without being read.
+	// Another user's file that cannot be read can still be replaced, so it counts as different.
 	if errors.Is(err, unix.EACCES) {
 		same, err = false, nil
 	}
@@ -83,14 +84,15 @@ func (s *scanner) compareFiles(in place, n *node, first *sighting) (err error) {
 	return err
 }
 
-// firstSight notes the host's side of a path. The command that staged it may have
-// run for long, so it also looks for signs that the host got there in between.
+// firstSight records the host's side of a path that is new in the layer. The command that staged the path may have
+// run for long, so it also looks for signs that the host changed the path meanwhile.
 func (s *scanner) firstSight(in place, n *node) (sighting, error) {
 	first := sighting{Path: rawPath(n.path), Host: n.host}
 	switch {
-	case s.mode == settling || in.hides:
+	case s.mode == afterApply || in.hides:
 	case n.merges():
-		// A change of entries sets both times. Being renamed, like chmod, sets only the one.
+		// A change to the entries sets both the mtime and the ctime. A rename or a chmod of the directory sets only
+		// the ctime.
 		itself := s.touched(n.host) && n.host.Ctime != n.host.Mtime
 		first.Late, first.Moved = itself && n.staged.bits() != n.host.bits(), itself && s.touched(in.host)
 	case n.host.exists() || in.lower == nil:
@@ -99,14 +101,17 @@ func (s *scanner) firstSight(in place, n *node) (sighting, error) {
 		if err != nil || !copied {
 			return first, err
 		}
-		// An overlay cannot rename a folder that it copied up, so the host had this one.
-		if first.Late = n.staged.isDir(); !first.Late {
+		// Overlayfs cannot rename a directory that it copied up, so the host had a directory at this path. A file
+		// may have been renamed here, which judgeOrphans decides.
+		first.Late = n.staged.isDir()
+		if !first.Late {
 			s.orphans = append(s.orphans, orphan{n, s.touched(in.host)})
 		}
 	}
 	return first, nil
 }
 
+// copiedUp reports whether overlayfs made a file by copying one of the host's.
 func copiedUp(upper *dir, name string) (bool, error) {
 	fd, err := upper.open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
@@ -117,9 +122,9 @@ func copiedUp(upper *dir, name string) (bool, error) {
 	return found, err
 }
 
-// judgeOrphans tells files that a command renamed from those that the host deleted.
-// The kernel does not tell an ordinary user where a copy came from, so this counts:
-// each rename either moves a file that was staged before, or vacates one of the host's.
+// judgeOrphans tells the files that a command renamed from those that the host deleted. The kernel does not tell an
+// unprivileged user where a copy came from, so this counts: each rename either moves a file that was staged before,
+// or vacates the path of one of the host's files.
 func (s *scanner) judgeOrphans() {
 	if len(s.orphans) <= s.vacated {
 		return

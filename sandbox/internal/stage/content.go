@@ -12,19 +12,25 @@ import (
 // errTooLarge says that a file is larger than readFile was allowed to read.
 var errTooLarge = errors.New("the file is too large to read")
 
+// readFile returns the content of a regular file of up to limit bytes.
 func (d *dir) readFile(name string, limit int64) ([]byte, error) {
 	f, err := d.file(name)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err == nil && info.Size() > limit {
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > limit {
 		return nil, errTooLarge
 	}
 	return io.ReadAll(io.LimitReader(f, limit))
 }
 
-// extents calls use for each part of the first size bytes that is no hole, so a sparse file costs what it holds.
+// extents calls use for each part of the first size bytes that is not a hole, so that a sparse file costs only what
+// it holds.
 func extents(f *os.File, size int64, use func(start, length int64) error) error {
 	for end := int64(0); end < size; {
 		start, err := f.Seek(end, unix.SEEK_DATA)
@@ -44,6 +50,7 @@ func extents(f *os.File, size int64, use func(start, length int64) error) error 
 	return nil
 }
 
+// copyContent copies the first size bytes, and keeps the holes.
 func copyContent(to, from *os.File, size int64) error {
 	err := extents(from, size, func(start, length int64) error {
 		_, errFrom := from.Seek(start, io.SeekStart)
@@ -90,10 +97,12 @@ func sameContent(a, b *dir, name string, size int64) (bool, error) {
 		}
 		return nil
 	}
-	// What is a hole in both is equal.
-	if err = extents(first, size, compare); err == nil {
+	// A range that is a hole in both files is equal, and every other range is an extent of one of them.
+	err = extents(first, size, compare)
+	if err == nil {
 		err = extents(second, size, compare)
 	}
+	// io.EOF says that a file has shrunk since its size was taken.
 	if errors.Is(err, differ) || errors.Is(err, io.EOF) {
 		return false, nil
 	}

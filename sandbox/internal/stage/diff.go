@@ -16,14 +16,13 @@ import (
 // maxText bounds the memory that one file's diff takes. A larger file is only named.
 const maxText = 8 << 20
 
-// Diff writes a patch of the changes at and beneath the absolute paths, or of all,
-// which `git apply` accepts in the workspace. What a patch cannot or must not hold is
-// named on a line that starts with "#", which git skips. Contents are written as
-// they are, control characters included.
+// Diff writes a patch of the changes at and beneath the absolute paths, or of all changes, which `git apply` accepts
+// in the workspace. A change that a patch cannot or must not hold is named on a line that starts with "#", which git
+// skips. Contents are written as they are, control characters included.
 func (s *Set) Diff(w io.Writer, rules Rules, paths ...string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	trees, err := s.survey(exact, rules)
+	trees, err := s.scanLayers(exact, rules)
 	if err == nil {
 		err = choose(trees, paths)
 	}
@@ -40,17 +39,19 @@ func (s *Set) Diff(w io.Writer, rules Rules, paths ...string) error {
 }
 
 type differ struct {
-	// out keeps its first error for Flush.
+	// out keeps its first error for Flush, so the results of single writes are not checked.
 	out       *bufio.Writer
 	workspace string
 	masked    func(string) bool
 }
 
-// A blob is one side of a file, as git sees it. An absent one has mode 0.
+// A blob is one side of a file, as git sees it. An absent file has mode 0.
 type blob struct {
 	mode uint32
 	data []byte
 }
+
+func (b blob) lines() []string { return slices.Collect(strings.Lines(string(b.data))) }
 
 func (d differ) writeTree(t tree) error {
 	upper, host, err := t.sides()
@@ -92,12 +93,12 @@ func (d differ) writeChange(n *node, c Change, upper, host *dir) (err error) {
 	var why string
 	switch {
 	case c.Dir:
-		why = "folder"
-	// The staged side is withheld too, as it may be a copy of the host's with one line added.
+		why = "directory"
+	// The staged side is hidden too, since it may be a copy of the host's file with one line added.
 	case d.isMasked(c.Path):
 		why = "masked"
 	// One such path would make git refuse the whole patch.
-	case slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return strings.EqualFold(part, ".git") }):
+	case slices.Contains(strings.Split(strings.ToLower(name), "/"), ".git"):
 		why = "git's own"
 	case c.Kind != Added:
 		before, why, err = readBlob(host, n.path, n.host)
@@ -119,12 +120,12 @@ func (d differ) writeChange(n *node, c Change, upper, host *dir) (err error) {
 	default:
 		d.writePatch(name, before, after)
 	}
-	// A reader that has had enough ends the work.
+	// An empty write returns the first error of d.out, so that the work ends when the reader has gone.
 	_, err = d.out.Write(nil)
 	return err
 }
 
-// readBlob says why, if the file has no place in a patch.
+// readBlob reads one side of a file. If the file has no place in a patch, why gives the reason.
 func readBlob(side *dir, path string, s stamp) (b blob, why string, err error) {
 	if !s.is(unix.S_IFREG) && !s.is(unix.S_IFLNK) {
 		return b, "special file", nil
@@ -135,7 +136,8 @@ func readBlob(side *dir, path string, s stamp) (b blob, why string, err error) {
 			b = blob{unix.S_IFLNK, []byte(target)}
 			return err
 		}
-		if b.mode = unix.S_IFREG | 0o644; s.Mode&0o100 != 0 {
+		b.mode = unix.S_IFREG | 0o644
+		if s.Mode&0o100 != 0 {
 			b.mode |= 0o111
 		}
 		b.data, err = parent.readFile(name, maxText)
@@ -167,11 +169,11 @@ func (d differ) writePatch(name string, before, after blob) {
 	}
 	if !bytes.Equal(before.data, after.data) {
 		fmt.Fprintf(d.out, "--- %s\n+++ %s\n", from, to)
-		writeHunks(d.out, slices.Collect(strings.Lines(string(before.data))), slices.Collect(strings.Lines(string(after.data))))
+		writeHunks(d.out, before.lines(), after.lines())
 	}
 }
 
-// quote writes a name as git does, so that none can pass for a line of the patch.
+// quote quotes a name as git does, so that no name can pass for a line of the patch.
 func quote(name string) string {
 	var quoted strings.Builder
 	for _, c := range []byte(name) {

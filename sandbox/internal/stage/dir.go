@@ -14,20 +14,20 @@ import (
 
 const (
 	opaqueXattr = "user.overlay.opaque"
-	// originXattr is on whatever the kernel copied up. For an ordinary user its value is empty.
+	// originXattr is on every file that the kernel copied up. For an unprivileged user its value is empty.
 	originXattr = "user.overlay.origin"
 )
 
-// errReplaced says that a running job or the host put something else at a name while we looked.
+// errReplaced says that a running job or the host put another file at a name between two system calls.
 var errReplaced = errors.New("the file was replaced")
 
-// A dir is an open folder. Its methods take one name, follow no link and enter no other mount.
+// A dir is an open directory. Its methods take a single name, follow no symlink and enter no other mount.
 type dir struct {
 	fd int
 	*access
 }
 
-// openPath opens a folder by a path that has no link in it.
+// openPath opens a directory by a path that has no symlink in it.
 func (a *access) openPath(path string) (*dir, error) {
 	fd, err := safefile.Open(path)
 	if err != nil {
@@ -41,7 +41,8 @@ func (a *access) openPath(path string) (*dir, error) {
 	return d, nil
 }
 
-// close accepts nil, which stands for a folder that one side lacks.
+// close accepts nil, which stands for a directory that one side lacks. Nothing is written through the descriptor, so
+// close(2) has no error to report.
 func (d *dir) close() {
 	if d != nil {
 		unix.Close(d.fd)
@@ -64,7 +65,8 @@ func (d *dir) sub(name string) (*dir, error) {
 	return &dir{fd, d.access}, nil
 }
 
-// parentOf opens the folder that holds a relative path, which may be longer than the kernel takes.
+// parentOf opens the directory that holds a relative path, one component at a time, since the path may be longer
+// than PATH_MAX.
 func (d *dir) parentOf(path string) (parent *dir, name string, err error) {
 	names := strings.Split(path, "/")
 	parent, err = d.sub(".")
@@ -76,7 +78,7 @@ func (d *dir) parentOf(path string) (parent *dir, name string, err error) {
 	return parent, names[len(names)-1], err
 }
 
-// at calls use with the folder that holds a relative path.
+// at calls use with the directory that holds a relative path.
 func (d *dir) at(path string, use func(parent *dir, name string) error) error {
 	parent, name, err := d.parentOf(path)
 	if err != nil {
@@ -86,7 +88,7 @@ func (d *dir) at(path string, use func(parent *dir, name string) error) error {
 	return use(parent, name)
 }
 
-// names lists the folder in no order.
+// names lists the directory, in no particular order. A directory that has been deleted is empty.
 func (d *dir) names() (names []string, err error) {
 	if _, err := unix.Seek(d.fd, 0, 0); err != nil {
 		return nil, err
@@ -120,7 +122,7 @@ func (d *dir) stat(name string) (stamp, error) {
 	return stampOf(&stat), nil
 }
 
-// with calls use with an O_PATH descriptor, which for a link is the link's own.
+// with calls use with an O_PATH descriptor for name. For a symlink, the descriptor refers to the symlink itself.
 func (d *dir) with(name string, use func(fd int) error) error {
 	fd, err := d.open(name, unix.O_PATH)
 	if err != nil {
@@ -130,7 +132,7 @@ func (d *dir) with(name string, use func(fd int) error) error {
 	return use(fd)
 }
 
-// file opens a regular file for reading, and does not wait on a FIFO that took its place.
+// file opens a regular file for reading. O_NONBLOCK keeps it from waiting on a FIFO that took the file's place.
 func (d *dir) file(name string) (*os.File, error) {
 	fd, err := d.open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
@@ -165,12 +167,13 @@ func (d *dir) readlink(name string) (target string, err error) {
 	return target, err
 }
 
-// act makes a change that yields no descriptor.
+// act performs an operation that returns no descriptor.
 func (d *dir) act(op operation, name, other string) error {
 	_, err := d.do(call{Op: op, Name: []byte(name), Other: []byte(other)}, d.fd)
 	return err
 }
 
+// unlink removes name, whose type s gives. A name that is gone already is no error.
 func (d *dir) unlink(name string, s stamp) error {
 	c := call{Op: opUnlink, Name: []byte(name)}
 	if s.isDir() {
@@ -180,7 +183,8 @@ func (d *dir) unlink(name string, s stamp) error {
 	return unlessGone(err)
 }
 
-// xattr reads an attribute of any open file. One that is too long to be the kernel's is absent.
+// xattr reads an extended attribute of an open file. A value that is too long to be one of overlayfs's (ERANGE)
+// counts as absent, as does any value on a filesystem without attributes (ENOTSUP).
 func (a *access) xattr(fd int, name string) (value string, found bool, err error) {
 	answer, err := a.do(call{Op: opGetXattr, Name: []byte(name)}, fd)
 	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ERANGE) || errors.Is(err, unix.ENOTSUP) {
@@ -189,7 +193,8 @@ func (a *access) xattr(fd int, name string) (value string, found bool, err error
 	return string(answer.Data), err == nil, err
 }
 
-// chmod works on an O_PATH descriptor too, which must not be a link's.
+// chmod goes through /proc, so that it also works on an O_PATH descriptor. The descriptor must not refer to a
+// symlink.
 func (a *access) chmod(fd int, mode uint32) error {
 	return a.change(func() error { return unix.Chmod(fmt.Sprintf("/proc/self/fd/%d", fd), mode) })
 }
@@ -202,7 +207,8 @@ func (a *access) setMtime(fd int, mtime unix.Timespec) error {
 
 func (d *dir) sync() error { return d.change(func() error { return unix.Fsync(d.fd) }) }
 
-// gone reports whether err says that a name no longer leads to what was seen there.
+// gone reports whether err says that a name no longer leads to the file that was seen there. ELOOP and ENXIO come
+// from opening a symlink or a socket that has taken its place.
 func gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
 		errors.Is(err, unix.ENXIO) || errors.Is(err, errReplaced)

@@ -10,22 +10,24 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/overlay"
 )
 
-// Fingerprint changes whenever a command changes the set, so that an approval can be bound to what it saw.
+// Fingerprint returns a digest that changes whenever a command changes the set, so that an approval can be bound to
+// the changes that the approver saw.
 func (s *Set) Fingerprint() (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var lines []string
 	for i, l := range s.layers {
-		folder, err := s.folder.sub(filepath.Base(l.path))
+		d, err := s.dir.sub(filepath.Base(l.path))
 		if err != nil {
 			return "", err
 		}
-		err = folder.walk(overlay.UpperDir, func(parent *dir, name string, file stamp) error {
+		err = d.walk(overlay.UpperDir, func(parent *dir, name string, file stamp) error {
 			line, err := imprint(parent, name, file)
 			lines = append(lines, fmt.Sprintln(i, line))
 			return err
 		})
-		if folder.close(); err != nil {
+		d.close()
+		if err != nil {
 			return "", err
 		}
 	}
@@ -34,25 +36,29 @@ func (s *Set) Fingerprint() (string, error) {
 	return hex.EncodeToString(sum[:]), nil
 }
 
+// imprint returns the line that stands for one file in the fingerprint.
 func imprint(parent *dir, name string, file stamp) (string, error) {
 	var mark string
 	if file.isDir() {
-		// Mounting touches folders, and what is in one speaks for itself, but for the mark that deletes the host's entries.
+		// Mounting the overlay changes the ctime of directories, and their entries have lines of their own. What
+		// counts is the opaque mark, which deletes the host's entries.
 		file.Ctime, file.Size = 0, 0
-		folder, err := parent.sub(name)
+		d, err := parent.sub(name)
 		if err != nil {
 			return "", err
 		}
-		defer folder.close()
-		if mark, _, err = folder.xattr(folder.fd, opaqueXattr); err != nil {
+		defer d.close()
+		mark, _, err = d.xattr(d.fd, opaqueXattr)
+		if err != nil {
 			return "", err
 		}
 	}
 	above, err := fstat(parent.fd)
-	return fmt.Sprintf("%d %q %d %o %d %d %q", above.Ino, name, file.Ino, file.Mode, file.Size, file.Ctime, mark), err
+	line := fmt.Sprintf("%d %q %d %o %d %d %q", above.Ino, name, file.Ino, file.Mode, file.Size, file.Ctime, mark)
+	return line, err
 }
 
-// Take makes the set live until Close, so that no session can change it.
+// Take makes the set live until Close, so that no other session can change it.
 func (s *Set) Take() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

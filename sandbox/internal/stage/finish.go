@@ -9,9 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// finish removes the old files, and takes what was applied out of the set. Any part of it can be repeated.
+// finish removes the host's old files, and takes what was applied out of the set. Any part of it can be repeated
+// after a crash.
 func (s *Set) finish(j *journal) error {
-	if err := s.run(j, pass{visit: clearUp, durable: true}); err != nil {
+	if err := s.run(j, pass{visit: cleanUp, durable: true}); err != nil {
 		return err
 	}
 	if j.Result.Remaining == (Counts{}) {
@@ -22,7 +23,7 @@ func (s *Set) finish(j *journal) error {
 			return err
 		}
 	}
-	if err := s.claim(j); err != nil {
+	if err := s.recordOwnCtimes(j); err != nil {
 		return err
 	}
 	for _, l := range s.layers {
@@ -33,7 +34,8 @@ func (s *Set) finish(j *journal) error {
 	return s.endJournal(j)
 }
 
-func clearUp(l *layer, at site) error {
+// cleanUp does the last part of one step: it sets an mtime, or deletes the file that was moved aside.
+func cleanUp(l *layer, at openStep) error {
 	if at.Action == setTime {
 		err := at.parent.with(at.name, func(fd int) error {
 			if now, err := fstat(fd); err != nil || !now.equals(at.Old) {
@@ -42,7 +44,7 @@ func clearUp(l *layer, at site) error {
 			return l.setMtime(fd, unix.NsecToTimespec(at.New.Mtime))
 		})
 		if errors.Is(err, unix.EPERM) {
-			return nil // only its owner may, and the file is otherwise right
+			return nil // Only the file's owner may set its mtime, and its content is right anyway.
 		}
 		return unlessGone(err)
 	}
@@ -50,21 +52,21 @@ func clearUp(l *layer, at site) error {
 		if !old.shared {
 			return parent.unlink(name, old)
 		}
-		// This moves the ctime of its other names, which may be staged too.
+		// Removing one hard link changes the ctime of the file's other names, which may be staged too.
 		return parent.with(name, func(fd int) error {
 			if err := parent.unlink(name, old); err != nil {
 				return err
 			}
 			now, err := fstat(fd)
 			if err == nil && (now.resembles(at.Old) || !l.touched(old)) {
-				l.base.ours[now.Ino] = now.Ctime
+				l.base.ownCtimes[now.Ino] = now.Ctime
 			}
 			return err
 		})
 	})
 }
 
-// forget drops what the host had at the paths that were applied.
+// forget drops the sightings at and beneath the paths that were applied.
 func (l *layer) forget(steps []step) error {
 	if err := l.loadBaseline(); err != nil {
 		return err
@@ -83,17 +85,18 @@ func (l *layer) forget(steps []step) error {
 	return nil
 }
 
-// claim notes the ctimes that an apply or its roll-back left, lest they pass for the host's changes.
-func (s *Set) claim(j *journal) error {
-	err := s.run(j, pass{visit: func(l *layer, at site) error {
-		note := func(s stamp) { l.base.ours[s.Ino] = s.Ctime }
-		folder, errFolder := fstat(at.parent.fd)
+// recordOwnCtimes records the ctimes that an apply or its rollback left, so that they are not taken for the host's
+// changes.
+func (s *Set) recordOwnCtimes(j *journal) error {
+	err := s.run(j, pass{visit: func(l *layer, at openStep) error {
+		note := func(s stamp) { l.base.ownCtimes[s.Ino] = s.Ctime }
+		parent, errParent := fstat(at.parent.fd)
 		now, err := at.parent.stat(at.name)
-		if err := errors.Join(errFolder, err); err != nil {
+		if err := errors.Join(errParent, err); err != nil {
 			return err
 		}
 		if at.Quiet {
-			note(folder)
+			note(parent)
 		}
 		switch {
 		case !now.exists():
@@ -119,7 +122,7 @@ func (s *Set) claim(j *journal) error {
 	if err != nil {
 		return err
 	}
-	// What the host does from now on must get another ctime.
+	// Wait for the clock to tick, so that whatever the host does from now on gets a later ctime.
 	fence()
 	for _, l := range s.layers {
 		if len(j.Steps[l.index]) > 0 {
@@ -131,10 +134,10 @@ func (s *Set) claim(j *journal) error {
 	return nil
 }
 
-// prune removes what no longer differs from the host, so that commands see the host's file again.
-// No step of it changes what the overlay shows, except for the host's own later changes.
+// prune removes the staged files that no longer differ from the host's, so that commands see the host's files again.
+// No step of it changes what the overlay shows, except that the host's later changes show through.
 func (l *layer) prune() error {
-	root, err := l.scan(settling, true)
+	root, err := l.scan(afterApply, true)
 	if err != nil {
 		return err
 	}
@@ -144,24 +147,24 @@ func (l *layer) prune() error {
 	}
 	defer upper.close()
 	defer host.close()
-	if err := pruneFolder(upper, root); err != nil {
+	if err := pruneDir(upper, root); err != nil {
 		return err
 	}
-	_, err = l.scan(settling, true)
+	_, err = l.scan(afterApply, true)
 	return err
 }
 
-func pruneFolder(d *dir, folder *node) error {
-	if folder.opaque {
-		// What a folder hides can be uncovered only once the host has none of it.
-		if folder.hidesAny() {
+func pruneDir(d *dir, parent *node) error {
+	if parent.opaque {
+		// The opaque mark can be removed only when the host has none of the files that it hides.
+		if parent.hidesAny() {
 			return nil
 		}
 		if err := d.act(opRemoveXattr, opaqueXattr, ""); err != nil {
 			return err
 		}
 	}
-	for _, n := range folder.children {
+	for _, n := range parent.children {
 		if !n.staged.isDir() && n.dirty || n.leftOut != "" {
 			continue
 		}
@@ -170,7 +173,7 @@ func pruneFolder(d *dir, folder *node) error {
 			if err != nil {
 				return err
 			}
-			err = pruneFolder(sub, n)
+			err = pruneDir(sub, n)
 			sub.close()
 			if err != nil {
 				return err
@@ -185,7 +188,7 @@ func pruneFolder(d *dir, folder *node) error {
 	return nil
 }
 
-// hidesAny reports whether a file of the host is deleted only by an opaque folder at or above n.
+// hidesAny reports whether a file of the host is deleted only by the opaque mark of a directory at or above n.
 func (n *node) hidesAny() bool {
 	return slices.ContainsFunc(n.children, func(c *node) bool {
 		return !c.inUpper || c.staged.isDir() && (c.leftOut != "" || c.hidesAny())

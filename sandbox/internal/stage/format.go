@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// version is the format that this release writes. A set's folder holds:
+// version is the format that this release writes. A set's directory holds:
 //
-//	set.json            the manifest; without it the folder is no set
+//	set.json            the manifest; without it the directory is not a set
 //	N/upper, N/work     the Nth layer, as overlayfs keeps it
 //	N/lower             the staged directory's path, for the sandbox
 //	N/baseline.json     what the host had at that layer's paths
@@ -42,11 +42,11 @@ type manifest struct {
 
 type layerRecord struct {
 	Dir rawPath `json:"dir"`
-	// Began is when the layer was added, as fence gives it.
+	// Began is the time at which the layer was added, as fence returns it.
 	Began int64 `json:"began"`
 }
 
-// A rawPath is stored percent-encoded, since JSON would mend bytes that are not UTF-8.
+// A rawPath is stored percent-encoded, since JSON would replace bytes that are not UTF-8.
 type rawPath string
 
 func (p rawPath) MarshalText() ([]byte, error) {
@@ -71,7 +71,8 @@ func load[T any](d *dir, name string) (record T, err error) {
 		err = json.Unmarshal(data, &e)
 	}
 	if err == nil && e.Version != version {
-		err = fmt.Errorf("it has format version %d, and this cordon reads %d: use the cordon that wrote it", e.Version, version)
+		err = fmt.Errorf("it has format version %d, and this cordon reads %d: use the cordon that wrote it",
+			e.Version, version)
 	}
 	if err == nil {
 		err = json.Unmarshal(e.Record, &record)
@@ -82,7 +83,7 @@ func load[T any](d *dir, name string) (record T, err error) {
 	return record, nil
 }
 
-// save writes a record whole or not at all. It needs the set's lock.
+// save writes a record whole or not at all. The set's flock must be held.
 func save[T any](d *dir, name string, record T) error {
 	const draft = "draft"
 	if err := d.unlink(draft, stamp{}); err != nil {
@@ -90,13 +91,14 @@ func save[T any](d *dir, name string, record T) error {
 	}
 	f, err := d.create(draft)
 	if err == nil {
-		err = errors.Join(d.change(func() error { return json.NewEncoder(f).Encode(envelope[T]{version, record}) }), f.Sync(), f.Close())
+		err = d.change(func() error { return json.NewEncoder(f).Encode(envelope[T]{version, record}) })
+		err = errors.Join(err, f.Sync(), f.Close())
 	}
 	if err == nil {
 		err = d.change(func() error { return unix.Renameat(d.fd, draft, d.fd, name) })
 	}
 	if err != nil {
-		_ = d.unlink(draft, stamp{}) // to free its space; the next save tries again
+		_ = d.unlink(draft, stamp{}) // This only frees space. The next save removes the draft too.
 		return fmt.Errorf("writing %s: %w", name, err)
 	}
 	return d.sync()

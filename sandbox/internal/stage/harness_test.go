@@ -34,17 +34,19 @@ func rerun(t *testing.T, attr *syscall.SysProcAttr, args ...string) {
 	check(t, err)
 	defer os.RemoveAll(dir)
 	self, err := os.ReadFile("/proc/self/exe")
-	check(t, errors.Join(err, os.WriteFile(dir+"/test", self, 0o755), os.Chmod(dir, 0o777), os.CopyFS(dir+"/testdata", os.DirFS("testdata"))))
+	check(t, errors.Join(err, os.WriteFile(dir+"/test", self, 0o755), os.Chmod(dir, 0o777),
+		os.CopyFS(dir+"/testdata", os.DirFS("testdata"))))
 	command := exec.CommandContext(t.Context(), dir+"/test", append(args, "-test.v")...)
 	command.Dir, command.SysProcAttr = dir, attr
-	command.Env = []string{"TMPDIR=" + dir, "HOME=" + dir, "PATH=" + os.Getenv("PATH"), rerunVariable + "=1", seedsVariable + "=" + os.Getenv(seedsVariable)}
+	command.Env = []string{"TMPDIR=" + dir, "HOME=" + dir, "PATH=" + os.Getenv("PATH"), rerunVariable + "=1",
+		seedsVariable + "=" + os.Getenv(seedsVariable)}
 	if out, err := command.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
 		lines := slices.DeleteFunc(strings.Split(string(out), "\n"), func(l string) bool { return strings.Contains(l, "--- PASS") || strings.HasPrefix(l, "=== ") })
 		t.Errorf("%v\n%s", err, strings.Join(lines, "\n"))
 	}
 }
 
-func TestAllAsAnOrdinaryUser(t *testing.T) {
+func TestAllAsAnUnprivilegedUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("the other tests are this one")
 	}
@@ -147,7 +149,8 @@ func (b *bench) upper() string { return filepath.Join(b.set.layers[0].path, over
 func (b *bench) shell(dir, script string) string {
 	b.Helper()
 	command := exec.Command("sh", "-ec", "umask 022; "+script)
-	command.Dir, command.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir, "GIT_CEILING_DIRECTORIES=" + b.dir, "OUTSIDE=" + b.dir + "/outside"}
+	command.Dir, command.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir,
+		"GIT_CEILING_DIRECTORIES=" + b.dir, "OUTSIDE=" + b.dir + "/outside"}
 	out, err := command.CombinedOutput()
 	if err != nil {
 		b.Fatalf("%s: %v\n%s", script, err, out)

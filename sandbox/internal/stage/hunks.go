@@ -9,8 +9,8 @@ import (
 
 const (
 	contextLines = 3
-	// maxEdits bounds the search's memory, and maxEffort its time. Past either, all
-	// from the first difference to the last is one edit: a longer patch, and as right.
+	// maxEdits bounds the search's memory, and maxEffort its time. Past either, everything from the first difference
+	// to the last becomes one edit. The patch is then longer, but still correct.
 	maxEdits, maxEffort = 2000, 50_000_000
 )
 
@@ -69,8 +69,8 @@ func findEdits(a, b []string) []edit {
 	return []edit{{head, len(a), head, len(b)}}
 }
 
-// search is Myers's algorithm. rounds[d][i] is how far in a one gets with d edits, of which
-// i are deletions: that is, on the diagonal 2i-d. It returns nil if a bound is reached.
+// search is Myers's algorithm. rounds[d][i] is the furthest line of a that can be reached with d edits, of which i
+// are deletions: that is, on the diagonal 2i-d. It returns nil if a bound is reached.
 func search(a, b []string, head int) (rounds [][]int) {
 	for d, effort := 0, 0; d <= maxEdits && effort < maxEffort; d++ {
 		round := make([]int, d+1)
@@ -84,7 +84,8 @@ func search(a, b []string, head int) (rounds [][]int) {
 			for ; x < len(a) && y < len(b) && a[x] == b[y]; x, y = x+1, y+1 {
 				effort += 1 + len(a[x])/64
 			}
-			if round[i] = x; x == len(a) && y == len(b) {
+			round[i] = x
+			if x == len(a) && y == len(b) {
 				return rounds
 			}
 		}
@@ -100,6 +101,7 @@ func arrive(before []int, i int) (x int, deletes bool) {
 	return before[i-1] + 1, true
 }
 
+// retrace follows the rounds back from the end, and joins the edits that touch.
 func retrace(rounds [][]int, diagonal int) (edits []edit) {
 	last := len(rounds) - 1
 	for d, i := last, (diagonal+last)/2; d > 0; d-- {

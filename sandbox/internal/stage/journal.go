@@ -5,30 +5,32 @@ import (
 	"path"
 )
 
-// A phase is the name of the journal's file. Moving on is a rename, which needs no free space.
+// A phase is a stage of an apply, and the name of the journal's file during it. Moving to the next phase is a
+// rename, which needs no free space.
 type phase string
 
 const (
-	// preparing: new files are being made under spare names, and no path of the host has changed.
+	// In preparing, the new files are being made under temporary names, and no path of the host has changed.
 	preparing phase = "preparing.json"
-	// swapping: they are complete. Which of a step's names exist says how far it has come.
+	// In swapping, the new files are complete and are being renamed into place. The names that exist show how far
+	// each step has come.
 	swapping phase = "swapping.json"
-	// undoing: the swaps are being reversed.
+	// In undoing, the swaps are being reversed.
 	undoing phase = "undoing.json"
-	// finishing: all is swapped and the old files are going, so there is no way back.
+	// In finishing, every file is in place and the old ones are being deleted, so there is no way back.
 	finishing phase = "finishing.json"
 )
 
 // A journal is the whole plan of an apply.
 type journal struct {
 	phase phase
-	// Token makes the spare names ones that no command could have guessed.
+	// Token is part of the temporary names, so that no command can have guessed them.
 	Token string `json:"token"`
-	// Paths are those that were chosen.
+	// Paths are the paths that the caller chose to apply.
 	Paths []rawPath `json:"paths"`
 	// Steps has a list for each layer.
 	Steps [][]step `json:"steps"`
-	// Prepared is when the new files were complete, as fence gives it.
+	// Prepared is the time at which the new files were complete, as fence returns it.
 	Prepared int64  `json:"prepared"`
 	Result   Result `json:"result"`
 }
@@ -38,47 +40,51 @@ type action string
 const (
 	// replace moves Old aside if there is one, and New in if Put is set. Either may be a whole tree.
 	replace action = "replace"
-	// setMode changes a folder that stays.
+	// setMode changes the mode of a directory that stays.
 	setMode action = "mode"
 	// setTime gives the host's file the mtime of its identical copy.
 	setTime action = "time"
 )
 
+// A step is one change to the host. Old is the host's file at Path, and New the file that takes its place.
 type step struct {
 	Action action  `json:"action"`
 	Path   rawPath `json:"path"`
 	Old    stamp   `json:"old,omitzero"`
 	New    stamp   `json:"new,omitzero"`
 	Put    bool    `json:"put,omitzero"`
-	// Quiet says that the host had changed nothing in the folder that holds Path.
+	// Quiet says that the host had changed nothing in the directory that holds Path.
 	Quiet bool `json:"quiet,omitzero"`
-	// Moved says that a roll-back found Old under its spare name.
+	// Moved says that a rollback found Old under its temporary name.
 	Moved bool `json:"moved,omitzero"`
 
 	// node is known only to the process that made the plan.
 	node *node
 }
 
-// A site is a step with its folder open. The spare names lie in that folder too:
-// renames then stay on one filesystem, and new files inherit what it hands down.
-type site struct {
+// An openStep is a step with its parent directory open. fresh and retired are the temporary names of the new file
+// and the old one. They lie in the same directory, so that renames stay on one filesystem, and new files inherit the
+// directory's group and default ACL.
+type openStep struct {
 	*step
 	parent               *dir
 	name, fresh, retired string
 }
 
-func (j *journal) spareName(index int, role string) string {
+func (j *journal) tempName(index int, role string) string {
 	return fmt.Sprintf(".cordon-%s-%d.%s", j.Token, index, role)
 }
 
-func (s *step) folder() string { return path.Dir(string(s.Path)) }
+func (s *step) parentPath() string { return path.Dir(string(s.Path)) }
 
 // phase returns "" when no apply is under way.
 func (s *Set) phase() (phase, error) {
 	for _, p := range []phase{preparing, swapping, undoing, finishing} {
-		if found, err := s.folder.stat(string(p)); err != nil {
+		found, err := s.dir.stat(string(p))
+		if err != nil {
 			return "", err
-		} else if found.exists() {
+		}
+		if found.exists() {
 			return p, nil
 		}
 	}
@@ -91,7 +97,7 @@ func (s *Set) readJournal() (*journal, error) {
 	if p == "" {
 		return nil, err
 	}
-	j, err := load[journal](s.folder, string(p))
+	j, err := load[journal](s.dir, string(p))
 	if err != nil {
 		return nil, err
 	}
@@ -106,26 +112,26 @@ func (s *Set) readJournal() (*journal, error) {
 }
 
 func (s *Set) advance(j *journal, to phase) error {
-	if err := s.folder.act(opRename, string(j.phase), string(to)); err != nil {
+	if err := s.dir.act(opRename, string(j.phase), string(to)); err != nil {
 		return err
 	}
 	j.phase = to
-	return s.folder.sync()
+	return s.dir.sync()
 }
 
 func (s *Set) endJournal(j *journal) error {
-	if err := s.folder.unlink(string(j.phase), stamp{}); err != nil {
+	if err := s.dir.unlink(string(j.phase), stamp{}); err != nil {
 		return err
 	}
-	return s.folder.sync()
+	return s.dir.sync()
 }
 
 // A pass goes over all steps of a journal.
 type pass struct {
-	visit func(*layer, site) error
-	// lost is asked about a step whose folder the host has removed. If it is nil, such steps are skipped.
+	visit func(*layer, openStep) error
+	// lost is called for a step whose directory the host has removed. If it is nil, such steps are skipped.
 	lost func(*layer, *step) error
-	// durable has the folders synced before the pass ends.
+	// durable asks for the directories to be synced before the pass ends.
 	durable bool
 }
 
@@ -161,8 +167,8 @@ func (l *layer) run(j *journal, p pass) error {
 		case gone(err):
 			err = p.lost(l, st)
 		case err == nil:
-			err = p.visit(l, site{st, parent, name, j.spareName(i, "new"), j.spareName(i, "old")})
-			if err == nil && p.durable && (i+1 == len(steps) || steps[i+1].folder() != st.folder()) {
+			err = p.visit(l, openStep{st, parent, name, j.tempName(i, "new"), j.tempName(i, "old")})
+			if err == nil && p.durable && (i+1 == len(steps) || steps[i+1].parentPath() != st.parentPath()) {
 				err = flush.add(l.access, parent.fd)
 			}
 			parent.close()

@@ -113,7 +113,8 @@ func TestTheHostGoesOnAfterAKill(t *testing.T) {
 	b := newBench(t, smallTree)
 	b.run("echo x | tee a > g; rm -r spare")
 	killIn(b, swapping, func() bool { return b.has("a") })
-	if _, err := b.set.Changes(Rules{}); !errors.Is(err, ErrHalfApplied) || !errors.Is(b.set.Discard(), ErrHalfApplied) {
+	if _, err := b.set.Changes(Rules{}); !errors.Is(err, ErrHalfApplied) ||
+		!errors.Is(b.set.Discard(), ErrHalfApplied) {
 		t.Errorf("got %v", err)
 	}
 	b.host("echo y | tee a g > spare/f")

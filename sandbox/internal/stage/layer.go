@@ -3,6 +3,7 @@ package stage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,15 +18,17 @@ import (
 type layer struct {
 	*access
 	index int
-	// dir is the staged directory, and path the layer's own folder.
+	// dir is the staged directory on the host, and path is the layer's own directory in the set.
 	dir, path string
-	began     int64
+	// began is layerRecord.Began.
+	began int64
 	// base is nil until it is read.
 	base *baseline
 }
 
 func (s *Set) newLayer(index int, r layerRecord) *layer {
-	return &layer{access: s.access, index: index, dir: string(r.Dir), path: filepath.Join(s.path, strconv.Itoa(index)), began: r.Began}
+	path := filepath.Join(s.path, strconv.Itoa(index))
+	return &layer{access: s.access, index: index, dir: string(r.Dir), path: path, began: r.Began}
 }
 
 func (s *Set) stateDir() string { return filepath.Dir(filepath.Dir(s.path)) }
@@ -40,8 +43,8 @@ func (s *Set) layerOf(path string) (found *layer) {
 	return found
 }
 
-// Layer returns the folder for the Layer of a sandbox.Mount at path. It adds a
-// layer, which is when staging begins there, unless path lies in one already.
+// Layer returns the value for the Layer field of a sandbox.Mount at path. Unless path lies in a layer already, it
+// adds one, and staging begins there at that moment.
 func (s *Set) Layer(path string) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -61,7 +64,7 @@ func (s *Set) addLayer(path string) error {
 	case !filepath.IsAbs(path) || filepath.Clean(path) != path || path == "/":
 		return errors.New("it is not a clean, absolute path beneath /")
 	case safefile.Within(path, s.stateDir()):
-		return errors.New("it lies in cordon's state folder")
+		return errors.New("it lies in cordon's state directory")
 	}
 	if err := overlay.CheckLower(path); err != nil {
 		return err
@@ -72,9 +75,9 @@ func (s *Set) addLayer(path string) error {
 		return err
 	}
 	l := s.newLayer(len(s.layers), record)
-	// A crash may have left one that the manifest never named.
+	// A crash may have left a directory of this name that the manifest never listed.
 	name := filepath.Base(l.path)
-	if err := errors.Join(s.folder.removeAll(name), s.folder.act(opMkdir, name, "")); err != nil {
+	if err := errors.Join(s.dir.removeAll(name), s.dir.act(opMkdir, name, "")); err != nil {
 		return err
 	}
 	if err := l.fill(stampOf(&root)); err != nil {
@@ -85,21 +88,21 @@ func (s *Set) addLayer(path string) error {
 	return s.saveManifest(m)
 }
 
+// fill creates the files of a new layer. root describes the staged directory.
 func (l *layer) fill(root stamp) error {
-	folder, err := l.openPath(l.path)
+	d, err := l.openPath(l.path)
 	if err != nil {
 		return err
 	}
-	defer folder.close()
-	// Without these the kernel would mount all the same, and fail when a folder is replaced.
-	const probe = "user.cordon"
-	if err := errors.Join(unix.Fsetxattr(folder.fd, probe, nil, 0), unix.Fremovexattr(folder.fd, probe)); errors.Is(err, unix.ENOTSUP) {
-		return fmt.Errorf("the filesystem of %s has no user xattrs, which an overlay needs: set CORDON_STATE_DIR to a folder on ext4, XFS or Btrfs", l.path)
-	}
-	if err := errors.Join(folder.act(opMkdir, overlay.UpperDir, ""), folder.act(opMkdir, overlay.WorkDir, "")); err != nil {
+	defer d.close()
+	if err := checkUserXattrs(d, l.path); err != nil {
 		return err
 	}
-	lower, err := folder.create(overlay.LowerFile)
+	err = errors.Join(d.act(opMkdir, overlay.UpperDir, ""), d.act(opMkdir, overlay.WorkDir, ""))
+	if err != nil {
+		return err
+	}
+	lower, err := d.create(overlay.LowerFile)
 	if err != nil {
 		return err
 	}
@@ -108,11 +111,31 @@ func (l *layer) fill(root stamp) error {
 		return err
 	}
 	// The overlay's root takes its mode from the upper layer.
-	if err := folder.with(overlay.UpperDir, func(fd int) error { return l.chmod(fd, root.Mode&^unix.S_IFMT) }); err != nil {
+	err = d.with(overlay.UpperDir, func(fd int) error { return l.chmod(fd, root.Mode&^unix.S_IFMT) })
+	if err != nil {
 		return err
 	}
 	l.base = &baseline{seen: map[string]sighting{rootPath: {Path: rootPath, Host: root}}}
 	return l.saveBaseline()
+}
+
+// checkUserXattrs returns an error unless the filesystem has extended attributes in the user namespace. Without
+// them overlayfs would still mount, and fail later when a command replaces a directory.
+func checkUserXattrs(d *dir, path string) error {
+	const probe = "user.cordon"
+	err := unix.Fsetxattr(d.fd, probe, nil, 0)
+	if err == nil {
+		err = unix.Fremovexattr(d.fd, probe)
+	}
+	switch {
+	case errors.Is(err, unix.ENOTSUP):
+		return fmt.Errorf("the filesystem of %s has no user xattrs, which an overlay needs: "+
+			"set CORDON_STATE_DIR to a directory on ext4, XFS or Btrfs", path)
+	// A strict umask can make the directory read-only. Overlayfs writes with capabilities, and is not hindered.
+	case err == nil || errors.Is(err, unix.EACCES):
+		return nil
+	}
+	return &fs.PathError{Op: "setxattr", Path: path, Err: err}
 }
 
 // sides opens the upper layer and the staged directory.

@@ -10,7 +10,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// choose marks the nodes at and beneath paths, or all if there are none. Each path must hold a change.
+// choose marks the nodes at and beneath paths, or all nodes if there are no paths. Each path must hold a change.
 func choose(trees []tree, paths []string) error {
 	matched := map[string]bool{}
 	for _, path := range paths {
@@ -44,7 +44,7 @@ func (t tree) mark(n *node, chosen bool, matched map[string]bool) {
 	for _, child := range n.children {
 		t.mark(child, chosen, matched)
 	}
-	// A new folder comes with whatever is chosen in it.
+	// A new directory must be made if anything in it is chosen.
 	n.chosen = chosen || n.staged.isDir() && !n.host.isDir() && slices.ContainsFunc(n.children, (*node).taken)
 }
 
@@ -57,6 +57,7 @@ type planner struct {
 	conflicts []Conflict
 }
 
+// makeJournal plans an apply, or returns a *ConflictError.
 func makeJournal(trees []tree, paths []string) (*journal, error) {
 	if err := choose(trees, paths); err != nil {
 		return nil, err
@@ -85,6 +86,7 @@ func makeJournal(trees []tree, paths []string) (*journal, error) {
 	return j, nil
 }
 
+// plan adds the steps for n and all beneath it. quiet is the value for step.Quiet.
 func (p *planner) plan(n *node, quiet bool) {
 	st := step{Path: rawPath(n.path), Old: n.host, New: n.host, Quiet: quiet, node: n}
 	switch {
@@ -102,7 +104,8 @@ func (p *planner) plan(n *node, quiet bool) {
 			st.Action, st.New.Mode = setMode, n.host.Mode&^carriedBits|n.staged.bits()
 			p.steps = append(p.steps, st)
 		}
-		if n.moved && slices.ContainsFunc(p.steps[before:], func(s step) bool { return s.Action == replace && s.Old.exists() }) {
+		replacesFile := func(s step) bool { return s.Action == replace && s.Old.exists() }
+		if n.moved && slices.ContainsFunc(p.steps[before:], replacesFile) {
 			n.conflict = hostChanged
 		}
 		if n.merges() && slices.ContainsFunc(p.steps[before:], func(s step) bool { return s.Action != setTime }) {

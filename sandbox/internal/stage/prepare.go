@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// prepare makes every new file under its spare name. All that needs space happens here.
+// prepare makes every new file under its temporary name. Everything that needs disk space happens here.
 func (s *Set) prepare(j *journal) error {
-	if err := save(s.folder, string(preparing), j); err != nil {
+	if err := save(s.dir, string(preparing), j); err != nil {
 		return err
 	}
 	for _, l := range s.layers {
@@ -18,18 +18,19 @@ func (s *Set) prepare(j *journal) error {
 		}
 	}
 	j.Prepared = fence()
-	if err := save(s.folder, string(preparing), j); err != nil {
+	if err := save(s.dir, string(preparing), j); err != nil {
 		return err
 	}
 	return s.advance(j, swapping)
 }
 
-// A builder copies staged files to the host. Only contents, modes, mtimes and owners go with them.
+// A builder copies staged files to the host. Only contents, modes, mtimes and owners are copied.
 type builder struct {
 	host                *dir
 	upperRoot, hostRoot stamp
 	flush               flusher
-	// made has the first copy of each file with several names, each of which would otherwise take its space anew.
+	// made maps the inode of a staged file with several hard links to the path of its first copy. The other names
+	// become hard links to that copy, or each would take the space again.
 	made map[uint64]string
 }
 
@@ -46,12 +47,12 @@ func (l *layer) prepare(j *journal) error {
 		return err
 	}
 	b := builder{host: host, upperRoot: upperRoot, hostRoot: hostRoot, made: map[uint64]string{}}
-	err = l.run(j, pass{lost: lostConflict, durable: true, visit: func(_ *layer, at site) error {
+	err = l.run(j, pass{lost: lostConflict, durable: true, visit: func(_ *layer, at openStep) error {
 		if !at.Put {
 			return nil
 		}
 		err := upper.at(string(at.Path), func(from *dir, _ string) error {
-			return b.build(at.node, from, at.parent, at.fresh, join(at.folder(), at.fresh))
+			return b.build(at.node, from, at.parent, at.fresh, join(at.parentPath(), at.fresh))
 		})
 		if err == nil {
 			at.New, err = at.parent.stat(at.fresh)
@@ -64,7 +65,8 @@ func (l *layer) prepare(j *journal) error {
 	return b.flush.finish(host)
 }
 
-// build copies n from one folder to name in another. path leads there from the host's root.
+// build copies n out of the directory from, to name in the directory to. path is the new file's path from the staged
+// directory.
 func (b *builder) build(n *node, from, to *dir, name, path string) (err error) {
 	if first, found := b.made[n.staged.Ino]; found {
 		err := b.host.at(first, func(parent *dir, firstName string) error {
@@ -82,12 +84,13 @@ func (b *builder) build(n *node, from, to *dir, name, path string) (err error) {
 
 	switch n.staged.kind() {
 	case unix.S_IFDIR:
-		return b.buildFolder(n, from, to, name, path)
+		return b.buildDir(n, from, to, name, path)
 	case unix.S_IFREG:
 		return b.buildFile(n, from, to, name)
 	case unix.S_IFLNK:
 		var target string
-		if target, err = from.readlink(n.name); err == nil {
+		target, err = from.readlink(n.name)
+		if err == nil {
 			err = to.act(opSymlink, name, target)
 		}
 	default:
@@ -96,10 +99,10 @@ func (b *builder) build(n *node, from, to *dir, name, path string) (err error) {
 	if err != nil {
 		return err
 	}
-	return to.with(name, func(fd int) error { return b.dress(fd, n.staged) })
+	return to.with(name, func(fd int) error { return b.setAttributes(fd, n.staged) })
 }
 
-func (b *builder) buildFolder(n *node, from, to *dir, name, path string) error {
+func (b *builder) buildDir(n *node, from, to *dir, name, path string) error {
 	if err := to.act(opMkdir, name, ""); err != nil {
 		return err
 	}
@@ -120,7 +123,7 @@ func (b *builder) buildFolder(n *node, from, to *dir, name, path string) error {
 			}
 		}
 	}
-	if err := b.dress(target.fd, n.staged); err != nil {
+	if err := b.setAttributes(target.fd, n.staged); err != nil {
 		return err
 	}
 	return b.flush.add(to.access, target.fd)
@@ -139,7 +142,7 @@ func (b *builder) buildFile(n *node, from, to *dir, name string) error {
 	fd := int(target.Fd())
 	err = to.change(func() error { return copyContent(target, source, n.staged.Size) })
 	if err == nil {
-		err = b.dress(fd, n.staged)
+		err = b.setAttributes(fd, n.staged)
 	}
 	if err == nil {
 		err = b.flush.add(to.access, fd)
@@ -147,8 +150,8 @@ func (b *builder) buildFile(n *node, from, to *dir, name string) error {
 	return errors.Join(err, target.Close())
 }
 
-// dress gives a new file the staged one's owner, mode and mtime.
-func (b *builder) dress(fd int, staged stamp) error {
+// setAttributes gives a new file the owner, mode and mtime of the staged file.
+func (b *builder) setAttributes(fd int, staged stamp) error {
 	made, err := fstat(fd)
 	if err != nil {
 		return err
@@ -157,7 +160,8 @@ func (b *builder) dress(fd int, staged stamp) error {
 		return errReplaced
 	}
 	if os.Geteuid() == 0 {
-		// The upper layer's root has the ids under which commands see the directory's owner.
+		// The upper layer's root has the ids under which commands see the owner of the staged directory. Those ids
+		// are mapped back.
 		uid, gid := staged.uid, staged.gid
 		if uid == b.upperRoot.uid {
 			uid = b.hostRoot.uid
@@ -165,12 +169,13 @@ func (b *builder) dress(fd int, staged stamp) error {
 		if gid == b.upperRoot.gid {
 			gid = b.hostRoot.gid
 		}
-		if err := b.host.change(func() error { return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH) }); err != nil {
+		chown := func() error { return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH) }
+		if err := b.host.change(chown); err != nil {
 			return err
 		}
 	}
 	if !staged.is(unix.S_IFLNK) {
-		// A folder keeps the setgid bit that the host's own handed down.
+		// A new directory keeps the setgid bit that it inherited from the host's parent directory.
 		if err := b.host.chmod(fd, staged.bits()|made.Mode&unix.S_ISGID); err != nil {
 			return err
 		}

@@ -31,17 +31,17 @@ func eachSeed(t *testing.T, test func(*testing.T, *rand.Rand)) {
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
-// listing returns a tree's folders, and all its paths but the root.
-func listing(t *testing.T, root string) (folders, all []string) {
+// listing returns a tree's directories, and all its paths but the root.
+func listing(t *testing.T, root string) (directories, all []string) {
 	check(t, filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
 		path, _ = filepath.Rel(root, path)
 		if err == nil && d.IsDir() {
-			folders = append(folders, path)
+			directories = append(directories, path)
 		}
 		all = append(all, path)
 		return err
 	}))
-	return folders, all[1:]
+	return directories, all[1:]
 }
 
 func randomText(r *rand.Rand) []byte {
@@ -54,8 +54,8 @@ func randomText(r *rand.Rand) []byte {
 
 // randomOperation chooses by the tree at model. It makes no hard link, which an overlay would split.
 func randomOperation(t *testing.T, r *rand.Rand, model string) func(root string) error {
-	folders, all := listing(t, model)
-	fresh := filepath.Join(pick(r, folders...), pick(r, "a", "b", "c", "d e", "line\nbreak", "\xff\"\\"))
+	directories, all := listing(t, model)
+	fresh := filepath.Join(pick(r, directories...), pick(r, "a", "b", "c", "d e", "line\nbreak", "\xff\"\\"))
 	old, text := pick(r, append(all, fresh)...), randomText(r)
 	info, err := os.Lstat(filepath.Join(model, old))
 	regular := err == nil && info.Mode().IsRegular()
@@ -116,7 +116,8 @@ func lockUp(t *testing.T, r *rand.Rand, roots ...string) (unlock func(roots ...s
 	_, all := listing(t, roots[0])
 	var locked []string
 	for i := len(all) - 1; i >= 0; i-- {
-		if info, err := os.Lstat(roots[0] + "/" + all[i]); err == nil && info.Mode().Type() != fs.ModeSymlink && r.IntN(6) == 0 {
+		if info, err := os.Lstat(roots[0] + "/" + all[i]); err == nil && info.Mode().Type() != fs.ModeSymlink &&
+			r.IntN(6) == 0 {
 			locked = append([]string{all[i]}, locked...)
 			mode := pick[fs.FileMode](r, 0, 0o500, 0o400, 0o300)
 			for _, root := range roots {
@@ -174,7 +175,7 @@ func TestApplyGivesWhatADirectRunWould(t *testing.T) {
 	})
 }
 
-// asGitSeesIt drops folders, and all of a mode but the type and the owner's x.
+// asGitSeesIt drops directories, and all of a mode but the type and the owner's x.
 func asGitSeesIt(p picture) picture {
 	seen := picture{}
 	for path, description := range p {
@@ -199,8 +200,9 @@ func TestGitAppliesTheDiff(t *testing.T) {
 		check(t, b.set.Diff(&patch, Rules{}))
 		check(t, os.WriteFile(b.dir+"/patch", []byte(patch.String()), 0o644))
 		b.unmount()
-		// Git knows no empty folder, and would find one in its way.
+		// Git knows no empty directory, and would find one in its way.
 		b.host("find . -mindepth 1 -type d -empty -delete; git apply --allow-empty ../patch")
-		asGitSeesIt(snapshot(t, b.work, false)).mustEqual(t, "the patched tree", asGitSeesIt(snapshot(t, direct, false)))
+		asGitSeesIt(snapshot(t, b.work, false)).mustEqual(t, "the patched tree",
+			asGitSeesIt(snapshot(t, direct, false)))
 	})
 }

@@ -14,28 +14,30 @@ const (
 	maxDepth = 256
 )
 
-// A node is a path that the upper layer holds, or hides.
+// A node is a path that the upper layer holds, or that it hides.
 type node struct {
 	name, path   string
 	host, staged stamp
 	children     []*node
-	// inUpper is false for what goes only because a folder above it was deleted or replaced.
+	// inUpper is false for a file of the host that is deleted only because a directory above it was deleted or
+	// replaced. opaque says that the directory has overlayfs's mark that hides the host's entries.
 	inUpper, opaque bool
-	// differs is about the path itself, and dirty about it or anything beneath.
+	// differs says that the path itself is a change, and dirty that it or anything beneath it is.
 	differs, dirty bool
-	// conflict says what the host did to it.
+	// conflict says what the host did to the path, or is empty.
 	conflict string
-	// moved marks a folder whose files may not be those that commands saw, however old they are.
+	// moved says that the host may have renamed another directory to this path. Its files may then not be those that
+	// commands saw, however old their ctimes are.
 	moved bool
-	// leftOut says why neither it nor anything beneath is carried over.
+	// leftOut says why neither the path nor anything beneath it is applied.
 	leftOut string
-	// held marks a folder that cannot be deleted, since something in it is left out.
+	// held marks a directory that cannot be deleted, since something in it is left out.
 	held bool
-	// chosen marks what an apply takes.
+	// chosen marks the nodes that an apply was asked for.
 	chosen bool
 }
 
-// merges reports whether the path is a folder on both sides.
+// merges reports whether the path is a directory on both sides.
 func (n *node) merges() bool { return n.host.isDir() && n.staged.isDir() }
 
 type scanMode int
@@ -43,16 +45,17 @@ type scanMode int
 const (
 	// quick trusts that a file whose times are unchanged is unchanged.
 	quick scanMode = iota
-	// exact does not, as a write through mmap can leave them so.
+	// exact compares contents again, since a write through mmap(2) can leave the times unchanged.
 	exact
-	// settling follows an apply, which is why paths are new to the baseline.
-	settling
+	// afterApply is for the scan after an apply. Paths are then new to the baseline because of the apply, and not of
+	// the host.
+	afterApply
 )
 
 type scanner struct {
 	*layer
 	mode scanMode
-	// seen replaces the baseline's, and learned says that it is worth saving.
+	// seen replaces the baseline's map of that name, and learned says that it differs enough to be saved.
 	seen    map[string]sighting
 	learned bool
 
@@ -64,11 +67,11 @@ type scanner struct {
 
 type orphan struct {
 	*node
-	// suspect says that the host has changed its folder.
+	// suspect says that the host has changed the orphan's directory.
 	suspect bool
 }
 
-// A place is a folder as a scan passes through it. A side that has no folder there is nil.
+// A place is a directory that a scan is passing through. upper or lower is nil if that side has no directory there.
 type place struct {
 	*node
 	upper, lower *dir
@@ -77,7 +80,8 @@ type place struct {
 	depth int
 }
 
-// scan compares the layer with the host, and brings the baseline up to date: on disk too, if keep is set.
+// scan compares the layer with the host, and brings the baseline up to date. If keep is set, it also saves the
+// baseline.
 func (l *layer) scan(mode scanMode, keep bool) (*node, error) {
 	if err := l.loadBaseline(); err != nil {
 		return nil, err
@@ -114,7 +118,7 @@ func join(parent, name string) string {
 	return parent + "/" + name
 }
 
-// visit returns nil for a path that a running job took away meanwhile.
+// visit returns the node for an entry of a directory, or nil if a running job has removed the entry meanwhile.
 func (s *scanner) visit(in place, name string, inUpper bool) (*node, error) {
 	n := &node{name: name, path: join(in.path, name), inUpper: inUpper}
 	err := s.examine(in, n)
@@ -140,6 +144,7 @@ func (s *scanner) visit(in place, name string, inUpper bool) (*node, error) {
 
 func isDirty(n *node) bool { return n.dirty }
 
+// examine fills in a node and its children.
 func (s *scanner) examine(in place, n *node) (err error) {
 	if n.inUpper {
 		if n.staged, err = in.upper.stat(n.name); err != nil {
@@ -180,7 +185,7 @@ func (s *scanner) examine(in place, n *node) (err error) {
 	return err
 }
 
-// enter visits the entries of a path that is a folder on either side.
+// enter visits the entries of a path that is a directory on either side.
 func (s *scanner) enter(in place, n *node) (err error) {
 	if in.depth > maxDepth {
 		n.leftOut = reasonDeep

@@ -18,25 +18,30 @@ import (
 
 const (
 	maxCommands, maxCommandBytes = 5, 200
-	// renewalStep spares a busy session a write of the manifest for every command.
+	// renewalStep is how far the expiry must move before Record writes the manifest for that alone. It spares a busy
+	// session a write for every command.
 	renewalStep = time.Minute
+	// lockTimeout is how long lock waits for the set's flock, which it tries again after each lockPause.
+	lockTimeout, lockPause = 100 * time.Millisecond, 5 * time.Millisecond
 )
 
 // errOtherOwner ends the message for a set that another user made.
 var errOtherOwner = errors.New("run cordon as that user")
 
-// A Set is the staged changes of one session. It is safe for concurrent use, until Close.
+// A Set holds the staged changes of one session. It is safe for concurrent use, until Close.
 type Set struct {
 	id, path string
 	access   *access
-	// folder carries the lock, which the kernel drops when the process dies.
-	folder *dir
+	// dir is the set's directory. It carries the flock, which the kernel drops when the process dies.
+	dir *dir
 
-	mu       sync.Mutex
-	locked   bool
-	removed  bool
-	manifest manifest
-	layers   []*layer
+	// mu guards the fields below, and the layers. The unexported methods need it held, unless the Set is not
+	// shared yet.
+	mu sync.Mutex
+	// locked says that this Set holds the flock, and removed that it has deleted the manifest.
+	locked, removed bool
+	manifest        manifest
+	layers          []*layer
 }
 
 // Info describes the set as it was last read or written.
@@ -54,7 +59,7 @@ func (s *Set) Info() Info {
 	return info
 }
 
-// Record notes that a command is about to run, and puts off the expiry.
+// Record notes that a command is about to run, and postpones the expiry.
 func (s *Set) Record(command string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,8 +79,9 @@ func (s *Set) Record(command string) error {
 	return s.saveManifest(m)
 }
 
-// Size returns the bytes that the set takes on disk, and at least 1 KiB for each name. It waits for no other call.
-func (s *Set) Size() (int64, error) { return s.folder.usage(".") }
+// Size returns the bytes that the set takes on disk, counting at least 1 KiB for each name. It does not take s.mu,
+// so it waits for no other call.
+func (s *Set) Size() (int64, error) { return s.dir.usage(".") }
 
 // Discard removes the set. Its sandboxes must be closed.
 func (s *Set) Discard() error {
@@ -92,21 +98,21 @@ func (s *Set) Discard() error {
 	return s.remove()
 }
 
-// Close lets go of the set, which stays on disk unless it was discarded or applied in full.
+// Close releases the set, which stays on disk unless it was discarded or applied in full.
 func (s *Set) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A child that is between fork and exec shares the descriptor, and would keep the lock.
-	_ = unix.Flock(s.folder.fd, unix.LOCK_UN)
-	s.folder.close()
-	s.folder.fd, s.locked = -1, false
+	s.unlock()
+	s.dir.close()
+	s.dir.fd = -1
 	s.access.close()
 }
 
 func (s *Set) expired() bool { return time.Now().After(s.manifest.Expires) }
 
+// reload reads the manifest again, and forgets what it knew of the layers.
 func (s *Set) reload() error {
-	m, err := load[manifest](s.folder, manifestFile)
+	m, err := load[manifest](s.dir, manifestFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w: %s", ErrNotFound, s.id)
 	}
@@ -114,55 +120,68 @@ func (s *Set) reload() error {
 		return fmt.Errorf("the staged set %s: %w", s.id, err)
 	}
 	s.layers = nil
-	s.adopt(m)
+	s.useManifest(m)
 	return nil
 }
 
 func (s *Set) saveManifest(m manifest) error {
-	err := save(s.folder, manifestFile, m)
+	err := save(s.dir, manifestFile, m)
 	if err == nil {
-		s.adopt(m)
+		s.useManifest(m)
 	}
 	return err
 }
 
-func (s *Set) adopt(m manifest) {
+// useManifest makes m the set's manifest, and adds the layers that are new in it.
+func (s *Set) useManifest(m manifest) {
 	s.manifest = m
 	for i := len(s.layers); i < len(m.Layers); i++ {
 		s.layers = append(s.layers, s.newLayer(i, m.Layers[i]))
 	}
 }
 
-// lock outwaits live, which holds the lock for an instant in order to test it.
+// lock takes the set's flock, or returns ErrLive. It tries for lockTimeout, because another process that only tests
+// the flock in live holds it for an instant.
 func (s *Set) lock() error {
-	// Root must not write wherever a manifest that someone else made points.
-	folder, err := fstat(s.folder.fd)
+	// A manifest names the directories that an apply writes to, so root must not act on one that another user made.
+	stat, err := fstat(s.dir.fd)
 	if err != nil {
 		return &fs.PathError{Op: "fstat", Path: s.path, Err: err}
 	}
-	if int(folder.uid) != os.Geteuid() {
-		return fmt.Errorf("the staged set %s belongs to uid %d: %w", s.id, folder.uid, errOtherOwner)
+	if int(stat.uid) != os.Geteuid() {
+		return fmt.Errorf("the staged set %s belongs to uid %d: %w", s.id, stat.uid, errOtherOwner)
 	}
-	for range 20 {
-		err := unix.Flock(s.folder.fd, unix.LOCK_EX|unix.LOCK_NB)
+	for range lockTimeout / lockPause {
+		err := unix.Flock(s.dir.fd, unix.LOCK_EX|unix.LOCK_NB)
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			s.locked = err == nil
 			return os.NewSyscallError("flock", err)
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(lockPause)
 	}
 	return ErrLive
 }
 
+// unlock releases the flock. Closing the descriptor is not enough: a child that is between fork and exec
+// shares the descriptor, and would keep the lock.
+func (s *Set) unlock() {
+	s.locked = false
+	_ = unix.Flock(s.dir.fd, unix.LOCK_UN) // It fails only for a descriptor that is closed already.
+}
+
+// live reports whether any Set holds the flock. If flock(2) fails it says yes, so that the set is left alone.
 func (s *Set) live() bool {
-	if s.locked || unix.Flock(s.folder.fd, unix.LOCK_SH|unix.LOCK_NB) != nil {
+	if s.locked {
 		return true
 	}
-	_ = unix.Flock(s.folder.fd, unix.LOCK_UN) // Close does it too
+	if err := unix.Flock(s.dir.fd, unix.LOCK_SH|unix.LOCK_NB); err != nil {
+		return true
+	}
+	s.unlock()
 	return false
 }
 
-// own takes the lock, if it is not ours yet.
+// own takes the flock, unless this Set holds it, and then reads the manifest as the last holder left it.
 func (s *Set) own() error {
 	switch {
 	case s.removed:
@@ -175,8 +194,7 @@ func (s *Set) own() error {
 	}
 	err := s.reload()
 	if err != nil {
-		s.locked = false
-		_ = unix.Flock(s.folder.fd, unix.LOCK_UN) // Close does it too
+		s.unlock()
 	}
 	return err
 }
@@ -189,6 +207,7 @@ func (s *Set) ownWhole() error {
 	return s.checkWhole()
 }
 
+// checkWhole returns ErrHalfApplied if the set has a journal.
 func (s *Set) checkWhole() error {
 	p, err := s.phase()
 	if p != "" {
@@ -197,7 +216,8 @@ func (s *Set) checkWhole() error {
 	return err
 }
 
-// lockLayers makes sure that no command can write to the layers.
+// lockLayers takes the flock of each layer, which fails while the layer is mounted. No command can then write to the
+// layers.
 func (s *Set) lockLayers() (unlock func(), err error) {
 	var held []func()
 	unlock = func() {
@@ -216,9 +236,9 @@ func (s *Set) lockLayers() (unlock func(), err error) {
 	return unlock, nil
 }
 
-// remove starts with the manifest, so that a set is never seen with part of its files.
+// remove deletes the set. It starts with the manifest, so that a set is never seen with only part of its files.
 func (s *Set) remove() error {
-	if err := s.folder.unlink(manifestFile, stamp{}); err != nil {
+	if err := s.dir.unlink(manifestFile, stamp{}); err != nil {
 		return err
 	}
 	s.removed = true
@@ -227,7 +247,7 @@ func (s *Set) remove() error {
 		return err
 	}
 	defer store.close()
-	if err := s.folder.sync(); err != nil {
+	if err := s.dir.sync(); err != nil {
 		return err
 	}
 	return store.removeAll(s.id)

@@ -12,8 +12,8 @@ const (
 	setIDBits   = unix.S_ISUID | unix.S_ISGID
 )
 
-// A stamp identifies one version of a file. The zero stamp is no file.
-// It leaves out the device, whose number need not survive a restart.
+// A stamp identifies one version of a file. The zero stamp stands for no file. A stamp has no device number, since
+// that can change when the host restarts.
 type stamp struct {
 	Ino  uint64 `json:"ino"`
 	Mode uint32 `json:"mode"`
@@ -23,7 +23,8 @@ type stamp struct {
 	Ctime int64 `json:"ctime"`
 
 	uid, gid uint32
-	// shared says that the file has other names, whose fate changes its ctime too.
+	// shared says that the file has other hard links. Removing or renaming one of them changes this file's ctime
+	// too.
 	shared   bool
 	whiteout bool
 	blocks   int64
@@ -57,7 +58,7 @@ func (s stamp) is(kind uint32) bool { return s.kind() == kind }
 func (s stamp) isDir() bool         { return s.is(unix.S_IFDIR) }
 func (s stamp) bits() uint32        { return s.Mode & carriedBits }
 
-// resembles is what can be asked of a file that we renamed, which changed its ctime.
+// resembles compares everything but the ctime. It is for a file that cordon has renamed, which changes the ctime.
 func (s stamp) resembles(o stamp) bool {
 	return s.Ino == o.Ino && s.Mode == o.Mode && s.Size == o.Size && s.Mtime == o.Mtime
 }
@@ -71,19 +72,22 @@ func later(fileTime, moment int64) bool {
 	return fileTime > moment || fileTime%second == 0 && fileTime+second > moment
 }
 
-// fence returns a moment that no earlier change is stamped after, and that every later one is.
+// fence returns the current time, after waiting for the filesystem's clock to pass it. No earlier change then has a
+// later ctime, and every later change has.
 func fence() int64 {
 	now := time.Now().UnixNano()
 	awaitTick(now)
 	return now
 }
 
-// awaitTick waits until the clock that stamps files, which lags by up to 10 ms, has
-// passed moment. It gives up on a moment in the future, as after the clock was set back.
+// awaitTick waits until CLOCK_REALTIME_COARSE, which stamps files and lags by up to 10 ms, has passed moment. It
+// waits for about 50 ms at most, and not at all for a moment in the future, as after the clock was set back.
 func awaitTick(moment int64) {
 	for range 50 {
 		var coarse unix.Timespec
-		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse) != nil || coarse.Nano() > moment || moment-coarse.Nano() > int64(time.Second) {
+		// If the clock cannot be read, the loop runs to its end, which is longer than a tick.
+		err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse)
+		if err == nil && (coarse.Nano() > moment || moment-coarse.Nano() > int64(time.Second)) {
 			return
 		}
 		time.Sleep(time.Millisecond)

@@ -1,12 +1,18 @@
 // Package stage keeps what commands wrote to overlays, until a person applies or discards it.
 //
-// A [Set] has a layer for each writable directory, which package sandbox mounts.
-// Call [Set.Changes] after every command: besides counting, it notes what the host
-// has at each newly staged path, which is how [Set.Apply] later knows a conflict.
-// Nothing here walks the host's tree, except a folder that the stage deletes.
+// A [Set] has a layer for each writable directory, which package sandbox mounts as an overlay. Call [Set.Changes]
+// after every command. Besides counting, it records what the host has at each newly staged path, which is how
+// [Set.Apply] later recognises a conflict. Nothing here walks the host's tree, except a directory that the set
+// deletes.
 //
-// Layers and workspaces are both hostile. Every file is reached by descriptor, one
-// name at a time, through no link and into no other mount.
+// Commands control both the layers and the workspace. So every file is reached by descriptor, one name at a time,
+// through no symlink and into no other mount.
+//
+// # Locks
+//
+// They are taken in this order: Set.mu, the flock on the set's directory, and the flock on each layer. A process
+// that holds the second makes the set "live"; a mounted overlay holds the third. No call blocks on a flock. It
+// tries the set's for lockTimeout and a layer's once, and then returns an error.
 package stage
 
 import (
@@ -25,8 +31,8 @@ import (
 )
 
 const (
-	storeFolder = "changes"
-	idBytes     = 6
+	storeDir = "changes"
+	idBytes  = 6
 )
 
 var (
@@ -38,13 +44,13 @@ var (
 	ErrHalfApplied = errors.New("an apply of the staged set was interrupted: resume it or roll it back")
 )
 
-// A Store is the staged sets of one state folder.
+// A Store holds the staged sets of one state directory.
 type Store struct{ StateDir string }
 
-// An Origin says whose a set is.
+// An Origin says who made a set, and where.
 type Origin struct {
 	OwnerID, OwnerName, Session, Workspace string
-	// Profile is the one that its commands ran under, which has a say in what is protected.
+	// Profile is the profile that its commands ran under, which helps to decide what is protected.
 	Profile string
 }
 
@@ -52,7 +58,7 @@ type Origin struct {
 type Info struct {
 	ID string
 	Origin
-	// Commands are the first that ran, shortened.
+	// Commands are the first few commands that ran, shortened.
 	Commands         []string
 	Created, Expires time.Time
 	// Dirs are the staged directories, in the order added.
@@ -65,17 +71,17 @@ type Info struct {
 // A Summary is one row of a listing.
 type Summary struct {
 	Info
-	// Counts, of a half-applied set, are those of the apply.
+	// For a half-applied set, Counts are those of the interrupted apply.
 	Counts
 	Size              int64
 	Live, HalfApplied bool
-	// Err says why the rest is incomplete: the workspace is gone, say, or the format is newer.
+	// Err says why the other fields are incomplete: the workspace is gone, say, or the format is newer.
 	Err error
 }
 
 func randomID() string {
 	var id [idBytes]byte
-	rand.Read(id[:])
+	rand.Read(id[:]) // It never returns an error.
 	return hex.EncodeToString(id[:])
 }
 
@@ -83,49 +89,60 @@ func validID(id string) bool {
 	return len(id) == 2*idBytes && strings.Trim(id, "0123456789abcdef") == ""
 }
 
-// path has no link in it, as the sandbox demands of a layer.
+// path returns the directory of the sets, with its symlinks resolved, since the sandbox accepts none in the path of
+// a layer.
 func (st Store) path() (string, error) {
 	state, err := filepath.Abs(st.StateDir)
 	if err == nil {
 		state, err = filepath.EvalSymlinks(state)
 	}
-	return filepath.Join(state, storeFolder), err
+	return filepath.Join(state, storeDir), err
 }
 
-func (st Store) make() error {
+// makeDir creates the directory of the sets, unless it exists.
+func (st Store) makeDir() error {
 	if err := os.MkdirAll(st.StateDir, 0o700); err != nil {
 		return err
 	}
-	path := filepath.Join(st.StateDir, storeFolder)
+	var state unix.Stat_t
+	if err := unix.Stat(st.StateDir, &state); err != nil {
+		return &fs.PathError{Op: "stat", Path: st.StateDir, Err: err}
+	}
+	path := filepath.Join(st.StateDir, storeDir)
 	err := os.Mkdir(path, 0o700)
 	if errors.Is(err, fs.ErrExist) {
 		return nil
 	}
-	// What root makes in a service's state must stay the service's.
-	var state unix.Stat_t
-	if err == nil && os.Geteuid() == 0 && unix.Stat(st.StateDir, &state) == nil {
-		return os.Lchown(path, int(state.Uid), int(state.Gid))
+	if err != nil || os.Geteuid() != 0 {
+		return err
 	}
-	return err
+	// When root works in the state directory of a service, the service must still be able to use it afterwards.
+	if err := os.Lchown(path, int(state.Uid), int(state.Gid)); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	return nil
 }
 
 // Create makes an empty set, which is live until Close. It expires ttl after its last command.
 func (st Store) Create(origin Origin, ttl time.Duration) (*Set, error) {
 	id, now := randomID(), time.Now().UTC()
-	if err := st.make(); err != nil {
+	if err := st.makeDir(); err != nil {
 		return nil, err
 	}
-	if err := os.Mkdir(filepath.Join(st.StateDir, storeFolder, id), 0o700); err != nil {
+	path := filepath.Join(st.StateDir, storeDir, id)
+	if err := os.Mkdir(path, 0o700); err != nil {
 		return nil, err
 	}
-	s, err := st.openFolder(id)
+	s, err := st.openSetDir(id)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, os.Remove(path))
 	}
-	if err = s.lock(); err == nil {
+	err = s.lock()
+	if err == nil {
 		err = s.saveManifest(manifest{
 			ID: id, OwnerID: origin.OwnerID, OwnerName: origin.OwnerName, Session: origin.Session,
-			Workspace: rawPath(origin.Workspace), Profile: origin.Profile, Created: now, Expires: now.Add(ttl), TTL: ttl,
+			Workspace: rawPath(origin.Workspace), Profile: origin.Profile,
+			Created: now, Expires: now.Add(ttl), TTL: ttl,
 		})
 	}
 	if err != nil {
@@ -136,9 +153,9 @@ func (st Store) Create(origin Origin, ttl time.Duration) (*Set, error) {
 	return s, nil
 }
 
-// Open reads a set, even a live one. The first call that changes it makes it live until Close.
+// Open reads a set, even a live one. The first call that changes the set makes it live until Close.
 func (st Store) Open(id string) (*Set, error) {
-	s, err := st.openFolder(id)
+	s, err := st.openSetDir(id)
 	if err != nil {
 		return nil, err
 	}
@@ -149,14 +166,15 @@ func (st Store) Open(id string) (*Set, error) {
 	return s, nil
 }
 
-func (st Store) openFolder(id string) (*Set, error) {
+// openSetDir opens the directory of a set, without reading its manifest.
+func (st Store) openSetDir(id string) (*Set, error) {
 	if !validID(id) {
 		return nil, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}
 	path, err := st.path()
 	s := &Set{id: id, path: filepath.Join(path, id), access: &access{}}
 	if err == nil {
-		s.folder, err = s.access.openPath(s.path)
+		s.dir, err = s.access.openPath(s.path)
 	}
 	if err != nil {
 		s.access.close()
@@ -168,33 +186,49 @@ func (st Store) openFolder(id string) (*Set, error) {
 	return s, nil
 }
 
-// List describes the sets, newest first. For each one, rules returns what to count it by, or false
-// to leave it out. Expired sets are left to Sweep, whose caller records their removal.
+// List describes the sets, newest first. For each set, rules returns the Rules to count it by, or false to leave it
+// out. Expired sets are left to Sweep, whose caller records their removal.
 func (st Store) List(rules func(Info) (Rules, bool)) (list []Summary, err error) {
+	var failures []error
 	err = st.each(func(s *Set, unreadable error) {
 		if errors.Is(unreadable, ErrNotFound) {
 			return
 		}
-		if r, wanted := rules(s.Info()); wanted && unreadable != nil {
+		// Without its manifest, rules cannot tell whose set this is, and would leave it out in silence.
+		if isSystemError(unreadable) {
+			failures = append(failures, unreadable)
+			return
+		}
+		r, wanted := rules(s.Info())
+		switch {
+		case !wanted:
+		case unreadable != nil:
 			list = append(list, Summary{Info: s.Info(), Err: unreadable})
-		} else if wanted {
+		default:
 			list = append(list, s.summary(r))
 		}
 	})
 	slices.SortFunc(list, func(a, b Summary) int { return b.Created.Compare(a.Created) })
-	return list, err
+	return list, errors.Join(append(failures, err)...)
+}
+
+// isSystemError reports whether a manifest is unreadable because a system call failed, and not because of its
+// content or its permissions.
+func isSystemError(err error) bool {
+	_, isErrno := errors.AsType[unix.Errno](err)
+	return isErrno && !errors.Is(err, unix.EACCES) && !gone(err)
 }
 
 // each calls use for every set, with the error from reading its manifest. It goes on past a set
 // that cannot be opened, and returns those errors together.
 func (st Store) each(use func(s *Set, unreadable error)) error {
-	entries, err := os.ReadDir(filepath.Join(st.StateDir, storeFolder))
+	entries, err := os.ReadDir(filepath.Join(st.StateDir, storeDir))
 	failures := []error{unlessGone(err)}
 	for _, entry := range entries {
 		if !entry.IsDir() {
 			continue
 		}
-		s, err := st.openFolder(entry.Name())
+		s, err := st.openSetDir(entry.Name())
 		// The set was removed meanwhile, the name is not an id, or another user owns the directory.
 		if errors.Is(err, ErrNotFound) || errors.Is(err, unix.EACCES) {
 			continue

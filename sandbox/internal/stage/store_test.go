@@ -34,7 +34,8 @@ func TestListing(t *testing.T) {
 		t.Fatalf("%+v", list)
 	}
 	s := list[1]
-	if s.ID != older || s.Live || s.Err != nil || s.Counts != (Counts{1, 1, 2}) || s.Size == 0 || s.OwnerName != "name" ||
+	if s.ID != older || s.Live || s.Err != nil || s.Counts != (Counts{1, 1, 2}) || s.Size == 0 ||
+		s.OwnerName != "name" ||
 		len(s.Commands) != maxCommands || len(s.Commands[4]) > maxCommandBytes+3 || !s.Expires.After(s.Created) {
 		t.Errorf("%+v", s)
 	}
@@ -143,7 +144,8 @@ func TestALiveSetSurvivesItsProcess(t *testing.T) {
 	check(t, err)
 
 	b.equal(b.describe(b.changes(Rules{})), "added f")
-	if _, err := b.tryApply(Rules{}); !errors.Is(err, ErrLive) || !errors.Is(b.set.Discard(), ErrLive) || !b.list()[0].Live {
+	if _, err := b.tryApply(Rules{}); !errors.Is(err, ErrLive) || !errors.Is(b.set.Discard(), ErrLive) ||
+		!b.list()[0].Live {
 		t.Errorf("got %v", err)
 	}
 	check(t, holder.Process.Kill())
@@ -153,16 +155,17 @@ func TestALiveSetSurvivesItsProcess(t *testing.T) {
 }
 
 // fixture installs a set that version 1 wrote. Never regenerate it: later releases must open it as it is.
-// Git keeps no whiteout, xattr or empty folder, and the workspace's path and inode are the test's.
+// Git keeps no whiteout, xattr or empty directory, and the workspace's path and inode are the test's.
 func fixture(t *testing.T) *bench {
 	const id = "0123456789ab"
 	b := benchIn(t, tempDir(t))
 	b.host(smallTree)
 	var root unix.Stat_t
-	folder := b.dir + "/state/changes/" + id
-	check(t, errors.Join(unix.Stat(b.work, &root), os.CopyFS(folder, os.DirFS("testdata/v1"))))
-	b.shell(folder, fmt.Sprintf("sed -i 's|/WORKSPACE|%s|g; s|1000001|%d|' set.json 0/*.json 0/lower; mkdir 0/work; chmod -R u=rwX,go=rX .", b.work, root.Ino))
-	check(t, errors.Join(unix.Mknod(folder+"/0/upper/g", unix.S_IFCHR, 0), unix.Setxattr(folder+"/0/upper/d", opaqueXattr, []byte("y"), 0)))
+	setDir := b.dir + "/state/changes/" + id
+	check(t, errors.Join(unix.Stat(b.work, &root), os.CopyFS(setDir, os.DirFS("testdata/v1"))))
+	b.shell(setDir, fmt.Sprintf("sed -i 's|/WORKSPACE|%s|g; s|1000001|%d|' set.json 0/*.json 0/lower; mkdir 0/work; chmod -R u=rwX,go=rX .", b.work, root.Ino))
+	check(t, errors.Join(unix.Mknod(setDir+"/0/upper/g", unix.S_IFCHR, 0),
+		unix.Setxattr(setDir+"/0/upper/d", opaqueXattr, []byte("y"), 0)))
 	var err error
 	b.set, err = b.store.Open(id)
 	check(t, err)
@@ -199,7 +202,7 @@ func TestALaterVersionIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestFingerprintShowsThatAFolderWasReplaced(t *testing.T) {
+func TestFingerprintShowsThatADirectoryWasReplaced(t *testing.T) {
 	b := newBench(t, smallTree)
 	fingerprint := func() string {
 		sum, err := b.set.Fingerprint()

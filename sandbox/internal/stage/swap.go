@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// progress is what a step's three names hold.
+// progress describes the files at a step's three names: its path, and its two temporary names.
 type progress struct{ current, fresh, retired stamp }
 
-func (at site) progress() (p progress, err error) {
+func (at openStep) progress() (p progress, err error) {
 	var errs [3]error
 	p.current, errs[0] = at.parent.stat(at.name)
 	p.fresh, errs[1] = at.parent.stat(at.fresh)
@@ -29,7 +29,7 @@ func lostConflict(l *layer, st *step) error {
 }
 
 // checkAll runs check on every step, and returns all their conflicts as one.
-func (s *Set) checkAll(j *journal, check func(*layer, site) error, lost func(*layer, *step) error) error {
+func (s *Set) checkAll(j *journal, check func(*layer, openStep) error, lost func(*layer, *step) error) error {
 	var all ConflictError
 	collect := func(err error) error {
 		if conflict, ok := errors.AsType[*ConflictError](err); ok {
@@ -38,7 +38,7 @@ func (s *Set) checkAll(j *journal, check func(*layer, site) error, lost func(*la
 		}
 		return err
 	}
-	p := pass{visit: func(l *layer, at site) error { return collect(check(l, at)) }}
+	p := pass{visit: func(l *layer, at openStep) error { return collect(check(l, at)) }}
 	if lost != nil {
 		p.lost = func(l *layer, st *step) error { return collect(lost(l, st)) }
 	}
@@ -48,13 +48,13 @@ func (s *Set) checkAll(j *journal, check func(*layer, site) error, lost func(*la
 	return &all
 }
 
-// swap puts the new files in place. The host may have gone on since the plan was made,
-// for days if this is a resume, so it checks all steps first, and each again in its turn.
+// swap puts the new files in place. The host may have changed since the plan was made, days ago if this is a resume.
+// So swap checks every step first, and then checks each step again just before it is taken.
 func (s *Set) swap(j *journal) error {
 	if err := s.checkAll(j, checkSwap, lostConflict); err != nil {
 		return err
 	}
-	return s.run(j, pass{lost: lostConflict, durable: true, visit: func(l *layer, at site) error {
+	return s.run(j, pass{lost: lostConflict, durable: true, visit: func(l *layer, at openStep) error {
 		if err := checkSwap(l, at); err != nil {
 			return err
 		}
@@ -74,7 +74,8 @@ func (s *Set) swap(j *journal) error {
 	}})
 }
 
-func checkSwap(l *layer, at site) error {
+// checkSwap returns a *ConflictError if taking a step, or the rest of it, would lose a change of the host's.
+func checkSwap(l *layer, at openStep) error {
 	p, err := at.progress()
 	switch {
 	case err != nil || at.Action == setTime:
@@ -86,7 +87,7 @@ func checkSwap(l *layer, at site) error {
 	case p.fresh.exists() && !p.fresh.resembles(at.New):
 		return conflictAt(l, at.step, hostChanged)
 	case at.Put && !p.fresh.exists():
-		// The swap is done, unless someone cleared the spare name away.
+		// The swap is done, unless somebody deleted the new file from its temporary name.
 		if !p.current.exists() || p.current.Ino == at.Old.Ino && !p.retired.exists() {
 			return conflictAt(l, at.step, hostDeleted)
 		}
@@ -105,7 +106,7 @@ func checkSwap(l *layer, at site) error {
 }
 
 // checkTree returns a conflict if anything at or beneath the step's path is altered.
-func (at site) checkTree(l *layer, altered func(stamp) bool) error {
+func (at openStep) checkTree(l *layer, altered func(stamp) bool) error {
 	return at.parent.walk(at.name, func(_ *dir, _ string, s stamp) error {
 		if altered(s) {
 			return conflictAt(l, at.step, hostChanged)
@@ -114,8 +115,8 @@ func (at site) checkTree(l *layer, altered func(stamp) bool) error {
 	})
 }
 
-// chmod leaves alone a folder that is no longer as from describes it.
-func (at site) chmod(from, to stamp) error {
+// chmod gives a directory the mode of to, unless it is no longer as from describes it.
+func (at openStep) chmod(from, to stamp) error {
 	return unlessGone(at.parent.with(at.name, func(fd int) error {
 		if now, err := fstat(fd); err != nil || now.Ino != from.Ino || now.Mode != from.Mode {
 			return err
@@ -134,10 +135,10 @@ func (j *journal) asMade(st *step, s stamp) bool {
 
 // undo reverses the swaps, and leaves the journal as if they had never begun.
 func (s *Set) undo(j *journal) error {
-	placed := func(at site, p progress) bool {
+	placed := func(at openStep, p progress) bool {
 		return at.Put && !p.fresh.exists() && p.current.exists() && (p.retired.exists() || !at.Old.exists())
 	}
-	err := s.checkAll(j, func(l *layer, at site) error {
+	err := s.checkAll(j, func(l *layer, at openStep) error {
 		p, err := at.progress()
 		at.Moved = at.Moved || p.retired.exists()
 		switch {
@@ -158,10 +159,10 @@ func (s *Set) undo(j *journal) error {
 	if err != nil {
 		return err
 	}
-	// A full disk must not stop a roll-back. Without this record, and after a second
-	// interruption, the files that were moved back would only pass for conflicts.
-	_ = save(s.folder, string(undoing), j)
-	err = s.run(j, pass{durable: true, visit: func(_ *layer, at site) error {
+	// The error is dropped, because a full disk must not stop a rollback. The record holds only step.Moved. If it is
+	// lost and the rollback is interrupted too, the files that were moved back are later reported as conflicts.
+	_ = save(s.dir, string(undoing), j)
+	err = s.run(j, pass{durable: true, visit: func(_ *layer, at openStep) error {
 		p, err := at.progress()
 		switch {
 		case err != nil:

@@ -25,6 +25,8 @@ func (st Store) Sweep() (swept []Info, err error) {
 		switch {
 		case errors.Is(unreadable, ErrNotFound):
 			err = s.removeIfDebris()
+		case isSystemError(unreadable):
+			err = unreadable
 		case unreadable != nil:
 			return // List reports it. A later release may be able to read the manifest.
 		default:
@@ -50,7 +52,7 @@ func mustBeLeft(err error) bool {
 
 // removeIfDebris removes a directory with no manifest, which a crash in Create or remove leaves.
 func (s *Set) removeIfDebris() error {
-	stat, err := fstat(s.folder.fd)
+	stat, err := fstat(s.dir.fd)
 	if err != nil || time.Since(time.Unix(0, stat.Mtime)) <= debrisAge {
 		return err
 	}
@@ -101,7 +103,7 @@ func (s *Set) isUnwanted() (bool, error) {
 // holdsFile reports whether the layer holds anything but directories. It stops at the first such file.
 func (s *Set) holdsFile(l *layer) (bool, error) {
 	found := errors.New("found a file")
-	err := s.folder.at(filepath.Join(filepath.Base(l.path), overlay.UpperDir), func(parent *dir, name string) error {
+	err := s.dir.at(filepath.Join(filepath.Base(l.path), overlay.UpperDir), func(parent *dir, name string) error {
 		return parent.walk(name, func(_ *dir, _ string, entry stamp) error {
 			if entry.isDir() {
 				return nil

@@ -1,18 +1,18 @@
 package stage
 
-// heldLevels is how many folders a walk keeps open. Deeper ones are found again through "..".
+// heldLevels is how many directories a walk keeps open. It opens the deeper ones again through "..".
 const heldLevels = 64
 
 type level struct {
-	// dir is nil while the walk is beneath a level that is not held.
+	// dir is nil while the walk is beneath this level, if the level is deeper than heldLevels.
 	dir     *dir
 	name    string
 	stamp   stamp
 	pending []string
 }
 
-// walk visits name and all beneath it, each folder after its contents. No depth
-// exhausts its descriptors or its stack. What moves meanwhile may be missed.
+// walk visits name and all beneath it, each directory after its contents. No depth of tree exhausts its descriptors
+// or its stack. It may miss a file that is moved meanwhile.
 func (d *dir) walk(name string, visit func(parent *dir, name string, s stamp) error) error {
 	stack := []level{{dir: d, pending: []string{name}}}
 	defer func() {
@@ -66,7 +66,7 @@ func ascend(stack []level, visit func(*dir, string, stamp) error) ([]level, erro
 		if err != nil {
 			return stack[:heldLevels], unlessGone(err)
 		}
-		// If the folder has moved, going on up could lead out of the tree.
+		// If the directory has been moved, going further up could lead out of the tree.
 		if s, err := fstat(above.fd); err != nil || s.Ino != parent.stamp.Ino {
 			above.close()
 			return stack[:heldLevels], err
@@ -80,7 +80,8 @@ func (d *dir) removeAll(name string) error { return d.walk(name, (*dir).unlink) 
 
 // usage returns the bytes on disk of name and all beneath it.
 func (d *dir) usage(name string) (size int64, err error) {
-	// An empty file takes an inode, and memory in every scan, so a cap has to bound their number too.
+	// An empty file takes an inode, and memory in every scan. Counting leastSize for each makes a limit on the size
+	// bound their number too.
 	const blockSize, leastSize = 512, 1024
 	counted := map[uint64]bool{}
 	err = d.walk(name, func(_ *dir, _ string, s stamp) error {
