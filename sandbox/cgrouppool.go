@@ -96,7 +96,7 @@ func (s *Sandbox) PreallocCgroup(limits Limits) {
 	s.cgroupPool.fill(limits, func() *jobCgroup {
 		created, err := s.createJobCgroup(limits)
 		if err != nil {
-			s.host.logger.Warn("a cgroup could not be preallocated", "sandbox", s.name, "error", err)
+			s.logger.Warn("a cgroup could not be preallocated", "error", err)
 		}
 		return created
 	})

@@ -1,19 +1,11 @@
 package sandbox
 
-import (
-	"github.com/opencontainers/cgroups"
-	"github.com/opencontainers/runc/libcontainer"
-)
+import "github.com/opencontainers/cgroups"
 
 // addCgroup creates the sandbox's own cgroup, and returns the cgroup configuration for libcontainer.
 func (s *Sandbox) addCgroup(memory int64) (*cgroups.Cgroup, error) {
 	s.isolation.Cgroup = s.host.cgroups.Version()
 	return s.host.cgroups.AddSandbox(s.name, memory)
-}
-
-// startInCgroup has libcontainer start pid 1, which it moves into the cgroup that addCgroup named.
-func (s *Sandbox) startInCgroup(process *libcontainer.Process) error {
-	return s.container.Start(process)
 }
 
 // removeCgroup removes the sandbox's cgroup, which must have no process left.

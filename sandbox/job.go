@@ -50,7 +50,7 @@ func newJob(s *Sandbox) *Job {
 }
 
 func (j *Job) logger() *slog.Logger {
-	return j.sandbox.host.logger.With("sandbox", j.sandbox.name, "job", j.id)
+	return j.sandbox.logger.With("job", j.id)
 }
 
 // An eventSlot holds an event that pid 1 reports at most once for a job.

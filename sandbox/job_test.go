@@ -390,7 +390,8 @@ func TestJobsLeaveNoDescriptor(t *testing.T) {
 		s.PreallocCgroup(Limits{})
 		for range 20 {
 			output(t, s, "echo out")
-			c := Command{Path: "missing", Args: []string{"x"}, Dir: "/", Stdin: strings.NewReader("x"), Stdout: io.Discard}
+			c := Command{Path: "missing", Args: []string{"x"}, Dir: "/", Stdout: io.Discard}
+			c.Stdin = strings.NewReader("x")
 			if _, err := s.Start(t.Context(), c); err == nil {
 				t.Fatal("a missing program started")
 			}

@@ -150,7 +150,7 @@ func (j *Job) sendSpawn(c Command, program []byte, execSync *wire.ExecSync) erro
 	}
 	streams, files, err := stdio.Open(stdio.Config{
 		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Terminal: s.terminalConfig(c.Terminal),
-		UID: s.host.outside.UID, GID: s.host.outside.GID, Logger: s.host.logger,
+		UID: s.host.outside.UID, GID: s.host.outside.GID, Logger: s.logger,
 	})
 	if err != nil {
 		return err

@@ -99,7 +99,7 @@ func (s *Sandbox) dispatch() {
 			return // pid 1 has exited, and its jobs report that
 		}
 		if err != nil {
-			s.host.logger.Error("the control socket failed; killing the sandbox", "sandbox", s.name, "error", err)
+			s.logger.Error("the control socket failed; killing the sandbox", "error", err)
 			return
 		}
 		if job := s.jobs.get(event.Job); job != nil {

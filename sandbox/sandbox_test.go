@@ -51,7 +51,9 @@ func testHostWith(t *testing.T, opts HostOptions) (h *Host, spec Spec, dir strin
 }
 
 func shell(script string, output io.Writer) Command {
-	return Command{Path: "sh", Args: []string{"sh", "-c", script}, Env: []string{"PATH=/usr/bin:/bin"}, Dir: "/", Stdout: output}
+	return Command{
+		Path: "sh", Args: []string{"sh", "-c", script}, Env: []string{"PATH=/usr/bin:/bin"}, Dir: "/", Stdout: output,
+	}
 }
 
 func output(t *testing.T, s *Sandbox, script string) string {

@@ -259,7 +259,7 @@ func (l *launch) startContainer() error {
 	if l.container, err = libcontainer.Create(l.layout.dir, "state", config); err != nil {
 		return err
 	}
-	if err := l.startInCgroup(process); err != nil {
+	if err := l.container.Start(process); err != nil {
 		return err
 	}
 	l.watch(process)

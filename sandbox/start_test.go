@@ -376,7 +376,7 @@ func TestErrnoFromLibcontainersChildIsRecognized(t *testing.T) {
 		l.container, err = libcontainer.Create(l.layout.dir, "state", config)
 		check(t, err)
 		defer closeAll(process.ExtraFiles)
-		if err = l.startInCgroup(process); err == nil {
+		if err = l.container.Start(process); err == nil {
 			l.watch(process)
 			return errors.New("it started")
 		}

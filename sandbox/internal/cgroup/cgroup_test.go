@@ -45,7 +45,8 @@ func contents(t *testing.T, dir, file string) string {
 
 func TestOpenFailsIfItCannotNoteItsCgroups(t *testing.T) {
 	for _, parent := range []string{"", "/cordon-test/missing"} {
-		tree, err := Open(Options{Name: "cordon-test", Parent: parent, Note: func([]string) error { return unix.ENOSPC }})
+		note := func([]string) error { return unix.ENOSPC }
+		tree, err := Open(Options{Name: "cordon-test", Parent: parent, Note: note})
 		if !errors.Is(err, unix.ENOSPC) {
 			t.Errorf("with the parent %q: %v, %v", parent, tree, err)
 		}

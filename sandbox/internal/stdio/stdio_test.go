@@ -199,7 +199,8 @@ func TestOpenLeaksNothingWhenDescriptorsRunOut(t *testing.T) {
 
 	for _, terminal := range []*Terminal{nil, hostTerminal()} {
 		c := Config{
-			Stdin: file, Stdout: io.Discard, Stderr: io.Discard, Terminal: terminal, UID: os.Geteuid(), GID: os.Getegid(),
+			Stdin: file, Stdout: io.Discard, Stderr: io.Discard, Terminal: terminal,
+			UID: os.Geteuid(), GID: os.Getegid(),
 		}
 		before := count()
 		for limit := uint64(0); ; limit++ {

@@ -71,7 +71,8 @@ func TestLargeRequestKeepsItsDescriptors(t *testing.T) {
 		got := receive(t, pid1)
 		if got.Job != want.Job || got.Arg != want.Arg || !slices.Equal(got.Body, want.Body) ||
 			len(got.FDs) != len(want.FDs) || got.LostFDs {
-			t.Errorf("job %d came as %d, with %d bytes and %d descriptors", want.Job, got.Job, len(got.Body), len(got.FDs))
+			t.Errorf("job %d came as %d, with %d bytes and %d descriptors",
+				want.Job, got.Job, len(got.Body), len(got.FDs))
 		}
 	}
 }
