@@ -21,7 +21,8 @@ import (
 
 func namespaceTypes() []configs.NamespaceType {
 	return []configs.NamespaceType{
-		configs.NEWUSER, configs.NEWNS, configs.NEWPID, configs.NEWNET, configs.NEWIPC, configs.NEWUTS, configs.NEWCGROUP,
+		configs.NEWUSER, configs.NEWNS, configs.NEWPID, configs.NEWNET,
+		configs.NEWIPC, configs.NEWUTS, configs.NEWCGROUP,
 	}
 }
 

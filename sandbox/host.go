@@ -153,8 +153,8 @@ func (h *Host) CanEnforce(limits Limits) error {
 		return fmt.Errorf("no cgroup is available: %w", h.noCgroups)
 	}
 	if limits.CPUs > 0 && !h.cgroups.CanLimitCPU() {
-		return errors.New("the cpu controller is not delegated to this user; run `sudo systemctl edit user@.service`, " +
-			"add `Delegate=cpu memory pids` under [Service], and log in again")
+		return errors.New("the cpu controller is not delegated to this user; run `sudo systemctl edit " +
+			"user@.service`, add `Delegate=cpu memory pids` under [Service], and log in again")
 	}
 	return nil
 }

@@ -91,7 +91,8 @@ func (l layout) prepare(plan mountplan.Plan, spec Spec) (wire.Setup, error) {
 		if err != nil {
 			return wire.Setup{}, err
 		}
-		setup.Mounts = append(setup.Mounts, wire.Identity{Path: e.Path, Dev: file.Dev, Ino: file.Ino, ReadOnly: !e.Writable})
+		identity := wire.Identity{Path: e.Path, Dev: file.Dev, Ino: file.Ino, ReadOnly: !e.Writable}
+		setup.Mounts = append(setup.Mounts, identity)
 	}
 	return setup, nil
 }

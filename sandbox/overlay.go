@@ -22,7 +22,8 @@ func (s *Sandbox) stagedMount(e mountplan.Entry) (*os.File, error) {
 	}
 	// The whole overlay has one id mapping.
 	idMap := s.layout.idMap(e)
-	if (idMap == nil) != (lower.IDMap == nil) || idMap != nil && e.Writable && idMap.Owner.UID != lower.IDMap.Owner.UID {
+	if (idMap == nil) != (lower.IDMap == nil) ||
+		idMap != nil && e.Writable && idMap.Owner.UID != lower.IDMap.Owner.UID {
 		return nil, fmt.Errorf("it is staged as a part of %s, where commands act as another user: "+
 			"give both one owner, or stage only one", lower.Path)
 	}

@@ -34,7 +34,8 @@ func newStaging(t *testing.T, state string, files ...string) *staging {
 		path := filepath.Join(dir, name)
 		check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("host\n"), 0o644)))
 	}
-	set, err := stage.Store{StateDir: filepath.Join(dir, state)}.Create(stage.Origin{Workspace: dir + "/work"}, time.Hour)
+	store := stage.Store{StateDir: filepath.Join(dir, state)}
+	set, err := store.Create(stage.Origin{Workspace: dir + "/work"}, time.Hour)
 	check(t, err)
 	t.Cleanup(set.Close)
 	spec.Mounts = spec.Mounts[1:]
@@ -95,7 +96,8 @@ func TestOverlayTakesTheWrites(t *testing.T) {
 	s := newStaging(t, "state", "work/edit", "work/gone", "work/d/old")
 	check(t, os.Chmod(s.work, 0o700))
 	box := s.start(s.staged(s.work, true))
-	s.expect(box, "cd work; echo new > new; echo more >> edit; rm -r gone d; mkdir d; ln new d/link; cat new edit; ls . d; stat -c %a:%U .",
+	s.expect(box, "cd work; echo new > new; echo more >> edit; rm -r gone d; mkdir d; ln new d/link; "+
+		"cat new edit; ls . d; stat -c %a:%U .",
 		"new\nhost\nmore\n.:\nd\nedit\nnew\n\nd:\nlink\n700:tester\n")
 	s.onHost("host\n", "work/edit", "work/gone", "work/d/old")
 	s.onHost("", "work/new")
@@ -119,7 +121,8 @@ func TestOverlayKeepsTheOwner(t *testing.T) {
 	}
 	check(t, errors.Join(os.Chown(s.work, uid, gid), os.Chown(s.work+"/edit", uid, gid), os.Chmod(s.work, 0o700)))
 	box := s.start(s.staged(s.work, true))
-	s.expect(box, "cd work; mkdir d; echo > d/new; ln -s new d/link; echo >> edit; stat -c %U edit d/new", "tester\ntester\n")
+	s.expect(box, "cd work; mkdir d; echo > d/new; ln -s new d/link; echo >> edit; stat -c %U edit d/new",
+		"tester\ntester\n")
 	s.apply(box)
 	for _, name := range []string{"edit", "d", "d/new", "d/link"} {
 		var stat unix.Stat_t
@@ -130,22 +133,29 @@ func TestOverlayKeepsTheOwner(t *testing.T) {
 }
 
 func TestOverlayKeepsProtectiveMountsAndRestrictions(t *testing.T) {
-	s := newStaging(t, "state", "work/a/hidden", "work/b/ro/file", "work/b/ro/rw/file", "work/b/ro/single", "work/c/d/masked", "work/c/rc")
+	s := newStaging(t, "state", "work/a/hidden", "work/b/ro/file", "work/b/ro/rw/file", "work/b/ro/single",
+		"work/c/d/masked", "work/c/rc")
 	s.spec.Hidden = []string{s.work + "/a/hidden"}
 	// The writable ones name no layer, and must be staged all the same.
 	box := s.start(s.staged(s.work, true), Mount{Path: s.work + "/b/ro", IDMapped: true},
-		Mount{Path: s.work + "/b/ro/rw", Writable: true, IDMapped: true}, Mount{Path: s.work + "/b/ro/single", Writable: true, IDMapped: true})
+		Mount{Path: s.work + "/b/ro/rw", Writable: true, IDMapped: true},
+		Mount{Path: s.work + "/b/ro/single", Writable: true, IDMapped: true})
 	s.expect(box, "cat work/c/d/masked; echo staged > work/c/made", "host\n")
-	check(t, box.Restrict([]Restriction{{s.work + "/c/d/masked", true}, {s.work + "/c/rc", false}, {s.work + "/c/made", false}}))
+	check(t, box.Restrict([]Restriction{
+		{s.work + "/c/d/masked", true}, {s.work + "/c/rc", false}, {s.work + "/c/made", false},
+	}))
 	s.expect(box, `cd work; cat a/hidden c/d/masked
-		for f in a/hidden b/ro/file c/rc c/made c/d/masked; do true > $f && echo wrote $f; rm -f $f && echo removed $f; done
+		for f in a/hidden b/ro/file c/rc c/made c/d/masked; do
+			true > $f && echo wrote $f; rm -f $f && echo removed $f
+		done
 		for d in a b c c/d; do perl -e 'rename $ARGV[0], "moved" or exit 1' $d && echo moved $d; done
 		for f in a/new b/new b/ro/rw/file b/ro/single c/d/new; do echo staged > $f || echo refused $f; done`, "")
 	check(t, box.Check())
 	s.onHost("host\n", "work/b/ro/rw/file", "work/b/ro/single")
 	s.onHost("", "work/a/new", "work/b/new", "work/c/d/new")
 	s.apply(box)
-	s.onHost("staged\n", "work/a/new", "work/b/new", "work/b/ro/rw/file", "work/b/ro/single", "work/c/d/new", "work/c/made")
+	s.onHost("staged\n", "work/a/new", "work/b/new", "work/b/ro/rw/file", "work/b/ro/single",
+		"work/c/d/new", "work/c/made")
 	s.onHost("host\n", "work/a/hidden", "work/b/ro/file", "work/c/rc", "work/c/d/masked")
 }
 
@@ -159,7 +169,8 @@ func TestOverlayIsSharedWithAReader(t *testing.T) {
 		s.expect(reader, "cat work/file work/new", word+"\n"+word+"\n")
 		check(t, writer.Close())
 	}
-	s.expect(reader, "cd work; true > file || true > other || rm new || chmod 0 file || touch file || mkdir d || cat file", "second\n")
+	s.expect(reader, "cd work; true > file || true > other || rm new || chmod 0 file || touch file || mkdir d || cat file",
+		"second\n")
 	s.onHost("host\n", "work/file")
 }
 
@@ -260,16 +271,16 @@ func TestFilesystemsThatCannotBeStaged(t *testing.T) {
 		rerun(t, "^"+t.Name()+"$", &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS})
 		return
 	}
-	s := newStaging(t, "state", "work/sub/file", "ram/file", "stacked/file", "lower/file", "upper/file", "scrap/file", "other/file")
+	s := newStaging(t, "state", "work/sub/file", "ram/file", "stacked/file", "lower/file",
+		"upper/file", "scrap/file", "other/file")
 	mount := func(kind, at, options string) {
 		check(t, unix.Mount(kind, s.dir+at, kind, 0, options))
 		t.Cleanup(func() { check(t, unix.Unmount(s.dir+at, unix.MNT_DETACH)) })
 	}
 	m := s.staged(s.work, true)
 	mount("tmpfs", "/work/sub", "size=64k")
-	if _, err := s.try(m); err == nil || !strings.Contains(err.Error(), "another filesystem is mounted at "+s.work+"/sub") {
-		t.Errorf("with a mount beneath: %v", err)
-	}
+	_, err := s.try(m)
+	wantErrorWith(t, err, "another filesystem is mounted at "+s.work+"/sub")
 
 	mount("ramfs", "/ram", "")
 	mount("overlay", "/stacked", "lowerdir="+s.dir+"/lower,upperdir="+s.dir+"/upper,workdir="+s.dir+"/scrap")
@@ -280,8 +291,7 @@ func TestFilesystemsThatCannotBeStaged(t *testing.T) {
 		if err == nil {
 			_, err = s.try(Mount{Path: s.dir + "/other", Writable: true, IDMapped: true, Layer: layer})
 		}
-		if set.Close(); err == nil || !strings.Contains(err.Error(), "set CORDON_STATE_DIR") {
-			t.Errorf("with the state in %s: %v", state, err)
-		}
+		set.Close()
+		wantErrorWith(t, err, "set CORDON_STATE_DIR")
 	}
 }

@@ -205,7 +205,8 @@ func TestStartCancelledAtEachStep(t *testing.T) {
 		}
 		close(returned)
 		wantNothingLeft(t, h)
-		if process := l.process.Load(); process != nil && !errors.Is(process.Signal(unix.Signal(0)), os.ErrProcessDone) {
+		process := l.process.Load()
+		if process != nil && !errors.Is(process.Signal(unix.Signal(0)), os.ErrProcessDone) {
 			t.Errorf("cancelled while %s: pid 1 lives", steps[i].name)
 		}
 		if i == len(steps)-1 {
@@ -332,7 +333,8 @@ func TestFilesystemWithoutIDMappedMounts(t *testing.T) {
 	ram := dir + "/ram"
 	check(t, errors.Join(os.Mkdir(ram, 0o755), unix.Mount("ramfs", ram, "ramfs", 0, "mode=755")))
 	defer func() { check(t, unix.Unmount(ram, unix.MNT_DETACH)) }()
-	check(t, errors.Join(os.WriteFile(ram+"/public", []byte("public\n"), 0o644), os.WriteFile(ram+"/private", nil, 0o600)))
+	check(t, os.WriteFile(ram+"/public", []byte("public\n"), 0o644))
+	check(t, os.WriteFile(ram+"/private", nil, 0o600))
 
 	for _, live := range []bool{false, true} {
 		try := func(m Mount) (*Sandbox, error) {
@@ -349,7 +351,8 @@ func TestFilesystemWithoutIDMappedMounts(t *testing.T) {
 
 		s, err := try(Mount{Path: ram, IDMapped: true})
 		check(t, err)
-		if got := output(t, s, "cd "+ram+"; cat public private 2>/dev/null || echo refused"); got != "public\nrefused\n" {
+		got := output(t, s, "cd "+ram+"; cat public private 2>/dev/null || echo refused")
+		if got != "public\nrefused\n" {
 			t.Errorf("live %v: got %q", live, got)
 		}
 		check(t, s.Close())

@@ -22,7 +22,8 @@ type Extension struct {
 // the sandbox, while a lost mask is simply put back before the next job.
 func (p Plan) Extend(r Request, m Mount, masked []string, stat StatFunc) (Extension, error) {
 	parent := p.Innermost(m.Path)
-	if parent != nil && parent.Kind == Host && parent.Writable == m.Writable && (m.Layer == "" || m.Layer == parent.Layer) {
+	if parent != nil && parent.Kind == Host && parent.Writable == m.Writable &&
+		(m.Layer == "" || m.Layer == parent.Layer) {
 		return Extension{Request: r, Plan: p}, nil
 	}
 

@@ -18,7 +18,9 @@ import (
 // "absent", "closed" and "broken" fail, and everything else is a directory.
 func fakeStat(path string) (File, error) {
 	name := filepath.Base(path)
-	errno := map[string]syscall.Errno{"absent": syscall.ENOENT, "closed": syscall.EACCES, "broken": syscall.EMFILE}[name]
+	errno := map[string]syscall.Errno{
+		"absent": syscall.ENOENT, "closed": syscall.EACCES, "broken": syscall.EMFILE,
+	}[name]
 	if errno != 0 {
 		return File{}, &fs.PathError{Op: "open", Path: path, Err: errno}
 	}
@@ -234,7 +236,8 @@ func TestPlaceSymlinks(t *testing.T) {
 	onRoot, private, err := p.PlaceSymlinks([]Symlink{
 		{"/bin", "usr/bin"}, {"/bin/through", "x"}, {"/usr/shown", "x"}, {"/home", "x"}, {"/home/u/.cargo", "/opt"},
 	}, "/home/u")
-	if got := fmt.Sprint(onRoot, private, err); got != "[{/etc/mtab /proc/self/mounts} {/bin usr/bin}] [{/home/u/.cargo /opt}] <nil>" {
+	const want = "[{/etc/mtab /proc/self/mounts} {/bin usr/bin}] [{/home/u/.cargo /opt}] <nil>"
+	if got := fmt.Sprint(onRoot, private, err); got != want {
 		t.Errorf("got %s", got)
 	}
 	if _, _, err := p.PlaceSymlinks([]Symlink{{"/../escape", "x"}}, "/home/u"); err == nil {

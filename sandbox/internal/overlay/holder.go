@@ -140,7 +140,8 @@ func matchOwner(upper, lower int) error {
 func explainRefusal(err error, lower Lower, layer string) error {
 	var why string
 	switch {
-	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE), errors.Is(err, unix.EIO):
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EMFILE),
+		errors.Is(err, unix.ENFILE), errors.Is(err, unix.EIO):
 		return fmt.Errorf("mounting the overlay: %w", err)
 	case errors.Is(err, unix.ENODEV):
 		why = "this kernel has no overlayfs: load it with `sudo modprobe overlay`"

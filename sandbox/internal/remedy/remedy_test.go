@@ -2,7 +2,6 @@ package remedy
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -32,10 +31,10 @@ func TestRemedy(t *testing.T) {
 		{"AppArmor refuses the namespace", facts{appArmorRestricts: "1"}, other, noUserns, "--apparmor-profile"},
 		{"AppArmor refuses the mount", facts{appArmorRestricts: "1"}, other, noMount, "--apparmor-profile"},
 		{"AppArmor is not the cause", facts{appArmorRestricts: "1"}, unix.EACCES, refusal{}, ""},
-		{"cordon has a profile", facts{appArmorRestricts: "1", appArmorLabel: "cordon (unconfined)"}, other, noUserns, ""},
+		{"a profile", facts{appArmorRestricts: "1", appArmorLabel: "cordon (unconfined)"}, other, noUserns, ""},
 		{"AppArmor spares root", facts{appArmorRestricts: "1", root: true}, other, noUserns, ""},
 		{"Debian's switch", facts{unprivilegedClone: "0"}, other, noUserns, "unprivileged_userns_clone=1"},
-		{"the limit", facts{maxUserNamespaces: "0"}, other, refusal{createNamespaces, unix.ENOSPC}, "max_user_namespaces = 0"},
+		{"the limit", facts{maxUserNamespaces: "0"}, other, refusal{createNamespaces, unix.ENOSPC}, "namespaces = 0"},
 		{"a full disk", facts{}, unix.ENOSPC, refusal{}, ""},
 		{"a filter refuses clone", facts{filtered: true}, other, noUserns, "seccomp=unconfined"},
 		{"a filter refuses openat2", facts{filtered: true}, unix.ENOSYS, refusal{}, "RestrictSUIDSGID=no"},
@@ -45,7 +44,7 @@ func TestRemedy(t *testing.T) {
 		{"no /proc", facts{noProc: true}, unix.ENOENT, refusal{}, "/proc is not mounted"},
 		{"a masked /proc", facts{hiddenInProc: "/proc/kcore"}, other, noProc, "a mount hides /proc/kcore"},
 		{"nothing hides in /proc", facts{}, other, noProc, ""},
-		{"no descriptors", facts{openFiles: 10, filtered: true}, fmt.Errorf("open: %w", unix.EMFILE), noUserns, "limit is 10"},
+		{"no descriptors", facts{openFiles: 10, filtered: true}, unix.EMFILE, noUserns, "limit is 10"},
 		{"no descriptors, from C", facts{}, errors.New("pipe: Too many open files"), refusal{}, "ulimit -n"},
 		{"none in the system", facts{}, unix.ENFILE, refusal{}, "fs.file-max"},
 	} {

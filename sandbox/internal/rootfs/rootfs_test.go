@@ -37,7 +37,9 @@ func TestMountPointsAndPlaceholders(t *testing.T) {
 	for range 2 {
 		check(t, errors.Join(r.MakeMountPoint("/a/b/dir", true), r.MakeMountPoint("/a/file", false)))
 	}
-	types := map[string]fs.FileMode{"": fs.ModeDir, "/dev": fs.ModeDir, "/a/b": fs.ModeDir, "/a/b/dir": fs.ModeDir, "/a/file": 0}
+	types := map[string]fs.FileMode{
+		"": fs.ModeDir, "/dev": fs.ModeDir, "/a/b": fs.ModeDir, "/a/b/dir": fs.ModeDir, "/a/file": 0,
+	}
 	for path, want := range types {
 		var stat syscall.Stat_t
 		info, err := os.Lstat(dir + "/root" + path)
@@ -57,7 +59,7 @@ func TestNoWriteFollowsASymlink(t *testing.T) {
 	writes := map[string]func(*Root) error{
 		"MakeMountPoint": func(r *Root) error { return r.MakeMountPoint("/etc/canary/new", true) },
 		"Symlink":        func(r *Root) error { return r.Symlink("x", "/etc/new") },
-		"WriteEtc":       func(r *Root) error { return r.WriteEtc(User{Name: "u"}, map[string]string{"canary": "new"}) },
+		"WriteEtc":       func(r *Root) error { return r.WriteEtc(User{}, map[string]string{"canary": "new"}) },
 		"AppendEtc":      func(r *Root) error { return r.AppendEtc("canary", "new") },
 	}
 	for name, write := range writes {

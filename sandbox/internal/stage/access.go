@@ -106,7 +106,10 @@ func perform(c call, dirs []int) (answer reexec.Reply, err error) {
 	dir, name, other := dirs[0], string(c.Name), string(c.Other)
 	switch c.Op {
 	case opOpen, opCreate:
-		how := unix.OpenHow{Flags: uint64(c.Flags | unix.O_NOFOLLOW | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV}
+		how := unix.OpenHow{
+			Flags:   uint64(c.Flags | unix.O_NOFOLLOW | unix.O_CLOEXEC),
+			Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+		}
 		if c.Op == opCreate {
 			how.Flags, how.Mode = how.Flags|unix.O_CREAT|unix.O_EXCL, 0o600
 		}
