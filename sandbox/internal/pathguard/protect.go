@@ -10,14 +10,13 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// An origin says who made a protected path, and so how it is treated.
+// An origin says who made a protected path, and so how it is treated. The zero origin is for a path that
+// no scan has decided about.
 type origin int
 
 const (
-	// unseen is a path that no scan has decided about.
-	unseen origin = iota
 	// preexisting is a path that was there before any job could have made it. It is read-only.
-	preexisting
+	preexisting origin = iota + 1
 	// tolerated is a part of a repository that a job made, and that is harmless so far. It stays writable.
 	tolerated
 	// unmovable is a path that a job may have made, and that the filesystem refused to rename.
