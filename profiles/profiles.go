@@ -29,6 +29,11 @@ var starter string
 // Deprecated: Default is exported for cordon's own use, and is not part of the stable API.
 const Default = "workspace"
 
+// CI names the profile under which cordon also exchanges files with a CI runner.
+//
+// Deprecated: CI is exported for cordon's own use, and is not part of the stable API.
+const CI = "ci"
+
 // packagedBinary is the path that the AppArmor profile attaches to as shipped.
 const packagedBinary = "/usr/bin/cordon"
 
@@ -36,7 +41,7 @@ const packagedBinary = "/usr/bin/cordon"
 //
 // Deprecated: Names is exported for cordon's own use, and is not part of the stable API.
 func Names() []string {
-	return []string{Default, "readonly", "strict", "ci"}
+	return []string{Default, "readonly", "strict", CI}
 }
 
 // Policy returns the named profile as configuration files, lowest layer first.
