@@ -9,13 +9,13 @@ import (
 
 // BenchmarkWarmRun takes turns with a bare exec, so that the ratio holds on a busy machine.
 func BenchmarkWarmRun(b *testing.B) {
-	s := newSupervisor(b)
+	caller := newSupervisor(b).As(Operator())
 	request := Request{Argv: []string{"/bin/true"}}
-	s.Run(b.Context(), request)
+	caller.Run(b.Context(), request)
 	var confined, bare time.Duration
 	for b.Loop() {
 		began := time.Now()
-		if result := s.Run(b.Context(), request); result.Status != StatusSuccess {
+		if result := caller.Run(b.Context(), request); result.Status != StatusSuccess {
 			b.Fatal(result.Error)
 		}
 		between := time.Now()

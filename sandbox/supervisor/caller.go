@@ -1,148 +1,116 @@
 package supervisor
 
 import (
-	"crypto/subtle"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
+	"cmp"
+	"context"
 
 	"github.com/cordon/cordon/policy"
-	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/pipeline"
+	"github.com/cordon/cordon/vet"
 )
 
-// keyUser is the log's name for whoever presents the key given to AcceptKey.
-const keyUser = "api-key"
+// A Principal is who makes a request. The zero value is nobody, and its every request is
+// refused with [KindUnauthenticated]. So forgetting to set one never makes a caller the operator.
+type Principal struct{ credential auth.Credential }
 
-// A caller is who a request comes from. Sessions, approvals and private homes are a caller's own.
-type caller struct {
-	// id is unique, where a name can be given to a new token.
-	id, name    string
-	permissions []Permission
-	policy      *policy.Policy
-	isToken     bool
+// Operator returns the user that this program runs as, who has every permission.
+func Operator() Principal { return Principal{auth.Operator()} }
+
+// Bearer returns the holder of a token, given its secret. The token is checked at each
+// request. For an empty secret, Bearer returns the zero Principal.
+func Bearer(token string) Principal { return Principal{auth.Bearer(token)} }
+
+// A Caller makes requests as one principal, in one of that principal's sessions. It is
+// cheap to make and to copy, and safe for concurrent use. Each error that it returns is an [*Error].
+type Caller struct {
+	pipeline *pipeline.Pipeline
+	call     pipeline.Call
 }
 
-// forbidden lists the classes of command that the caller may not run.
-func (c *caller) forbidden(readOnly bool) []policy.Class {
-	var classes []policy.Class
-	for _, p := range []Permission{PermitWrite, PermitSystem} {
-		if readOnly || !slices.Contains(c.permissions, p) {
-			classes = append(classes, policy.Class(p))
-		}
-	}
-	return classes
+// As returns a caller for the principal's default session, whose name is empty.
+func (s *Supervisor) As(p Principal) Caller {
+	return Caller{s.pipeline, pipeline.Call{Credential: p.credential}}
 }
 
-func (c *caller) mayWrite() bool {
-	return slices.Contains(c.permissions, PermitWrite) && slices.ContainsFunc(c.policy.Mounts, func(m policy.Mount) bool { return m.Writable })
+// InSession returns the caller in another of its sessions, which is made on first use.
+// The commands of a session share a sandbox, with /tmp and loopback, and what has been approved.
+func (c Caller) InSession(name string) Caller {
+	c.call.Session = name
+	return c
 }
 
-// writesUnasked reports whether the caller's commands get the writable sandbox from the start.
-func (c *caller) writesUnasked() bool {
-	return c.mayWrite() && !slices.Contains(c.policy.Config.Commands.Approve, policy.Write)
-}
-
-// AcceptKey makes key a token with every permission, for as long as this
-// supervisor lives. Call it before the first request. A key that "cordon token
-// create" made needs no accepting, and stays revocable.
-func (s *Supervisor) AcceptKey(key string) {
-	if key != "" && !strings.HasPrefix(key, tokenPrefix) {
-		s.keyHash = hashOf(key)
-	}
-}
-
-// Authenticate returns an identifier of the token's holder, or an *Error. A
-// refusal is recorded, with remote as where it came from. Every request is checked
-// again by itself; this is for a door that wants to refuse early.
-func (s *Supervisor) Authenticate(token, remote string) (string, error) {
-	if token == "" {
-		return "", s.rejectToken(&Error{CodeToken, "a token is required"}, "", "", remote)
-	}
-	c, err := s.identify(token)
+// Identify returns an identifier of the principal, which no other has. A refusal is recorded,
+// with remote as where the request came from. Every request is checked again by itself, so
+// this is only for a front end that wants to refuse early.
+func (c Caller) Identify(ctx context.Context, remote string) (string, error) {
+	principal, err := c.pipeline.Authenticate(ctx, c.call.Credential, remote)
 	if err != nil {
-		return "", s.rejectToken(asError(err), "", "", remote)
+		return "", callerError(err)
 	}
-	return c.id, nil
+	return principal.ID, nil
 }
 
-// NoteRefusal records a request that a door turned away before it looked at the token.
-func (s *Supervisor) NoteRefusal(remote, reason string) {
-	_ = s.rejectToken(&Error{CodeUnauthorized, shorten(reason, loggedLineBytes)}, "", "", remote)
+// callFor returns the call that a request makes. A request with a Token is refused: taking it
+// would let the request choose its principal, and ignoring it could run it as the operator.
+func (c Caller) callFor(req Request) pipeline.Call {
+	call := c.call
+	call.Session = cmp.Or(req.Session, call.Session)
+	if req.Token != "" {
+		call.Credential = auth.Credential{}
+	}
+	return call
 }
 
-// admit identifies the caller of a request, and refuses one that lacks the permission. A refusal is recorded.
-func (s *Supervisor) admit(token string, needs Permission, id, command string) (*caller, *Error) {
-	c, err := s.identify(token)
-	if err != nil {
-		return nil, s.rejectToken(asError(err), id, command, "")
-	}
-	if needs != "" && !slices.Contains(c.permissions, needs) {
-		refusal := &Error{CodeUnauthorized, fmt.Sprintf("the token %s lacks the %s permission; it has %s", c.name, needs, c.permissions)}
-		record := s.newRecord(c, audit.Reject, StatusDenied, command, "")
-		record.ID, record.Error = id, refusal.Message
-		_ = s.note(record) // it is refused either way
-		return nil, refusal
-	}
-	return c, nil
+// Run vets, decides, records and runs a command, and waits for it. Whatever goes wrong is in the Result.
+//
+// When ctx ends, Run stops waiting or ends the command with all its processes, and returns
+// within about a second with the output so far. Only a system call that does not return, as on a
+// hung filesystem, can keep it longer. Apart from ctx, it waits for a sandbox as long as the
+// command's timeout, but at least 10 seconds and at most 2 minutes.
+func (c Caller) Run(ctx context.Context, req Request) Result {
+	return newResult(c.pipeline.Run(ctx, c.callFor(req), req.command()))
 }
 
-func (s *Supervisor) rejectToken(refusal *Error, id, command, remote string) *Error {
-	// Whoever has no token must not get to fill the log a megabyte at a time.
-	record := s.newRecord(&caller{policy: s.policy}, audit.Reject, StatusDenied, shorten(command, loggedLineBytes), "")
-	record.ID, record.Remote, record.Error = id, remote, refusal.Message
-	_ = s.note(record) // it is refused either way
-	return refusal
+// Check explains the decision that Run would come to on a request, and runs nothing.
+// It does not look for a person's answer, so what needs one is always [policy.Ask].
+func (c Caller) Check(ctx context.Context, req Request) (Explanation, error) {
+	e, err := c.pipeline.Check(ctx, c.callFor(req), req.command())
+	return newExplanation(e), callerError(err)
 }
 
-func asError(err error) *Error {
-	if coded, ok := errors.AsType[*Error](err); ok {
-		return coded
-	}
-	return &Error{CodeExecution, err.Error()}
+// Vet judges bash text by the configured rules, with no regard to where it would
+// run. Chain raises low findings to medium, and medium ones to high.
+func (c Caller) Vet(ctx context.Context, script string, chain bool) (vet.Report, error) {
+	report, err := c.pipeline.Vet(ctx, c.call, script, chain)
+	return report, callerError(err)
 }
 
-func (s *Supervisor) identify(token string) (*caller, error) {
-	if token == "" {
-		return &caller{id: "user " + s.policy.User, name: s.policy.User, permissions: allPermissions(), policy: s.policy}, nil
-	}
-	hash := hashOf(token)
-	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.keyHash)) == 1 {
-		return &caller{id: keyUser, name: keyUser, permissions: allPermissions(), policy: s.policy}, nil
-	}
-	t, err := s.useToken(hash, true)
-	if err != nil {
-		return nil, err
-	}
-	p, err := s.policyFor(t)
-	if err != nil {
-		return nil, &Error{CodeConfig, fmt.Sprintf("the token %s: %v", t.Name, err)}
-	}
-	return &caller{id: hash, name: t.Name, permissions: t.Permissions, policy: p, isToken: true}, nil
+// Ask requests a directory, a class of commands or a host for the rest of the session. It
+// grants nothing by itself: the Result is a success only if the policy or a person allows it.
+func (c Caller) Ask(ctx context.Context, need policy.Need) Result {
+	return newResult(c.pipeline.Ask(ctx, c.call, need))
 }
 
-func (s *Supervisor) policyFor(t Token) (*policy.Policy, error) {
-	if t.Workspace == "" && t.Profile == "" {
-		return s.policy, nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	scope := [2]string{t.Workspace, t.Profile}
-	if s.policies[scope] == nil {
-		p, err := s.policy.For(t.Workspace, t.Profile)
-		if err != nil {
-			return nil, err
-		}
-		s.policies[scope] = p
-	}
-	return s.policies[scope], nil
+// Granted returns what has been approved for the session.
+func (c Caller) Granted(ctx context.Context) (policy.Grants, error) {
+	grants, err := c.pipeline.Granted(ctx, c.call)
+	return grants, callerError(err)
 }
 
-// Policy returns the policy that the holder of a token is under.
-func (s *Supervisor) Policy(token string) (*policy.Policy, error) {
-	c, refusal := s.admit(token, "", "", "")
-	if refusal != nil {
-		return nil, refusal
-	}
-	return c.policy, nil
+// Policy returns the policy that the principal is under.
+func (c Caller) Policy(ctx context.Context) (*policy.Policy, error) {
+	p, err := c.pipeline.Policy(ctx, c.call)
+	return p, callerError(err)
+}
+
+// Prewarm has a sandbox built ahead for the principal's next session, and another whenever that
+// is taken. The principals that came last have one each, up to server.spare_sandboxes.
+func (c Caller) Prewarm(ctx context.Context) { c.pipeline.Prewarm(ctx, c.call) }
+
+// Reject records a request that was too malformed to become a Request, and returns its result.
+//
+// Deprecated: Reject is exported for cordon's own use, and is not part of the stable API.
+func (c Caller) Reject(ctx context.Context, text, reason string) Result {
+	return newResult(c.pipeline.Reject(ctx, c.call, text, reason))
 }

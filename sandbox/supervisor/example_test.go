@@ -19,7 +19,8 @@ func Example() {
 	s := supervisor.New(p)
 	defer s.Close()
 
-	result := s.Run(context.Background(), supervisor.Request{Script: "echo hello from $(uname -n)"})
+	caller := s.As(supervisor.Operator())
+	result := caller.Run(context.Background(), supervisor.Request{Script: "echo hello from $(uname -n)"})
 	fmt.Print(result.Status, ": ", result.Stdout)
 	// Output: success: hello from cordon
 }

@@ -1,119 +1,91 @@
-// Package supervisor is the front door of the cordon library. It takes each
-// command down the one path that the CLI and the MCP server use too:
-//
-//	vet, decide, write the start record, run in a sandbox, write the finish record
-//
-// Call [Init] first in main, then [New], then [Supervisor.Run] as often as you like.
 package supervisor
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"strings"
+	"log/slog"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
-	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/pipeline"
 )
 
 // Init must be the first call in main, and in TestMain. A sandbox is built by
 // running this program again; in those runs Init takes over and does not return.
 func Init() { sandbox.Init() }
 
-var errClosed = errors.New("cordon is shutting down")
+// Options are the settings of a Supervisor or a Registry that are not part of a policy.
+type Options struct {
+	// Logger gets the failures that no call can return, such as those of cleaning up
+	// or of checking for a revocation. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+func (o Options) openStores(c *policy.Config, secrets []string) *pipeline.Stores {
+	return pipeline.OpenStores(c, secrets, cmp.Or(o.Logger, slog.Default()), time.Now)
+}
 
 // A Supervisor runs commands under one policy, or a token's variant of it. It is safe for concurrent use.
 type Supervisor struct {
 	// Registry is for the operator's code, such as a prompt that answers an approval.
 	*Registry
-	policy  *policy.Policy
-	keyHash string
-
-	// lifetime ends when Close begins, and every request with it.
-	lifetime     context.Context
-	stop         context.CancelCauseFunc
-	requests     sync.WaitGroup
-	close        func() error
-	jobs         atomic.Int64
-	largeVetting sync.Mutex
-	startSweeper sync.Once
-
-	mu       sync.Mutex
-	host     *sandbox.Host
-	sessions map[sessionKey]*session
-	// spares is in the order of their making.
-	spares []*spare
-	// policies holds those of tokens, by workspace and profile.
-	policies map[[2]string]*policy.Policy
+	pipeline *pipeline.Pipeline
+	close    func() error
 }
 
-// New returns a supervisor for a policy from [policy.Load]. It touches nothing
-// until the first request, so a refused command builds no sandbox.
-func New(p *policy.Policy) *Supervisor {
-	s := &Supervisor{policy: p, Registry: OpenRegistry(p.Config), sessions: map[sessionKey]*session{}, policies: map[[2]string]*policy.Policy{}}
-	s.redactor = audit.NewRedactor(p.Secrets())
-	s.lifetime, s.stop = context.WithCancelCause(context.Background())
-	s.close = sync.OnceValue(s.shutDown)
+// New is NewWithOptions with the default options.
+func New(p *policy.Policy) *Supervisor { return NewWithOptions(p, Options{}) }
+
+// NewWithOptions returns a supervisor for a policy from [policy.Load]. It touches
+// nothing until the first request, so a refused command builds no sandbox.
+func NewWithOptions(p *policy.Policy, opts Options) *Supervisor {
+	stores := opts.openStores(p.Config, p.Secrets())
+	s := &Supervisor{Registry: &Registry{stores}, pipeline: pipeline.New(p, stores)}
+	s.close = sync.OnceValue(func() error {
+		err := s.pipeline.Close()
+		return errors.Join(err, s.Registry.Close())
+	})
 	return s
 }
 
-// Close ends the running commands, completes their records, and removes the sandboxes.
+// Close ends the running commands, completes their records, and removes the sandboxes. If
+// that takes too long, as on a hung filesystem, it returns an error within about a minute.
 func (s *Supervisor) Close() error { return s.close() }
 
-func (s *Supervisor) shutDown() (err error) {
-	s.mu.Lock()
-	s.stop(errClosed)
-	s.mu.Unlock()
-	s.requests.Wait()
-
-	// The disk works while the sandboxes are removed. Closing the log reports a failure.
-	go s.log.Sync() //nolint:errcheck // see above
-	for _, session := range s.sessions {
-		err = errors.Join(err, session.close())
-	}
-	for _, sp := range s.spares {
-		err = errors.Join(err, sp.close())
-	}
-	if s.host != nil {
-		err = errors.Join(err, s.host.Close())
-	}
-	return errors.Join(err, s.Registry.Close())
+// Preview runs the command of a pending approval in a throwaway stage, with no network and an
+// empty home and /tmp, and returns the approval with its Preview filled in. It is for the person
+// who is to answer. The command runs as its caller, and so not at all if that token is no longer valid.
+func (s *Supervisor) Preview(ctx context.Context, id string) (Approval, error) {
+	a, err := s.pipeline.Preview(ctx, id)
+	return Approval(a), callerError(err)
 }
 
-// enter admits a request, which must call s.requests.Done.
-func (s *Supervisor) enter() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.lifetime.Err() != nil {
-		return errClosed
-	}
-	s.requests.Add(1)
-	return nil
+// AcceptKey makes key a token with every permission, for as long as this supervisor
+// lives. A key that "cordon token create" made needs no accepting, and stays revocable.
+//
+// Deprecated: AcceptKey is exported for cordon's own use, and is not part of the stable API.
+func (s *Supervisor) AcceptKey(key string) { s.pipeline.AcceptKey(key) }
+
+// NoteRefusal records a request that a front end turned away before it looked at the token.
+//
+// Deprecated: NoteRefusal is exported for cordon's own use, and is not part of the stable API.
+func (s *Supervisor) NoteRefusal(remote, reason string) {
+	s.pipeline.RecordRefusal(context.Background(), remote, reason)
 }
 
-func (s *Supervisor) openHost() (*sandbox.Host, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var err error
-	if s.host == nil {
-		s.host, err = sandbox.Open(sandbox.HostOptions{
-			ScratchDir: s.policy.ScratchDir, CgroupParent: s.policy.Config.Limits.CgroupParent,
-		})
-	}
-	return s.host, err
-}
+// Load returns the numbers of live sessions and of running commands.
+//
+// Deprecated: Load is exported for cordon's own use, and is not part of the stable API.
+func (s *Supervisor) Load() (sessions, jobs int) { return s.pipeline.Load() }
 
-// takeTurn has large commands vetted one at a time, since a hostile one can take hundreds of megabytes.
-func (s *Supervisor) takeTurn(size int) (done func()) {
-	const large = 32 << 10
-	if size < large {
-		return func() {}
+// convert returns the public form of each item. It never returns nil, so that JSON has a list.
+func convert[From, To any](items []From, each func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = each(item)
 	}
-	s.largeVetting.Lock()
-	return s.largeVetting.Unlock
+	return converted
 }
-
-func newID() string { return strings.ToLower(rand.Text()[:12]) }

@@ -2,16 +2,14 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
-	"math/rand/v2"
 	"os"
 	"strings"
 	"sync"
 	"testing"
-	"time"
-	"unicode/utf8"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
@@ -54,59 +52,16 @@ func TestConcurrentRunsKeepTheirOwnOutput(t *testing.T) {
 	var all sync.WaitGroup
 	for i := range runs {
 		all.Go(func() {
-			result := s.Run(t.Context(), Request{Script: fmt.Sprintf("cat; exit %d", i), Stdin: strings.NewReader(fmt.Sprint(i)), Session: fmt.Sprint(i % 3)})
+			request := Request{Script: fmt.Sprintf("cat; exit %d", i), Stdin: strings.NewReader(fmt.Sprint(i))}
+			result := s.As(Operator()).InSession(fmt.Sprint(i%3)).Run(t.Context(), request)
 			if result.Stdout != fmt.Sprint(i) || result.ExitCode != i || result.Error != nil {
 				t.Errorf("%d: %+v (%v)", i, result, result.Error)
 			}
 		})
 	}
 	all.Wait()
-	if summary, err := audit.Verify(s.policy.StateDir); err != nil || summary.Records != 2*runs {
+	if summary, err := audit.Verify(stateDir(t, s)); err != nil || summary.Records != 2*runs {
 		t.Errorf("%+v, %v", summary, err)
-	}
-}
-
-func TestSessionOutlivesASetThatGoesAsItIsTaken(t *testing.T) {
-	s := newSupervisor(t)
-	s.config.Stage.Enabled = true
-	id := s.Run(t.Context(), Request{Script: "touch file"}).ChangesID
-	if err := s.releaseChanges(id); err != nil {
-		t.Fatal(err)
-	}
-	set, err := s.changes.Open(id)
-	if err != nil || set.Take() != nil {
-		t.Fatalf("the set cannot be taken: %v", err)
-	}
-	var racing sync.WaitGroup
-	racing.Go(func() { s.Run(t.Context(), Request{Script: "true"}) })
-	// By now that command is waiting for the lock. If not, there is just no race.
-	time.Sleep(30 * time.Millisecond)
-	if err := set.Discard(); err != nil {
-		t.Error(err)
-	}
-	set.Close()
-	racing.Wait()
-	if result := s.Run(t.Context(), Request{Script: "! test -e file && touch other"}); result.ExitCode != 0 || result.ChangesID == "" {
-		t.Errorf("%+v (%v)", result, result.Error)
-	}
-}
-
-func TestRevocationReachesACommandThatIsBeingDecided(t *testing.T) {
-	s := newSupervisor(t)
-	for _, revoke := range []bool{false, true} {
-		r := s.newRun(Request{Script: "true"}, "true")
-		result := r.perform(func(granted policy.Grants) policy.Decision {
-			if revoke {
-				// A grant whose approval has no record is a revoked one.
-				r.session.grant([]policy.Need{{About: policy.AboutClass, Name: "system"}}, "0123")
-				r.session.granted()
-			}
-			r.result.Cwd = s.policy.Workspace
-			return s.policy.Decide(r.caller.question(r.request, granted))
-		}, func() { r.execute(t.Context()) })
-		if refused := result.Error != nil && strings.Contains(result.Error.Message, "revoked"); refused != revoke || !revoke && result.ExitCode != 0 {
-			t.Errorf("revoked: %v; %+v (%v)", revoke, result, result.Error)
-		}
 	}
 }
 
@@ -115,7 +70,7 @@ func started(ctx context.Context, s *Supervisor) <-chan Result {
 	results := make(chan Result, 1)
 	reader, writer := io.Pipe()
 	go func() {
-		results <- s.Run(ctx, Request{Script: "trap '' TERM; echo so far; echo >&2; sleep 300", Stderr: writer})
+		results <- s.As(Operator()).Run(ctx, Request{Script: "trap '' TERM; echo so far; echo >&2; sleep 300", Stderr: writer})
 		writer.Close()
 	}()
 	_, _ = reader.Read(make([]byte, 1))
@@ -137,39 +92,69 @@ func TestCancelAndCloseKeepTheOutputSoFar(t *testing.T) {
 			t.Errorf("%+v", result)
 		}
 	}
-	if result := s.Run(t.Context(), Request{Script: "true"}); result.Error == nil || result.ExitCode != -1 {
+	if result := s.As(Operator()).Run(t.Context(), Request{Script: "true"}); result.Error == nil || result.ExitCode != -1 {
 		t.Errorf("after Close: %+v", result)
 	}
 }
 
-func TestCaptureKeepsHeadAndTail(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	alphabet := []rune("ab\né漢🙂")
-	for range 2000 {
-		var stream []byte
-		for range random.IntN(200) {
-			stream = utf8.AppendRune(stream, alphabet[random.IntN(len(alphabet))])
-		}
-		size := 1 + random.IntN(120)
-		c := newCapture(size)
-		for rest := stream; len(rest) > 0; {
-			n, _ := c.Write(rest[:1+random.IntN(len(rest))])
-			if rest = rest[n:]; len(c.head)+len(c.tail) > 2*size {
-				t.Fatalf("a capture of %d holds %d bytes", size, len(c.head)+len(c.tail))
-			}
-		}
+func stateDir(t *testing.T, s *Supervisor) string {
+	p, err := s.As(Operator()).Policy(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p.StateDir
+}
 
-		text, total, cut := c.text()
-		if total != int64(len(stream)) || cut != (len(stream) > size) || !cut && text != string(stream) {
-			t.Fatalf("size %d: %q came out as %q", size, stream, text)
-		}
-		if cut {
-			head, rest, _ := strings.Cut(text, "\n[cordon: ")
-			missing, tail, _ := strings.Cut(rest, " bytes left out]\n")
-			if !utf8.ValidString(text) || !strings.HasPrefix(string(stream), head) || !strings.HasSuffix(string(stream), tail) ||
-				missing != fmt.Sprint(len(stream)-len(head)-len(tail)) || len(head)+len(tail) < size-2*(utf8.UTFMax-1) {
-				t.Fatalf("size %d: %q came out as %q", size, stream, text)
-			}
+func TestNobodyBecomesTheOperatorByMistake(t *testing.T) {
+	s := newSupervisor(t)
+	secret, err := s.CreateToken(Token{Permissions: []Permission{PermitRead}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, result := range map[string]Result{
+		"the zero principal":     s.As(Principal{}).Run(t.Context(), Request{Script: "true"}),
+		"an empty token":         s.As(Bearer("")).Run(t.Context(), Request{Script: "true"}),
+		"a token in the request": s.As(Operator()).Run(t.Context(), Request{Script: "true", Token: secret}),
+	} {
+		if result.Status != StatusDenied || result.Error.Kind != KindUnauthenticated || result.Error.Code != CodeToken {
+			t.Errorf("%s: %+v (%v)", name, result, result.Error)
 		}
 	}
+}
+
+func TestTheFirstReleasesMethodsKeepTheirMeaning(t *testing.T) {
+	s := newSupervisor(t)
+	secret, err := s.CreateToken(Token{Permissions: []Permission{PermitRead}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for token, mayWrite := range map[string]bool{"": true, secret: false} {
+		ran := s.Run(t.Context(), Request{Script: "sleep 300 & touch file", Token: token, NoJob: true})
+		_, written := s.WriteFile(t.Context(), Access{Token: token}, "file", nil, true)
+		if (ran.ExitCode == 0) != mayWrite || ran.JobID != "" || (written.Error == nil) != mayWrite {
+			t.Errorf("with the token %q: %+v and %+v", token, ran, written)
+		}
+	}
+	if id, err := s.Authenticate("", ""); err == nil {
+		t.Errorf("Authenticate took an empty token for %s", id)
+	}
+}
+
+func TestErrorsThatShareACodeDifferInKind(t *testing.T) {
+	s := newSupervisor(t)
+	want := func(err error, code int, kind ErrorKind) {
+		t.Helper()
+		if got, ok := errors.AsType[*Error](err); !ok || got.Code != code || got.Kind != kind {
+			t.Errorf("got %#v, want %d and %s", err, code, kind)
+		}
+	}
+	_, err := s.As(Operator()).KillJob(t.Context(), "unknown")
+	want(err, CodeExecution, KindNotFound)
+	want(s.DiscardChangeSet("0123456789ab"), CodeExecution, KindNotFound)
+	want(s.RevokeToken("nobody"), CodeConfig, KindNotFound)
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
+	_, err = s.As(Operator()).Jobs(t.Context())
+	want(err, CodeExecution, KindShuttingDown)
 }

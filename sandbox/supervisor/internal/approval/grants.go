@@ -1,0 +1,305 @@
+package approval
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+)
+
+// hostPoll is how often a flood of refused names may make the gate list the approvals.
+const hostPoll = 200 * time.Millisecond
+
+// A grant is a directory, class or host that a session may use.
+type grant struct {
+	policy.Need
+	// approvalID is empty if no stored approval gave it, as with --yes.
+	approvalID string
+}
+
+// A Snapshot is what a session had been granted at one moment.
+type Snapshot struct {
+	policy.Grants
+	// ApprovalIDs lists the approvals that gave the grants.
+	ApprovalIDs []string
+	// Epoch counts the times that grants have been taken away. A decision or a
+	// sandbox from an earlier epoch may rest on one that is gone.
+	Epoch int
+}
+
+// A GrantSet is the one place that holds what a session has been granted. It is safe for concurrent use.
+type GrantSet struct {
+	store     *Store
+	principal *auth.Principal
+	session   string
+
+	// spending is held from taking an approval out of the store until it is among the
+	// grants, so that a concurrent call finds it in one place or the other.
+	spending *semaphore.Weighted
+
+	// mu is never held across I/O.
+	mu     sync.Mutex
+	grants []grant
+	rules  *policy.NetworkRules
+	epoch  int
+	// awaited has the keys of pending requests that any later call may benefit from.
+	awaited  []string
+	lastBeat time.Time
+	// approvedHosts is the store's list as of polled.
+	approvedHosts []string
+	polled        time.Time
+}
+
+// NewGrantSet returns the empty set of a principal's session.
+func (s *Store) NewGrantSet(p *auth.Principal, session string) *GrantSet {
+	return &GrantSet{store: s, principal: p, session: session, rules: p.Policy.Network, spending: semaphore.NewWeighted(1)}
+}
+
+// Snapshot returns the grants as they are, without looking at the store.
+func (g *GrantSet) Snapshot() Snapshot {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.snapshot()
+}
+
+// snapshot is Snapshot for a caller that holds g.mu.
+func (g *GrantSet) snapshot() Snapshot {
+	s := Snapshot{Epoch: g.epoch}
+	for _, granted := range g.grants {
+		switch granted.About {
+		case policy.AboutDirectory:
+			s.Directories = append(s.Directories, granted.Name)
+		case policy.AboutHost:
+			s.Hosts = append(s.Hosts, granted.Name)
+		default:
+			s.Classes = append(s.Classes, policy.Class(granted.Name))
+		}
+		if id := granted.approvalID; id != "" && !slices.Contains(s.ApprovalIDs, id) {
+			s.ApprovalIDs = append(s.ApprovalIDs, id)
+		}
+	}
+	return s
+}
+
+// NetworkRules returns the policy's rules with the granted hosts.
+func (g *GrantSet) NetworkRules() *policy.NetworkRules {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.rules
+}
+
+// compileRules brings g.rules in line with the grants. g.mu must be held.
+func (g *GrantSet) compileRules() {
+	base := g.principal.Policy.Network
+	rules, err := base.With(g.snapshot().Hosts...)
+	if err != nil {
+		// Each host was checked when it was asked for, so its record has been altered.
+		g.store.logger.Error("the approved hosts are not valid, so none is allowed", "error", err)
+		rules = base
+	}
+	g.rules = rules
+}
+
+// IsEmpty reports whether the session has no grant and awaits none.
+func (g *GrantSet) IsEmpty() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.grants)+len(g.awaited) == 0
+}
+
+// Add grants the directories, classes and hosts among needs, with no stored approval.
+func (g *GrantSet) Add(needs []policy.Need) { g.add(needs, "") }
+
+func (g *GrantSet) add(needs []policy.Need, approvalID string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, need := range needs {
+		granted := grant{need, approvalID}
+		if need.About == policy.AboutCommand || slices.Contains(g.grants, granted) {
+			continue
+		}
+		g.grants = append(g.grants, granted)
+		if need.About == policy.AboutHost {
+			g.compileRules()
+		}
+	}
+}
+
+// DropDirectory takes back a directory that was never mounted, so the epoch stays as it is.
+func (g *GrantSet) DropDirectory(dir string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.grants = slices.DeleteFunc(g.grants, func(granted grant) bool {
+		return granted.Need == policy.Need{About: policy.AboutDirectory, Name: dir}
+	})
+}
+
+// Request returns the approval for a request of this session, and files a pending one
+// if there is none. It spends nothing: an approved one still has to go through Spend.
+func (g *GrantSet) Request(ctx context.Context, request Record) (Approval, error) {
+	request.Session = g.session
+	a, err := g.store.file(ctx, g.principal, request)
+	if err != nil || a.State != Pending || len(a.lastingNeeds()) < len(a.Needs) {
+		return a, err
+	}
+	key := keyOf(g.principal, request.Approval)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !slices.Contains(g.awaited, key) {
+		g.awaited = append(g.awaited, key)
+	}
+	return a, nil
+}
+
+// Lookup returns the approval for a request of this session, or nil. It changes nothing.
+func (g *GrantSet) Lookup(request Approval) (*Approval, error) {
+	request.Session = g.session
+	r, err := g.store.lookup(keyOf(g.principal, request))
+	if r == nil {
+		return nil, err
+	}
+	return &r.Approval, nil
+}
+
+// Spend uses up the approved answer to a request, and grants what lasts of it. It reports
+// false if there is no such answer: another call has spent it, or it was withdrawn.
+func (g *GrantSet) Spend(ctx context.Context, request Approval) (bool, error) {
+	request.Session = g.session
+	return g.spend(ctx, keyOf(g.principal, request))
+}
+
+func (g *GrantSet) spend(ctx context.Context, key string) (bool, error) {
+	if err := g.spending.Acquire(ctx, 1); err != nil {
+		return false, context.Cause(ctx)
+	}
+	defer g.spending.Release(1)
+	a, err := g.store.spend(ctx, key)
+	if a == nil {
+		return false, err
+	}
+	g.add(a.Needs, a.ID)
+	return true, nil
+}
+
+// Collect grants what a person has approved of the requests that the session awaits.
+func (g *GrantSet) Collect(ctx context.Context) error {
+	g.mu.Lock()
+	awaited := slices.Clone(g.awaited)
+	g.mu.Unlock()
+	for _, key := range awaited {
+		r, err := g.store.lookup(key)
+		if err != nil {
+			return err
+		}
+		if r != nil && r.State != Approved {
+			// A denial is awaited too, since it can be withdrawn only by deleting the record.
+			continue
+		}
+		// If the record is gone, another goroutine may be spending it. This waits for that.
+		if _, err := g.spend(ctx, key); err != nil {
+			return err
+		}
+		g.mu.Lock()
+		g.awaited = slices.DeleteFunc(g.awaited, func(other string) bool { return other == key })
+		g.mu.Unlock()
+	}
+	return nil
+}
+
+// HostRequest returns the request that asks for a host. Every such request of a session has the same key.
+func HostRequest(p *policy.Policy, host string) Approval {
+	return Approval{
+		Directory: p.Workspace, Reason: host + " is not in network.allow",
+		Needs: []policy.Need{{About: policy.AboutHost, Name: host}},
+	}
+}
+
+// CollectHost grants the approved hosts with this name, on any port, and reports whether there
+// were any. Unlike Collect, it finds a request that an earlier cordon process filed.
+func (g *GrantSet) CollectHost(ctx context.Context, name string) (found bool, _ error) {
+	hosts, err := g.pollApprovedHosts()
+	for _, host := range hosts {
+		if bare, _, _ := strings.Cut(host, ":"); bare != name {
+			continue
+		}
+		// The list has other principals' hosts too, which are not worth taking the lock for.
+		request := HostRequest(g.principal.Policy, host)
+		a, lookupErr := g.Lookup(request)
+		if a == nil || a.State != Approved {
+			err = errors.Join(err, lookupErr)
+			continue
+		}
+		_, spendErr := g.Spend(ctx, request)
+		found, err = true, errors.Join(err, spendErr)
+	}
+	return found, err
+}
+
+func (g *GrantSet) pollApprovedHosts() ([]string, error) {
+	now := g.store.now()
+	g.mu.Lock()
+	hosts, isFresh := g.approvedHosts, now.Sub(g.polled) < hostPoll
+	g.mu.Unlock()
+	if isFresh {
+		return hosts, nil
+	}
+	hosts, err := g.store.approvedHosts()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.approvedHosts, g.polled = hosts, now
+	return hosts, err
+}
+
+// DropRevoked takes away the grants whose approvals have been revoked, and reports
+// whether there were any. It waits for no lock of the store. With an error, more may have been revoked.
+func (g *GrantSet) DropRevoked() (dropped bool, _ error) {
+	ids := g.Snapshot().ApprovalIDs
+	if len(ids) == 0 {
+		return false, nil
+	}
+	// Other processes judge a heartbeat by the wall clock, which unlike the
+	// monotonic one runs on while the machine sleeps. Round strips the latter.
+	now := g.store.now().Round(0)
+	g.mu.Lock()
+	beat := now.Sub(g.lastBeat).Abs() > heartbeat
+	g.mu.Unlock()
+
+	revoked, err := g.store.revokedAmong(ids, beat)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if beat && err == nil {
+		g.lastBeat = now
+	}
+	return g.drop(revoked), err
+}
+
+// drop takes away the grants of the approvals, and reports whether there were any. g.mu must be held.
+func (g *GrantSet) drop(ids []string) bool {
+	before := len(g.grants)
+	g.grants = slices.DeleteFunc(g.grants, func(granted grant) bool { return slices.Contains(ids, granted.approvalID) })
+	if len(g.grants) == before {
+		return false
+	}
+	g.epoch++
+	g.compileRules()
+	return true
+}
+
+// Release takes away every grant that an approval gave, and deletes those approvals.
+func (g *GrantSet) Release() error {
+	g.mu.Lock()
+	ids := g.snapshot().ApprovalIDs
+	g.drop(ids)
+	g.mu.Unlock()
+	if len(ids) == 0 {
+		return nil
+	}
+	return g.store.release(ids)
+}

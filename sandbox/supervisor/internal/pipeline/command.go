@@ -1,0 +1,127 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
+)
+
+// A Command is a command to run. supervisor.Request documents the fields.
+type Command struct {
+	// Command is the part that is decided on. It is plain data.
+	authz.Command
+	Stdio
+	Background, KillOrphans, Approved bool
+}
+
+// Stdio is the part of a Command that connects it to the caller.
+type Stdio struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	MergeOutput    bool
+	Signals        <-chan os.Signal
+	Terminal       *sandbox.Terminal
+}
+
+// Run takes a command down the path, and waits for it.
+func (p *Pipeline) Run(ctx context.Context, call Call, c Command) result.Result {
+	if c.Background {
+		// A job's output is read as one stream, and only one pipe keeps the order of the writes.
+		c.KillOrphans, c.MergeOutput = false, c.MergeOutput || c.Stdout == nil && c.Stderr == nil
+	}
+	r := newRequest(call, c.Text())
+	r.operatorApproves = c.Approved
+	return p.perform(ctx, r, commandOperation{p, c})
+}
+
+// A commandOperation runs a script or an argument vector.
+type commandOperation struct {
+	pipeline *Pipeline
+	command  Command
+}
+
+func (op commandOperation) timeout(p *policy.Policy) time.Duration {
+	if op.command.Background {
+		return cmp.Or(op.command.Timeout, jobLifetime(p))
+	}
+	return cmp.Or(op.command.Timeout, time.Duration(p.Config.Limits.Timeout))
+}
+
+// jobLifetime is how long a job may go on without a call. Zero is for ever.
+func jobLifetime(p *policy.Policy) time.Duration {
+	if p.Config.Limits.MaxTimeout == 0 {
+		return 0
+	}
+	return authz.LongestTimeout(p)
+}
+
+func (op commandOperation) subject(context.Context, *request) (authz.Subject, error) {
+	return op.command.Command, nil
+}
+
+func (op commandOperation) describe(r *request, a *approval.Record) {
+	a.Command, a.Argv, a.Input, a.Writable = r.result.Command, op.command.Argv, op.command.Input, r.decision.Writable
+	// Only an approval with a workspace can be previewed.
+	a.Workspace = r.principal.Policy.Workspace
+}
+
+func (op commandOperation) reserve(ctx context.Context, r *request) error {
+	return op.pipeline.reserveJob(ctx, r, op.command.Background)
+}
+
+func (op commandOperation) act(ctx, setup context.Context, r *request) {
+	op.pipeline.execute(ctx, setup, r, op.command, programOf(op.command, r.principal.Policy, r.result.Cwd))
+}
+
+// A program is what a job executes.
+type program struct {
+	path      string
+	args, env []string
+	limits    sandbox.Limits
+	// isFileTool says that the output is cordon's own, and is neither logged nor searched for hints.
+	isFileTool bool
+}
+
+func programOf(c Command, p *policy.Policy, cwd string) program {
+	prog := program{args: c.Argv, env: append(slices.Clip(p.Env), "PWD="+cwd), limits: session.Limits(p)}
+	if c.Argv != nil {
+		prog.path = c.Argv[0]
+	} else {
+		// Bash is not sought in PATH, which may lead to a directory that commands can write to.
+		prog.path, prog.args = "/bin/bash", bashArgs(c.Script)
+	}
+	hasTerm := slices.ContainsFunc(prog.env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") })
+	if c.Terminal != nil && !hasTerm {
+		prog.env = append(prog.env, "TERM=xterm")
+	}
+	return prog
+}
+
+// bashArgs returns the arguments with which bash runs a script. A script that is too long
+// for one argument is passed in several, which bash joins again.
+func bashArgs(script string) []string {
+	// The kernel's MAX_ARG_STRLEN is 128 KiB, with the final NUL.
+	const maxArg = 128<<10 - 1
+	if len(script) <= maxArg {
+		return []string{"bash", "-c", "--", script}
+	}
+	var joined string
+	var parts []string
+	for part := range slices.Chunk([]byte(script), maxArg) {
+		parts = append(parts, string(part))
+		joined += "${" + strconv.Itoa(len(parts)) + "}"
+	}
+	return append([]string{"bash", "-c", `eval "set --; ` + joined + `"`, "bash"}, parts...)
+}

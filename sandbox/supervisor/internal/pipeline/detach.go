@@ -1,0 +1,128 @@
+package pipeline
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+)
+
+// refusalPause lets a job print its own error about a refused host, which may name the port, before a person is asked.
+const refusalPause = 100 * time.Millisecond
+
+// detach lets the job go on without its call, if it is a background job or its main process
+// leaves orphans. It then fills in the call's result and returns true. unlink separates the
+// job from the call's context, and returns false if that has already ended.
+func (e *execution) detach(r *request, unlink func() bool) bool {
+	if e.command.Background {
+		if !unlink() {
+			return false
+		}
+		r.result.Status, r.lastEvent = result.Running, ""
+		e.goOn(r, audit.Finish, r.timeout)
+		return true
+	}
+
+	exit, hasOrphans := e.process.WaitMain()
+	if !hasOrphans {
+		return false
+	}
+	if err := reserveDetached(r); err != nil {
+		r.result.Note("Its processes could not go on: %v.", err)
+		e.job.End(errNoRoom)
+		return false
+	}
+	if e.job.Context().Err() != nil || !unlink() {
+		return false
+	}
+	lifetime := jobLifetime(r.principal.Policy)
+	e.job.SetTimeout(lifetime)
+	for _, w := range e.writers {
+		w.Detach()
+	}
+	exit.Orphans = false
+	e.setOutput(&r.result)
+	e.setExit(e.job.Context(), &r.result, exit, nil, r.timeout)
+	r.output = e.sample()
+	r.result.Note("Processes that the command left running go on as job %s: "+
+		"job_output reads their output, and job_kill ends them.", r.result.ID)
+	e.goOn(r, audit.Job, lifetime)
+	return true
+}
+
+// goOn hands the job, and all that the request has reserved, to a goroutine. That waits for
+// the job's last process, and writes a record of the given event.
+func (e *execution) goOn(r *request, event audit.Event, timeout time.Duration) {
+	p := e.pipeline
+	r.result.JobID = r.result.ID
+	final := result.Result{ID: r.result.ID, JobID: r.result.ID, ExitCode: -1}
+	reserved := r.reserved.take()
+	reserved.add(e.requestHostsWhileRunning())
+	e.session.Jobs.Add(e.job)
+	// The session must outlast the record too, which is written after the release.
+	e.session.Hold()
+
+	// The call is still counted in p.requests, so Close cannot have stopped waiting.
+	p.requests.Go(func() {
+		defer e.session.Leave()
+		exit, err := e.process.Wait()
+		e.setExit(context.Background(), &final, exit, err, timeout)
+		reserved.release()
+		final.Duration = p.stores.Now().Sub(e.job.Started)
+		record := e.record
+		record.Event = event
+		p.recordResult(context.Background(), 0, record, e.sample(), &final)
+		e.job.Finish(final)
+	})
+}
+
+// requestHostsWhileRunning asks a person about each host that the gate refuses, until stop
+// is called. Reading the job's output then shows those requests, and files none itself.
+func (e *execution) requestHostsWhileRunning() (stop func()) {
+	ctx, cancel := context.WithCancel(e.job.Context())
+	network, evaluator := e.session.Network, e.pipeline.evaluator
+	var requested atomic.Pointer[[]hint.Hint]
+	e.job.SetExplainer(func() []hint.Hint {
+		hints := requested.Load()
+		if hints == nil {
+			return nil
+		}
+		annotated, _ := network.Annotate(ctx, evaluator, *hints)
+		return annotated
+	})
+
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		// A refusal that may be another job's gets a hint only once this job's output names
+		// the host. So while there is such a refusal, the output is looked at now and then.
+		var recheck <-chan time.Time
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-e.refusals.Added():
+				time.Sleep(refusalPause)
+			case <-recheck:
+			}
+			refusals := e.refusals.List()
+			hints := e.networkHints(refusals, false)
+			if known := requested.Load(); known == nil || !slices.Equal(*known, hints) {
+				network.RequestHosts(ctx, evaluator, hints)
+				requested.Store(&hints)
+			}
+			recheck = nil
+			if len(hints) < len(refusals) {
+				recheck = time.After(time.Second)
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}

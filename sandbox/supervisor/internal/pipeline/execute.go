@@ -1,0 +1,286 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
+)
+
+// errNoRoom ends the orphans of a command whose session can keep no more jobs.
+var errNoRoom = errors.New("no room for another job")
+
+// An execution is a command from its start record to the end of its last process. It refers to
+// nothing of the request, because a detached job outlives that. Its fields do not change once it has started.
+type execution struct {
+	pipeline *Pipeline
+	session  *session.Session
+	command  Command
+	program  program
+	// record has what all the command's records have in common.
+	record audit.Record
+	// epoch is that of the grants which the command was decided on.
+	epoch int
+
+	lease          *session.Lease
+	job            *jobs.Job
+	refusals       *netpolicy.Refusals
+	stdout, stderr *output.Capture
+	// writers are the caller's standard output and error.
+	writers [2]*output.DetachableWriter
+	process *sandbox.Job
+}
+
+// reserveJob takes the request's slots, and makes sure that its limits can be enforced as the policy demands.
+func (p *Pipeline) reserveJob(ctx context.Context, r *request, inBackground bool) error {
+	limit := p.policy.Config.Limits.MaxJobs
+	release, ok := p.running.TryAcquire(limit)
+	if !ok {
+		return failure.New(failure.Capacity,
+			"%d commands are already running (limits.max_jobs); try again when one has ended", limit)
+	}
+	r.reserved.add(release)
+	if inBackground {
+		if err := reserveDetached(r); err != nil {
+			return err
+		}
+	}
+	if r.approval.ID == "" {
+		return nil
+	}
+	// A person's approval is about to be spent, so the sandbox is built now, while a failure costs nothing.
+	if _, err := p.checkLimits(ctx, r); err != nil {
+		return err
+	}
+	news, err := r.session.Prepare(ctx, p.needsOf(r))
+	p.report(ctx, r, news)
+	return err
+}
+
+// reserveDetached takes one of the session's places for a job that goes on without a call.
+func reserveDetached(r *request) error {
+	limit := r.principal.Policy.Config.Limits.MaxBackgroundJobs
+	release, ok := r.session.Detached.TryAcquire(limit)
+	if !ok {
+		return failure.New(failure.Capacity,
+			"the session already has %d jobs in the background (limits.max_background_jobs); end one with job_kill", limit)
+	}
+	r.reserved.add(release)
+	return nil
+}
+
+// checkLimits reports whether the host can enforce the request's limits. That it cannot is an error if the policy requires them.
+func (p *Pipeline) checkLimits(ctx context.Context, r *request) (areEnforced bool, _ error) {
+	host, err := p.sessions.Host(ctx)
+	if err != nil {
+		return false, err
+	}
+	err = host.CanEnforce(session.Limits(r.principal.Policy))
+	if err != nil && r.principal.Policy.RequireCgroup {
+		return false, fmt.Errorf("its limits cannot be enforced: %w", err)
+	}
+	return err == nil, nil
+}
+
+func (p *Pipeline) needsOf(r *request) session.Needs {
+	return session.Needs{Writable: r.decision.Writable, Epoch: r.granted.Epoch, Dir: r.result.Cwd}
+}
+
+// report tells the caller and the log what happened while the sandbox was made ready.
+func (p *Pipeline) report(ctx context.Context, r *request, news session.News) {
+	addHints(&r.result, news.Notes)
+	if len(news.Moves) == 0 {
+		return
+	}
+	r.session.RecordMoves(context.WithoutCancel(ctx), news.Moves, p.recordOf(r, audit.Quarantine))
+	for _, move := range news.Moves {
+		r.result.Hints = append(r.result.Hints, hint.Quarantined(move))
+	}
+}
+
+// execute runs the program of a request that has been authorised, and fills in its result. It
+// returns the execution if the program started, for what else the caller wants to know of it.
+func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, prog program) *execution {
+	e := &execution{
+		pipeline: p, session: r.session, command: c, program: prog,
+		record: p.recordOf(r, audit.Start), epoch: r.granted.Epoch,
+	}
+	if err := e.prepare(setup, r); err != nil {
+		e.failToStart(ctx, r, err)
+		return nil
+	}
+
+	// The job's context is the session's, since a job can outlive its call. Until it does, the call ends it too.
+	unlink := context.AfterFunc(ctx, func() { e.job.End(context.Cause(ctx)) })
+	defer unlink()
+	if ctx.Err() != nil {
+		e.job.End(context.Cause(ctx))
+	}
+	if err := e.start(r.timeout); err != nil {
+		e.failToStart(e.job.Context(), r, err)
+		return nil
+	}
+	if e.detach(r, unlink) {
+		return e
+	}
+	exit, err := e.process.Wait()
+	e.setOutput(&r.result)
+	e.setExit(ctx, &r.result, exit, err, r.timeout)
+	r.output = e.sample()
+	e.retainOutput(&r.result)
+	return e
+}
+
+// prepare writes the start record, and gets the sandbox and the job ready.
+func (e *execution) prepare(ctx context.Context, r *request) error {
+	p, config := e.pipeline, r.principal.Policy.Config
+	// No record, no run: start also keeps the program waiting until this one is on disk.
+	started := e.record
+	started.Status = string(result.Running)
+	logging, cancel := withLogDeadline(ctx, r.timeout)
+	defer cancel()
+	if err := p.stores.Recorder.Append(logging, started); err != nil {
+		return err
+	}
+
+	areEnforced, err := p.checkLimits(ctx, r)
+	if err != nil {
+		return err
+	}
+	if !areEnforced {
+		r.result.Note("Resource limits are not enforced here; `cordon doctor` says why.")
+	}
+	needs := p.needsOf(r)
+	needs.Command = output.Truncate(e.record.Command, recorder.MaxLine)
+	lease, news, err := r.session.Acquire(ctx, needs)
+	p.report(ctx, r, news)
+	if err != nil {
+		return err
+	}
+	e.lease = lease
+	r.reserved.add(lease.Release)
+	r.result.Isolation = new(lease.Sandbox.Isolation())
+
+	opts := jobs.Options{ID: r.result.ID, Command: e.command.Command, Decision: r.decision, Now: p.stores.Now}
+	if !e.command.KillOrphans {
+		opts.Output = output.NewSpool(p.policy.StateDir, int64(config.Output.SpoolSize))
+	}
+	e.job = jobs.New(r.session.Lifetime(), opts)
+	r.reserved.add(e.job.Release)
+
+	var stopFollowing func()
+	e.refusals, stopFollowing = r.session.Network.Follow(e.job.ID)
+	r.reserved.add(stopFollowing)
+	if lease.Stage != nil {
+		r.reserved.add(lease.Stage.Watch(e.job.End))
+	}
+	size := int(p.policy.Config.Output.MaxSize)
+	e.stdout, e.stderr = output.NewCapture(size), output.NewCapture(size)
+	return nil
+}
+
+// start starts the job's first process, and its clock.
+func (e *execution) start(timeout time.Duration) (err error) {
+	c, ctx := e.command, e.job.Context()
+	if !e.program.isFileTool {
+		// The next command will have the same limits, so its cgroup is made while this one runs.
+		e.lease.Sandbox.PreallocCgroup(e.program.limits)
+	}
+	e.writers = [2]*output.DetachableWriter{output.NewDetachableWriter(c.Stdout), output.NewDetachableWriter(c.Stderr)}
+	command := sandbox.Command{
+		Path: e.program.path, Args: e.program.args, Env: e.program.env, Limits: e.program.limits,
+		Dir: e.job.Decision.Cwd, Stdin: c.Stdin, Stdout: output.Tee(e.stdout, e.job.Output, e.writers[0]),
+		KeepOrphans: !c.KillOrphans,
+		// The flush of the start record overlaps with the fork, and the exec waits for it.
+		BeforeExec: func() error {
+			if err := e.pipeline.stores.Recorder.Sync(ctx); err != nil {
+				return err
+			}
+			return ctx.Err()
+		},
+	}
+	if c.Input != "" {
+		command.Stdin = strings.NewReader(c.Input)
+	}
+	if c.Background && command.Stdin == nil {
+		command.Stdin = e.job.Stdin()
+	} else {
+		e.job.CloseInput()
+	}
+	if !c.MergeOutput {
+		command.Stderr = output.Tee(e.stderr, e.job.Output, e.writers[1])
+	}
+	if c.Terminal != nil {
+		command.Terminal = new(*c.Terminal)
+		if c.Terminal.Resized == nil {
+			command.Terminal.Resized = e.job.Resizes()
+		}
+	}
+
+	e.job.SetTimeout(timeout)
+	e.process, err = e.lease.Sandbox.Start(ctx, command)
+	if err == nil && c.Signals != nil {
+		go forwardSignals(ctx, c.Signals, e.process)
+	}
+	return err
+}
+
+func forwardSignals(ctx context.Context, signals <-chan os.Signal, process *sandbox.Job) {
+	for {
+		select {
+		case received, open := <-signals:
+			if !open {
+				return
+			}
+			if sig, ok := received.(syscall.Signal); ok {
+				// This fails only if the sandbox has gone, which Wait reports.
+				_ = process.Signal(sig)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sample returns what the log keeps of the output.
+func (e *execution) sample() []string {
+	if e.program.isFileTool {
+		// The log says which file, and not what is in it.
+		return nil
+	}
+	stdout, _, _ := e.stdout.Text()
+	stderr, _, _ := e.stderr.Text()
+	rec := e.pipeline.stores.Recorder
+	return append(rec.Sample(stdout), rec.Sample(stderr)...)
+}
+
+// retainOutput makes a job of a finished command whose result had no room for its output.
+func (e *execution) retainOutput(res *result.Result) {
+	if e.job.Output == nil {
+		return
+	}
+	if !res.Truncated {
+		e.job.Output.Close()
+		return
+	}
+	res.JobID = res.ID
+	kept := *res
+	kept.Hints, kept.Stdout, kept.Stderr = nil, result.Stream{}, result.Stream{}
+	e.job.Finish(kept)
+	e.session.Jobs.Add(e.job)
+	res.Note("job_output pages through all of it: job_id %s.", res.ID)
+}

@@ -1,0 +1,91 @@
+package pipeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+	"github.com/cordon/cordon/vet"
+)
+
+// maxFileResponse allows for JSON, which can make six bytes of one, and for the longest listing.
+const maxFileResponse = 32 << 20
+
+// File carries out a file tool's request, and also returns the absolute path that it was about.
+//
+// The work is done by this same program, run as a job in the session's sandbox. So the tool
+// sees what a command would, and the supervisor opens no path that a caller chose.
+func (p *Pipeline) File(ctx context.Context, call Call, file fileop.Request) (fileop.Response, string, result.Result) {
+	r := newRequest(call, vet.Quote([]string{string(file.Op), file.Path}))
+	r.tool = string(file.Op)
+	op := &fileOperation{pipeline: p, file: file}
+	res := p.perform(ctx, r, op)
+	return op.response, op.file.Path, res
+}
+
+type fileOperation struct {
+	pipeline *Pipeline
+	// file has an absolute path once the request acts.
+	file     fileop.Request
+	response fileop.Response
+}
+
+func (op *fileOperation) timeout(p *policy.Policy) time.Duration {
+	return cmp.Or(time.Duration(p.Config.Limits.CallTimeout), time.Minute)
+}
+
+func (op *fileOperation) subject(context.Context, *request) (authz.Subject, error) {
+	file := op.file
+	access := authz.FileAccess{Tool: string(file.Op), Path: file.Path, Writes: file.Op == fileop.Write}
+	if file.Op == fileop.Read && (file.FirstLine < 1 || file.LastLine < file.FirstLine) {
+		access.Malformed = fmt.Sprintf("lines %d to %d are no range: the first line is 1", file.FirstLine, file.LastLine)
+	}
+	return access, nil
+}
+
+func (op *fileOperation) describe(r *request, a *approval.Record) {
+	a.Command, a.Writable = r.result.Command, r.decision.Writable
+}
+
+func (op *fileOperation) reserve(ctx context.Context, r *request) error {
+	return op.pipeline.reserveJob(ctx, r, false)
+}
+
+func (op *fileOperation) act(ctx, setup context.Context, r *request) {
+	op.file.Path = r.principal.Policy.Absolute(op.file.Path)
+	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
+	response := output.NewCapture(maxFileResponse)
+	command := Command{Stdio: Stdio{Stdin: bytes.NewReader(input), Stdout: response}, KillOrphans: true}
+	e := op.pipeline.execute(ctx, setup, r, command, program{
+		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},
+		// Go's runtime needs a few threads and some memory, whatever the limits of commands are.
+		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, isFileTool: true,
+	})
+
+	res := &r.result
+	text, _, _ := response.Text()
+	switch {
+	case res.Error != nil:
+	case res.Status != result.Success || json.Unmarshal([]byte(text), &op.response) != nil:
+		res.Fail(failure.New(failure.Sandbox, "%s did not finish (%s) %s",
+			op.file.Op, res.Status, output.Truncate(res.Stderr.Text, recorder.MaxLine)))
+	case op.response.Error != "":
+		res.ExitCode = 1
+		res.Fail(failure.New(failure.File, "%s: %s", op.file.Path, op.response.Error))
+		res.Hints = append(res.Hints, hint.FileError(e.facts(), res.Error.Error())...)
+	}
+	res.Truncated = op.response.Cut
+}

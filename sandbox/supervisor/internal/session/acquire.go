@@ -1,0 +1,274 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+)
+
+var errRevoked = failure.New(failure.Conflict, "an approval was revoked while it waited; repeat the call")
+
+// Needs say which sandbox a job is to have.
+type Needs struct {
+	Writable bool
+	// Epoch is that of the grants which the job's decision rests on.
+	Epoch int
+	// Dir is the job's working directory. Command, which must be redacted, is noted in a staged set.
+	Dir, Command string
+}
+
+// News is what happened while a sandbox was made ready, for the caller and the log. It can come with an error.
+type News struct {
+	Notes []string
+	Moves []pathguard.Move
+}
+
+// Prepare builds the sandbox that Acquire will return, if it is not there yet. A caller
+// uses it to meet the likely failures before doing something that cannot be undone.
+func (s *Session) Prepare(ctx context.Context, needs Needs) (News, error) {
+	var news News
+	if err := s.lock(ctx); err != nil {
+		return news, err
+	}
+	defer s.unlock()
+	_, _, err := s.ready(ctx, needs, &news)
+	return news, err
+}
+
+// Acquire returns a sandbox with everything in place for one job: the approved
+// directories, the published ports, and the masked and protected paths.
+func (s *Session) Acquire(ctx context.Context, needs Needs) (*Lease, News, error) {
+	var news News
+	if err := s.lock(ctx); err != nil {
+		return nil, news, err
+	}
+	defer s.unlock()
+	sb, restrictions, err := s.ready(ctx, needs, &news)
+	if err != nil {
+		return nil, news, err
+	}
+
+	lease := &Lease{Sandbox: sb.Sandbox, Restrictions: restrictions, session: s, tracker: s.tracker}
+	switch {
+	case s.stage.IsEnabled():
+		if err := s.stage.NoteCommand(needs.Command); err != nil {
+			return nil, news, fmt.Errorf("its changes cannot be staged: %w", err)
+		}
+		lease.Stage = s.stage.Use(changeset.Rules(s.tracker), needs.Writable)
+	case needs.Writable:
+		lease.doneWriting = s.tracker.Writing()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leases++
+	return lease, news, nil
+}
+
+// ready does the work of Prepare and Acquire, in order. s.busy must be held.
+func (s *Session) ready(ctx context.Context, needs Needs, news *News) (*sessionSandbox, []pathguard.Restriction, error) {
+	if s.lifetime.Err() != nil {
+		return nil, nil, context.Cause(s.lifetime)
+	}
+	if s.Grants.Snapshot().Epoch != needs.Epoch {
+		return nil, nil, errRevoked
+	}
+	if s.stage.IsEnabled() {
+		if err := s.stage.Open(ctx); err != nil {
+			return nil, nil, fmt.Errorf("its changes cannot be staged: %w", err)
+		}
+	}
+	sb, err := s.sandboxFor(ctx, needs, news)
+	if err != nil {
+		return nil, nil, s.abandonUnusedStage(ctx, err)
+	}
+
+	// A revocation changes the epoch and then kills the session's sandboxes, of which this is one
+	// by now. So either it is seen here, or it kills this sandbox with whatever gets mounted below.
+	granted := s.Grants.Snapshot()
+	if granted.Epoch != needs.Epoch {
+		return nil, nil, errRevoked
+	}
+	for _, dir := range granted.Directories {
+		if err := s.mountGranted(sb, dir, needs.Writable, news); err != nil {
+			// Otherwise the directory would fail every later command too.
+			s.Grants.DropDirectory(dir)
+			return nil, nil, fmt.Errorf("an approved directory could not be mounted, and is no longer granted: %w", err)
+		}
+	}
+	if sb.gateErr != nil && len(granted.Hosts) > 0 {
+		news.Notes = append(news.Notes, fmt.Sprintf("The approved hosts cannot be reached: %v.", sb.gateErr))
+	}
+	// A port can lead to only one of the two sandboxes, and a server is likelier in the one that can write.
+	if sb.gate != nil && (needs.Writable || !s.Principal.MayWrite()) {
+		news.Notes = append(news.Notes, sb.publish()...)
+	}
+
+	restrictions, err := s.refresh(needs.Dir, news)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := sb.restrict(restrictions); err != nil {
+		return nil, nil, fmt.Errorf("the masked and protected paths could not be mounted: %w", err)
+	}
+	return sb, restrictions, nil
+}
+
+// abandonUnusedStage adds to err the release of a set that no sandbox has, so that a failed start holds nothing.
+func (s *Session) abandonUnusedStage(ctx context.Context, err error) error {
+	if len(s.sandboxes()) > 0 {
+		return err
+	}
+	return errors.Join(err, s.releaseStage(context.WithoutCancel(ctx)))
+}
+
+// slot returns the field that holds the sandbox for commands that may write, or not.
+func (s *Session) slot(writable bool) **sessionSandbox {
+	if writable {
+		return &s.rw
+	}
+	return &s.ro
+}
+
+// sandboxFor returns the session's sandbox if that still works. Otherwise it claims a warm one, or builds one.
+func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*sessionSandbox, error) {
+	sb := *s.slot(needs.Writable)
+	if sb != nil {
+		works, err := s.stillWorks(sb, needs.Epoch)
+		if err != nil {
+			return nil, err
+		}
+		if works {
+			return sb, s.startScan()(ctx)
+		}
+	}
+	isReplacement := sb != nil
+
+	sb = s.claimWarm(ctx, needs.Writable)
+	// The scan is quicker than the start, and runs beside it.
+	waitForScan := s.startScan()
+	if sb == nil {
+		var err error
+		if sb, err = s.build(ctx, needs.Writable); err != nil {
+			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
+		}
+	}
+	sb.epoch = needs.Epoch
+	sb.network.Store(s.Network)
+	s.mu.Lock()
+	*s.slot(needs.Writable) = sb
+	s.mu.Unlock()
+	if isReplacement {
+		news.Notes = append(news.Notes, "The session has a new sandbox, so /tmp is empty.")
+	}
+	return sb, waitForScan(ctx)
+}
+
+// stillWorks reports whether a sandbox can run another job. If it never will, stillWorks closes it.
+func (s *Session) stillWorks(sb *sessionSandbox, epoch int) (bool, error) {
+	if !sb.isClosed && sb.epoch == epoch {
+		if err := sb.Check(); !errors.Is(err, sandbox.ErrGone) {
+			return err == nil, err
+		}
+	}
+	if err := sb.close(); err != nil {
+		s.logger.Warn("a dead sandbox was not removed whole; closing the host tries again", "error", err)
+	}
+	return false, nil
+}
+
+func (s *Session) build(ctx context.Context, writable bool) (*sessionSandbox, error) {
+	p, connections := s.Principal.Policy, s.connections
+	spec, err := specFor(s.Principal, writable)
+	if err != nil {
+		return nil, err
+	}
+	if s.IsPreview {
+		spec.HomeStore, connections = "", nil
+	}
+	if s.stage.IsEnabled() {
+		// The read-only sandbox gets the layers too, so that it sees what was staged.
+		writableMounts := slices.DeleteFunc(Mounts(p, true, nil), func(m sandbox.Mount) bool { return !m.Writable })
+		err := s.stage.AddLayers(spec.Mounts, func(path string) bool {
+			return slices.ContainsFunc(writableMounts, func(m sandbox.Mount) bool { return m.Path == path })
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s.manager.build(ctx, p, spec, connections)
+}
+
+// startScan has the tracker scan the policy's mounts, unless it has done so. The scan runs
+// on its own goroutine, so that a hung filesystem cannot hold up wait past its context.
+func (s *Session) startScan() (wait func(context.Context) error) {
+	if s.isScanned {
+		return func(context.Context) error { return nil }
+	}
+	tracker, done := s.tracker, make(chan error, 1)
+	go func() { done <- scan(tracker, s.Principal.Policy) }()
+	return func(ctx context.Context) (err error) {
+		select {
+		case err = <-done:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+		s.isScanned = err == nil
+		return notScanned(err)
+	}
+}
+
+func (s *Session) refresh(dir string, news *News) ([]pathguard.Restriction, error) {
+	restrictions, moves, err := s.tracker.Refresh(dir)
+	news.Moves = append(news.Moves, moves...)
+	return restrictions, notScanned(err)
+}
+
+func notScanned(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the search for masked and protected paths failed: %w", err)
+}
+
+// mountGranted mounts an approved directory, unless the sandbox has it. Its masks are
+// part of the mount from the first moment, because the sandbox may have running jobs.
+func (s *Session) mountGranted(sb *sessionSandbox, dir string, writable bool, news *News) error {
+	if slices.Contains(sb.granted, dir) {
+		return nil
+	}
+	mount, err := grantedMount(s.Principal.Policy, dir, true)
+	if err != nil {
+		return err
+	}
+	if err := s.tracker.Add(pathguard.Root{Path: dir, Writable: mount.Writable, Scan: true}); err != nil {
+		return notScanned(err)
+	}
+	restrictions, err := s.refresh(dir, news)
+	if err != nil {
+		return err
+	}
+	var masked []string
+	for _, r := range restrictions {
+		if r.Kind == pathguard.Masked && safefile.Within(r.Path, dir) {
+			masked = append(masked, r.Path)
+		}
+	}
+	if s.stage.IsEnabled() && mount.Writable {
+		if mount.Layer, err = s.stage.Layer(dir); err != nil {
+			return err
+		}
+	}
+	mount.Writable = mount.Writable && writable
+	if err := sb.MountMasked(mount, masked); err != nil {
+		return err
+	}
+	sb.mounts, sb.granted = append(sb.mounts, mount), append(sb.granted, dir)
+	return nil
+}

@@ -1,0 +1,97 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
+)
+
+// A sweep that fails is tried this often, with this pause. A shortage of descriptors is often over by then.
+const sweepTries, sweepPause = 5, 50 * time.Millisecond
+
+// A Lease is one job's use of a session's sandbox.
+type Lease struct {
+	Sandbox *sandbox.Sandbox
+	// Restrictions lists the masked and read-only paths. The caller must not change it.
+	Restrictions []pathguard.Restriction
+	// Stage is nil unless the session's changes are staged.
+	Stage *changeset.Use
+
+	session *Session
+	tracker *pathguard.Tracker
+	// doneWriting is nil unless the job can write to the host's files.
+	doneWriting func()
+}
+
+// Sweep quarantines the protected paths that have appeared while the job could write to
+// the host's files. After a failure the session tries again, until it is closed.
+func (l *Lease) Sweep() ([]pathguard.Move, error) {
+	if l.doneWriting == nil {
+		return nil, nil
+	}
+	moves, err := sweep(l.tracker)
+	if err != nil {
+		l.session.needsSweep.Store(true)
+	}
+	return moves, err
+}
+
+// Release ends the lease. Call it once, after the job's last process has ended and after Sweep.
+func (l *Lease) Release() {
+	if l.doneWriting != nil {
+		l.doneWriting()
+	}
+	l.session.mu.Lock()
+	defer l.session.mu.Unlock()
+	l.session.leases--
+}
+
+func sweep(tracker *pathguard.Tracker) (all []pathguard.Move, _ error) {
+	for try := 1; ; try++ {
+		moves, err := tracker.Sweep()
+		all = append(all, moves...)
+		if err == nil {
+			return all, nil
+		}
+		if try == sweepTries {
+			return all, fmt.Errorf("the workspace could not be checked for new protected paths, such as git hooks: %w", err)
+		}
+		time.Sleep(sweepPause)
+	}
+}
+
+// repeatFailedSweep sweeps if a job's own sweep has failed. s.busy must be held.
+func (s *Session) repeatFailedSweep() error {
+	if !s.needsSweep.Swap(false) {
+		return nil
+	}
+	moves, err := sweep(s.tracker)
+	if err != nil {
+		s.needsSweep.Store(true)
+	}
+	rec := s.manager.opts.Recorder
+	s.RecordMoves(context.Background(), moves, audit.Record{
+		ID: recorder.NewID(), User: s.Principal.Name, Session: rec.Text(s.Name, MaxName), PolicyHash: s.Principal.Policy.Hash(),
+	})
+	return err
+}
+
+// RecordMoves writes a record for each quarantined path. The template says whose request found them.
+func (s *Session) RecordMoves(ctx context.Context, moves []pathguard.Move, template audit.Record) {
+	rec := s.manager.opts.Recorder
+	for _, move := range moves {
+		record := template
+		record.Event, record.Status, record.Path = audit.Quarantine, "success", rec.Text(move.To, recorder.MaxField)
+		if move.Err != nil {
+			record.Status, record.Path = "error", rec.Text(move.From, recorder.MaxField)
+			record.Error = rec.Text(move.Err.Error(), recorder.MaxField)
+		}
+		rec.AppendOrLog(ctx, record)
+	}
+}

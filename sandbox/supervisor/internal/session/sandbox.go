@@ -1,0 +1,167 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/gitsettings"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
+)
+
+// A sessionSandbox is a sandbox with its gate, and with what has been added since its start.
+type sessionSandbox struct {
+	*sandbox.Sandbox
+	policy *policy.Policy
+	spec   sandbox.Spec
+	// epoch is that of the session's grants when it got this sandbox. It is set before other goroutines can see it.
+	epoch int
+	// network is nil until a session has the sandbox. No command runs in it before that.
+	network atomic.Pointer[netpolicy.Network]
+
+	// The session's busy guards the rest.
+
+	// mounts includes those of the approved directories, which granted lists.
+	mounts  []sandbox.Mount
+	granted []string
+	// found is the last scan's result. restrictions is the same list as package sandbox takes it.
+	found        []pathguard.Restriction
+	restrictions []sandbox.Restriction
+	// gate is nil in a preview, and where gateErr says why.
+	gate    *egress.Gate
+	gateErr error
+	// published says, of each host port that has been tried, whether it leads to this sandbox.
+	published map[uint16]bool
+	isClosed  bool
+}
+
+func (m *Manager) newTracker(p *auth.Principal) *pathguard.Tracker {
+	return pathguard.New(authz.PathRules(p.Policy.Guarded), m.opts.Policy.StateDir, m.opts.Logger)
+}
+
+func newConnectionLimit(p *auth.Principal) *egress.Limit {
+	return egress.NewLimit(int(p.Policy.Config.Network.MaxConnections))
+}
+
+// build starts a sandbox. With a nil connections it gets no gate, and so no network.
+func (m *Manager) build(ctx context.Context, p *policy.Policy, spec sandbox.Spec, connections *egress.Limit) (*sessionSandbox, error) {
+	host, err := m.Host(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sb := &sessionSandbox{policy: p, spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
+	// Both of these only need the namespaces, so they overlap with the start of pid 1.
+	spec.OnNamespacesReady = func(starting *sandbox.Sandbox) error {
+		starting.PreallocCgroup(Limits(p))
+		if connections == nil {
+			return nil
+		}
+		return m.openGate(sb, starting, connections)
+	}
+	sb.Sandbox, err = host.StartContext(ctx, spec)
+	if err != nil {
+		sb.closeGate()
+		return nil, err
+	}
+	return sb, nil
+}
+
+// openGate gives a sandbox its gate. A failure is an error only if the policy has a use for the
+// network. Otherwise the gate would just explain its refusals, and without one nothing gets out.
+func (m *Manager) openGate(sb *sessionSandbox, starting *sandbox.Sandbox, connections *egress.Limit) error {
+	// A start that is retried has opened one already, in namespaces that are gone.
+	sb.closeGate()
+	config := sb.policy.Config.Network
+	proxy, err := egress.ParseProxy(sb.policy.ProxyVariable)
+	if err == nil {
+		sb.gate, err = egress.Open(egress.Options{
+			Socket: starting.Socket, Rules: sb.rules, Report: sb.report, Logger: m.opts.Logger,
+			Proxy: proxy, Limit: connections, IdleTimeout: time.Duration(config.IdleTimeout),
+		})
+	}
+	sb.gateErr = err
+	if err != nil && len(config.Allow)+len(config.Publish) == 0 {
+		m.opts.Logger.Debug("a sandbox has no network gate, and needs none", "error", err)
+		return nil
+	}
+	return err
+}
+
+func (sb *sessionSandbox) rules() egress.Rules {
+	if network := sb.network.Load(); network != nil {
+		return network
+	}
+	return sb.policy.Network
+}
+
+func (sb *sessionSandbox) report(e egress.Event) {
+	if network := sb.network.Load(); network != nil {
+		network.Report(e)
+	}
+}
+
+func (sb *sessionSandbox) closeGate() {
+	if sb.gate != nil {
+		sb.gate.Close()
+		sb.gate = nil
+	}
+}
+
+// close removes the sandbox. Only the first call returns an error.
+func (sb *sessionSandbox) close() error {
+	if sb.isClosed {
+		return nil
+	}
+	sb.isClosed = true
+	sb.closeGate()
+	return sb.Close()
+}
+
+// publish tries the ports that do not lead to the sandbox yet. It returns a note for each that fails for the first time.
+func (sb *sessionSandbox) publish() (notes []string) {
+	ports := sb.policy.Network.Published()
+	for _, hostPort := range slices.Sorted(maps.Keys(ports)) {
+		isPublished, wasTried := sb.published[hostPort]
+		if isPublished {
+			continue
+		}
+		err := sb.gate.Publish(hostPort, ports[hostPort])
+		sb.published[hostPort] = err == nil
+		if err != nil && !wasTried {
+			notes = append(notes, fmt.Sprintf(
+				"Port %d is not published on the host (network.publish): %v. Each command tries again.", hostPort, err))
+		}
+	}
+	return notes
+}
+
+// restrict masks and protects what a scan has found.
+func (sb *sessionSandbox) restrict(found []pathguard.Restriction) error {
+	if slices.Equal(found, sb.found) {
+		return sb.Restrict(sb.restrictions)
+	}
+	var newlyMasked []string
+	restrictions := make([]sandbox.Restriction, len(found))
+	for i, r := range found {
+		restrictions[i] = sandbox.Restriction{Path: r.Path, Masked: r.Kind == pathguard.Masked}
+		if r.Kind == pathguard.Masked && !slices.Contains(sb.found, r) {
+			newlyMasked = append(newlyMasked, r.Path)
+		}
+	}
+	if lines := ignoreLines(newlyMasked, sb.mounts); lines != "" {
+		if err := sb.AppendEtc(gitsettings.IgnoreFile, lines); err != nil {
+			return err
+		}
+	}
+	sb.found, sb.restrictions = found, restrictions
+	return sb.Restrict(sb.restrictions)
+}

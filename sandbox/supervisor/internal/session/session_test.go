@@ -1,0 +1,270 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	sandbox.Init()
+	os.Exit(m.Run())
+}
+
+type fixture struct {
+	*testenv.Env
+	*Manager
+	tokens *auth.TokenStore
+}
+
+// newFixture returns a manager whose monitors do nothing by themselves, so that a test calls review when it wants one.
+func newFixture(t *testing.T, config string) fixture {
+	env := testenv.New(t, config)
+	tokens := auth.NewTokenStore(env.Policy.Config, env.Recorder, env.Logger, env.Now)
+	lifetime, stop := context.WithCancel(context.Background())
+	m := NewManager(lifetime, Options{
+		Policy: env.Policy, Authenticator: auth.NewAuthenticator(env.Policy, tokens),
+		Approvals: approval.NewStore(env.Policy.StateDir, env.Recorder, env.Logger, env.Now),
+		Changes:   changeset.NewStore(env.Policy.Config, env.Recorder, env.Logger, env.Now),
+		Recorder:  env.Recorder, Logger: env.Logger, Now: env.Now,
+	})
+	m.reviewInterval = time.Hour
+	t.Cleanup(func() {
+		stop()
+		testenv.Check(t, m.Close(context.Background()))
+	})
+	return fixture{env, m, tokens}
+}
+
+func (f fixture) principal(name string) *auth.Principal {
+	f.T.Helper()
+	secret, err := f.tokens.Create(f.T.Context(), auth.Token{Name: name, Permissions: []auth.Permission{auth.Write}, TTL: -1})
+	testenv.Check(f.T, err)
+	p, err := f.opts.Authenticator.Authenticate(f.T.Context(), auth.Bearer(secret))
+	testenv.Check(f.T, err)
+	return p
+}
+
+func (f fixture) join(p *auth.Principal, name string) *Session {
+	f.T.Helper()
+	s, err := f.Join(p, name)
+	testenv.Check(f.T, err)
+	return s
+}
+
+// grant has a person approve a new directory for the session, and returns the approval's id.
+func (f fixture) grant(s *Session) string {
+	f.T.Helper()
+	request := approval.Approval{Needs: []policy.Need{{About: policy.AboutDirectory, Name: f.T.TempDir()}}}
+	a, err := s.Grants.Request(f.T.Context(), approval.Record{Approval: request})
+	testenv.Check(f.T, err)
+	_, err = f.opts.Approvals.Answer(f.T.Context(), a.ID, true, "a test")
+	testenv.Check(f.T, err)
+	_, err = s.SyncGrants(f.T.Context())
+	testenv.Check(f.T, err)
+	return a.ID
+}
+
+func (f fixture) needs(s *Session) Needs {
+	return Needs{Writable: true, Epoch: s.Grants.Snapshot().Epoch, Dir: f.Policy.Workspace}
+}
+
+func (f fixture) start(s *Session, script string) (*Lease, *sandbox.Job) {
+	f.T.Helper()
+	lease, _, err := s.Acquire(f.T.Context(), f.needs(s))
+	testenv.Check(f.T, err)
+	f.T.Cleanup(lease.Release)
+	job, err := lease.Sandbox.Start(s.Lifetime(), sandbox.Command{
+		Path: "/bin/sh", Args: []string{"sh", "-c", script}, Env: f.Policy.Env, Dir: f.Policy.Workspace, Stdout: io.Discard,
+	})
+	testenv.Check(f.T, err)
+	return lease, job
+}
+
+// stall holds the session's lock to the end of the test, as a build on a hung filesystem would.
+func (f fixture) stall(s *Session) {
+	testenv.Check(f.T, s.lock(f.T.Context()))
+	f.T.Cleanup(s.unlock)
+}
+
+func TestOnlyASessionWithSomethingToKeepOutlivesItsRequest(t *testing.T) {
+	f := newFixture(t, "security: {session_timeout: 1h}")
+	ann := f.principal("ann")
+	f.join(ann, "refused").Leave()
+	active, idle := f.join(ann, "active"), f.join(ann, "idle")
+	f.grant(idle)
+	idle.Leave()
+	review := func(after time.Duration, wantCount int) {
+		t.Helper()
+		f.Advance(after)
+		active.review()
+		idle.review()
+		if f.Count() != wantCount {
+			t.Fatalf("there are %d sessions, want %d", f.Count(), wantCount)
+		}
+	}
+	review(59*time.Minute, 2)
+	review(2*time.Minute, 1)
+	if left, err := os.ReadDir(f.State("approvals")); len(left) != 0 || idle.Lifetime().Err() == nil || active.Lifetime().Err() != nil {
+		t.Errorf("the wrong session has ended, or has left the approvals %v, %v", left, err)
+	}
+}
+
+func TestTheLastSessionsAreKeptForOtherPrincipals(t *testing.T) {
+	f := newFixture(t, "limits: {max_sessions: 8}")
+	ann := f.principal("ann")
+	for i := range 7 {
+		f.join(ann, strings.Repeat("x", i))
+	}
+	if _, err := f.Join(ann, "eighth"); !failure.Is(err, failure.Capacity) {
+		t.Errorf("ann's eighth: %v", err)
+	}
+	f.join(f.principal("ben"), "")
+	if _, err := f.Join(f.principal("cay"), ""); !failure.Is(err, failure.Capacity) {
+		t.Errorf("the ninth: %v", err)
+	}
+}
+
+func TestAStuckSessionDelaysNoRevocationAndNoExpiry(t *testing.T) {
+	f := newFixture(t, "security: {session_timeout: 1h}")
+	// Here the monitors run by themselves, as they do in a server.
+	f.reviewInterval = 5 * time.Millisecond
+	stuck, other, idle := f.join(f.principal("ann"), ""), f.join(f.principal("ben"), ""), f.join(f.principal("cay"), "")
+	id := f.grant(stuck)
+	_, stuckJob := f.start(stuck, "sleep 300")
+	_, otherJob := f.start(other, "sleep 300")
+	f.stall(stuck)
+
+	_, err := f.tokens.Revoke(t.Context(), "ben")
+	testenv.Check(t, err)
+	if exit, _ := otherJob.Wait(); !exit.Interrupted || !failure.Is(context.Cause(other.Lifetime()), failure.Unauthenticated) {
+		t.Errorf("the revoked token's job ended with %+v and %v", exit, context.Cause(other.Lifetime()))
+	}
+	_, err = f.opts.Approvals.Revoke(t.Context(), id)
+	testenv.Check(t, err)
+	if _, err := stuckJob.Wait(); !errors.Is(err, sandbox.ErrGone) {
+		t.Errorf("the stuck session's own job ended with %v", err)
+	}
+	idle.Grants.Add([]policy.Need{{About: policy.AboutClass, Name: "system"}})
+	idle.Leave()
+	f.Advance(2 * time.Hour)
+	<-idle.closed
+}
+
+func TestACallToAStuckSessionHonoursItsContext(t *testing.T) {
+	f := newFixture(t, "")
+	s := f.join(f.principal("ann"), "")
+	f.stall(s)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	if _, _, err := s.Acquire(ctx, f.needs(s)); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAStoreThatStaysUnreadableEndsTheSession(t *testing.T) {
+	for _, store := range []string{"tokens", "approvals"} {
+		f := newFixture(t, "")
+		ann := f.principal("ann")
+		s := f.join(ann, "")
+		f.grant(s)
+		failFor := func(reviews int) {
+			repair := f.Break(store)
+			for range reviews {
+				s.review()
+			}
+			repair()
+			s.review()
+		}
+		failFor(maxFailedChecks - 1)
+		failFor(maxFailedChecks - 1)
+		if s.Lifetime().Err() != nil || !strings.Contains(f.Logged(), "revocation") {
+			t.Fatalf("%s: short failures gave %v, and the log %q", store, context.Cause(s.Lifetime()), f.Logged())
+		}
+		failFor(maxFailedChecks)
+		if cause := context.Cause(s.Lifetime()); !failure.Is(cause, failure.Storage) || f.join(ann, "") == s {
+			t.Errorf("%s: a long failure gave %v, or no new session", store, cause)
+		}
+	}
+}
+
+func TestADecisionFromBeforeARevocationGetsNoSandbox(t *testing.T) {
+	f := newFixture(t, "")
+	s := f.join(f.principal("ann"), "")
+	id := f.grant(s)
+	stale, dir := f.needs(s), s.Grants.Snapshot().Directories[0]
+	if _, job := f.start(s, "test -d "+dir); exitCode(job) != 0 {
+		t.Fatal("the approved directory is not there")
+	}
+	_, err := f.opts.Approvals.Revoke(t.Context(), id)
+	testenv.Check(t, err)
+	_, err = s.SyncGrants(t.Context())
+	testenv.Check(t, err)
+	if _, _, err := s.Acquire(t.Context(), stale); !errors.Is(err, errRevoked) {
+		t.Errorf("got %v", err)
+	}
+	if _, job := f.start(s, "test -d "+dir); exitCode(job) != 1 {
+		t.Error("the next command still has the directory")
+	}
+}
+
+func exitCode(job *sandbox.Job) int {
+	exit, _ := job.Wait() // After an error the code is -1.
+	return exit.Code
+}
+
+func TestASweepThatFailedIsRepeatedBeforeTheSessionEnds(t *testing.T) {
+	f := newFixture(t, "")
+	s := f.join(f.principal("ann"), "")
+	_, job := f.start(s, "echo planted > .envrc")
+	if exitCode(job) != 0 {
+		t.Fatal("the file was not written")
+	}
+	// This is the state in which Lease.Sweep leaves a session when it cannot look.
+	s.needsSweep.Store(true)
+	testenv.Check(t, s.Close())
+	_, err := os.Stat(filepath.Join(f.Policy.Workspace, ".envrc"))
+	if records := f.Records(audit.Quarantine); err == nil || len(records) != 1 {
+		t.Errorf("the file is still there, or the log has %+v", records)
+	}
+}
+
+func TestAWarmSandboxServesOnlyItsPrincipalAndOnlyWhileCurrent(t *testing.T) {
+	f := newFixture(t, "")
+	ann := f.principal("ann")
+	prewarm := func() *sandbox.Sandbox {
+		f.Prewarm(ann)
+		f.Manager.mu.Lock()
+		w := f.warm[f.warmIndex(ann)]
+		f.Manager.mu.Unlock()
+		<-w.built
+		return w.sandbox.Sandbox
+	}
+	gets := func(p *auth.Principal, name string, warm *sandbox.Sandbox) bool {
+		lease, job := f.start(f.join(p, name), "true")
+		return exitCode(job) == 0 && lease.Sandbox == warm
+	}
+	warm := prewarm()
+	if gets(f.principal("ben"), "", warm) || !gets(ann, "first", warm) {
+		t.Fatal("the wrong principal got it")
+	}
+	warm = prewarm()
+	testenv.Check(t, os.WriteFile(filepath.Join(f.Policy.Home, ".gitconfig"), []byte("[user]\nname = New\n"), 0o600))
+	if gets(ann, "second", warm) {
+		t.Error("a session got a sandbox with the old git settings")
+	}
+}

@@ -1,0 +1,138 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/gitsettings"
+)
+
+// This file translates a policy into what package sandbox takes.
+
+// specFor describes a principal's sandbox for commands that may write, or not.
+func specFor(principal *auth.Principal, writable bool) (sandbox.Spec, error) {
+	p, limits := principal.Policy, principal.Policy.Config.Limits
+	spec := sandbox.Spec{
+		Mounts: Mounts(p, writable, nil), Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
+		User: p.User, Home: p.Home, TmpSize: int64(limits.TmpSize),
+		HomeStore: filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24]),
+	}
+	config, ignores, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
+	if err != nil {
+		return spec, err
+	}
+	spec.Etc = map[string]string{
+		"resolv.conf":          egress.ResolvConf,
+		"gitconfig":            config,
+		gitsettings.IgnoreFile: ignores + "\n*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
+	}
+	if limits.Memory > 0 {
+		// There is room for two jobs at their limit, a full /tmp and /dev/shm, and pid 1.
+		const pid1Memory, noOverflow = 64 << 20, 1 << 50
+		spec.Memory = 2*int64(min(limits.Memory, noOverflow)+min(limits.TmpSize, noOverflow)) + pid1Memory
+	}
+	for _, symlink := range p.Links {
+		spec.Links = append(spec.Links, sandbox.Link(symlink))
+	}
+	return spec, createHiddenDirs(p, spec.Mounts)
+}
+
+// Mounts returns the mounts of a command that may write, or not, in a session that has been granted the directories.
+func Mounts(p *policy.Policy, writable bool, granted []string) []sandbox.Mount {
+	var mounts []sandbox.Mount
+	for _, m := range p.MountsFor(writable, granted) {
+		mounts = append(mounts, sandbox.Mount{Path: m.Path, Writable: m.Writable, IDMapped: m.AsOwner})
+	}
+	return append(gitDirMounts(p, mounts), mounts...)
+}
+
+// gitDirMounts returns the git directories that the linked worktrees among the mounts cannot work without.
+func gitDirMounts(p *policy.Policy, mounts []sandbox.Mount) (needed []sandbox.Mount) {
+	for _, m := range mounts {
+		if !p.IsChosen(m.Path) {
+			continue
+		}
+		dir, ok := gitrepo.Elsewhere(m.Path)
+		// What the operator has mounted stays as they chose.
+		holdsDir := func(other sandbox.Mount) bool { return other.IDMapped && safefile.Within(dir, other.Path) }
+		if ok && !slices.ContainsFunc(slices.Concat(mounts, needed), holdsDir) {
+			needed = append(needed, sandbox.Mount{Path: dir, Writable: m.Writable, IDMapped: true})
+		}
+	}
+	return needed
+}
+
+// grantedMount returns the mount of an approved directory.
+func grantedMount(p *policy.Policy, dir string, writable bool) (sandbox.Mount, error) {
+	mounts := Mounts(p, writable, []string{dir})
+	return mounts[len(mounts)-1], createHiddenDirs(p, mounts)
+}
+
+// createHiddenDirs creates cordon's own directories where they would lie in a mount, since only what
+// exists can be hidden. In a writable mount a command could create one first, and a later run would
+// trust its content. The state directory is created under a read-only mount too, because it is sure to appear.
+func createHiddenDirs(p *policy.Policy, mounts []sandbox.Mount) error {
+	for _, path := range p.Hidden {
+		isState := path == p.StateDir
+		isExposed := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool {
+			return (m.Writable || isState) && strings.HasPrefix(path, m.Path+"/")
+		})
+		if !isExposed || !isState && filepath.Base(path) != "cordon" {
+			continue
+		}
+		_, err := os.Lstat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = os.MkdirAll(path, 0o700)
+		}
+		// For the others, the sandbox refuses a writable mount in which a command could create a hidden path.
+		if err != nil && isState {
+			return fmt.Errorf("creating the state directory: %w", err)
+		}
+	}
+	return nil
+}
+
+// guardedRoots lists the mounts in which paths are masked and protected, which is all but the system's.
+func guardedRoots(p *policy.Policy, mounts []sandbox.Mount) (roots []pathguard.Root) {
+	for _, m := range mounts {
+		if isChosen := p.IsChosen(m.Path); isChosen || m.IDMapped {
+			roots = append(roots, pathguard.Root{Path: m.Path, Writable: m.Writable, Scan: isChosen})
+		}
+	}
+	return roots
+}
+
+// ignoreLines returns gitignore lines for unreadable paths, which would otherwise make "git add -A" fail.
+func ignoreLines(paths []string, mounts []sandbox.Mount) string {
+	var text strings.Builder
+	for _, path := range paths {
+		for _, m := range mounts {
+			if !m.IDMapped || !strings.HasPrefix(path, m.Path+"/") {
+				continue
+			}
+			for _, line := range pathguard.IgnoreLines(path, m.Path) {
+				text.WriteString(line + "\n")
+			}
+		}
+	}
+	return text.String()
+}
+
+// Limits returns those of each job under a policy.
+func Limits(p *policy.Policy) sandbox.Limits {
+	limits := p.Config.Limits
+	return sandbox.Limits{Memory: int64(limits.Memory), Pids: limits.Pids, CPUs: limits.CPUs}
+}
