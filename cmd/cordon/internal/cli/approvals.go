@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -74,7 +72,7 @@ func previewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			approvals, err := supervisor.OpenRegistry(config).Approvals()
+			approvals, err := openRegistry(config).Approvals()
 			i := slices.IndexFunc(approvals, func(a supervisor.Approval) bool { return a.ID == args[0] })
 			if i < 0 {
 				return errors.Join(err, fmt.Errorf("there is no approval %q: it was used, or has expired", args[0]))
@@ -84,7 +82,7 @@ func previewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s := supervisor.New(p)
+			s := newSupervisor(p)
 			defer closeSupervisor(s)
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
@@ -97,46 +95,4 @@ func previewCommand() *cobra.Command {
 	}
 	addPolicyFlags(cmd, &opts)
 	return cmd
-}
-
-// askAtTerminal reports whether the person at the terminal approved. Any signal is a no.
-func askAtTerminal(ctx context.Context, s *supervisor.Supervisor, a supervisor.Approval, signals <-chan os.Signal) (bool, error) {
-	fmt.Fprintf(os.Stderr, "cordon: this needs your approval.\n%s", display.Approval(a))
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	answers := make(chan string, 1)
-	go func() { answers <- prompt(ctx, s, a) }()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			_, err := s.Answer(a.ID, true, answerer()+" at the terminal")
-			return err == nil, err
-		}
-	case <-signals:
-		fmt.Fprintln(os.Stderr)
-	}
-	// Not a denial, which would also refuse the same person's next try.
-	_, err := s.Revoke(a.ID)
-	return false, err
-}
-
-// prompt returns the person's answer, after a preview if they ask for one.
-func prompt(ctx context.Context, s *supervisor.Supervisor, a supervisor.Approval) string {
-	for offer := a.CanPreview(); ctx.Err() == nil; offer = false {
-		if offer {
-			fmt.Fprintln(os.Stderr, "Answer p for a preview of what it does to files.")
-		}
-		fmt.Fprint(os.Stderr, "Run it? [y/N] ")
-		// A terminal gives one line to a read, so this takes nothing that is the command's.
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		if answer := strings.ToLower(strings.TrimSpace(line)); !offer || answer != "p" && answer != "preview" {
-			return answer
-		}
-		if previewed, err := s.Preview(ctx, a.ID); err != nil {
-			say(err.Error())
-		} else {
-			fmt.Fprint(os.Stderr, display.Preview(previewed))
-		}
-	}
-	return ""
 }

@@ -52,7 +52,8 @@ func withChanges(cmd *cobra.Command, act func(registry *supervisor.Registry, id 
 			return asFailure(fmt.Errorf("%w; `cordon changes list` shows every set", errors.Join(dirErr, err)))
 		}
 		for i, path := range args {
-			if args[i] = filepath.Clean(path); !filepath.IsAbs(path) {
+			args[i] = filepath.Clean(path)
+			if !filepath.IsAbs(path) {
 				args[i] = filepath.Join(dir, path)
 			}
 		}
@@ -84,7 +85,8 @@ func changesDiffCommand() *cobra.Command {
 		printLeftOut(out, report.LeftOut)
 		if !stat {
 			var patch io.Writer = out
-			if fmt.Fprintln(out); isTerminal(os.Stdout) {
+			fmt.Fprintln(out)
+			if isTerminal(os.Stdout) {
 				patch = &escapedLines{to: out}
 			}
 			_, err = registry.DiffChangeSet(id, paths, patch)
@@ -133,7 +135,8 @@ func changesApplyCommand() *cobra.Command {
 		case (resume || rollBack) && len(paths) > 0:
 			err = errors.New("--resume and --rollback take no paths: they go by those of the interrupted apply")
 		case rollBack:
-			if err = registry.RollBackChangeSet(id); err == nil {
+			err = registry.RollBackChangeSet(id)
+			if err == nil {
 				fmt.Printf("Rolled back. The changes %s are still staged.\n", id)
 			}
 			return err
@@ -148,7 +151,8 @@ func changesApplyCommand() *cobra.Command {
 			return printJSON(applied)
 		}
 		fmt.Printf("Applied %s: %s\n", id, countsText(applied.Changes))
-		if printLeftOut(os.Stdout, applied.LeftOut); applied.Remaining != (audit.Changes{}) {
+		printLeftOut(os.Stdout, applied.LeftOut)
+		if applied.Remaining != (audit.Changes{}) {
 			fmt.Println("Still staged:", countsText(applied.Remaining))
 		}
 		return nil

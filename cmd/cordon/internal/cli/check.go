@@ -20,13 +20,14 @@ func checkCommand() *cobra.Command {
 		Short: "Show what run would decide, mount and limit; run nothing",
 		Long:  "Show what run would decide, mount and limit, and run nothing.\n\nExits with 0 if the command would run, and otherwise as run would: 102 or 105.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, request, err := flags.open(cmd, args)
+			p, request, err := flags.parse(cmd, args)
 			if err != nil {
 				return err
 			}
 			defer flags.discardStep()
+			s := newSupervisor(p)
 			defer closeSupervisor(s)
-			explanation, err := s.Check(request)
+			explanation, err := s.As(localPrincipal(flags.secret())).Check(cmd.Context(), request)
 			if err != nil {
 				return err
 			}

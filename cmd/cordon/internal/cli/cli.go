@@ -4,19 +4,22 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime/debug"
 	"strings"
+	"syscall"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-const gcPercent = 300
+const (
+	gcPercent = 300
+	// minDescriptors is more than Go's runtime needs. That crashes if it cannot make its epoll descriptors.
+	minDescriptors = 12
+)
 
 // An exitStatus ends the program with no further message.
 type exitStatus int
@@ -26,8 +29,10 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // Main runs the command line and returns the exit status. A mistake in the flags
 // or the configuration is 104, which no verdict and few commands use.
 func Main(args []string) int {
-	// libcontainer warns of things that we handle, on a stream that belongs to the command.
-	logrus.SetOutput(io.Discard)
+	if err := checkDescriptorLimit(); err != nil {
+		say(err.Error())
+		return supervisor.CodeExecution
+	}
 
 	// The heap is small and short-lived, so the default would collect during a launch, and every few calls.
 	if os.Getenv("GOGC") == "" {
@@ -55,6 +60,16 @@ func Main(args []string) int {
 		return coded.Code
 	}
 	return supervisor.CodeConfig
+}
+
+// checkDescriptorLimit must be called before the first file is opened.
+func checkDescriptorLimit() error {
+	var limit syscall.Rlimit
+	// If the limit cannot be read, a shortage still shows as EMFILE later.
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil || limit.Cur >= minDescriptors {
+		return nil
+	}
+	return fmt.Errorf("this process may open only %d file descriptors, which is too few; raise the limit with ulimit -n", limit.Cur)
 }
 
 // Root returns the cordon command with all its subcommands. Main runs it, and the man page is generated from it.

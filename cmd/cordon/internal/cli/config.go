@@ -13,7 +13,6 @@ import (
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/profiles"
-	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 const whitelistKey = "security.whitelisted_directories"
@@ -123,7 +122,7 @@ func setInConfig(opts policy.Options, key, value string) error {
 	if err != nil {
 		return err
 	}
-	registry := supervisor.OpenRegistry(config)
+	registry := openRegistry(config)
 	if err := errors.Join(registry.NoteAuditSwitch(config.Audit.Enabled), registry.Close()); err != nil {
 		say("warning: the change is not in the log: " + err.Error())
 	}

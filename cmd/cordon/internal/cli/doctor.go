@@ -18,7 +18,7 @@ func doctorCommand() *cobra.Command {
 	var asJSON, appArmor bool
 	cmd := &cobra.Command{
 		Use: "doctor [flags]", Short: "Start a sandbox, and say which protections hold on this host", Args: cobra.NoArgs,
-		Long: `Start a sandbox, and say which protections hold on this host and what would mend the others.
+		Long: `Start a sandbox, and say which protections hold on this host and how to enable the others.
 
 Exits with 0 if commands can run under the policy, and with 1 if they cannot.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -34,7 +34,7 @@ Exits with 0 if commands can run under the policy, and with 1 if they cannot.`,
 				return err
 			}
 			defer cleanUp()
-			s := supervisor.New(p)
+			s := newSupervisor(p)
 			defer closeSupervisor(s)
 
 			diagnosis := s.Diagnose(cmd.Context())
@@ -69,7 +69,7 @@ func loadAnywhere(opts policy.Options) (_ *policy.Policy, cleanUp func(), err er
 	}
 	return p, func() {
 		for _, dir := range []string{opts.Workspace, p.Homes(p.Workspace, true), p.Homes(p.Workspace, false)} {
-			_ = os.RemoveAll(dir) // what is left is empty
+			_ = os.RemoveAll(dir) // What a failure leaves is an empty directory.
 		}
 	}, nil
 }

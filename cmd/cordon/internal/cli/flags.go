@@ -55,13 +55,6 @@ func loadPolicy(opts policy.Options) (*policy.Policy, error) {
 	return p, err
 }
 
-// closeSupervisor reports a failure to clean up, which must not hide the command's own status.
-func closeSupervisor(s *supervisor.Supervisor) {
-	if err := s.Close(); err != nil {
-		say("warning: " + err.Error())
-	}
-}
-
 // commandFlags are how run and check are given a command.
 type commandFlags struct {
 	policy                   policy.Options
@@ -86,22 +79,13 @@ func (f *commandFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.json, "json", false, "print one JSON result")
 }
 
-// open is parse, with a supervisor for the policy. The caller must close the supervisor.
-func (f *commandFlags) open(cmd *cobra.Command, args []string) (*supervisor.Supervisor, supervisor.Request, error) {
-	p, request, err := f.parse(cmd, args)
-	if err != nil {
-		return nil, request, err
-	}
-	return supervisor.New(p), request, nil
-}
+// secret returns the token that the flags or the environment give, or "".
+func (f *commandFlags) secret() string { return cmp.Or(f.token, secretFromEnvironment()) }
 
 // parse returns the policy and the request that the flags and args describe. On success the caller must end f.step.
 // On failure the request holds as much as was understood, for the result file.
 func (f *commandFlags) parse(cmd *cobra.Command, args []string) (*policy.Policy, supervisor.Request, error) {
-	request := supervisor.Request{
-		Script: f.script,
-		Token:  cmp.Or(f.token, os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable)),
-	}
+	request := supervisor.Request{Script: f.script}
 	given := 0
 	for _, is := range []bool{cmd.Flags().Changed("command"), cmd.Flags().Changed("script"), len(args) > 0} {
 		if is {
@@ -113,12 +97,14 @@ func (f *commandFlags) parse(cmd *cobra.Command, args []string) (*policy.Policy,
 		return nil, request, errors.New("give exactly one of: -- PROGRAM ARG..., -c SCRIPT, --script FILE")
 	case cmd.Flags().Changed("token") && f.token == "":
 		// An unset variable in a script must not turn its caller into the operator.
-		return nil, request, &supervisor.Error{Code: supervisor.CodeToken, Message: "--token is empty"}
+		return nil, request, &supervisor.Error{
+			Code: supervisor.CodeToken, Kind: supervisor.KindUnauthenticated, Message: "--token is empty",
+		}
 	case len(args) > 0:
 		request.Argv = args
 	}
 
-	p, err := f.load(request.Token)
+	p, err := f.load(f.secret())
 	if err != nil {
 		return nil, request, err
 	}
@@ -164,7 +150,7 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 		}
 		// An error is safe to ignore here: the supervisor looks the token up again, and refuses and records a bad one.
 		// It also applies the token's own workspace and profile, whatever this policy has.
-		if described, err := supervisor.OpenRegistry(config).LookUpToken(token); err == nil {
+		if described, err := openRegistry(config).LookUpToken(token); err == nil {
 			opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
 			opts.Profile = cmp.Or(described.Profile, opts.Profile)
 		}

@@ -35,8 +35,8 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 				flags.discardStep()
 				return err
 			}
-			s := supervisor.New(p)
-			request.Approved, request.NoJob = yes, true
+			s := newSupervisor(p)
+			request.Approved, request.KillOrphans = yes, true
 			var console *console
 			if !isSameFile(os.Stdin, os.DevNull) {
 				request.Stdin = os.Stdin
@@ -51,15 +51,11 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 			defer cancel()
 			request.Signals = catchSignals(cancel, console)
 
-			result := s.Run(ctx, request)
-			if result.Approval != nil && !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-				approved, err := askAtTerminal(ctx, s, *result.Approval, request.Signals)
-				if approved {
-					result = s.Run(ctx, request)
-				} else if result.Hints, result.Error.Message = nil, "not approved, so nothing ran"; err != nil {
-					result.Hints = []string{err.Error()}
-				}
+			caller := s.As(localPrincipal(flags.secret()))
+			if !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+				caller = s.WithApprover(caller, (&prompt{signals: request.Signals, cancel: cancel}).ask)
 			}
+			result := caller.Run(ctx, request)
 			if console != nil {
 				console.close(result.Signal != "" || result.TimedOut || result.Error != nil)
 			}
@@ -106,7 +102,7 @@ func report(result supervisor.Result, asJSON bool) error {
 	switch {
 	case result.TimedOut:
 		return exitStatus(exitTimeout)
-	case result.Error != nil && (result.Signal == "" || result.ExitCode < 0 || result.LimitHit == "stage"):
+	case result.Error != nil && (result.Signal == "" || result.ExitCode < 0 || result.Error.Kind == supervisor.KindStageFull):
 		return exitStatus(result.Error.Code)
 	}
 	return exitStatus(result.ExitCode)

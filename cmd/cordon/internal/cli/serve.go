@@ -1,15 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/cmd/cordon/internal/mcpserver"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
@@ -27,32 +27,7 @@ func serveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s := supervisor.New(p)
-			defer closeSupervisor(s)
-			s.AcceptKey(os.Getenv(policy.APIKeyVariable))
-			options := mcpserver.Options{Version: version(), Tools: sets, HTTP: address != "", Log: newLogger(p.Config)}
-			if !options.HTTP {
-				options.Token = cmp.Or(os.Getenv(tokenVariable), os.Getenv(policy.APIKeyVariable))
-			}
-			server, err := mcpserver.New(s, p, options)
-			if err != nil {
-				return err
-			}
-
-			// A client that goes away must not keep us from completing the log.
-			signal.Ignore(syscall.SIGPIPE)
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-			defer stop()
-			// The SDK waits for running calls and does not cancel them; closing the supervisor does.
-			defer context.AfterFunc(ctx, func() { _ = s.Close() })()
-			if !options.HTTP {
-				return asFailure(server.ServeStdio(ctx))
-			}
-			listener, err := server.Listen(address)
-			if err != nil {
-				return err
-			}
-			return asFailure(server.Serve(ctx, listener))
+			return serve(cmd.Context(), p, sets, address)
 		},
 	}
 	addPolicyFlags(cmd, &opts)
@@ -64,20 +39,39 @@ func serveCommand() *cobra.Command {
 	return cmd
 }
 
-// asFailure gives an error the status of one that is not the configuration's fault.
-func asFailure(err error) error {
-	if err == nil {
-		return nil
+// serve serves the tool sets over HTTP at the address or, if that is empty, on standard input and output.
+func serve(ctx context.Context, p *policy.Policy, sets []string, address string) error {
+	logger, metrics := newServerLogger(p.Config), &httpd.Metrics{}
+	routeLibraryLog(logger)
+	s := supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
+	defer closeSupervisor(s)
+	s.AcceptKey(os.Getenv(policy.APIKeyVariable))
+	options := mcpserver.Options{Version: version(), Tools: sets, HTTP: address != "", Log: logger, Metrics: metrics}
+	if !options.HTTP {
+		options.Principal = localPrincipal(secretFromEnvironment())
 	}
-	return &supervisor.Error{Code: supervisor.CodeExecution, Message: err.Error()}
-}
+	server, err := mcpserver.New(s, p, options)
+	if err != nil {
+		return err
+	}
 
-func logLevel(c *policy.Config) slog.Level {
-	return map[string]slog.Level{
-		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warning": slog.LevelWarn, "error": slog.LevelError, "critical": slog.LevelError + 4,
-	}[c.Server.LogLevel]
-}
+	// A client that goes away must not keep cordon from completing the log.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	// The SDK waits for running calls and does not cancel them. Closing the supervisor
+	// does, and closeSupervisor above gets the same error and reports it.
+	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
+	if !options.HTTP {
+		return asFailure(server.ServeStdio(ctx))
+	}
 
-func newLogger(c *policy.Config) *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevel(c)}))
+	front := &httpd.Server{Config: p.Config.Server, Supervisor: s, Metrics: metrics, Log: logger}
+	listener, err := front.Listen(address)
+	if err != nil {
+		return err
+	}
+	routes := http.NewServeMux()
+	routes.Handle("/mcp", server.Handler(front))
+	return asFailure(front.Serve(ctx, listener, routes))
 }

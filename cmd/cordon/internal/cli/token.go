@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 	"time"
 
@@ -15,8 +17,6 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
-
-const tokenVariable = "CORDON_TOKEN"
 
 // withRegistry gives cmd a --config flag, and has it run act on the registry that this leads to.
 func withRegistry(cmd *cobra.Command, act func(registry *supervisor.Registry, args []string) error) *cobra.Command {
@@ -31,7 +31,7 @@ func withOptions(cmd *cobra.Command, opts *policy.Options, act func(registry *su
 		if err != nil {
 			return err
 		}
-		registry := supervisor.OpenRegistry(config)
+		registry := openRegistry(config)
 		return errors.Join(act(registry, args), registry.Close())
 	}
 	return cmd
@@ -86,10 +86,16 @@ func tokenCreateCommand() *cobra.Command {
 			token.TTL = time.Duration(lifetime)
 		}
 		secret, err := registry.CreateToken(token)
-		if err == nil {
-			_, err = fmt.Println(secret)
+		if err != nil {
+			return err
 		}
-		return err
+		// With SIGPIPE ignored, a closed pipe is an error like a full disk.
+		signal.Ignore(syscall.SIGPIPE)
+		if _, err := fmt.Println(secret); err != nil {
+			// Nobody has the secret, and the token would keep its name taken.
+			return errors.Join(fmt.Errorf("the token could not be printed, and is withdrawn: %w", err), registry.RevokeToken(secret))
+		}
+		return nil
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&token.Name, "name", "", "the `NAME` that the log gives its holder")

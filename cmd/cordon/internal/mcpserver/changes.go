@@ -20,7 +20,7 @@ type namedChanges struct {
 
 type chosenChanges struct {
 	namedChanges
-	Paths []string `json:"paths,omitempty" jsonschema:"Only these files and folders, absolute or relative to the workspace."`
+	Paths []string `json:"paths,omitempty" jsonschema:"Only these files and directories, absolute or relative to the workspace."`
 }
 
 type diffInput struct {
@@ -69,8 +69,8 @@ func (w *window) Write(p []byte) (int, error) {
 func (s *Server) addChangeTools() {
 	addTool(s, &mcp.Tool{
 		Name: "list_changes", Annotations: readOnly(), Description: "List the sets of staged changes, which the host's files do not have yet.",
-	}, func(_ context.Context, token string, in inSession) (reply[changeSets], error) {
-		sets, err := s.supervisor.ListChanges(in.access(token))
+	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[changeSets], error) {
+		sets, err := in.session(caller).ListChanges(ctx)
 		return reply[changeSets]{value: changeSets{sets}}, err
 	})
 
@@ -81,8 +81,8 @@ func (s *Server) addChangeTools() {
 	addTool(s, &mcp.Tool{
 		Name: "apply_changes", Annotations: changes(true),
 		Description: "Apply staged changes to the host's files. A person may have to approve it. No job may be running, and /tmp is emptied.",
-	}, func(_ context.Context, token string, in chosenChanges) (reply[application], error) {
-		applied, result := s.supervisor.ApplyChanges(in.access(token), in.ChangesID, in.Paths)
+	}, func(ctx context.Context, caller supervisor.Caller, in chosenChanges) (reply[application], error) {
+		applied, result := in.session(caller).ApplyChanges(ctx, in.ChangesID, in.Paths)
 		applied.ID = result.ChangesID
 		return reply[application]{value: application{result.Status, applied, result.Error, result.Hints, result.ApprovalID}, from: result, failed: result.Error != nil}, nil
 	})
@@ -90,16 +90,16 @@ func (s *Server) addChangeTools() {
 	addTool(s, &mcp.Tool{
 		Name: "discard_changes", Annotations: changes(true),
 		Description: "Throw staged changes away, so that commands see the host's files again. No job may be running, and /tmp is emptied.",
-	}, func(_ context.Context, token string, in namedChanges) (reply[discarded], error) {
-		id, err := s.supervisor.DiscardChanges(in.access(token), in.ChangesID)
+	}, func(ctx context.Context, caller supervisor.Caller, in namedChanges) (reply[discarded], error) {
+		id, err := in.session(caller).DiscardChanges(ctx, in.ChangesID)
 		return reply[discarded]{value: discarded{id}}, err
 	})
 }
 
-func (s *Server) diffChanges(_ context.Context, token string, in diffInput) (reply[diffPage], error) {
+func (s *Server) diffChanges(ctx context.Context, caller supervisor.Caller, in diffInput) (reply[diffPage], error) {
 	size := max(int(s.policy.Config.Output.MaxSize), utf8.UTFMax)
 	patch := &window{skip: max(in.Offset, 0), size: size + 1}
-	report, err := s.supervisor.DiffChanges(in.access(token), in.ChangesID, in.Paths, patch)
+	report, err := in.session(caller).DiffChanges(ctx, in.ChangesID, in.Paths, patch)
 	page := diffPage{ChangeReport: report, Truncated: len(report.Files) > maxListedChanges || len(report.LeftOut) > maxListedChanges}
 	page.Files, page.LeftOut = report.Files[:min(len(report.Files), maxListedChanges)], report.LeftOut[:min(len(report.LeftOut), maxListedChanges)]
 	if text := patch.text; len(text) > size {

@@ -53,8 +53,8 @@ func (s *Server) addCommandTools() {
 	addTool(s, &mcp.Tool{
 		Name: "approve_command_type", Annotations: changes(false),
 		Description: "Ask a person to let this session run write or system commands. Calling it grants nothing by itself.",
-	}, func(_ context.Context, token string, in approveTypeInput) (reply[asked], error) {
-		return s.ask(in.access(token), policy.Need{About: policy.AboutClass, Name: in.CommandType}), nil
+	}, func(ctx context.Context, caller supervisor.Caller, in approveTypeInput) (reply[asked], error) {
+		return ask(ctx, in.session(caller), policy.Need{About: policy.AboutClass, Name: in.CommandType}), nil
 	})
 
 	addDescription(s, "list_available_commands", "List the programs of each class, and the blocked ones.", availableCommands)
@@ -65,8 +65,8 @@ func (s *Server) addCommandTools() {
 // addDescription adds a tool that describes the caller's policy.
 func addDescription[Out any](s *Server, name, description string, describe func(*policy.Policy) Out) {
 	addTool(s, &mcp.Tool{Name: name, Description: description, Annotations: readOnly()},
-		func(_ context.Context, token string, _ struct{}) (reply[Out], error) {
-			p, err := s.supervisor.Policy(token)
+		func(ctx context.Context, caller supervisor.Caller, _ struct{}) (reply[Out], error) {
+			p, err := caller.Policy(ctx)
 			if err != nil {
 				return reply[Out]{}, err
 			}
@@ -75,9 +75,9 @@ func addDescription[Out any](s *Server, name, description string, describe func(
 }
 
 func (s *Server) execute(onlyRead bool) handler[executeInput, execution] {
-	return func(ctx context.Context, token string, in executeInput) (reply[execution], error) {
+	return func(ctx context.Context, caller supervisor.Caller, in executeInput) (reply[execution], error) {
 		request := supervisor.Request{Script: in.Command, ReadOnly: onlyRead}
-		result := s.run(ctx, token, request, runOptions{where: where{inSession: in.inSession}}).value
+		result := s.run(ctx, caller, request, runOptions{where: where{inSession: in.inSession}}).value
 		e := execution{
 			Success: result.Status == supervisor.StatusSuccess, Output: result.Stdout, Error: result.Stderr,
 			ApprovalID: result.ApprovalID, TimedOut: result.TimedOut, Hints: result.Hints,

@@ -89,7 +89,7 @@ func commandHelp(p *policy.Policy) help {
 		{"grep -rn TODO .", "Search inside files"},
 		{"head -n 40 README.md", "Show the start of a file"},
 		{"du -sk ./* | sort -rn | head", "Show what takes the most room"},
-		{"cd docs && wc -l ./*", "Work in another folder for one call"},
+		{"cd docs && wc -l ./*", "Work in another directory for one call"},
 		{"mkdir -p out && cp notes.txt out/", "Copy a file, which is a write"},
 	}
 	h.Approach.LargeFiles, h.Approach.Files, h.Approach.Text = "find . -type f -size +50M", "find . -iname PATTERN", "grep -rn PATTERN ."

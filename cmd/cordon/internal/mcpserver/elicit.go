@@ -23,9 +23,8 @@ const (
 )
 
 // question returns a result that has the client ask a person, or nil where it cannot or may not.
-// The SDK then calls the handler again with the answer, on any revision of the protocol.
-func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervisor.Approval) *mcp.CallToolResult {
-	if a == nil || !s.policy.Config.Security.ClientApproval {
+func (s *Server) question(request *mcp.CallToolRequest, token string, a supervisor.Approval) *mcp.CallToolResult {
+	if !s.policy.Config.Security.ClientApproval {
 		return nil
 	}
 	// Whoever holds a token can write a client that says yes. On a shared server that must not open the host unasked.
@@ -37,7 +36,7 @@ func (s *Server) question(request *mcp.CallToolRequest, token string, a *supervi
 	if capabilities == nil || capabilities.Elicitation == nil || capabilities.Elicitation.Form == nil && capabilities.Elicitation.URL != nil {
 		return nil
 	}
-	message := "Cordon needs your approval.\n" + display.Approval(*a)
+	message := "Cordon needs your approval.\n" + display.Approval(a)
 	if len(message) > maxQuestion {
 		return nil
 	}
@@ -63,28 +62,53 @@ func (s *Server) state(id, token string) string {
 	return id + "." + hex.EncodeToString(mac.Sum(nil))
 }
 
-// takeAnswer records a person's answer if the request carries one, and reports whether it did.
-// Their asking for a preview is no answer, and the question is put again with it.
-func (s *Server) takeAnswer(ctx context.Context, request *mcp.CallToolRequest, token string) bool {
-	state := request.Params.RequestState
-	id, _, _ := strings.Cut(state, ".")
-	answer, ok := request.Params.InputResponses[questionName].(*mcp.ElicitResult)
-	if !ok || answer == nil || !hmac.Equal([]byte(state), []byte(s.state(id, token))) {
-		return false
+// A dialog is the supervisor.Approver of one tool call.
+//
+// MCP cannot wait for a person in the middle of a call. The tool returns a question instead of its
+// result, and the SDK calls it again with the answer. So each call either poses the question or carries the answer.
+type dialog struct {
+	server  *Server
+	request *mcp.CallToolRequest
+	token   string
+	// question, if not nil, is what the call is to return.
+	question       *mcp.CallToolResult
+	previewWasMade bool
+}
+
+// answer returns the answer that the call carries and the id of the approval that it is for, or nil.
+func (d *dialog) answer() (_ *mcp.ElicitResult, id string) {
+	state := d.request.Params.RequestState
+	id, _, _ = strings.Cut(state, ".")
+	answer, ok := d.request.Params.InputResponses[questionName].(*mcp.ElicitResult)
+	if !ok || !hmac.Equal([]byte(state), []byte(d.server.state(id, d.token))) {
+		return nil, ""
 	}
-	if wanted, _ := answer.Content[previewField].(bool); wanted && answer.Action == "accept" {
-		_, err := s.supervisor.Preview(ctx, id)
-		if err != nil {
-			s.Log.Warn("a preview failed", "cause", err.Error())
-		}
-		return err != nil
+	return answer, id
+}
+
+func (d *dialog) ask(_ context.Context, q supervisor.Question) (supervisor.Choice, string) {
+	const by = "the MCP client"
+	answer, id := d.answer()
+	switch {
+	case q.PreviewError != nil:
+		d.server.Log.Warn("a preview failed", "error", q.PreviewError)
+	case answer == nil || d.previewWasMade:
+		d.question = d.server.question(d.request, d.token, q.Approval)
+	case id != q.Approval.ID:
+		// The answer is for another request, or for one that has expired.
+	case answer.Action == "accept" && isTrue(answer, previewField):
+		d.previewWasMade = true
+		return supervisor.ShowPreview, by
+	case answer.Action == "accept" && isTrue(answer, answerField):
+		return supervisor.Approve, by
+	case answer.Action == "accept" || answer.Action == "decline":
+		return supervisor.Deny, by
 	}
-	// A dialog that was dismissed leaves the request open for "cordon approvals".
-	if answer.Action == "accept" || answer.Action == "decline" {
-		approved, _ := answer.Content[answerField].(bool)
-		if _, err := s.supervisor.Answer(id, approved && answer.Action == "accept", "the MCP client"); err != nil {
-			s.Log.Warn("an answer from the client was not taken", "cause", err.Error())
-		}
-	}
-	return true
+	// This includes a dialog that was dismissed, which leaves the request open for "cordon approvals".
+	return supervisor.LeavePending, ""
+}
+
+func isTrue(answer *mcp.ElicitResult, field string) bool {
+	value, _ := answer.Content[field].(bool) // A field of another type is not true.
+	return value
 }

@@ -49,37 +49,36 @@ func (s *Server) addExecTools() {
 	addTool(s, &mcp.Tool{
 		Name: "run_bash", Annotations: annotations,
 		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,
-	}, func(ctx context.Context, token string, in runBashInput) (reply[supervisor.Result], error) {
+	}, func(ctx context.Context, caller supervisor.Caller, in runBashInput) (reply[supervisor.Result], error) {
 		request := supervisor.Request{Script: in.Command, Input: in.Stdin, Background: in.Background}
 		if in.PTY {
 			request.Terminal, request.MergeOutput = &supervisor.Terminal{Size: supervisor.WindowSize{Rows: 24, Columns: 80}}, true
 		}
-		return s.run(ctx, token, request, in.runOptions), nil
+		return s.run(ctx, caller, request, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "shell_exec", Annotations: annotations,
 		Description: "Run one program in the sandbox with no shell: no pipes, redirections, globs or variables (use run_bash for those). " + lifetime,
-	}, func(ctx context.Context, token string, in shellExecInput) (reply[supervisor.Result], error) {
+	}, func(ctx context.Context, caller supervisor.Caller, in shellExecInput) (reply[supervisor.Result], error) {
 		argv := append([]string{in.Command}, in.Args...)
 		// The supervisor has the right words for an empty command and a NUL.
 		if len(in.Args) == 0 && strings.TrimSpace(in.Command) != "" && !strings.ContainsRune(in.Command, 0) {
 			var err error
-			if argv, err = vet.Split(in.Command); err != nil || len(argv) == 0 {
+			argv, err = vet.Split(in.Command)
+			if err != nil || len(argv) == 0 {
 				reason := fmt.Sprintf("shell_exec takes one program with its arguments; use run_bash for shell syntax (%v)", err)
-				return resultReply(s.supervisor.Reject(token, in.Command, reason)), nil
+				return resultReply(caller.Reject(ctx, in.Command, reason)), nil
 			}
 		}
-		return s.run(ctx, token, supervisor.Request{Argv: argv}, in.runOptions), nil
+		return s.run(ctx, caller, supervisor.Request{Argv: argv}, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "check_command", Annotations: readOnly(),
 		Description: "Say whether run_bash would allow a script and why, with the mounts and limits that it would get. Runs nothing.",
-	}, func(_ context.Context, token string, in checkInput) (reply[supervisor.Explanation], error) {
-		explanation, err := s.supervisor.Check(supervisor.Request{
-			Script: in.Command, Dir: in.WorkingDir, Token: token, Session: in.access(token).Session,
-		})
+	}, func(ctx context.Context, caller supervisor.Caller, in checkInput) (reply[supervisor.Explanation], error) {
+		explanation, err := in.session(caller).Check(ctx, supervisor.Request{Script: in.Command, Dir: in.WorkingDir})
 		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy.Config.Limits).Milliseconds())
 		return reply[supervisor.Explanation]{value: explanation}, err
 	})
@@ -97,22 +96,22 @@ func callTimeout(limits policy.Limits) time.Duration {
 	return time.Duration(cmp.Or(limits.Timeout, limits.CallTimeout))
 }
 
-func (s *Server) run(ctx context.Context, token string, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
-	request.Dir, request.Token, request.Session = opts.WorkingDir, token, opts.access(token).Session
-	if request.Timeout = seconds(opts.Timeout); request.Timeout == 0 && !request.Background {
+func (s *Server) run(ctx context.Context, caller supervisor.Caller, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
+	request.Dir, request.Timeout = opts.WorkingDir, seconds(opts.Timeout)
+	if request.Timeout == 0 && !request.Background {
 		request.Timeout = callTimeout(s.policy.Config.Limits)
 	}
-	return resultReply(s.supervisor.Run(ctx, request))
+	return resultReply(opts.session(caller).Run(ctx, request))
 }
 
 func seconds(count float64) time.Duration {
 	// Any more would overflow a Duration, and come out as a short time or none.
-	const most = 1 << 33
-	return time.Duration(max(min(count, most), -most) * float64(time.Second))
+	const limit = 1 << 33
+	return time.Duration(max(min(count, limit), -limit) * float64(time.Second))
 }
 
 func resultReply(result supervisor.Result) reply[supervisor.Result] {
-	// A model pays for every token.
+	// A model pays for every token, so the usual answer, that all layers hold, is left out.
 	if result.Isolation != nil && result.Isolation.Complete() {
 		result.Isolation = nil
 	}

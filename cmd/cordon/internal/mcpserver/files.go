@@ -18,14 +18,14 @@ type readFileInput struct {
 }
 
 type writeFileInput struct {
-	Path      string `json:"path" jsonschema:"The file, absolute or relative to the workspace. Its folders are created."`
+	Path      string `json:"path" jsonschema:"The file, absolute or relative to the workspace. Its parent directories are created."`
 	Content   string `json:"content" jsonschema:"The whole text."`
 	Overwrite *bool  `json:"overwrite,omitempty" jsonschema:"false to fail if the file exists. Default: true."`
 	inSession
 }
 
 type listInput struct {
-	Path     string `json:"path,omitempty" jsonschema:"The folder. Default: the workspace."`
+	Path     string `json:"path,omitempty" jsonschema:"The directory. Default: the workspace."`
 	MaxDepth *int   `json:"max_depth,omitempty" jsonschema:"1 lists its own entries only. Default: 2."`
 	inSession
 }
@@ -79,45 +79,45 @@ func (s *Server) addFileTools() {
 	}, s.readFile)
 
 	addTool(s, &mcp.Tool{Name: "write_file", Annotations: changes(true), Description: "Create or replace a text file in one step."},
-		func(ctx context.Context, token string, in writeFileInput) (reply[written], error) {
-			path, result := s.supervisor.WriteFile(ctx, in.access(token), in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
+		func(ctx context.Context, caller supervisor.Caller, in writeFileInput) (reply[written], error) {
+			path, result := in.session(caller).WriteFile(ctx, in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
 			return reply[written]{value: written{path, len(in.Content), result.ChangesID}, from: result}, failure(result)
 		})
 
 	addTool(s, &mcp.Tool{
 		Name: "list_workspace", Annotations: readOnly(),
-		Description: "List a folder and what is beneath it, hidden files too, as sorted paths relative to the workspace.",
-	}, func(ctx context.Context, token string, in listInput) (reply[wrapped[[]string]], error) {
-		paths, result := s.supervisor.ListFiles(ctx, in.access(token), in.Path, orDefault(in.MaxDepth, 2))
+		Description: "List a directory and what is beneath it, hidden files too, as sorted paths relative to the workspace.",
+	}, func(ctx context.Context, caller supervisor.Caller, in listInput) (reply[wrapped[[]string]], error) {
+		paths, result := in.session(caller).ListFiles(ctx, in.Path, orDefault(in.MaxDepth, 2))
 		return reply[wrapped[[]string]]{value: wrapped[[]string]{paths, result.Truncated}, from: result}, failure(result)
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "list_directories", Annotations: readOnly(),
 		Description: "List the directories that commands may work in: the whitelist, and those approved for the session.",
-	}, func(_ context.Context, token string, in inSession) (reply[directories], error) {
-		p, err := s.supervisor.Policy(token)
+	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[directories], error) {
+		p, err := caller.Policy(ctx)
 		if err != nil {
 			return reply[directories]{}, err
 		}
-		granted, err := s.supervisor.Granted(in.access(token))
+		granted, err := in.session(caller).Granted(ctx)
 		return reply[directories]{value: directories{p.Workspace, whitelist(p), list(granted.Directories)}}, err
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "approve_directory", Annotations: changes(false),
 		Description: "Ask a person to let this session use a directory outside the whitelist. Calling it grants nothing by itself.",
-	}, func(_ context.Context, token string, in approveDirectoryInput) (reply[asked], error) {
-		r := s.ask(in.access(token), policy.Need{About: policy.AboutDirectory, Name: in.Directory})
+	}, func(ctx context.Context, caller supervisor.Caller, in approveDirectoryInput) (reply[asked], error) {
+		r := ask(ctx, in.session(caller), policy.Need{About: policy.AboutDirectory, Name: in.Directory})
 		r.value.Directory = cmp.Or(r.from.Cwd, in.Directory)
 		return r, nil
 	})
 }
 
-func (s *Server) readFile(ctx context.Context, token string, in readFileInput) (reply[wrapped[string]], error) {
+func (s *Server) readFile(ctx context.Context, caller supervisor.Caller, in readFileInput) (reply[wrapped[string]], error) {
 	const defaultLines = 200
 	first := orDefault(in.StartLine, 1)
-	text, result := s.supervisor.ReadFile(ctx, in.access(token), in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
+	text, result := in.session(caller).ReadFile(ctx, in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
 	if result.Truncated {
 		text += "\n[cordon: cut at 256 KiB; ask for fewer lines]"
 	}
@@ -132,8 +132,8 @@ func whitelist(p *policy.Policy) []string {
 	return p.Whitelist()
 }
 
-func (s *Server) ask(who supervisor.Access, need policy.Need) reply[asked] {
-	result := s.supervisor.Ask(who, need)
+func ask(ctx context.Context, caller supervisor.Caller, need policy.Need) reply[asked] {
+	result := caller.Ask(ctx, need)
 	answer := asked{Success: result.Error == nil, Message: "This session may use it.", ApprovalID: result.ApprovalID}
 	if !answer.Success {
 		answer.Message = explain(result)

@@ -42,25 +42,25 @@ func (s *Server) addJobTools() {
 	addTool(s, &mcp.Tool{
 		Name: "list_jobs", Annotations: readOnly(),
 		Description: "List the session's jobs: background commands, processes that a command left running, and commands whose output was cut.",
-	}, func(_ context.Context, token string, in inSession) (reply[jobList], error) {
-		jobs, err := s.supervisor.Jobs(in.access(token))
+	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[jobList], error) {
+		jobs, err := in.session(caller).Jobs(ctx)
 		return reply[jobList]{value: jobList{jobs}}, err
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "job_output", Annotations: readOnly(),
 		Description: "Return a job's status and a page of its output, stdout and stderr together. There is more while next_offset is below output_bytes.",
-	}, func(ctx context.Context, token string, in jobOutputInput) (reply[supervisor.JobPage], error) {
+	}, func(ctx context.Context, caller supervisor.Caller, in jobOutputInput) (reply[supervisor.JobPage], error) {
 		// Any longer, and the client may have given up.
 		const longestWait = 50 * time.Second
-		page, err := s.supervisor.JobOutput(ctx, in.access(token), in.JobID, in.Offset, min(seconds(in.Wait), longestWait))
+		page, err := in.session(caller).JobOutput(ctx, in.JobID, in.Offset, min(seconds(in.Wait), longestWait))
 		return reply[supervisor.JobPage]{value: page}, err
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "job_input", Annotations: changes(true), Description: "Write to the standard input or the terminal of a background job.",
-	}, func(_ context.Context, token string, in jobInputInput) (reply[fed], error) {
-		result := s.supervisor.FeedJob(in.access(token), in.JobID, supervisor.JobInput{
+	}, func(ctx context.Context, caller supervisor.Caller, in jobInputInput) (reply[fed], error) {
+		result := in.session(caller).FeedJob(ctx, in.JobID, supervisor.JobInput{
 			Text: in.Text, Close: in.Close, Size: supervisor.WindowSize{Rows: in.Rows, Columns: in.Columns},
 		})
 		return reply[fed]{value: fed{in.JobID, len(in.Text)}, from: result}, failure(result)
@@ -68,8 +68,8 @@ func (s *Server) addJobTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "job_kill", Annotations: changes(true), Description: "End a job with all its processes. Its output can still be read.",
-	}, func(_ context.Context, token string, in namedJob) (reply[supervisor.JobState], error) {
-		state, err := s.supervisor.KillJob(in.access(token), in.JobID)
+	}, func(ctx context.Context, caller supervisor.Caller, in namedJob) (reply[supervisor.JobState], error) {
+		state, err := in.session(caller).KillJob(ctx, in.JobID)
 		return reply[supervisor.JobState]{value: state}, err
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 type approveHostInput struct {
@@ -18,8 +19,8 @@ func (s *Server) addNetworkTools() {
 	addTool(s, &mcp.Tool{
 		Name: "approve_host", Annotations: changes(false),
 		Description: "Ask a person to let this session connect to a host. Calling it grants nothing by itself.",
-	}, func(_ context.Context, token string, in approveHostInput) (reply[asked], error) {
-		return s.ask(in.access(token), policy.Need{About: policy.AboutHost, Name: in.Host}), nil
+	}, func(ctx context.Context, caller supervisor.Caller, in approveHostInput) (reply[asked], error) {
+		return ask(ctx, in.session(caller), policy.Need{About: policy.AboutHost, Name: in.Host}), nil
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
@@ -22,10 +23,11 @@ type Options struct {
 	Version string
 	// Tools names the sets to offer. None means the default for the policy.
 	Tools []string
-	// HTTP says that every request carries its own token. Otherwise Token, if any, is the one client's.
-	HTTP  bool
-	Token string
-	Log   *slog.Logger
+	// HTTP says that every request carries its own token. Otherwise Principal is the one client.
+	HTTP      bool
+	Principal supervisor.Principal
+	Metrics   *httpd.Metrics
+	Log       *slog.Logger
 }
 
 // A Server is cordon's set of MCP tools.
@@ -34,7 +36,6 @@ type Server struct {
 	mcp        *mcp.Server
 	supervisor *supervisor.Supervisor
 	policy     *policy.Policy
-	metrics    metrics
 	// stateKey signs what a client must hand back with a person's answer.
 	stateKey string
 }
@@ -47,7 +48,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 	if p.Config.Stage.Enabled {
 		instructions += " Changes to files are staged: commands see them, and the host does not until they are applied."
 	}
-	if !opts.HTTP && opts.Token == "" {
+	if !opts.HTTP && opts.Principal == supervisor.Operator() {
 		instructions += " The workspace is " + p.Workspace + "."
 	}
 	s.mcp = mcp.NewServer(&mcp.Implementation{Name: described.Name, Version: cmp.Or(described.Version, opts.Version)}, &mcp.ServerOptions{
@@ -55,7 +56,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 		// The default would advertise logging.
 		Capabilities: &mcp.ServerCapabilities{},
 	})
-	s.mcp.AddReceivingMiddleware(s.guard)
+	s.mcp.AddReceivingMiddleware(s.middleware)
 
 	commands := p.Config.Commands
 	sets := []struct {
@@ -88,7 +89,7 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 
 // ServeStdio serves one client until it goes away or ctx ends.
 func (s *Server) ServeStdio(ctx context.Context) error {
-	s.supervisor.KeepReady(s.Token)
+	s.supervisor.As(s.Principal).Prewarm(ctx)
 	if err := s.mcp.Run(ctx, &mcp.StdioTransport{}); err != nil && !errors.Is(err, context.Canceled) {
 		return fmt.Errorf("the MCP connection failed: %w", err)
 	}

@@ -22,14 +22,14 @@ type reply[Out any] struct {
 	text *string
 	// failed marks a call that did not do its work. A command's non-zero exit is not that.
 	failed bool
-	// indented is for the tools whose predecessor's text was.
+	// indented is for the tools that stand in for another server's, whose JSON was indented.
 	indented bool
 	// from is the supervisor's result behind it, if there is one.
 	from supervisor.Result
 }
 
-// A handler gets the caller's token with the tool's arguments.
-type handler[In, Out any] func(ctx context.Context, token string, in In) (reply[Out], error)
+// A handler gets the caller, which has none of the operator's methods, and the tool's arguments.
+type handler[In, Out any] func(ctx context.Context, caller supervisor.Caller, in In) (reply[Out], error)
 
 // addTool fills in both forms of the result itself: the SDK drops the typed one
 // from a failed call, and clients differ in which of the two they show.
@@ -38,12 +38,12 @@ func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 	mcp.AddTool(s.mcp, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		c, ok := ctx.Value(callKey{}).(*call)
 		if !ok {
-			return nil, nil, errors.New("the call did not pass the guard")
+			return nil, nil, errors.New("the call did not pass the middleware")
 		}
 		c.handled = true
 		defer reportProgress(ctx, request)()
-		answered := s.takeAnswer(ctx, request, c.token)
-		r, err := handle(ctx, c.token, in)
+		dialog := &dialog{server: s, request: request, token: c.token}
+		r, err := handle(ctx, s.supervisor.WithApprover(c.caller, dialog.ask), in)
 		c.status = r.from.Status
 
 		var result *mcp.CallToolResult
@@ -57,9 +57,9 @@ func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 			result = &mcp.CallToolResult{}
 			result.SetError(err)
 		}
-		if question := s.question(request, c.token, r.from.Approval); question != nil && !answered {
+		if dialog.question != nil {
 			c.unanswered = result
-			return question, nil, nil
+			return dialog.question, nil, nil
 		}
 		c.unanswered = nil
 		return result, nil, nil
@@ -96,12 +96,13 @@ type inSession struct {
 // defaultSession is how results name the session that has no name.
 const defaultSession = "default"
 
-func (in inSession) access(token string) supervisor.Access {
+// session returns the caller in the session that the arguments name.
+func (in inSession) session(caller supervisor.Caller) supervisor.Caller {
 	// cmd-line-mcp's clients know the default session by the second name.
 	if in.SessionID == defaultSession || in.SessionID == "claude_desktop_fixed_session" {
-		return supervisor.Access{Token: token}
+		return caller
 	}
-	return supervisor.Access{Token: token, Session: in.SessionID}
+	return caller.InSession(in.SessionID)
 }
 
 func schemaFor[T any]() *jsonschema.Schema {

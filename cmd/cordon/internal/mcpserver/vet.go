@@ -8,6 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
+	"github.com/cordon/cordon/sandbox/supervisor"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -25,14 +26,14 @@ func (s *Server) addVetTools() {
 		{"vet_command_chain", "Like vet_command, but stricter: low findings become medium, and medium ones high." + verdicts, true},
 	} {
 		addTool(s, &mcp.Tool{Name: tool.name, Description: tool.description, Annotations: readOnly()},
-			func(_ context.Context, token string, in vetInput) (reply[vet.Report], error) {
-				report, err := s.supervisor.Vet(token, in.Command, tool.chain)
+			func(ctx context.Context, caller supervisor.Caller, in vetInput) (reply[vet.Report], error) {
+				report, err := caller.Vet(ctx, in.Command, tool.chain)
 				return reply[vet.Report]{value: report, indented: true}, err
 			})
 	}
 	addTool(s, &mcp.Tool{Name: "list_detection_rules", Description: "List the vetting rules, each with its severity and an example.", Annotations: readOnly()},
-		func(_ context.Context, token string, _ struct{}) (reply[display.Catalogue], error) {
-			_, err := s.supervisor.Policy(token)
+		func(ctx context.Context, caller supervisor.Caller, _ struct{}) (reply[display.Catalogue], error) {
+			_, err := caller.Policy(ctx)
 			rules := s.policy.Vetter().Rules()
 			return reply[display.Catalogue]{value: display.Catalogue{Total: len(rules), Rules: rules}, indented: true}, err
 		})

@@ -5,31 +5,31 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 type callKey struct{}
 
-// A call is what the guard and a tool's handler tell each other.
+// A call is what the middleware and a tool's handler tell each other.
 type call struct {
+	caller  supervisor.Caller
 	token   string
 	handled bool
 	status  supervisor.Status
-	// unanswered is the result to give if the question that is out cannot be put.
+	// unanswered is the result to give if the client cannot be asked the question that the tool has returned.
 	unanswered *mcp.CallToolResult
 }
 
-// guard finds the caller's token, records the calls that the SDK refuses by
+// middleware finds the caller, records the calls that the SDK refuses by
 // itself, and keeps a panic from ending the server.
-func (s *Server) guard(next mcp.MethodHandler) mcp.MethodHandler {
+func (s *Server) middleware(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (result mcp.Result, err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -37,26 +37,17 @@ func (s *Server) guard(next mcp.MethodHandler) mcp.MethodHandler {
 				result, err = nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "internal error; the server's log has the details"}
 			}
 		}()
+		c := &call{}
+		c.caller, c.token = s.callerOf(request)
 		tool, ok := request.(*mcp.CallToolRequest)
 		if !ok || tool.Params == nil {
-			// A client that is looking around will soon call.
-			if extra := request.GetExtra(); s.HTTP && extra != nil && bearer(extra.Header) != "" {
-				s.supervisor.KeepReady(bearer(extra.Header))
+			// A client that is looking around will soon call a tool.
+			if s.HTTP {
+				c.caller.Prewarm(ctx)
 			}
 			return next(ctx, method, request)
 		}
 
-		c := &call{token: s.Token}
-		if s.HTTP {
-			// From this request, not from the context, which is that of the one that opened the session.
-			// With no token the supervisor would take the caller for the operator.
-			if tool.Extra != nil {
-				c.token = bearer(tool.Extra.Header)
-			}
-			if c.token == "" {
-				return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: "a bearer token is required"}
-			}
-		}
 		began, name := time.Now(), tool.Params.Name
 		tool.Params.Arguments = withoutNulls(tool.Params.Arguments)
 		result, err = next(context.WithValue(ctx, callKey{}, c), method, request)
@@ -70,24 +61,30 @@ func (s *Server) guard(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		switch {
 		case !c.handled:
-			c.status = s.supervisor.Reject(c.token, name+" "+string(tool.Params.Arguments), fmt.Sprint(reason)).Status
-			name = "malformed" // a caller must not get to invent labels
+			c.status = c.caller.Reject(ctx, name+" "+string(tool.Params.Arguments), fmt.Sprint(reason)).Status
+			name = "malformed" // A caller must not get to invent the labels of metrics.
 		case c.status == "" && reason != nil:
 			c.status = supervisor.StatusError
 		case c.status == "":
 			c.status = supervisor.StatusSuccess
 		}
-		s.metrics.count(name, c.status, time.Since(began))
+		s.Metrics.CountCall(name, c.status, time.Since(began))
 		s.Log.Debug("call", "tool", name, "status", c.status, "duration", time.Since(began))
 		return result, err
 	}
 }
 
-func bearer(header http.Header) string {
-	if words := strings.Fields(header.Get("Authorization")); len(words) == 2 && strings.EqualFold(words[0], "bearer") {
-		return words[1]
+// callerOf returns who makes a request. Over HTTP it also returns the token, which is empty
+// if the request has none. That makes the zero principal, which the supervisor refuses.
+func (s *Server) callerOf(request mcp.Request) (_ supervisor.Caller, token string) {
+	if !s.HTTP {
+		return s.supervisor.As(s.Principal), ""
 	}
-	return ""
+	// The header is this request's own. The context is that of the request which opened the MCP session.
+	if extra := request.GetExtra(); extra != nil {
+		token = httpd.Bearer(extra.Header)
+	}
+	return s.supervisor.As(supervisor.Bearer(token)), token
 }
 
 // withoutNulls takes a null argument as one that was not given, which is what clients mean by it.

@@ -2,12 +2,14 @@ package mcpserver
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
@@ -20,18 +22,18 @@ func connect(t *testing.T, opts Options) *mcp.ClientSession {
 	}
 	sup := supervisor.New(p)
 	t.Cleanup(func() { sup.Close() })
-	opts.Log = slog.New(slog.DiscardHandler)
+	opts.Log, opts.Metrics = slog.New(slog.DiscardHandler), &httpd.Metrics{}
 	s, err := New(sup, p, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	addTool(s, &mcp.Tool{Name: "broken"}, func(context.Context, string, struct{}) (reply[struct{}], error) { panic("a bug") })
+	addTool(s, &mcp.Tool{Name: "broken"}, func(context.Context, supervisor.Caller, struct{}) (reply[struct{}], error) { panic("a bug") })
 
-	ours, theirs := mcp.NewInMemoryTransports()
-	if _, err := s.mcp.Connect(t.Context(), ours, nil); err != nil {
+	serverEnd, clientEnd := mcp.NewInMemoryTransports()
+	if _, err := s.mcp.Connect(t.Context(), serverEnd, nil); err != nil {
 		t.Fatal(err)
 	}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), theirs, nil)
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), clientEnd, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +42,7 @@ func connect(t *testing.T, opts Options) *mcp.ClientSession {
 }
 
 func TestAPanicEndsOnlyItsCall(t *testing.T) {
-	session := connect(t, Options{})
+	session := connect(t, Options{Principal: supervisor.Operator()})
 	if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "broken"}); err == nil || !strings.Contains(err.Error(), "internal error") {
 		t.Errorf("got %v", err)
 	}
@@ -50,9 +52,11 @@ func TestAPanicEndsOnlyItsCall(t *testing.T) {
 }
 
 func TestACallWithNoTokenIsNeverTheOperators(t *testing.T) {
-	// As if it had got past the HTTP handler's check.
-	_, err := connect(t, Options{HTTP: true}).CallTool(t.Context(), &mcp.CallToolParams{Name: "list_directories"})
-	if err == nil || !strings.Contains(err.Error(), "token is required") {
-		t.Errorf("got %v", err)
+	// The first is a request that has got past the HTTP handler's check, and the second a server that was given no principal.
+	for _, opts := range []Options{{HTTP: true, Principal: supervisor.Operator()}, {}} {
+		result, err := connect(t, opts).CallTool(t.Context(), &mcp.CallToolParams{Name: "list_directories"})
+		if err != nil || !result.IsError || !strings.Contains(fmt.Sprint(result.Content[0]), "error 101") {
+			t.Errorf("%+v: got %+v, %v", opts, result, err)
+		}
 	}
 }

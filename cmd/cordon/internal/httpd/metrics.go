@@ -1,4 +1,4 @@
-package mcpserver
+package httpd
 
 import (
 	"fmt"
@@ -16,9 +16,11 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-// metrics are written in Prometheus's text format by hand. Its client library
-// would be initialised at every launch of every sandbox, for these few figures.
-type metrics struct {
+// Metrics counts calls for /metrics. Its zero value is ready, and it is safe for concurrent use.
+//
+// Prometheus's text format is written by hand. Its client library would be initialised
+// again at every launch of every sandbox, for these few figures.
+type Metrics struct {
 	refusedTokens atomic.Int64
 
 	mu sync.Mutex
@@ -31,7 +33,8 @@ type tally struct {
 	spent time.Duration
 }
 
-func (m *metrics) count(tool string, status supervisor.Status, spent time.Duration) {
+// CountCall counts a call of a tool.
+func (m *Metrics) CountCall(tool string, status supervisor.Status, spent time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.calls == nil {
@@ -50,10 +53,10 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 		family(name, kind, help)
 		fmt.Fprintln(&out, name, value)
 	}
-	sessions, jobs := s.supervisor.Load()
+	sessions, jobs := s.Supervisor.Load()
 	single("cordon_sessions", "gauge", "Live sessions.", int64(sessions))
 	single("cordon_jobs", "gauge", "Commands that are running.", int64(jobs))
-	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.", s.metrics.refusedTokens.Load())
+	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.", s.Metrics.refusedTokens.Load())
 	single("cordon_goroutines", "gauge", "Goroutines of the server.", int64(runtime.NumGoroutine()))
 	single("cordon_heap_bytes", "gauge", "Heap that the last garbage collection found in use.", runtimeFigure("/gc/heap/live:bytes"))
 	single("cordon_gc_cycles_total", "counter", "Garbage collections.", runtimeFigure("/gc/cycles/total:gc-cycles"))
@@ -62,9 +65,9 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 		single("cordon_open_descriptors", "gauge", "File descriptors of the server.", int64(len(open)))
 	}
 
-	s.metrics.mu.Lock()
-	calls := maps.Clone(s.metrics.calls)
-	s.metrics.mu.Unlock()
+	s.Metrics.mu.Lock()
+	calls := maps.Clone(s.Metrics.calls)
+	s.Metrics.mu.Unlock()
 	labels := slices.Sorted(maps.Keys(calls))
 	family("cordon_calls_total", "counter", "Tool calls, by tool and status.")
 	for _, l := range labels {
@@ -75,7 +78,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(&out, "cordon_call_seconds_total"+l, calls[l].spent.Seconds())
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_, _ = w.Write([]byte(out.String())) // a scraper that has gone needs no answer
+	_, _ = w.Write([]byte(out.String())) // A scraper that has gone needs no answer.
 }
 
 // runtimeFigure does not stop the world, as runtime.ReadMemStats would.
