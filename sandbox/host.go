@@ -56,7 +56,6 @@ type Host struct {
 	cgroups   cgroup.Tree
 	noCgroups error
 
-	filters filterCache
 	// sandboxes counts the launches, and so names them.
 	sandboxes atomic.Int64
 	// sealed is the copy of this program that every pid 1 shares, or nil.
@@ -64,9 +63,16 @@ type Host struct {
 	// background runs the removal of sandboxes.
 	background background
 
-	// Tests replace these. stepTimeout bounds each step of a start, which takes milliseconds on a healthy host.
-	// closeTimeout bounds Sandbox.Close, and drainTimeout the wait for background in Host.Close.
-	stat                                    mountplan.StatFunc
+	// These are pointers because the released API has Host as a comparable type.
+	filters *filterCache
+	*tunables
+}
+
+// tunables are the parts of a Host that tests replace.
+type tunables struct {
+	stat mountplan.StatFunc
+	// stepTimeout bounds each step of a start, which takes milliseconds on a healthy host. closeTimeout bounds
+	// Sandbox.Close, and drainTimeout bounds the wait for background in Host.Close.
 	stepTimeout, closeTimeout, drainTimeout time.Duration
 }
 
@@ -79,8 +85,11 @@ func Open(opts HostOptions) (*Host, error) {
 		return nil, reexec.ErrNoInit
 	}
 	h := &Host{
-		logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		stat:   statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
+		logger:  cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		filters: &filterCache{},
+		tunables: &tunables{
+			stat: statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
+		},
 	}
 	// The filters are compiled while the first start waits for other things. After a failure, that start tries again.
 	go func() { _, _ = h.filters.get() }()
