@@ -33,7 +33,7 @@ func mkdir(t *testing.T, name string) string {
 func TestEvaluate(t *testing.T) {
 	env, e := newEvaluator(t, `
 limits: {max_timeout: 1h}
-commands: {write: [touch]}
+commands: {write: [touch], unlisted: allow}
 network: {allow: [ok.test], deny: [never.test]}`)
 	outside, masked, anothers := mkdir(t, "data"), mkdir(t, ".ssh"), mkdir(t, "ben")
 	_, err := e.tokens.Create(t.Context(), auth.Token{Permissions: []auth.Permission{auth.Read}, Workspace: anothers})
@@ -80,6 +80,8 @@ network: {allow: [ok.test], deny: [never.test]}`)
 		{writer, JobInput{Command: shell, Started: started, Text: "if true; then\r"}, policy.Allow},
 		{writer, JobInput{Command: shell, Started: started, Text: "git reset --hard\r"}, policy.Ask},
 		{writer, JobInput{Command: shell, Started: started, Text: "git reset --hard\n#\x00\n"}, policy.Ask},
+		{writer, JobInput{Command: shell, Started: started, Text: "echo \xff\n"}, policy.Ask},
+		{writer, JobInput{Command: Command{Script: "cat"}, Started: started, Text: "\x00\xff"}, policy.Allow},
 
 		{writer, Apply{}, policy.Ask},
 		{reader, Apply{}, policy.Deny},

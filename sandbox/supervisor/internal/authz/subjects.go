@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
@@ -91,6 +92,11 @@ func (in JobInput) decide(p *auth.Principal, granted policy.Grants) Decision {
 	request := in.Command.policyRequest(p, granted)
 	d := Decision{p.Policy.Decide(request), in.Started.Cwd}
 	if len(d.Report.Findings) > len(in.Started.Report.Findings) || d.Class == policy.Blocked {
+		return d
+	}
+	// Text that the vetter cannot read at all is another matter, if the job would run it.
+	isUnreadable := strings.ContainsRune(in.Text, 0) || !utf8.ValidString(in.Text) || in.vettedBytes() > vet.MaxScriptBytes
+	if isUnreadable && d.Report.Verdict == vet.Unverified {
 		return d
 	}
 	for _, use := range d.Uses {
