@@ -157,8 +157,8 @@ func TestElsewhereNeedsAPointerBack(t *testing.T) {
 		mkdir -p own/worktrees/x own/objects; echo "$PWD/own/.git" > own/worktrees/x/gitdir; echo "$PWD/main/.git" > own/worktrees/x/commondir
 		echo "gitdir: $PWD/own/worktrees/x" > own/.git`)
 	for tree, want := range map[string]string{"linked": "/main/.git", "main/sub": "/main/.git/modules/sub", "main": "", "copied": "", "direct": "", "own": ""} {
-		if got, ok := Elsewhere(dir + "/" + tree); ok != (want != "") || ok && got != dir+want {
-			t.Errorf("%s: %s, %v", tree, got, ok)
+		if got, err := External(dir + "/" + tree); err != nil || (got != "") != (want != "") || got != "" && got != dir+want {
+			t.Errorf("%s: %s, %v", tree, got, err)
 		}
 	}
 }

@@ -101,13 +101,6 @@ func External(tree string) (string, error) {
 	return "", err
 }
 
-// Elsewhere is External for a caller that cannot report a failure, which it takes for "none".
-// Two calls can therefore disagree, so the mounts and the protected roots must come from one call.
-func Elsewhere(tree string) (string, bool) {
-	repository, err := External(tree)
-	return repository, repository != "" && err == nil
-}
-
 func external(host hostfs.FS, tree string) (string, error) {
 	gitDir, err := Linked(host, tree)
 	if gitDir == "" || safefile.Within(gitDir, tree) {

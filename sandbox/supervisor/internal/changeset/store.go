@@ -5,6 +5,7 @@
 package changeset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,19 +126,19 @@ func (s *Store) List(ctx context.Context, actor Actor) ([]Summary, error) {
 
 func (s *Store) list(ctx context.Context, include func(stage.Info) bool) ([]Summary, error) {
 	s.sweep(ctx)
+	withoutRules := map[string]error{}
 	found, err := s.sets.List(func(info stage.Info) (stage.Rules, bool) {
 		if !include(info) {
 			return stage.Rules{}, false
 		}
 		rules, err := s.freshRules(info)
-		if err != nil {
-			// A listing applies nothing. Without rules it only counts a little more than would be applied.
-			s.logger.Debug("a staged set is counted with its protected paths", "set", info.ID, "error", err)
-		}
+		// A listing applies nothing. Without rules it counts protected paths too, and says why.
+		withoutRules[info.ID] = err
 		return rules, true
 	})
 	summaries := make([]Summary, len(found))
 	for i, summary := range found {
+		summary.Err = cmp.Or(summary.Err, withoutRules[summary.ID])
 		summaries[i] = newSummary(summary)
 	}
 	return summaries, err

@@ -53,10 +53,13 @@ func (p *Pipeline) Check(ctx context.Context, call Call, c Command) (Explanation
 	}
 
 	own := principal.Policy
+	mounts, err := session.Mounts(own, d.Writable, slices.Concat(granted.Directories, d.Directories))
+	if err != nil {
+		return Explanation{}, failure.From(err, failure.Sandbox)
+	}
 	e := Explanation{
 		Decision: d, Command: text, Policy: own, Limits: session.Limits(own), Timeout: timeout,
-		Mounts: session.Mounts(own, d.Writable, slices.Concat(granted.Directories, d.Directories)),
-		Hosts:  slices.Concat(own.Config.Network.Allow, granted.Hosts),
+		Mounts: mounts, Hosts: slices.Concat(own.Config.Network.Allow, granted.Hosts),
 	}
 	if d.Action != policy.Allow {
 		e.Code = d.Refusal(failure.Denied, "").Code

@@ -138,24 +138,27 @@ func (s *Session) slot(writable bool) **sessionSandbox {
 
 // sandboxFor returns the session's sandbox if that still works. Otherwise it claims a warm one, or builds one.
 func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*sessionSandbox, error) {
-	sb := *s.slot(needs.Writable)
-	if sb != nil {
-		works, err := s.stillWorks(sb, needs.Epoch)
+	old := *s.slot(needs.Writable)
+	if old != nil {
+		works, err := s.stillWorks(old, needs.Epoch)
 		if err != nil {
 			return nil, err
 		}
 		if works {
-			return sb, s.startScan()(ctx)
+			return old, s.ensureScanned(ctx, old)
 		}
 	}
-	isReplacement := sb != nil
 
-	sb = s.claimWarm(ctx, needs.Writable)
-	// The scan is quicker than the start, and runs beside it.
-	waitForScan := s.startScan()
+	sb := s.claimWarm(ctx, needs.Writable)
+	var scanning <-chan error
 	if sb == nil {
-		var err error
-		if sb, err = s.build(ctx, needs.Writable); err != nil {
+		planned, err := planFor(s.Principal, needs.Writable)
+		if err == nil {
+			// The scan is quicker than the start, and runs beside it.
+			scanning = s.startScan(planned.roots)
+			sb, err = s.build(ctx, planned)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
 		}
 	}
@@ -164,10 +167,13 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 	s.mu.Lock()
 	*s.slot(needs.Writable) = sb
 	s.mu.Unlock()
-	if isReplacement {
+	if old != nil {
 		news.Notes = append(news.Notes, "The session has a new sandbox, so /tmp is empty.")
 	}
-	return sb, waitForScan(ctx)
+	if scanning != nil {
+		return sb, awaitScan(ctx, sb, scanning)
+	}
+	return sb, s.ensureScanned(ctx, sb)
 }
 
 // stillWorks reports whether a sandbox can run another job. If it never will, stillWorks closes it.
@@ -183,58 +189,59 @@ func (s *Session) stillWorks(sb *sessionSandbox, epoch int) (bool, error) {
 	return false, nil
 }
 
-func (s *Session) build(ctx context.Context, writable bool) (*sessionSandbox, error) {
-	p, connections := s.Principal.Policy, s.connections
-	spec, err := specFor(s.Principal, writable)
-	if err != nil {
-		return nil, err
-	}
+func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, error) {
+	connections := s.connections
 	if s.IsPreview {
-		spec.HomeStore, connections = "", nil
+		planned.spec.HomeStore, connections = "", nil
 	}
 	if s.stage.IsEnabled() {
 		// The read-only sandbox gets the layers too, so that it sees what was staged.
-		writableMounts := slices.DeleteFunc(Mounts(p, true, nil), func(m sandbox.Mount) bool { return !m.Writable })
-		err := s.stage.AddLayers(spec.Mounts, func(path string) bool {
-			return slices.ContainsFunc(writableMounts, func(m sandbox.Mount) bool { return m.Path == path })
+		err := s.stage.AddLayers(planned.spec.Mounts, func(path string) bool {
+			return slices.ContainsFunc(planned.roots, func(root pathguard.Root) bool { return root.Path == path && root.Writable })
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return s.manager.build(ctx, p, spec, connections)
+	return s.manager.build(ctx, s.Principal.Policy, planned, connections)
 }
 
-// startScan has the tracker scan the policy's mounts, unless it has done so. The scan runs
-// on its own goroutine, so that a hung filesystem cannot hold up wait past its context.
-func (s *Session) startScan() (wait func(context.Context) error) {
-	if s.isScanned {
-		return func(context.Context) error { return nil }
-	}
-	tracker, done := s.tracker, make(chan error, 1)
-	go func() { done <- scan(tracker, s.Principal.Policy) }()
-	return func(ctx context.Context) (err error) {
-		select {
-		case err = <-done:
-		case <-ctx.Done():
-			err = context.Cause(ctx)
+// startScan gives the tracker those of the roots that it lacks. That is done on a goroutine
+// of its own, so that a hung filesystem cannot hold up awaitScan past its context.
+func (s *Session) startScan(roots []pathguard.Root) <-chan error {
+	tracker, isFirst, done := s.tracker, len(s.sandboxes()) == 0, make(chan error, 1)
+	go func() {
+		err := tracker.Add(roots...)
+		// This does the work of the first Refresh early. No job has run, so there is nothing to move.
+		if err == nil && isFirst {
+			_, err = tracker.Sweep()
 		}
-		s.isScanned = err == nil
-		return notScanned(err)
+		done <- err
+	}()
+	return done
+}
+
+func awaitScan(ctx context.Context, sb *sessionSandbox, scanning <-chan error) error {
+	select {
+	case err := <-scanning:
+		sb.isScanned = err == nil
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("the search for masked and protected paths has not ended: %w", context.Cause(ctx))
 	}
+}
+
+func (s *Session) ensureScanned(ctx context.Context, sb *sessionSandbox) error {
+	if sb.isScanned {
+		return nil
+	}
+	return awaitScan(ctx, sb, s.startScan(sb.roots))
 }
 
 func (s *Session) refresh(dir string, news *News) ([]pathguard.Restriction, error) {
 	restrictions, moves, err := s.tracker.Refresh(dir)
 	news.Moves = append(news.Moves, moves...)
-	return restrictions, notScanned(err)
-}
-
-func notScanned(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("the search for masked and protected paths failed: %w", err)
+	return restrictions, err
 }
 
 // mountGranted mounts an approved directory, unless the sandbox has it. Its masks are
@@ -243,12 +250,12 @@ func (s *Session) mountGranted(sb *sessionSandbox, dir string, writable bool, ne
 	if slices.Contains(sb.granted, dir) {
 		return nil
 	}
-	mount, err := grantedMount(s.Principal.Policy, dir, true)
+	mount, err := grantedMount(s.Principal.Policy, dir)
 	if err != nil {
 		return err
 	}
 	if err := s.tracker.Add(pathguard.Root{Path: dir, Writable: mount.Writable, Scan: true}); err != nil {
-		return notScanned(err)
+		return err
 	}
 	restrictions, err := s.refresh(dir, news)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 type sessionSandbox struct {
 	*sandbox.Sandbox
 	policy *policy.Policy
-	spec   sandbox.Spec
+	plan
 	// epoch is that of the session's grants when it got this sandbox. It is set before other goroutines can see it.
 	epoch int
 	// network is nil until a session has the sandbox. No command runs in it before that.
@@ -30,6 +30,8 @@ type sessionSandbox struct {
 
 	// The session's busy guards the rest.
 
+	// isScanned says that the session's tracker has the roots of the plan. No job runs before it does.
+	isScanned bool
 	// mounts includes those of the approved directories, which granted lists.
 	mounts  []sandbox.Mount
 	granted []string
@@ -53,12 +55,15 @@ func newConnectionLimit(p *auth.Principal) *egress.Limit {
 }
 
 // build starts a sandbox. With a nil connections it gets no gate, and so no network.
-func (m *Manager) build(ctx context.Context, p *policy.Policy, spec sandbox.Spec, connections *egress.Limit) (*sessionSandbox, error) {
+func (m *Manager) build(
+	ctx context.Context, p *policy.Policy, planned plan, connections *egress.Limit,
+) (*sessionSandbox, error) {
 	host, err := m.Host(ctx)
 	if err != nil {
 		return nil, err
 	}
-	sb := &sessionSandbox{policy: p, spec: spec, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
+	spec := planned.spec
+	sb := &sessionSandbox{policy: p, plan: planned, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
 	// Both of these only need the namespaces, so they overlap with the start of pid 1.
 	spec.OnNamespacesReady = func(starting *sandbox.Sandbox) error {
 		starting.PreallocCgroup(Limits(p))
@@ -78,8 +83,6 @@ func (m *Manager) build(ctx context.Context, p *policy.Policy, spec sandbox.Spec
 // openGate gives a sandbox its gate. A failure is an error only if the policy has a use for the
 // network. Otherwise the gate would just explain its refusals, and without one nothing gets out.
 func (m *Manager) openGate(sb *sessionSandbox, starting *sandbox.Sandbox, connections *egress.Limit) error {
-	// A start that is retried has opened one already, in namespaces that are gone.
-	sb.closeGate()
 	config := sb.policy.Config.Network
 	proxy, err := egress.ParseProxy(sb.policy.ProxyVariable)
 	if err == nil {

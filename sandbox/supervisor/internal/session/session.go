@@ -56,11 +56,9 @@ type Session struct {
 	needsSweep atomic.Bool
 
 	// busy is held to build, change or close a sandbox, and to open or release the
-	// staged set. It guards the next three fields, and those of the sandboxes.
+	// staged set. It guards the next two fields, and those of the sandboxes.
 	busy    *semaphore.Weighted
 	tracker *pathguard.Tracker
-	// isScanned says that the tracker has all the mounts of the policy.
-	isScanned bool
 	// connections caps those of both sandboxes together.
 	connections *egress.Limit
 

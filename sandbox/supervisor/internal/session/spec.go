@@ -22,11 +22,32 @@ import (
 
 // This file translates a policy into what package sandbox takes.
 
-// specFor describes a principal's sandbox for commands that may write, or not.
-func specFor(principal *auth.Principal, writable bool) (sandbox.Spec, error) {
+// A plan describes one of a principal's sandboxes.
+type plan struct {
+	spec sandbox.Spec
+	// roots are the mounts in which paths are masked and protected, each as it is for a command that
+	// may write. They come from the same look at the host as spec does, so that no mount can be without its root.
+	roots []pathguard.Root
+}
+
+// planFor returns the plan of a principal's sandbox for commands that may write, or not.
+func planFor(principal *auth.Principal, writable bool) (plan, error) {
+	mounts, err := Mounts(principal.Policy, true, nil)
+	if err != nil {
+		return plan{}, err
+	}
+	roots := guardedRoots(principal.Policy, mounts)
+	for i := range mounts {
+		mounts[i].Writable = mounts[i].Writable && writable
+	}
+	spec, err := specFor(principal, mounts, writable)
+	return plan{spec, roots}, err
+}
+
+func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (sandbox.Spec, error) {
 	p, limits := principal.Policy, principal.Policy.Config.Limits
 	spec := sandbox.Spec{
-		Mounts: Mounts(p, writable, nil), Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
+		Mounts: mounts, Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
 		User: p.User, Home: p.Home, TmpSize: int64(limits.TmpSize),
 		HomeStore: filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24]),
 	}
@@ -51,33 +72,41 @@ func specFor(principal *auth.Principal, writable bool) (sandbox.Spec, error) {
 }
 
 // Mounts returns the mounts of a command that may write, or not, in a session that has been granted the directories.
-func Mounts(p *policy.Policy, writable bool, granted []string) []sandbox.Mount {
-	var mounts []sandbox.Mount
+func Mounts(p *policy.Policy, writable bool, granted []string) ([]sandbox.Mount, error) {
+	mounts := policyMounts(p, writable, granted)
+	gitDirs, err := gitDirMounts(p, mounts)
+	return append(gitDirs, mounts...), err
+}
+
+func policyMounts(p *policy.Policy, writable bool, granted []string) (mounts []sandbox.Mount) {
 	for _, m := range p.MountsFor(writable, granted) {
-		mounts = append(mounts, sandbox.Mount{Path: m.Path, Writable: m.Writable, IDMapped: m.AsOwner})
+		mounts = append(mounts, sandbox.Mount{Path: m.Path, Writable: m.Writable, IDMapped: m.IDMapped()})
 	}
-	return append(gitDirMounts(p, mounts), mounts...)
+	return mounts
 }
 
 // gitDirMounts returns the git directories that the linked worktrees among the mounts cannot work without.
-func gitDirMounts(p *policy.Policy, mounts []sandbox.Mount) (needed []sandbox.Mount) {
+func gitDirMounts(p *policy.Policy, mounts []sandbox.Mount) (needed []sandbox.Mount, _ error) {
 	for _, m := range mounts {
 		if !p.IsChosen(m.Path) {
 			continue
 		}
-		dir, ok := gitrepo.Elsewhere(m.Path)
+		dir, err := gitrepo.External(m.Path)
+		if err != nil {
+			return nil, fmt.Errorf("looking for the repository of %s: %w", m.Path, err)
+		}
 		// What the operator has mounted stays as they chose.
 		holdsDir := func(other sandbox.Mount) bool { return other.IDMapped && safefile.Within(dir, other.Path) }
-		if ok && !slices.ContainsFunc(slices.Concat(mounts, needed), holdsDir) {
+		if dir != "" && !slices.ContainsFunc(slices.Concat(mounts, needed), holdsDir) {
 			needed = append(needed, sandbox.Mount{Path: dir, Writable: m.Writable, IDMapped: true})
 		}
 	}
-	return needed
+	return needed, nil
 }
 
-// grantedMount returns the mount of an approved directory.
-func grantedMount(p *policy.Policy, dir string, writable bool) (sandbox.Mount, error) {
-	mounts := Mounts(p, writable, []string{dir})
+// grantedMount returns the mount of an approved directory, as it is for a command that may write.
+func grantedMount(p *policy.Policy, dir string) (sandbox.Mount, error) {
+	mounts := policyMounts(p, true, []string{dir})
 	return mounts[len(mounts)-1], createHiddenDirs(p, mounts)
 }
 
@@ -108,7 +137,7 @@ func createHiddenDirs(p *policy.Policy, mounts []sandbox.Mount) error {
 // guardedRoots lists the mounts in which paths are masked and protected, which is all but the system's.
 func guardedRoots(p *policy.Policy, mounts []sandbox.Mount) (roots []pathguard.Root) {
 	for _, m := range mounts {
-		if isChosen := p.IsChosen(m.Path); isChosen || m.IDMapped {
+		if isChosen := p.IsChosen(m.Path); isChosen || m.IDMapped || m.Writable {
 			roots = append(roots, pathguard.Root{Path: m.Path, Writable: m.Writable, Scan: isChosen})
 		}
 	}

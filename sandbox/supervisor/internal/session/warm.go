@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
@@ -72,30 +71,21 @@ func (m *Manager) warmIndex(p *auth.Principal) int {
 	return slices.IndexFunc(m.warm, func(w *warmSandbox) bool { return w.principal.ID == p.ID })
 }
 
-// scan has a tracker, under which no job has run yet, look through the mounts of a policy.
-func scan(tracker *pathguard.Tracker, p *policy.Policy) error {
-	if err := tracker.Add(guardedRoots(p, Mounts(p, true, nil))...); err != nil {
-		return err
-	}
-	// Only what a job has made is ever moved, so there are no moves to report.
-	_, err := tracker.Sweep()
-	return err
-}
-
 func (w *warmSandbox) build(ctx context.Context, m *Manager) error {
 	p := w.principal.Policy
-	spec, err := specFor(w.principal, w.principal.WritesUnasked())
+	planned, err := planFor(w.principal, w.principal.WritesUnasked())
 	if err != nil {
 		return err
 	}
-	if err := scan(w.tracker, p); err != nil {
+	if err := w.tracker.Add(planned.roots...); err != nil {
 		return err
 	}
+	// No job has run, so there is nothing to move.
 	restrictions, _, err := w.tracker.Refresh(p.Workspace)
 	if err != nil {
 		return err
 	}
-	sb, err := m.build(ctx, p, spec, w.connections)
+	sb, err := m.build(ctx, p, planned, w.connections)
 	if err != nil {
 		return err
 	}
@@ -128,8 +118,8 @@ func (w *warmSandbox) isCurrent() bool {
 		return false
 	}
 	// After an error the session builds its own sandbox, and meets the error there.
-	spec, err := specFor(w.principal, w.principal.WritesUnasked())
-	return err == nil && reflect.DeepEqual(sb.spec, spec)
+	planned, err := planFor(w.principal, w.principal.WritesUnasked())
+	return err == nil && reflect.DeepEqual(sb.plan, planned)
 }
 
 // takeWarm removes the principal's warm sandbox from the list, and waits for its build. It may return nil.
@@ -170,7 +160,7 @@ func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox 
 	}
 	// A session's scan has to be as of its start. If the host has changed, it makes its own.
 	if w.tracker.IsCurrent() {
-		s.tracker, s.isScanned = w.tracker, true
+		s.tracker, w.sandbox.isScanned = w.tracker, true
 	}
 	s.connections = w.connections
 	return w.sandbox
