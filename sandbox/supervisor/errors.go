@@ -101,7 +101,8 @@ func registryError(err error) error {
 	return callerError(err)
 }
 
-// operatorError is registryError for a request about tokens or approvals, where the operator's own mistakes have CodeConfig.
+// operatorError is registryError for a request about tokens or approvals, where the operator's own
+// mistakes have CodeConfig.
 func operatorError(err error) error {
 	err = registryError(err)
 	if public, ok := errors.AsType[*Error](err); ok {

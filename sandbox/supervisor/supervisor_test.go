@@ -70,7 +70,8 @@ func started(ctx context.Context, s *Supervisor) <-chan Result {
 	results := make(chan Result, 1)
 	reader, writer := io.Pipe()
 	go func() {
-		results <- s.As(Operator()).Run(ctx, Request{Script: "trap '' TERM; echo so far; echo >&2; sleep 300", Stderr: writer})
+		results <- s.As(Operator()).Run(ctx,
+			Request{Script: "trap '' TERM; echo so far; echo >&2; sleep 300", Stderr: writer})
 		writer.Close()
 	}()
 	_, _ = reader.Read(make([]byte, 1))

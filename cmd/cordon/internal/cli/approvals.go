@@ -19,16 +19,18 @@ import (
 )
 
 func approvalsCommand() *cobra.Command {
-	change := func(verb, short, done string, act func(*supervisor.Registry, string) (supervisor.Approval, error)) *cobra.Command {
-		return withRegistry(&cobra.Command{Use: verb + " ID", Short: short, Args: cobra.ExactArgs(1)}, func(registry *supervisor.Registry, args []string) error {
-			approval, err := act(registry, args[0])
-			if err == nil {
-				fmt.Printf("%s %s\n%s", done, approval.ID, display.Approval(approval))
-			}
-			return err
-		})
+	type action func(registry *supervisor.Registry, id string) (supervisor.Approval, error)
+	change := func(verb, short, done string, act action) *cobra.Command {
+		return withRegistry(&cobra.Command{Use: verb + " ID", Short: short, Args: cobra.ExactArgs(1)},
+			func(registry *supervisor.Registry, args []string) error {
+				approval, err := act(registry, args[0])
+				if err == nil {
+					fmt.Printf("%s %s\n%s", done, approval.ID, display.Approval(approval))
+				}
+				return err
+			})
 	}
-	answer := func(yes bool) func(*supervisor.Registry, string) (supervisor.Approval, error) {
+	answer := func(yes bool) action {
 		return func(registry *supervisor.Registry, id string) (supervisor.Approval, error) {
 			return registry.Answer(id, yes, answerer()+" with cordon approvals")
 		}
@@ -38,7 +40,8 @@ func approvalsCommand() *cobra.Command {
 		previewCommand(),
 		change("approve", "Approve a request; the caller then repeats its call", "Approved", answer(true)),
 		change("deny", "Deny a request", "Denied", answer(false)),
-		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using", "Revoked", (*supervisor.Registry).Revoke))
+		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using",
+			"Revoked", (*supervisor.Registry).Revoke))
 }
 
 // answerer names the person behind sudo, as far as sudo says.
@@ -65,8 +68,10 @@ func printApprovals(approvals []supervisor.Approval) error {
 func previewCommand() *cobra.Command {
 	var opts policy.Options
 	cmd := &cobra.Command{
-		Use: "preview ID", Short: "Run a request's command in a throwaway stage, and show what it does to files", Args: cobra.ExactArgs(1),
-		Long: "Run a request's command in a throwaway stage with no network, and show what it does to files.\n\nGive it the flags that the caller's cordon has, such as --ro and --rw.",
+		Use: "preview ID", Short: "Run a request's command in a throwaway stage, and show what it does to files",
+		Args: cobra.ExactArgs(1),
+		Long: "Run a request's command in a throwaway stage with no network, and show what it does to " +
+			"files.\n\nGive it the flags that the caller's cordon has, such as --ro and --rw.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config, err := policy.LoadConfig(opts)
 			if err != nil {

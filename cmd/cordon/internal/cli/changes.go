@@ -22,7 +22,8 @@ import (
 )
 
 func changesCommand() *cobra.Command {
-	discard := withChanges(&cobra.Command{Use: "discard [ID]", Short: "Throw staged changes away", Args: cobra.MaximumNArgs(1)},
+	discard := withChanges(&cobra.Command{Use: "discard [ID]",
+		Short: "Throw staged changes away", Args: cobra.MaximumNArgs(1)},
 		func(registry *supervisor.Registry, id string, paths []string) error {
 			if len(paths) > 0 {
 				return fmt.Errorf("%s is not the id of a set, and only a whole set can be discarded", filepath.Base(paths[0]))
@@ -34,13 +35,17 @@ func changesCommand() *cobra.Command {
 			return err
 		})
 	cmd := group("changes", "Review, apply or discard staged changes",
-		listCommand("List the staged sets", (*supervisor.Registry).ChangeSets, printChangeSets), changesDiffCommand(), changesApplyCommand(), discard)
-	cmd.Long = "Review, apply or discard what commands did under --stage.\n\nWithout an ID, these take the newest set of the current directory."
+		listCommand("List the staged sets", (*supervisor.Registry).ChangeSets, printChangeSets),
+		changesDiffCommand(), changesApplyCommand(), discard)
+	cmd.Long = "Review, apply or discard what commands did under --stage.\n\nWithout an ID, these " +
+		"take the newest set of the current directory."
 	return cmd
 }
 
 // withChanges has cmd act on the set that its first argument names, or else the newest, and on the paths that follow.
-func withChanges(cmd *cobra.Command, act func(registry *supervisor.Registry, id string, paths []string) error) *cobra.Command {
+func withChanges(
+	cmd *cobra.Command, act func(registry *supervisor.Registry, id string, paths []string) error,
+) *cobra.Command {
 	var opts policy.Options
 	cmd.Flags().StringArrayVar(&opts.Unprotect, "unprotect", nil, "count the protected `PATH` in, such as .vscode")
 	return withOptions(cmd, &opts, func(registry *supervisor.Registry, args []string) (err error) {
@@ -123,7 +128,8 @@ func changesApplyCommand() *cobra.Command {
 	var resume, rollBack, asJSON bool
 	cmd := &cobra.Command{
 		Use: "apply [ID] [PATH...]", Short: "Carry staged changes over to the real files: all, or those under the paths",
-		Long: "Carry staged changes over to the real files: all, or those under the paths.\n\nIf one of those files has changed since the stage began, nothing is applied.",
+		Long: "Carry staged changes over to the real files: all, or those under the paths.\n\nIf one of " +
+			"those files has changed since the stage began, nothing is applied.",
 	}
 	cmd.Flags().BoolVar(&resume, "resume", false, "complete an apply that was interrupted")
 	cmd.Flags().BoolVar(&rollBack, "rollback", false, "undo an apply that was interrupted")
@@ -177,8 +183,10 @@ func printChangeSets(sets []supervisor.ChangeSet) error {
 		if s.Problem != "" {
 			about = "(" + s.Problem + ")"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%v\t%s\t%s\t%.80s\n", s.ID, s.State, display.Line(s.User), s.Added, s.Changed, s.Deleted,
-			policy.Size(s.Size).Rounded(), s.Expires.Local().Format("2006-01-02 15:04"), display.Line(s.Workspace), display.Line(about))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%v\t%s\t%s\t%.80s\n", s.ID, s.State,
+			display.Line(s.User), s.Added, s.Changed, s.Deleted,
+			policy.Size(s.Size).Rounded(), s.Expires.Local().Format("2006-01-02 15:04"),
+			display.Line(s.Workspace), display.Line(about))
 	}
 	return table.Flush()
 }

@@ -18,7 +18,8 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check [flags] (-- PROGRAM ARG... | -c SCRIPT | --script FILE)",
 		Short: "Show what run would decide, mount and limit; run nothing",
-		Long:  "Show what run would decide, mount and limit, and run nothing.\n\nExits with 0 if the command would run, and otherwise as run would: 102 or 105.",
+		Long: "Show what run would decide, mount and limit, and run nothing.\n\nExits with 0 if the command " +
+			"would run, and otherwise as run would: 102 or 105.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p, request, err := flags.parse(cmd, args)
 			if err != nil {

@@ -69,7 +69,8 @@ func checkDescriptorLimit() error {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil || limit.Cur >= minDescriptors {
 		return nil
 	}
-	return fmt.Errorf("this process may open only %d file descriptors, which is too few; raise the limit with ulimit -n", limit.Cur)
+	return fmt.Errorf("this process may open only %d file descriptors, which is too few; raise the limit with ulimit -n",
+		limit.Cur)
 }
 
 // Root returns the cordon command with all its subcommands. Main runs it, and the man page is generated from it.
@@ -103,7 +104,8 @@ func printJSON[T any](value T) error {
 
 // group returns a command that only holds others, and refuses an unknown one.
 func group(use, short string, members ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(members...)
 	return cmd
 }

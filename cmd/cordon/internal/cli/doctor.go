@@ -51,7 +51,8 @@ Exits with 0 if commands can run under the policy, and with 1 if they cannot.`,
 	}
 	addPolicyFlags(cmd, &opts)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the diagnosis as JSON")
-	cmd.Flags().BoolVar(&appArmor, "apparmor-profile", false, "print an AppArmor profile for this binary, and do nothing else")
+	cmd.Flags().BoolVar(&appArmor, "apparmor-profile", false,
+		"print an AppArmor profile for this binary, and do nothing else")
 	return cmd
 }
 

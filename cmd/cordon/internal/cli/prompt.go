@@ -20,7 +20,8 @@ type prompt struct {
 	stopWatching func()
 }
 
-// ask is a supervisor.Approver. A no withdraws the request, since a denial would also refuse the same person's next try.
+// ask is a supervisor.Approver. A no withdraws the request, since a denial would also refuse the
+// same person's next try.
 func (p *prompt) ask(ctx context.Context, q supervisor.Question) (supervisor.Choice, string) {
 	offersPreview := false
 	if p.stopWatching == nil {

@@ -93,7 +93,8 @@ func report(result supervisor.Result, asJSON bool) error {
 			say("hint: " + hint)
 		}
 		if result.ChangesID != "" && result.Changes != nil {
-			say(fmt.Sprintf("staged as %s: %s. See `cordon changes diff`, then apply or discard.", result.ChangesID, countsText(*result.Changes)))
+			say(fmt.Sprintf("staged as %s: %s. See `cordon changes diff`, then apply or discard.",
+				result.ChangesID, countsText(*result.Changes)))
 		}
 		if result.Status == supervisor.StatusApprovalRequired && result.Hints != nil {
 			say("hint: The operator can also approve it with --yes.")
@@ -102,7 +103,8 @@ func report(result supervisor.Result, asJSON bool) error {
 	switch {
 	case result.TimedOut:
 		return exitStatus(exitTimeout)
-	case result.Error != nil && (result.Signal == "" || result.ExitCode < 0 || result.Error.Kind == supervisor.KindStageFull):
+	case result.Error != nil &&
+		(result.Signal == "" || result.ExitCode < 0 || result.Error.Kind == supervisor.KindStageFull):
 		return exitStatus(result.Error.Code)
 	}
 	return exitStatus(result.ExitCode)

@@ -32,7 +32,8 @@ func serveCommand() *cobra.Command {
 	}
 	addPolicyFlags(cmd, &opts)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&sets, "tools", nil, "the tool `SET,...` to offer: exec, jobs, files, vet, commands, network, changes or all")
+	flags.StringSliceVar(&sets, "tools", nil,
+		"the tool `SET,...` to offer: exec, jobs, files, vet, commands, network, changes or all")
 	flags.StringVar(&address, "http", "", "serve HTTP at `ADDR`, such as 127.0.0.1:8700; every request needs a token")
 	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")

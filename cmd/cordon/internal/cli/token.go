@@ -24,7 +24,9 @@ func withRegistry(cmd *cobra.Command, act func(registry *supervisor.Registry, ar
 }
 
 // withOptions is withRegistry for a command that has flags of its own in opts.
-func withOptions(cmd *cobra.Command, opts *policy.Options, act func(registry *supervisor.Registry, args []string) error) *cobra.Command {
+func withOptions(
+	cmd *cobra.Command, opts *policy.Options, act func(registry *supervisor.Registry, args []string) error,
+) *cobra.Command {
 	addConfigFlag(cmd, opts)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		config, err := policy.LoadConfig(*opts)
@@ -38,27 +40,31 @@ func withOptions(cmd *cobra.Command, opts *policy.Options, act func(registry *su
 }
 
 // listCommand returns a "list" that prints what fetch gives, for people or as JSON.
-func listCommand[T any](short string, fetch func(*supervisor.Registry) ([]T, error), show func([]T) error) *cobra.Command {
+func listCommand[T any](
+	short string, fetch func(*supervisor.Registry) ([]T, error), show func([]T) error,
+) *cobra.Command {
 	var asJSON bool
-	cmd := withRegistry(&cobra.Command{Use: "list", Short: short, Args: cobra.NoArgs}, func(registry *supervisor.Registry, _ []string) error {
-		items, err := fetch(registry)
-		switch {
-		case err != nil:
-			return err
-		case asJSON:
-			return printJSON(items)
-		case len(items) == 0:
-			say("there are none")
-			return nil
-		}
-		return show(items)
-	})
+	cmd := withRegistry(&cobra.Command{Use: "list", Short: short, Args: cobra.NoArgs},
+		func(registry *supervisor.Registry, _ []string) error {
+			items, err := fetch(registry)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(items)
+			case len(items) == 0:
+				say("there are none")
+				return nil
+			}
+			return show(items)
+		})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON")
 	return cmd
 }
 
 func tokenCommand() *cobra.Command {
-	revoke := withRegistry(&cobra.Command{Use: "revoke NAME", Short: "Revoke a token, and end its running commands", Args: cobra.ExactArgs(1)},
+	revoke := withRegistry(&cobra.Command{Use: "revoke NAME",
+		Short: "Revoke a token, and end its running commands", Args: cobra.ExactArgs(1)},
 		func(registry *supervisor.Registry, args []string) error { return registry.RevokeToken(args[0]) })
 	return group("token", "Manage the tokens of callers",
 		tokenCreateCommand(), listCommand("List the tokens", (*supervisor.Registry).Tokens, printTokens), revoke)
@@ -93,16 +99,19 @@ func tokenCreateCommand() *cobra.Command {
 		signal.Ignore(syscall.SIGPIPE)
 		if _, err := fmt.Println(secret); err != nil {
 			// Nobody has the secret, and the token would keep its name taken.
-			return errors.Join(fmt.Errorf("the token could not be printed, and is withdrawn: %w", err), registry.RevokeToken(secret))
+			return errors.Join(fmt.Errorf("the token could not be printed, and is withdrawn: %w", err),
+				registry.RevokeToken(secret))
 		}
 		return nil
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&token.Name, "name", "", "the `NAME` that the log gives its holder")
-	flags.StringSliceVar(&permissions, "permissions", []string{"vet", "read", "write"}, "a `LIST` from vet, read, write and system")
+	flags.StringSliceVar(&permissions, "permissions", []string{"vet", "read", "write"},
+		"a `LIST` from vet, read, write and system")
 	flags.StringVar(&token.Workspace, "workspace", "", "its own workspace `DIR`, in place of the server's")
 	flags.StringVar(&token.Profile, "profile", "", "its own profile `NAME`, in place of the server's")
-	flags.StringVar(&ttl, "ttl", "", "its lifetime, a `DURATION` or never (default: until it has been idle for the session timeout)")
+	flags.StringVar(&ttl, "ttl", "",
+		"its lifetime, a `DURATION` or never (default: until it has been idle for the session timeout)")
 	return cmd
 }
 
@@ -120,7 +129,8 @@ func printTokens(tokens []supervisor.Token) error {
 			expires += " if idle"
 		}
 		permissions := strings.ReplaceAll(strings.Trim(fmt.Sprint(t.Permissions), "[]"), " ", ",")
-		rows = append(rows, strings.Join([]string{display.Line(t.Name), permissions, expires, cmp.Or(t.Profile, "-"), display.Line(cmp.Or(t.Workspace, "-"))}, "\t"))
+		rows = append(rows, strings.Join([]string{display.Line(t.Name), permissions, expires,
+			cmp.Or(t.Profile, "-"), display.Line(cmp.Or(t.Workspace, "-"))}, "\t"))
 	}
 	_, err := fmt.Fprintln(table, strings.Join(rows, "\n"))
 	return errors.Join(err, table.Flush())

@@ -56,9 +56,11 @@ func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	sessions, jobs := s.Supervisor.Load()
 	single("cordon_sessions", "gauge", "Live sessions.", int64(sessions))
 	single("cordon_jobs", "gauge", "Commands that are running.", int64(jobs))
-	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.", s.Metrics.refusedTokens.Load())
+	single("cordon_refused_tokens_total", "counter", "HTTP requests with a missing or bad token.",
+		s.Metrics.refusedTokens.Load())
 	single("cordon_goroutines", "gauge", "Goroutines of the server.", int64(runtime.NumGoroutine()))
-	single("cordon_heap_bytes", "gauge", "Heap that the last garbage collection found in use.", runtimeFigure("/gc/heap/live:bytes"))
+	single("cordon_heap_bytes", "gauge", "Heap that the last garbage collection found in use.",
+		runtimeFigure("/gc/heap/live:bytes"))
 	single("cordon_gc_cycles_total", "counter", "Garbage collections.", runtimeFigure("/gc/cycles/total:gc-cycles"))
 	// A gap in the series is truer than a zero.
 	if open, err := os.ReadDir("/proc/self/fd"); err == nil {

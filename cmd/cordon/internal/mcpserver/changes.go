@@ -68,28 +68,33 @@ func (w *window) Write(p []byte) (int, error) {
 
 func (s *Server) addChangeTools() {
 	addTool(s, &mcp.Tool{
-		Name: "list_changes", Annotations: readOnly(), Description: "List the sets of staged changes, which the host's files do not have yet.",
+		Name: "list_changes", Annotations: readOnly(),
+		Description: "List the sets of staged changes, which the host's files do not have yet.",
 	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[changeSets], error) {
 		sets, err := in.session(caller).ListChanges(ctx)
 		return reply[changeSets]{value: changeSets{sets}}, err
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "diff_changes", Annotations: readOnly(), Description: "Show staged changes: the counts, the paths and a unified diff.",
+		Name: "diff_changes", Annotations: readOnly(),
+		Description: "Show staged changes: the counts, the paths and a unified diff.",
 	}, s.diffChanges)
 
 	addTool(s, &mcp.Tool{
 		Name: "apply_changes", Annotations: changes(true),
-		Description: "Apply staged changes to the host's files. A person may have to approve it. No job may be running, and /tmp is emptied.",
+		Description: "Apply staged changes to the host's files. A person may have to approve it. " +
+			"No job may be running, and /tmp is emptied.",
 	}, func(ctx context.Context, caller supervisor.Caller, in chosenChanges) (reply[application], error) {
 		applied, result := in.session(caller).ApplyChanges(ctx, in.ChangesID, in.Paths)
 		applied.ID = result.ChangesID
-		return reply[application]{value: application{result.Status, applied, result.Error, result.Hints, result.ApprovalID}, from: result, failed: result.Error != nil}, nil
+		value := application{result.Status, applied, result.Error, result.Hints, result.ApprovalID}
+		return reply[application]{value: value, from: result, failed: result.Error != nil}, nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "discard_changes", Annotations: changes(true),
-		Description: "Throw staged changes away, so that commands see the host's files again. No job may be running, and /tmp is emptied.",
+		Description: "Throw staged changes away, so that commands see the host's files again. " +
+			"No job may be running, and /tmp is emptied.",
 	}, func(ctx context.Context, caller supervisor.Caller, in namedChanges) (reply[discarded], error) {
 		id, err := in.session(caller).DiscardChanges(ctx, in.ChangesID)
 		return reply[discarded]{value: discarded{id}}, err
@@ -100,8 +105,9 @@ func (s *Server) diffChanges(ctx context.Context, caller supervisor.Caller, in d
 	size := max(int(s.policy.Config.Output.MaxSize), utf8.UTFMax)
 	patch := &window{skip: max(in.Offset, 0), size: size + 1}
 	report, err := in.session(caller).DiffChanges(ctx, in.ChangesID, in.Paths, patch)
-	page := diffPage{ChangeReport: report, Truncated: len(report.Files) > maxListedChanges || len(report.LeftOut) > maxListedChanges}
-	page.Files, page.LeftOut = report.Files[:min(len(report.Files), maxListedChanges)], report.LeftOut[:min(len(report.LeftOut), maxListedChanges)]
+	page := diffPage{ChangeReport: report, Truncated: max(len(report.Files), len(report.LeftOut)) > maxListedChanges}
+	page.Files = report.Files[:min(len(report.Files), maxListedChanges)]
+	page.LeftOut = report.LeftOut[:min(len(report.LeftOut), maxListedChanges)]
 	if text := patch.text; len(text) > size {
 		for i := 1; i < utf8.UTFMax && !utf8.RuneStart(text[size]); i++ {
 			size--

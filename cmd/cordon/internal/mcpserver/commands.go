@@ -44,11 +44,13 @@ type execution struct {
 func (s *Server) addCommandTools() {
 	addTool(s, &mcp.Tool{
 		Name: "execute_command", Annotations: changes(true),
-		Description: "Run a bash command in the sandbox. list_available_commands says which programs are allowed. " + s.lifetimeNote(),
+		Description: "Run a bash command in the sandbox. list_available_commands says which " +
+			"programs are allowed. " + s.lifetimeNote(),
 	}, s.execute(false))
 	addTool(s, &mcp.Tool{
 		Name: "execute_read_command", Annotations: readOnly(),
-		Description: "Run a bash command that only reads. The host's files are read-only for it, and it has a /tmp of its own.",
+		Description: "Run a bash command that only reads. The host's files are read-only " +
+			"for it, and it has a /tmp of its own.",
 	}, s.execute(true))
 	addTool(s, &mcp.Tool{
 		Name: "approve_command_type", Annotations: changes(false),
@@ -57,7 +59,8 @@ func (s *Server) addCommandTools() {
 		return ask(ctx, in.session(caller), policy.Need{About: policy.AboutClass, Name: in.CommandType}), nil
 	})
 
-	addDescription(s, "list_available_commands", "List the programs of each class, and the blocked ones.", availableCommands)
+	addDescription(s, "list_available_commands", "List the programs of each class, and the blocked ones.",
+		availableCommands)
 	addDescription(s, "get_command_help", "Explain what commands may do here, with examples.", commandHelp)
 	addDescription(s, "get_configuration", "Show the server's settings.", configuration)
 }

@@ -39,7 +39,8 @@ type separators[T any] struct {
 func separatorSupport[T any](c *policy.Config, yes, no T) separators[T] {
 	support := func(separator string) T {
 		patterns := c.Commands.DangerousPatterns
-		if !c.Security.AllowCommandSeparators || slices.Contains(patterns, separator) || slices.Contains(patterns, `\`+separator) {
+		if !c.Security.AllowCommandSeparators || slices.Contains(patterns, separator) ||
+			slices.Contains(patterns, `\`+separator) {
 			return no
 		}
 		return yes
@@ -81,7 +82,8 @@ func commandHelp(p *policy.Policy) help {
 	var h help
 	h.Capabilities.Supported, h.Capabilities.Blocked = classes(commands), list(commands.Blocked)
 	h.Capabilities.Chaining = separatorSupport(p.Config, "Supported", "Not supported")
-	h.Capabilities.Restrictions = "Every program in a command is checked, and the strictest class wins. Writing to a file makes it a write. " +
+	h.Capabilities.Restrictions = "Every program in a command is checked, and the strictest " +
+		"class wins. Writing to a file makes it a write. " +
 		"The answer to a program in no list is: " + string(commands.Unlisted) + ". " + networkNote(p)
 	h.Examples = []example{
 		{"ls -la", "List the workspace"},
@@ -92,7 +94,9 @@ func commandHelp(p *policy.Policy) help {
 		{"cd docs && wc -l ./*", "Work in another directory for one call"},
 		{"mkdir -p out && cp notes.txt out/", "Copy a file, which is a write"},
 	}
-	h.Approach.LargeFiles, h.Approach.Files, h.Approach.Text = "find . -type f -size +50M", "find . -iname PATTERN", "grep -rn PATTERN ."
+	h.Approach.LargeFiles = "find . -type f -size +50M"
+	h.Approach.Files = "find . -iname PATTERN"
+	h.Approach.Text = "grep -rn PATTERN ."
 	h.Approach.Viewing, h.Approach.Sorting = "head, tail or cat; a pager has no terminal", "sort, with -n for numbers"
 	h.Approach.Processing, h.Approach.Columns = "sed or awk", "awk '{print $2}'"
 
@@ -102,7 +106,9 @@ func commandHelp(p *policy.Policy) help {
 		}
 		return "They run without approval."
 	}
-	h.Permissions.Read, h.Permissions.Write, h.Permissions.System = permission(policy.Read), permission(policy.Write), permission(policy.System)
+	h.Permissions.Read = permission(policy.Read)
+	h.Permissions.Write = permission(policy.Write)
+	h.Permissions.System = permission(policy.System)
 	return h
 }
 
@@ -151,17 +157,24 @@ type settings struct {
 func configuration(p *policy.Policy) settings {
 	c := p.Config
 	var s settings
-	s.Server.Name, s.Server.Version, s.Server.Description, s.Server.LogLevel = c.Server.Name, c.Server.Version, c.Server.Description, c.Server.LogLevel
+	s.Server.Name = c.Server.Name
+	s.Server.Version = c.Server.Version
+	s.Server.Description = c.Server.Description
+	s.Server.LogLevel = c.Server.LogLevel
 
 	security := &s.Security
 	security.SessionTimeout = int64(time.Duration(c.Security.SessionTimeout).Seconds())
 	security.MaxOutputSize, security.RequireSessionID = c.Security.MaxOutputSize, c.Security.RequireSessionID
 	security.UserConfirmation, security.Separators = len(c.Commands.Approve) > 0, c.Security.AllowCommandSeparators
-	security.Whitelist, security.DirectoryMode, security.AutoApprove = whitelist(p), c.Security.DirectoryMode, c.Security.DirectoryMode == "auto"
+	security.Whitelist = whitelist(p)
+	security.DirectoryMode = c.Security.DirectoryMode
+	security.AutoApprove = c.Security.DirectoryMode == "auto"
 	s.Output.MaxSize, s.Output.Format = int64(c.Output.MaxSize), c.Output.Format
 
 	counts, lists := &s.Commands, &s.Commands.Lists
-	lists.classLists, lists.Blocked, lists.Patterns = classes(c.Commands), list(c.Commands.Blocked), list(c.Commands.DangerousPatterns)
+	lists.classLists = classes(c.Commands)
+	lists.Blocked = list(c.Commands.Blocked)
+	lists.Patterns = list(c.Commands.DangerousPatterns)
 	counts.Read, counts.Write, counts.System = len(lists.Read), len(lists.Write), len(lists.System)
 	counts.Blocked, counts.Patterns = len(lists.Blocked), len(lists.Patterns)
 

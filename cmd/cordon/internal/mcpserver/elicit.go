@@ -28,12 +28,17 @@ func (s *Server) question(request *mcp.CallToolRequest, token string, a supervis
 		return nil
 	}
 	// Whoever holds a token can write a client that says yes. On a shared server that must not open the host unasked.
-	opensHost := slices.ContainsFunc(a.Needs, func(n policy.Need) bool { return n.About == policy.AboutDirectory || n.About == policy.AboutHost })
+	opensHost := slices.ContainsFunc(a.Needs,
+		func(n policy.Need) bool { return n.About == policy.AboutDirectory || n.About == policy.AboutHost })
 	if s.HTTP && opensHost && !s.policy.Config.SetByOperator("security.client_approval") {
 		return nil
 	}
 	capabilities := request.ClientCapabilities()
-	if capabilities == nil || capabilities.Elicitation == nil || capabilities.Elicitation.Form == nil && capabilities.Elicitation.URL != nil {
+	if capabilities == nil || capabilities.Elicitation == nil {
+		return nil
+	}
+	// A client that names no mode has forms.
+	if modes := capabilities.Elicitation; modes.Form == nil && modes.URL != nil {
 		return nil
 	}
 	message := "Cordon needs your approval.\n" + display.Approval(a)
@@ -49,8 +54,10 @@ func (s *Server) question(request *mcp.CallToolRequest, token string, a supervis
 		form.Properties[previewField] = &jsonschema.Schema{Type: "boolean", Title: "First show me what it does to files"}
 	}
 	return &mcp.CallToolResult{
-		RequestState:  s.state(a.ID, token),
-		InputRequests: mcp.InputRequestMap{questionName: &mcp.ElicitParams{Mode: "form", Message: message, RequestedSchema: form}},
+		RequestState: s.state(a.ID, token),
+		InputRequests: mcp.InputRequestMap{
+			questionName: &mcp.ElicitParams{Mode: "form", Message: message, RequestedSchema: form},
+		},
 	}
 }
 

@@ -48,18 +48,21 @@ func (s *Server) addExecTools() {
 	annotations.OpenWorldHint = new(len(s.policy.Config.Network.Allow) > 0)
 	addTool(s, &mcp.Tool{
 		Name: "run_bash", Annotations: annotations,
-		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive commands are refused with the reason. " + lifetime,
+		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive " +
+			"commands are refused with the reason. " + lifetime,
 	}, func(ctx context.Context, caller supervisor.Caller, in runBashInput) (reply[supervisor.Result], error) {
 		request := supervisor.Request{Script: in.Command, Input: in.Stdin, Background: in.Background}
 		if in.PTY {
-			request.Terminal, request.MergeOutput = &supervisor.Terminal{Size: supervisor.WindowSize{Rows: 24, Columns: 80}}, true
+			request.Terminal = &supervisor.Terminal{Size: supervisor.WindowSize{Rows: 24, Columns: 80}}
+			request.MergeOutput = true
 		}
 		return s.run(ctx, caller, request, in.runOptions), nil
 	})
 
 	addTool(s, &mcp.Tool{
 		Name: "shell_exec", Annotations: annotations,
-		Description: "Run one program in the sandbox with no shell: no pipes, redirections, globs or variables (use run_bash for those). " + lifetime,
+		Description: "Run one program in the sandbox with no shell: no pipes, redirections, globs or " +
+			"variables (use run_bash for those). " + lifetime,
 	}, func(ctx context.Context, caller supervisor.Caller, in shellExecInput) (reply[supervisor.Result], error) {
 		argv := append([]string{in.Command}, in.Args...)
 		// The supervisor has the right words for an empty command and a NUL.
@@ -76,7 +79,8 @@ func (s *Server) addExecTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "check_command", Annotations: readOnly(),
-		Description: "Say whether run_bash would allow a script and why, with the mounts and limits that it would get. Runs nothing.",
+		Description: "Say whether run_bash would allow a script and why, with the mounts " +
+			"and limits that it would get. Runs nothing.",
 	}, func(ctx context.Context, caller supervisor.Caller, in checkInput) (reply[supervisor.Explanation], error) {
 		explanation, err := in.session(caller).Check(ctx, supervisor.Request{Script: in.Command, Dir: in.WorkingDir})
 		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy.Config.Limits).Milliseconds())
@@ -85,8 +89,10 @@ func (s *Server) addExecTools() {
 }
 
 func (s *Server) lifetimeNote() string {
-	return fmt.Sprintf("Each call is a new process: cd and export do not outlast it, though files in the workspace and /tmp do, "+
-		"and processes that it leaves running go on as a job. The default timeout is %g seconds.", callTimeout(s.policy.Config.Limits).Seconds())
+	return fmt.Sprintf("Each call is a new process: cd and export do not outlast it, "+
+		"though files in the workspace and /tmp do, "+
+		"and processes that it leaves running go on as a job. The default timeout is %g seconds.",
+		callTimeout(s.policy.Config.Limits).Seconds())
 }
 
 func callTimeout(limits policy.Limits) time.Duration {
@@ -96,7 +102,9 @@ func callTimeout(limits policy.Limits) time.Duration {
 	return time.Duration(cmp.Or(limits.Timeout, limits.CallTimeout))
 }
 
-func (s *Server) run(ctx context.Context, caller supervisor.Caller, request supervisor.Request, opts runOptions) reply[supervisor.Result] {
+func (s *Server) run(
+	ctx context.Context, caller supervisor.Caller, request supervisor.Request, opts runOptions,
+) reply[supervisor.Result] {
 	request.Dir, request.Timeout = opts.WorkingDir, seconds(opts.Timeout)
 	if request.Timeout == 0 && !request.Background {
 		request.Timeout = callTimeout(s.policy.Config.Limits)

@@ -78,7 +78,8 @@ func (s *Server) addFileTools() {
 		Description: `Read lines of a text file, each after its number ("7. text"). It sees what a command would see.`,
 	}, s.readFile)
 
-	addTool(s, &mcp.Tool{Name: "write_file", Annotations: changes(true), Description: "Create or replace a text file in one step."},
+	addTool(s, &mcp.Tool{Name: "write_file", Annotations: changes(true),
+		Description: "Create or replace a text file in one step."},
 		func(ctx context.Context, caller supervisor.Caller, in writeFileInput) (reply[written], error) {
 			path, result := in.session(caller).WriteFile(ctx, in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
 			return reply[written]{value: written{path, len(in.Content), result.ChangesID}, from: result}, failure(result)
@@ -106,7 +107,8 @@ func (s *Server) addFileTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "approve_directory", Annotations: changes(false),
-		Description: "Ask a person to let this session use a directory outside the whitelist. Calling it grants nothing by itself.",
+		Description: "Ask a person to let this session use a directory outside the whitelist. " +
+			"Calling it grants nothing by itself.",
 	}, func(ctx context.Context, caller supervisor.Caller, in approveDirectoryInput) (reply[asked], error) {
 		r := ask(ctx, in.session(caller), policy.Need{About: policy.AboutDirectory, Name: in.Directory})
 		r.value.Directory = cmp.Or(r.from.Cwd, in.Directory)
@@ -114,14 +116,17 @@ func (s *Server) addFileTools() {
 	})
 }
 
-func (s *Server) readFile(ctx context.Context, caller supervisor.Caller, in readFileInput) (reply[wrapped[string]], error) {
+func (s *Server) readFile(
+	ctx context.Context, caller supervisor.Caller, in readFileInput,
+) (reply[wrapped[string]], error) {
 	const defaultLines = 200
 	first := orDefault(in.StartLine, 1)
 	text, result := in.session(caller).ReadFile(ctx, in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
 	if result.Truncated {
 		text += "\n[cordon: cut at 256 KiB; ask for fewer lines]"
 	}
-	return reply[wrapped[string]]{value: wrapped[string]{text, result.Truncated}, text: &text, from: result}, failure(result)
+	value := wrapped[string]{text, result.Truncated}
+	return reply[wrapped[string]]{value: value, text: &text, from: result}, failure(result)
 }
 
 // whitelist is as the operator spelt it, where they gave one.

@@ -31,7 +31,8 @@ func (s *Server) Handler(front *httpd.Server) http.Handler {
 	return front.RequireToken(bindSessions(s.transport(front)))
 }
 
-// transport has one of the SDK's handlers for the revisions with sessions and one for those without, since neither serves both.
+// transport has one of the SDK's handlers for the revisions with sessions and one for those
+// without, since neither serves both.
 func (s *Server) transport(front *httpd.Server) http.Handler {
 	config := s.policy.Config
 	server := func(*http.Request) *mcp.Server { return s.mcp }
@@ -40,7 +41,8 @@ func (s *Server) transport(front *httpd.Server) http.Handler {
 		Stateless: true, PropagateRequestCancellation: true, DisableLocalhostProtection: true, MaxRequestBodyBytes: maxBody,
 	})
 	stateful := mcp.NewStreamableHTTPHandler(server, &mcp.StreamableHTTPOptions{
-		SessionTimeout: time.Duration(config.Security.SessionTimeout), DisableLocalhostProtection: true, MaxRequestBodyBytes: maxBody,
+		SessionTimeout:             time.Duration(config.Security.SessionTimeout),
+		DisableLocalhostProtection: true, MaxRequestBodyBytes: maxBody,
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		limit := connectionsPerSession * config.Limits.MaxSessions

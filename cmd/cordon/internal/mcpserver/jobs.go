@@ -41,7 +41,8 @@ type fed struct {
 func (s *Server) addJobTools() {
 	addTool(s, &mcp.Tool{
 		Name: "list_jobs", Annotations: readOnly(),
-		Description: "List the session's jobs: background commands, processes that a command left running, and commands whose output was cut.",
+		Description: "List the session's jobs: background commands, processes that a command left " +
+			"running, and commands whose output was cut.",
 	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[jobList], error) {
 		jobs, err := in.session(caller).Jobs(ctx)
 		return reply[jobList]{value: jobList{jobs}}, err
@@ -49,7 +50,8 @@ func (s *Server) addJobTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "job_output", Annotations: readOnly(),
-		Description: "Return a job's status and a page of its output, stdout and stderr together. There is more while next_offset is below output_bytes.",
+		Description: "Return a job's status and a page of its output, stdout and stderr together. There " +
+			"is more while next_offset is below output_bytes.",
 	}, func(ctx context.Context, caller supervisor.Caller, in jobOutputInput) (reply[supervisor.JobPage], error) {
 		// Any longer, and the client may have given up.
 		const longestWait = 50 * time.Second
@@ -58,7 +60,8 @@ func (s *Server) addJobTools() {
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "job_input", Annotations: changes(true), Description: "Write to the standard input or the terminal of a background job.",
+		Name: "job_input", Annotations: changes(true),
+		Description: "Write to the standard input or the terminal of a background job.",
 	}, func(ctx context.Context, caller supervisor.Caller, in jobInputInput) (reply[fed], error) {
 		result := in.session(caller).FeedJob(ctx, in.JobID, supervisor.JobInput{
 			Text: in.Text, Close: in.Close, Size: supervisor.WindowSize{Rows: in.Rows, Columns: in.Columns},
@@ -67,7 +70,8 @@ func (s *Server) addJobTools() {
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "job_kill", Annotations: changes(true), Description: "End a job with all its processes. Its output can still be read.",
+		Name: "job_kill", Annotations: changes(true),
+		Description: "End a job with all its processes. Its output can still be read.",
 	}, func(ctx context.Context, caller supervisor.Caller, in namedJob) (reply[supervisor.JobState], error) {
 		state, err := in.session(caller).KillJob(ctx, in.JobID)
 		return reply[supervisor.JobState]{value: state}, err

@@ -34,7 +34,8 @@ func (s *Server) middleware(next mcp.MethodHandler) mcp.MethodHandler {
 		defer func() {
 			if cause := recover(); cause != nil {
 				s.Log.Error("a request panicked", "method", method, "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))
-				result, err = nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "internal error; the server's log has the details"}
+				result, err = nil,
+					&jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "internal error; the server's log has the details"}
 			}
 		}()
 		c := &call{}

@@ -27,7 +27,8 @@ func connect(t *testing.T, opts Options) *mcp.ClientSession {
 	if err != nil {
 		t.Fatal(err)
 	}
-	addTool(s, &mcp.Tool{Name: "broken"}, func(context.Context, supervisor.Caller, struct{}) (reply[struct{}], error) { panic("a bug") })
+	addTool(s, &mcp.Tool{Name: "broken"},
+		func(context.Context, supervisor.Caller, struct{}) (reply[struct{}], error) { panic("a bug") })
 
 	serverEnd, clientEnd := mcp.NewInMemoryTransports()
 	if _, err := s.mcp.Connect(t.Context(), serverEnd, nil); err != nil {
@@ -43,16 +44,19 @@ func connect(t *testing.T, opts Options) *mcp.ClientSession {
 
 func TestAPanicEndsOnlyItsCall(t *testing.T) {
 	session := connect(t, Options{Principal: supervisor.Operator()})
-	if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "broken"}); err == nil || !strings.Contains(err.Error(), "internal error") {
+	if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "broken"}); err == nil ||
+		!strings.Contains(err.Error(), "internal error") {
 		t.Errorf("got %v", err)
 	}
-	if result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "list_directories"}); err != nil || result.IsError {
+	if result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "list_directories"}); err != nil ||
+		result.IsError {
 		t.Errorf("the next call: %+v, %v", result, err)
 	}
 }
 
 func TestACallWithNoTokenIsNeverTheOperators(t *testing.T) {
-	// The first is a request that has got past the HTTP handler's check, and the second a server that was given no principal.
+	// The first is a request that has got past the HTTP handler's check, and the second a server that
+	// was given no principal.
 	for _, opts := range []Options{{HTTP: true, Principal: supervisor.Operator()}, {}} {
 		result, err := connect(t, opts).CallTool(t.Context(), &mcp.CallToolParams{Name: "list_directories"})
 		if err != nil || !result.IsError || !strings.Contains(fmt.Sprint(result.Content[0]), "error 101") {

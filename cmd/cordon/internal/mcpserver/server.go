@@ -44,18 +44,20 @@ type Server struct {
 func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, error) {
 	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
 	described := p.Config.Server
-	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do not exist for a command. " + networkNote(p)
+	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do " +
+		"not exist for a command. " + networkNote(p)
 	if p.Config.Stage.Enabled {
 		instructions += " Changes to files are staged: commands see them, and the host does not until they are applied."
 	}
 	if !opts.HTTP && opts.Principal == supervisor.Operator() {
 		instructions += " The workspace is " + p.Workspace + "."
 	}
-	s.mcp = mcp.NewServer(&mcp.Implementation{Name: described.Name, Version: cmp.Or(described.Version, opts.Version)}, &mcp.ServerOptions{
-		Instructions: strings.TrimSpace(described.Description + " " + instructions),
-		// The default would advertise logging.
-		Capabilities: &mcp.ServerCapabilities{},
-	})
+	s.mcp = mcp.NewServer(&mcp.Implementation{Name: described.Name, Version: cmp.Or(described.Version, opts.Version)},
+		&mcp.ServerOptions{
+			Instructions: strings.TrimSpace(described.Description + " " + instructions),
+			// The default would advertise logging.
+			Capabilities: &mcp.ServerCapabilities{},
+		})
 	s.mcp.AddReceivingMiddleware(s.middleware)
 
 	commands := p.Config.Commands
@@ -75,7 +77,8 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 	var known []string
 	for _, set := range sets {
 		known = append(known, set.name)
-		if len(opts.Tools) == 0 && set.isDefault || slices.Contains(opts.Tools, "all") || slices.Contains(opts.Tools, set.name) {
+		if len(opts.Tools) == 0 && set.isDefault || slices.Contains(opts.Tools, "all") ||
+			slices.Contains(opts.Tools, set.name) {
 			set.add()
 		}
 	}

@@ -35,35 +35,36 @@ type handler[In, Out any] func(ctx context.Context, caller supervisor.Caller, in
 // from a failed call, and clients differ in which of the two they show.
 func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 	tool.InputSchema, tool.OutputSchema = schemaFor[In](), schemaFor[Out]()
-	mcp.AddTool(s.mcp, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
-		c, ok := ctx.Value(callKey{}).(*call)
-		if !ok {
-			return nil, nil, errors.New("the call did not pass the middleware")
-		}
-		c.handled = true
-		defer reportProgress(ctx, request)()
-		dialog := &dialog{server: s, request: request, token: c.token}
-		r, err := handle(ctx, s.supervisor.WithApprover(c.caller, dialog.ask), in)
-		c.status = r.from.Status
+	mcp.AddTool(s.mcp, tool,
+		func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+			c, ok := ctx.Value(callKey{}).(*call)
+			if !ok {
+				return nil, nil, errors.New("the call did not pass the middleware")
+			}
+			c.handled = true
+			defer reportProgress(ctx, request)()
+			dialog := &dialog{server: s, request: request, token: c.token}
+			r, err := handle(ctx, s.supervisor.WithApprover(c.caller, dialog.ask), in)
+			c.status = r.from.Status
 
-		var result *mcp.CallToolResult
-		if err == nil {
-			result, err = r.result()
-		}
-		if coded, ok := errors.AsType[*supervisor.Error](err); ok {
-			err = fmt.Errorf("error %d: %w", coded.Code, err)
-		}
-		if err != nil {
-			result = &mcp.CallToolResult{}
-			result.SetError(err)
-		}
-		if dialog.question != nil {
-			c.unanswered = result
-			return dialog.question, nil, nil
-		}
-		c.unanswered = nil
-		return result, nil, nil
-	})
+			var result *mcp.CallToolResult
+			if err == nil {
+				result, err = r.result()
+			}
+			if coded, ok := errors.AsType[*supervisor.Error](err); ok {
+				err = fmt.Errorf("error %d: %w", coded.Code, err)
+			}
+			if err != nil {
+				result = &mcp.CallToolResult{}
+				result.SetError(err)
+			}
+			if dialog.question != nil {
+				c.unanswered = result
+				return dialog.question, nil, nil
+			}
+			c.unanswered = nil
+			return result, nil, nil
+		})
 }
 
 func (r reply[Out]) result() (*mcp.CallToolResult, error) {
@@ -73,7 +74,8 @@ func (r reply[Out]) result() (*mcp.CallToolResult, error) {
 		text = *r.text
 	}
 	return &mcp.CallToolResult{
-		Content: []mcp.Content{&mcp.TextContent{Text: text}}, StructuredContent: json.RawMessage(structured), IsError: r.failed,
+		Content:           []mcp.Content{&mcp.TextContent{Text: text}},
+		StructuredContent: json.RawMessage(structured), IsError: r.failed,
 	}, err
 }
 

@@ -36,7 +36,8 @@ func (f fixture) session(principal, name string) *GrantSet {
 }
 
 func command(text string) Approval {
-	return Approval{Command: text, Reason: "it has " + text, Needs: []policy.Need{{About: policy.AboutCommand, Name: text}}}
+	return Approval{Command: text, Reason: "it has " + text,
+		Needs: []policy.Need{{About: policy.AboutCommand, Name: text}}}
 }
 
 func directory(path string) Approval {

@@ -101,7 +101,8 @@ func TestNoDirectoryIsGrantedWhileATokenCannotBeRead(t *testing.T) {
 		t.Fatalf("the control gave %+v, %v", d, err)
 	}
 	testenv.Check(t, os.WriteFile(env.State("tokens", "stray.json"), nil, 0o600))
-	if d, err := e.Evaluate(t.Context(), holder(env, auth.Read), policy.Grants{}, subject); !failure.Is(err, failure.Storage) {
+	d, err := e.Evaluate(t.Context(), holder(env, auth.Read), policy.Grants{}, subject)
+	if !failure.Is(err, failure.Storage) {
 		t.Errorf("got %+v, %v", d, err)
 	}
 }
@@ -112,7 +113,8 @@ func TestOnlyALargeCommandWaitsItsTurnAndNotForEver(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
 	for script, want := range map[string]error{"true": nil, strings.Repeat(":;", largeText): context.DeadlineExceeded} {
-		if _, err := e.Evaluate(ctx, holder(env, auth.Read), policy.Grants{}, Command{Script: script}); !errors.Is(err, want) {
+		_, err := e.Evaluate(ctx, holder(env, auth.Read), policy.Grants{}, Command{Script: script})
+		if !errors.Is(err, want) {
 			t.Errorf("%d bytes: got %v, want %v", len(script), err, want)
 		}
 	}

@@ -68,7 +68,9 @@ func New(tokens *auth.TokenStore) *Evaluator { return &Evaluator{tokens, semapho
 // Evaluate decides on a subject, for a principal whose session has the grants. It
 // reads the host's directories and the tokens, and changes nothing. An error means
 // that there is no decision, and so that nothing may be done.
-func (e *Evaluator) Evaluate(ctx context.Context, p *auth.Principal, granted policy.Grants, s Subject) (Decision, error) {
+func (e *Evaluator) Evaluate(
+	ctx context.Context, p *auth.Principal, granted policy.Grants, s Subject,
+) (Decision, error) {
 	release, err := e.acquireVetSlot(ctx, s.vettedBytes())
 	if err != nil {
 		return Decision{}, err

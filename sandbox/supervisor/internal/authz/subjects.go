@@ -161,7 +161,8 @@ func (g Grant) decide(principal *auth.Principal, granted policy.Grants) Decision
 		return Decision{Decision: deny(policy.AboutClass,
 			fmt.Sprintf("%q cannot be approved: the classes are read, write and system", g.Name))}
 	case class == policy.Write && !p.CanWrite(p.Workspace):
-		return Decision{Decision: deny(g.About, "writing cannot be approved: the workspace is read-only (filesystem.workspace)")}
+		return Decision{Decision: deny(g.About,
+			"writing cannot be approved: the workspace is read-only (filesystem.workspace)")}
 	default:
 		use.Class = class
 	}

@@ -24,7 +24,9 @@ func (s *Store) Apply(ctx context.Context, actor Actor, id string, paths []strin
 }
 
 // ApplyUnchanged is Apply for a set that must still be as Describe found it.
-func (s *Store) ApplyUnchanged(ctx context.Context, actor Actor, id, fingerprint string, paths []string) (Applied, error) {
+func (s *Store) ApplyUnchanged(
+	ctx context.Context, actor Actor, id, fingerprint string, paths []string,
+) (Applied, error) {
 	return s.apply(ctx, actor, id, func(set *stage.Set, rules stage.Rules) (stage.Result, error) {
 		// Taking the set keeps every session from coming between the comparison and the apply.
 		if err := set.Take(); err != nil {

@@ -105,12 +105,14 @@ func TestNeitherKillNorAResizeWaitsForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		j := newJob(t, "stuck")
 		j.Resizes()
-		if err := j.Feed(t.Context(), Input{Size: sandbox.WindowSize{Rows: 1, Columns: 1}}); !failure.Is(err, failure.Stalled) {
+		resize := Input{Size: sandbox.WindowSize{Rows: 1, Columns: 1}}
+		if err := j.Feed(t.Context(), resize); !failure.Is(err, failure.Stalled) {
 			t.Errorf("Feed: %v", err)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if err := j.Kill(ctx); !errors.Is(err, context.DeadlineExceeded) || !errors.Is(context.Cause(j.Context()), ErrKilled) {
+		if err := j.Kill(ctx); !errors.Is(err, context.DeadlineExceeded) ||
+			!errors.Is(context.Cause(j.Context()), ErrKilled) {
 			t.Errorf("Kill: %v, and the job's cause is %v", err, context.Cause(j.Context()))
 		}
 	})

@@ -12,7 +12,9 @@ import (
 )
 
 // evaluateHost returns the decision on a host, and the request for it if that is to ask a person.
-func (n *Network) evaluateHost(ctx context.Context, e *authz.Evaluator, host string) (policy.Action, approval.Approval) {
+func (n *Network) evaluateHost(
+	ctx context.Context, e *authz.Evaluator, host string,
+) (policy.Action, approval.Approval) {
 	subject := authz.Grant{About: policy.AboutHost, Name: host}
 	d, err := e.Evaluate(ctx, n.opts.Principal, n.opts.Grants.Snapshot().Grants, subject)
 	if err != nil {
@@ -49,7 +51,9 @@ func (n *Network) RequestHosts(ctx context.Context, e *authz.Evaluator, hints []
 
 // Annotate returns the hints with the state of each refused host's request, and the
 // id of the first request that is pending. It changes nothing.
-func (n *Network) Annotate(ctx context.Context, e *authz.Evaluator, hints []hint.Hint) (_ []hint.Hint, pendingID string) {
+func (n *Network) Annotate(
+	ctx context.Context, e *authz.Evaluator, hints []hint.Hint,
+) (_ []hint.Hint, pendingID string) {
 	hints = slices.Clone(hints)
 	for i, h := range hints {
 		if h.Kind != hint.HostNotAllowed {

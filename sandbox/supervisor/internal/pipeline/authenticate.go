@@ -17,7 +17,9 @@ const anyPermission auth.Permission = ""
 
 // authenticate returns the principal of a credential, if that has the permission. It records a
 // refusal, under the request's id if that is not empty.
-func (p *Pipeline) authenticate(ctx context.Context, c auth.Credential, needs auth.Permission, id, command string) (*auth.Principal, error) {
+func (p *Pipeline) authenticate(
+	ctx context.Context, c auth.Credential, needs auth.Permission, id, command string,
+) (*auth.Principal, error) {
 	principal, err := p.authenticator.Authenticate(ctx, c)
 	if err != nil {
 		// Whoever has no token must not get to fill the log a megabyte at a time.

@@ -19,7 +19,8 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// In this file, an empty id means what it does to session.Session.FindChangeSet, and a path may be relative to the workspace.
+// In this file, an empty id means what it does to session.Session.FindChangeSet, and a path may be
+// relative to the workspace.
 
 func absolute(p *policy.Policy, paths []string) []string {
 	all := make([]string, len(paths))
@@ -39,7 +40,9 @@ func (p *Pipeline) ListChanges(ctx context.Context, call Call) (sets []changeset
 }
 
 // DiffChanges reports the changes in one of the principal's sets.
-func (p *Pipeline) DiffChanges(ctx context.Context, call Call, id string, paths []string, patch io.Writer) (report changeset.Report, _ error) {
+func (p *Pipeline) DiffChanges(
+	ctx context.Context, call Call, id string, paths []string, patch io.Writer,
+) (report changeset.Report, _ error) {
 	err := p.inSession(ctx, call, auth.Read, "diff_changes", func(ctx context.Context, s *session.Session) error {
 		id, err := s.FindChangeSet(ctx, id)
 		if err == nil {
@@ -52,27 +55,30 @@ func (p *Pipeline) DiffChanges(ctx context.Context, call Call, id string, paths 
 
 // DiscardChanges throws one of the principal's sets away, and returns its id.
 func (p *Pipeline) DiscardChanges(ctx context.Context, call Call, id string) (string, error) {
-	err := p.inSession(ctx, call, auth.Write, "discard_changes", func(ctx context.Context, s *session.Session) (err error) {
-		ctx, cancel := withSetupDeadline(ctx, minSetup)
-		defer cancel()
-		id, err = s.FindChangeSet(ctx, id)
-		if err != nil {
-			return err
-		}
-		if err := p.sessions.ReleaseChangeSet(ctx, id); err != nil {
-			return err
-		}
-		// An empty set has gone with its release.
-		if err := p.stores.Changes.Discard(ctx, s.Actor(), id); !errors.Is(err, stage.ErrNotFound) {
-			return err
-		}
-		return nil
-	})
+	err := p.inSession(ctx, call, auth.Write, "discard_changes",
+		func(ctx context.Context, s *session.Session) (err error) {
+			ctx, cancel := withSetupDeadline(ctx, minSetup)
+			defer cancel()
+			id, err = s.FindChangeSet(ctx, id)
+			if err != nil {
+				return err
+			}
+			if err := p.sessions.ReleaseChangeSet(ctx, id); err != nil {
+				return err
+			}
+			// An empty set has gone with its release.
+			if err := p.stores.Changes.Discard(ctx, s.Actor(), id); !errors.Is(err, stage.ErrNotFound) {
+				return err
+			}
+			return nil
+		})
 	return id, err
 }
 
 // ApplyChanges carries one of the principal's sets over to the host, as far as stage.apply allows.
-func (p *Pipeline) ApplyChanges(ctx context.Context, call Call, id string, paths []string) (changeset.Applied, result.Result) {
+func (p *Pipeline) ApplyChanges(
+	ctx context.Context, call Call, id string, paths []string,
+) (changeset.Applied, result.Result) {
 	op := &applyOperation{pipeline: p, id: id, paths: paths}
 	res := p.perform(ctx, newRequest(call, op.text()), op)
 	return op.applied, res

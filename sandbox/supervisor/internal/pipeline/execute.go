@@ -83,7 +83,8 @@ func reserveDetached(r *request) error {
 	return nil
 }
 
-// checkLimits reports whether the host can enforce the request's limits. That it cannot is an error if the policy requires them.
+// checkLimits reports whether the host can enforce the request's limits. That it cannot is an
+// error if the policy requires them.
 func (p *Pipeline) checkLimits(ctx context.Context, r *request) (areEnforced bool, _ error) {
 	host, err := p.sessions.Host(ctx)
 	if err != nil {

@@ -42,7 +42,8 @@ func (e *execution) failToStart(ctx context.Context, r *request, err error) {
 		res.Fail(failure.New(failure.Directory, "cannot enter the directory %s: %w", pathErr.Path, pathErr.Err))
 	case isPathErr && pathErr.Op == sandbox.OpExec && errors.Is(err, fs.ErrNotExist):
 		res.ExitCode = failure.CodeNotFound
-		res.Fail(failure.New(failure.NoProgram, "%s: no such program in the sandbox%s", pathErr.Path, orInterpreter(pathErr.Path)))
+		res.Fail(failure.New(failure.NoProgram, "%s: no such program in the sandbox%s",
+			pathErr.Path, orInterpreter(pathErr.Path)))
 		res.Hints = append(res.Hints, hint.MissingProgram(e.facts(), pathErr.Path)...)
 	case isPathErr && pathErr.Op == sandbox.OpExec:
 		res.ExitCode = failure.CodeCannotRun
@@ -76,7 +77,9 @@ func (e *execution) setOutput(res *result.Result) {
 
 // setExit completes the result of a job whose main process has ended, with waitErr from waiting for it.
 // It does what has to follow every job: it asks about refused hosts, and looks at what the job wrote.
-func (e *execution) setExit(ctx context.Context, res *result.Result, exit sandbox.Exit, waitErr error, timeout time.Duration) {
+func (e *execution) setExit(
+	ctx context.Context, res *result.Result, exit sandbox.Exit, waitErr error, timeout time.Duration,
+) {
 	cause := context.Cause(e.job.Context())
 	if errors.Is(cause, errNoRoom) {
 		exit.Interrupted, exit.Orphans = false, true
@@ -134,8 +137,9 @@ func (e *execution) facts() hint.Facts {
 	c, d, principal := e.command, e.job.Decision, e.session.Principal
 	return hint.Facts{
 		Policy: principal.Policy, Argv: c.Argv, Script: c.Script, Cwd: d.Cwd, MergeOutput: c.MergeOutput,
-		Writable: d.Writable, Operands: d.Operands, ReadOnlyCall: c.ReadOnly, LacksWritePermission: !principal.Has(auth.Write),
-		GrantedDirectories: e.session.Grants.Snapshot().Directories, Restrictions: e.lease.Restrictions,
+		Writable: d.Writable, Operands: d.Operands, ReadOnlyCall: c.ReadOnly,
+		LacksWritePermission: !principal.Has(auth.Write),
+		GrantedDirectories:   e.session.Grants.Snapshot().Directories, Restrictions: e.lease.Restrictions,
 	}
 }
 
@@ -180,7 +184,8 @@ func (e *execution) sweep(ctx context.Context, res *result.Result) {
 	res.Note("Cordon tries again while the session lasts. Look at what the command wrote before the host uses it.")
 }
 
-// reportStage puts the state of the session's set in the result. wasEnded says that the job was ended for the set's size.
+// reportStage puts the state of the session's set in the result. wasEnded says that the job was
+// ended for the set's size.
 func (e *execution) reportStage(res *result.Result, wasEnded bool) {
 	stage := e.lease.Stage
 	status, err := stage.Status()

@@ -49,7 +49,9 @@ func (p *Pipeline) Jobs(ctx context.Context, call Call) (states []jobs.State, _ 
 }
 
 // JobOutput returns a page of a job's output, for which it waits up to wait.
-func (p *Pipeline) JobOutput(ctx context.Context, call Call, id string, offset int64, wait time.Duration) (page jobs.Page, _ error) {
+func (p *Pipeline) JobOutput(
+	ctx context.Context, call Call, id string, offset int64, wait time.Duration,
+) (page jobs.Page, _ error) {
 	err := p.inSession(ctx, call, auth.Read, "job_output "+id, func(ctx context.Context, s *session.Session) error {
 		j, err := s.Jobs.Find(id)
 		if err != nil {

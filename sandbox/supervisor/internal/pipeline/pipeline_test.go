@@ -102,7 +102,8 @@ func TestCheckAgreesWithRun(t *testing.T) {
 				seen[e.Action] = true
 				if res.Status != statuses[e.Action] || res.Error != nil &&
 					(res.Error.Code != e.Code || !strings.HasSuffix(res.Error.Error(), e.Reason)) {
-					t.Errorf("%+v: Check says %s (%d, %s), and Run %s (%v)", c.Command, e.Action, e.Code, e.Reason, res.Status, res.Error)
+					t.Errorf("%+v: Check says %s (%d, %s), and Run %s (%v)", c.Command,
+						e.Action, e.Code, e.Reason, res.Status, res.Error)
 				}
 			}
 		}
@@ -277,7 +278,8 @@ func TestAFailureBeforeTheDecisionIsNotLoggedAsAllowed(t *testing.T) {
 
 func TestEveryWayOutReleasesWhatTheRequestTook(t *testing.T) {
 	f := newFixture(t, "limits: {max_jobs: 1, max_background_jobs: 1}")
-	background, missing, slow := script("true"), Command{Command: authz.Command{Argv: []string{"nothing"}}}, script("sleep 300")
+	background, missing, slow := script("true"), Command{Command: authz.Command{Argv: []string{"nothing"}}},
+		script("sleep 300")
 	background.Background, missing.Background, slow.Timeout = true, true, 10*time.Millisecond
 	for i, c := range []Command{background, missing, slow, script("sleep 0.3 &"), background, script("true")} {
 		res := f.run(operator, c)

@@ -42,7 +42,8 @@ func (p *Pipeline) Preview(ctx context.Context, id string) (approval.Approval, e
 		return pending.Approval, fmt.Errorf("the request %s has no preview, because of its caller: %w", id, err)
 	}
 	if principal.Policy.Workspace != pending.Workspace {
-		return pending.Approval, failure.New(failure.Conflict, "the request %s is for the workspace %s", id, pending.Workspace)
+		return pending.Approval,
+			failure.New(failure.Conflict, "the request %s is for the workspace %s", id, pending.Workspace)
 	}
 	text, err := p.dryRun(ctx, principal, pending)
 	if err != nil {
@@ -53,7 +54,9 @@ func (p *Pipeline) Preview(ctx context.Context, id string) (approval.Approval, e
 
 // dryRun is the path for a command that a person has not approved yet. The session
 // takes the place of that approval: nothing that the command does there lasts.
-func (p *Pipeline) dryRun(ctx context.Context, principal *auth.Principal, pending approval.Record) (_ string, err error) {
+func (p *Pipeline) dryRun(
+	ctx context.Context, principal *auth.Principal, pending approval.Record,
+) (_ string, err error) {
 	command := Command{KillOrphans: true, Command: authz.Command{
 		Argv: pending.Argv, Input: pending.Input, Dir: pending.Directory,
 		Timeout: min(previewTimeout, authz.LongestTimeout(principal.Policy)),

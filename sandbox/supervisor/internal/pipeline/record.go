@@ -62,7 +62,9 @@ func (p *Pipeline) finish(ctx context.Context, r *request) {
 
 // recordResult completes a record with a result and a sample of the output, and writes it.
 // If it cannot, the result says so.
-func (p *Pipeline) recordResult(ctx context.Context, timeout time.Duration, record audit.Record, sample []string, res *result.Result) {
+func (p *Pipeline) recordResult(
+	ctx context.Context, timeout time.Duration, record audit.Record, sample []string, res *result.Result,
+) {
 	record.Status, record.ExitCode, record.DurationMS = string(res.Status), new(res.ExitCode), res.Duration.Milliseconds()
 	record.JobID, record.ChangesID, record.Changes = res.JobID, res.ChangesID, res.Changes
 	record.LimitHit, record.Usage, record.Output = res.LimitHit, res.Usage, append([]string{}, sample...)

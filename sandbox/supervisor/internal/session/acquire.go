@@ -72,7 +72,9 @@ func (s *Session) Acquire(ctx context.Context, needs Needs) (*Lease, News, error
 }
 
 // ready does the work of Prepare and Acquire, in order. s.busy must be held.
-func (s *Session) ready(ctx context.Context, needs Needs, news *News) (*sessionSandbox, []pathguard.Restriction, error) {
+func (s *Session) ready(
+	ctx context.Context, needs Needs, news *News,
+) (*sessionSandbox, []pathguard.Restriction, error) {
 	if s.lifetime.Err() != nil {
 		return nil, nil, context.Cause(s.lifetime)
 	}
@@ -197,7 +199,8 @@ func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, err
 	if s.stage.IsEnabled() {
 		// The read-only sandbox gets the layers too, so that it sees what was staged.
 		err := s.stage.AddLayers(planned.spec.Mounts, func(path string) bool {
-			return slices.ContainsFunc(planned.roots, func(root pathguard.Root) bool { return root.Path == path && root.Writable })
+			return slices.ContainsFunc(planned.roots,
+				func(root pathguard.Root) bool { return root.Path == path && root.Writable })
 		})
 		if err != nil {
 			return nil, err

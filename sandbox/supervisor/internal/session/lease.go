@@ -77,7 +77,8 @@ func (s *Session) repeatFailedSweep() error {
 	}
 	rec := s.manager.opts.Recorder
 	s.RecordMoves(context.Background(), moves, audit.Record{
-		ID: recorder.NewID(), User: s.Principal.Name, Session: rec.Text(s.Name, MaxName), PolicyHash: s.Principal.Policy.Hash(),
+		ID: recorder.NewID(), User: s.Principal.Name, Session: rec.Text(s.Name, MaxName),
+		PolicyHash: s.Principal.Policy.Hash(),
 	})
 	return err
 }

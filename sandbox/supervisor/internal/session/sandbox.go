@@ -129,7 +129,8 @@ func (sb *sessionSandbox) close() error {
 	return sb.Close()
 }
 
-// publish tries the ports that do not lead to the sandbox yet. It returns a note for each that fails for the first time.
+// publish tries the ports that do not lead to the sandbox yet. It returns a note for each that
+// fails for the first time.
 func (sb *sessionSandbox) publish() (notes []string) {
 	ports := sb.policy.Network.Published()
 	for _, hostPort := range slices.Sorted(maps.Keys(ports)) {

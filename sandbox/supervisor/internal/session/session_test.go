@@ -52,7 +52,8 @@ func newFixture(t *testing.T, config string) fixture {
 
 func (f fixture) principal(name string) *auth.Principal {
 	f.T.Helper()
-	secret, err := f.tokens.Create(f.T.Context(), auth.Token{Name: name, Permissions: []auth.Permission{auth.Write}, TTL: -1})
+	secret, err := f.tokens.Create(f.T.Context(),
+		auth.Token{Name: name, Permissions: []auth.Permission{auth.Write}, TTL: -1})
 	testenv.Check(f.T, err)
 	p, err := f.opts.Authenticator.Authenticate(f.T.Context(), auth.Bearer(secret))
 	testenv.Check(f.T, err)
@@ -119,7 +120,8 @@ func TestOnlyASessionWithSomethingToKeepOutlivesItsRequest(t *testing.T) {
 	}
 	review(59*time.Minute, 2)
 	review(2*time.Minute, 1)
-	if left, err := os.ReadDir(f.State("approvals")); len(left) != 0 || idle.Lifetime().Err() == nil || active.Lifetime().Err() != nil {
+	if left, err := os.ReadDir(f.State("approvals")); len(left) != 0 ||
+		idle.Lifetime().Err() == nil || active.Lifetime().Err() != nil {
 		t.Errorf("the wrong session has ended, or has left the approvals %v, %v", left, err)
 	}
 }
@@ -151,7 +153,8 @@ func TestAStuckSessionDelaysNoRevocationAndNoExpiry(t *testing.T) {
 
 	_, err := f.tokens.Revoke(t.Context(), "ben")
 	testenv.Check(t, err)
-	if exit, _ := otherJob.Wait(); !exit.Interrupted || !failure.Is(context.Cause(other.Lifetime()), failure.Unauthenticated) {
+	if exit, _ := otherJob.Wait(); !exit.Interrupted ||
+		!failure.Is(context.Cause(other.Lifetime()), failure.Unauthenticated) {
 		t.Errorf("the revoked token's job ended with %+v and %v", exit, context.Cause(other.Lifetime()))
 	}
 	_, err = f.opts.Approvals.Revoke(t.Context(), id)

@@ -36,7 +36,8 @@ func New(t testing.TB, config string) *Env {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "config.yaml")
 	Check(t, os.WriteFile(file, []byte("version: 1\n"+config), 0o600))
-	p, err := policy.Load(policy.Options{Workspace: t.TempDir(), ConfigFile: file, Environ: []string{"HOME=" + t.TempDir()}})
+	p, err := policy.Load(policy.Options{Workspace: t.TempDir(), ConfigFile: file,
+		Environ: []string{"HOME=" + t.TempDir()}})
 	Check(t, err)
 	e := &Env{T: t, Policy: p}
 	e.Logger = slog.New(slog.NewTextHandler(logWriter{e}, nil))
@@ -104,7 +105,8 @@ func (e *Env) Records(event audit.Event) (records []audit.Record) {
 	return records
 }
 
-// HoldLock takes the flock on a path of the state directory, as a stopped cordon would have it, until release is called.
+// HoldLock takes the flock on a path of the state directory, as a stopped cordon would have it,
+// until release is called.
 func (e *Env) HoldLock(name string) (release func()) {
 	e.T.Helper()
 	f, err := os.Open(e.State(name))
