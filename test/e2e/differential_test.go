@@ -86,7 +86,8 @@ func frontEnds(f *harness.Fixture) map[string]frontEnd {
 		f.T.Cleanup(func() { harness.Check(f.T, s.Close()) })
 		all["library"] = func(script, dir string) harness.Outcome {
 			return harness.OutcomeOf(f.T,
-				s.Run(context.Background(), supervisor.Request{Script: script, Dir: dir, Input: scriptInput}))
+				s.As(supervisor.Operator()).Run(context.Background(),
+					supervisor.Request{Script: script, Dir: dir, Input: scriptInput}))
 		}
 	}
 	return all

@@ -21,8 +21,8 @@ func TestFirstRunUnderAUmaskThatShutsOutTheOwner(t *testing.T) {
 
 func TestRunShortOfDescriptorsNamesTheCause(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		// With fewer than ten, the Go runtime itself may fail to start.
-		const fewest, enough = 10, 64
+		// With fewer than four, the dynamic loader cannot start.
+		const fewest, enough = 4, 64
 		for limit := fewest; limit <= enough; limit++ {
 			o := f.Finish(f.Unconfined("bash", "-c", fmt.Sprintf("ulimit -n %d; exec cordon run -- echo ran", limit)))
 			if o.Stdout == "ran\n" {

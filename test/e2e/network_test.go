@@ -295,8 +295,8 @@ func TestNetworkLeavesNothingAfterASession(t *testing.T) {
 		_ = c.Wait()
 		_ = c.Close()
 		all := f.Read("stacks")
-		if !strings.Contains(all, "sandbox/supervisor.") || strings.Contains(all, "internal/egress") {
-			t.Errorf("want the supervisor's goroutines and none of the gate's:\n%s", all)
+		if !strings.Contains(all, "mcpserver.") || strings.Contains(all, "internal/egress") {
+			t.Errorf("want the server's goroutines and none of the gate's:\n%s", all)
 		}
 	})
 }

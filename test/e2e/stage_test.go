@@ -304,7 +304,7 @@ func TestStageThatCannotWorkRunsNothing(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	f.Cordon("run", "--stage", "--rw", f.Write("file", "old"), "-c", "echo new > ../file").
-		Want(t, 103, "give --rw its folder")
+		Want(t, 103, "give --rw its directory")
 	f.Mkdir("ws/sub")
 	f.InMountNamespace("mount -t tmpfs tmpfs sub", "cordon", "run", "--stage", "--", "touch", "ran").
 		Want(t, 103, "cannot stage", "ws/sub")

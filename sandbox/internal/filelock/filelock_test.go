@@ -52,12 +52,9 @@ func TestLockGivesUpAtTheEarlierDeadline(t *testing.T) {
 func TestLockWaitsForTheHolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		holder, waiter := openTwice(t)
-		time.AfterFunc(time.Second, func() {
-			if err := Unlock(holder); err != nil {
-				t.Error(err)
-			}
-		})
-		if err := Lock(t.Context(), waiter, unix.LOCK_EX); err != nil {
+		unlocked := make(chan error, 1)
+		time.AfterFunc(time.Second, func() { unlocked <- Unlock(holder) })
+		if err := errors.Join(Lock(t.Context(), waiter, unix.LOCK_EX), <-unlocked); err != nil {
 			t.Error(err)
 		}
 	})

@@ -44,8 +44,7 @@ func (o Outcome) WantEqual(t testing.TB, what string, got Outcome) {
 // sooner.
 var Timeout = func() time.Duration {
 	given, _ := time.ParseDuration(os.Getenv("CORDON_TEST_TIMEOUT")) // unset or invalid gives 0
-	older, _ := time.ParseDuration(os.Getenv("CORDON_TEST_PATIENCE"))
-	return cmp.Or(given, older, 2*time.Minute)
+	return cmp.Or(given, 2*time.Minute)
 }()
 
 // An Outcome is how a process ended.

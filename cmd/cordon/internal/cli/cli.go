@@ -7,7 +7,6 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -15,11 +14,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-const (
-	gcPercent = 300
-	// minDescriptors is more than Go's runtime needs. That crashes if it cannot make its epoll descriptors.
-	minDescriptors = 12
-)
+const gcPercent = 300
 
 // An exitStatus ends the program with no further message.
 type exitStatus int
@@ -29,11 +24,6 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // Main runs the command line and returns the exit status. A mistake in the flags
 // or the configuration is 104, which no verdict and few commands use.
 func Main(args []string) int {
-	if err := checkDescriptorLimit(); err != nil {
-		say(err.Error())
-		return supervisor.CodeExecution
-	}
-
 	// The heap is small and short-lived, so the default would collect during a launch, and every few calls.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
@@ -60,17 +50,6 @@ func Main(args []string) int {
 		return coded.Code
 	}
 	return supervisor.CodeConfig
-}
-
-// checkDescriptorLimit must be called before the first file is opened.
-func checkDescriptorLimit() error {
-	var limit syscall.Rlimit
-	// If the limit cannot be read, a shortage still shows as EMFILE later.
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil || limit.Cur >= minDescriptors {
-		return nil
-	}
-	return fmt.Errorf("this process may open only %d file descriptors, which is too few; raise the limit with ulimit -n",
-		limit.Cur)
 }
 
 // Root returns the cordon command with all its subcommands. Main runs it, and the man page is generated from it.

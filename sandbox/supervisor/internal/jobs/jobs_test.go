@@ -31,7 +31,7 @@ func TestANewTimeoutReplacesTheOld(t *testing.T) {
 		j.SetTimeout(time.Second)
 		j.SetTimeout(time.Minute)
 		<-j.Context().Done()
-		if cause := context.Cause(j.Context()); cause != ErrTimeout || time.Since(j.Started) != time.Minute {
+		if cause := context.Cause(j.Context()); !errors.Is(cause, ErrTimeout) || time.Since(j.Started) != time.Minute {
 			t.Errorf("it ended after %v with %v", time.Since(j.Started), cause)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -155,11 +156,12 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 	var scanning <-chan error
 	if sb == nil {
 		planned, err := planFor(s.Principal, needs.Writable)
-		if err == nil {
-			// The scan is quicker than the start, and runs beside it.
-			scanning = s.startScan(planned.roots)
-			sb, err = s.build(ctx, planned)
+		if err != nil {
+			return nil, fmt.Errorf("the sandbox could not be built: %w", remedy.For(err))
 		}
+		// The scan is quicker than the start, and runs beside it.
+		scanning = s.startScan(planned.roots)
+		sb, err = s.build(ctx, planned)
 		if err != nil {
 			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
 		}

@@ -251,9 +251,9 @@ func TestAWarmSandboxServesOnlyItsPrincipalAndOnlyWhileCurrent(t *testing.T) {
 	ann := f.principal("ann")
 	prewarm := func() *sandbox.Sandbox {
 		f.Prewarm(ann)
-		f.Manager.mu.Lock()
+		f.mu.Lock()
 		w := f.warm[f.warmIndex(ann)]
-		f.Manager.mu.Unlock()
+		f.mu.Unlock()
 		<-w.built
 		return w.sandbox.Sandbox
 	}
