@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Shows an allowed, a refused and a contained command. All that they could reach is a scratch folder.
+# Shows an allowed, a refused and a contained command. All that they could reach is a scratch directory.
 #
 #   docs/demo.sh PATH_TO_CORDON
 set -eu

@@ -35,7 +35,6 @@ var shellExamples = []shellExample{
 	{page: "docs/server.md", has: "token create", try: tryServer},
 	{page: "docs/server.md", has: "approvals list", try: tryApprovals},
 	{page: "docs/staging.md", has: "--stage", try: tryStaging},
-	{page: "docs/vetting.md", has: "-bench", elsewhere: "it needs a corpus"},
 }
 
 func TestDocsShellExamples(t *testing.T) {

@@ -87,7 +87,7 @@ func manualPages(t *testing.T) []string {
 	t.Helper()
 	paths, err := fs.Glob(os.DirFS(harness.RepoPath(t, ".")), "docs/*.md")
 	harness.Check(t, err)
-	return append([]string{"README.md", "SECURITY.md"}, paths...)
+	return append([]string{"README.md", "SECURITY.md", ".github/CONTRIBUTING.md"}, paths...)
 }
 
 func codeBlocks(t *testing.T, page, language string) (blocks []string) {
