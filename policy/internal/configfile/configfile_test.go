@@ -29,13 +29,15 @@ func outline(node *yaml.Node) string {
 func TestParse(t *testing.T) {
 	for text, want := range map[string]string{
 		"// c\n{\"a\": /* é\n*/ [1, \"//\",], // d\n\t\"b\":\tnull} // end": "(2:a (3:1 3://) 4:b 4:null)",
-		`{"a": "\ud83d\ude00\/"}`:               "(1:a 1:😀/)",
-		"{\"a\": \"\ufffd\"} // c":              "(1:a 1:\ufffd)",
-		"{\"a\": 1} // caf\xe9":                 "(1:a 1:1)",
-		"{a: [ // c\n\t'b', /* d */ true//\n]}": "(1:a (2:b 2:true))",
-		"{a: http://b/*c*/, d: /e/*/f/*/g}":     "(1:a 1:http://b/*c*/ 1:d 1:/e/*/f/*/g)",
-		"{// c\na: 1}":                          "(2:a 2:1)",
-		"a: b // c\n":                           "(1:a 1:b // c)",
+		`{"a": "\ud83d\ude00\/"}`:                                     "(1:a 1:😀/)",
+		"{\"a\": \"\ufffd\"} // c":                                    "(1:a 1:\ufffd)",
+		"{\"a\": 1} // caf\xe9":                                       "(1:a 1:1)",
+		"{a: [ // c\n\t'b', /* d */ true//\n]}":                       "(1:a (2:b 2:true))",
+		"{a: http://b/*c*/, d: /e/*/f/*/g}":                           "(1:a 1:http://b/*c*/ 1:d 1:/e/*/f/*/g)",
+		"{// c\na: 1}":                                                "(2:a 2:1)",
+		`{a: "\ud83d\uDE00", b: "\\ud83d\\ude00", c: '\ud83d\ude00'}`: `(1:a 1:😀 1:b 1:\ud83d\ude00 1:c 1:\ud83d\ude00)`,
+		`{"a": "\ufffd\ud83d\ude00"}`:                                 "(1:a 1:\ufffd😀)",
+		"a: b // c\n":                                                 "(1:a 1:b // c)",
 	} {
 		root, err := Parse("f", []byte(text))
 		if err != nil {
@@ -63,6 +65,7 @@ func TestApply(t *testing.T) {
 		"a:\n    b:\n    - 1 # c\n\n\nz: 1\n":  "a:\n    b:\n    - 1 # c\n    - \"x\"\n\n\nz: 1\n",
 		"a: ~ # c\n":                           "a: {\"b\": [\"x\"]} # c\n",
 		`{"a": {"b": null}}`:                   "{\"a\": {\"b\": [\"x\"]}}\n",
+		`{z: "\ud83d\ude00", a: {b: ['y']}}`:   `{z: "\ud83d\ude00", a: {b: ['y', "x"]}}` + "\n",
 		`{"a": null}`:                          "{\"a\": {\"b\": [\"x\"]}}\n",
 		`{/*é*/"a": {"b": ["\ud83d\ude00",]}}`: `{/*é*/"a": {"b": ["\ud83d\ude00", "x",]}}` + "\n",
 		"{/*é*/\ta: {b: ['y']}} // c":          "{/*é*/\ta: {b: ['y', \"x\"]}} // c\n",

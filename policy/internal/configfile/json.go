@@ -2,9 +2,11 @@ package configfile
 
 import (
 	"bytes"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
@@ -103,6 +105,27 @@ func blankJSONComments(data []byte) []byte {
 		return data
 	}
 	return out
+}
+
+// joinSurrogatePairs rewrites "\ud83d\ude00" as "\U0001f600" if the text starts with "{". YAML has every other escape
+// of JSON's. Spaces after the string make up for the shorter escape, so that later nodes keep their columns.
+func joinSurrogatePairs(data []byte) []byte {
+	if !bytes.HasPrefix(bytes.TrimLeft(data, " \n"), []byte("{")) {
+		return data
+	}
+	quoted := regexp.MustCompile(`(?s)"(?:\\.|[^"\\])*"`)
+	// The last alternative consumes every other escape, so that an escaped backslash starts no pair.
+	escape := regexp.MustCompile(`(?s)\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\.`)
+	return quoted.ReplaceAllFunc(data, func(text []byte) []byte {
+		joined := escape.ReplaceAllFunc(text, func(pair []byte) []byte {
+			var high, low rune
+			if _, err := fmt.Sscanf(string(pair), `\u%x\u%x`, &high, &low); err != nil {
+				return pair // It is one of the other escapes.
+			}
+			return fmt.Appendf(nil, `\U%08x`, utf16.DecodeRune(high, low))
+		})
+		return append(joined, bytes.Repeat([]byte(" "), len(text)-len(joined))...)
+	})
 }
 
 func blankRune(r rune) rune {

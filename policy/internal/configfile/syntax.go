@@ -22,7 +22,7 @@ func Parse(name string, data []byte) (*yaml.Node, error) {
 	if root, ok := parseJSON(data); ok {
 		return root, nil
 	}
-	return parseYAML(name, blankJSONComments(data))
+	return parseYAML(name, joinSurrogatePairs(blankJSONComments(data)))
 }
 
 func parseYAML(name string, data []byte) (*yaml.Node, error) {
