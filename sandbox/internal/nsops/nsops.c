@@ -31,6 +31,7 @@ struct call {
 	int count;
 
 	struct cordon_ns ns;
+	pid_t parent;
 	int result;
 };
 
@@ -42,8 +43,12 @@ static int child_main(void *argument)
 		goto out;
 	if (c->ns.target != NO_TARGET && setns(c->ns.target, 0) < 0)
 		goto out;
-	// If this process hung on a filesystem and outlived cordon, it would keep all of cordon's descriptors open.
+	// If this process blocked and outlived cordon, it would keep all of cordon's descriptors open.
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+		goto out;
+	// No signal comes for a parent that died before the prctl.
+	errno = ESRCH;
+	if (getppid() != c->parent)
 		goto out;
 	result = c->work(c);
 out:
@@ -66,6 +71,7 @@ static int run_in_ns(struct cordon_ns ns, struct call *c)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	c->ns = ns;
+	c->parent = getpid();
 	c->result = -EINTR; // This stays if the child is killed before it has finished.
 	pid_t pid = clone(child_main, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_FILES, c);
 	if (pid < 0)

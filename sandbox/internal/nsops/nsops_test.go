@@ -103,7 +103,7 @@ func TestFailedIoctlClosesNothing(t *testing.T) {
 	go func() {
 		// The filter applies to this thread only, which ends with the goroutine.
 		runtime.LockOSThread()
-		if err := failIoctlsOnThisThread(); err != nil {
+		if err := skipOnThisThread(unix.SYS_IOCTL, unix.EMFILE); err != nil {
 			opened <- err
 			return
 		}
@@ -122,12 +122,35 @@ func TestFailedIoctlClosesNothing(t *testing.T) {
 	}
 }
 
-func failIoctlsOnThisThread() error {
+// With getppid returning 0, the child sees what it would if cordon had been killed just after the clone.
+func TestChildOfAKilledParentDoesNoWork(t *testing.T) {
+	n, _ := newNamespaces(t)
+	done := make(chan error)
+	go func() {
+		// The filter applies to this thread and its children. The thread ends with the goroutine.
+		runtime.LockOSThread()
+		if err := skipOnThisThread(unix.SYS_GETPPID, 0); err != nil {
+			done <- err
+			return
+		}
+		socket, err := n.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		if err == nil {
+			socket.Close()
+		}
+		done <- err
+	}()
+	if err := <-done; !errors.Is(err, unix.ESRCH) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// skipOnThisThread makes a system call do nothing, and fail with result. If result is 0, the call returns 0.
+func skipOnThisThread(number uint32, result unix.Errno) error {
 	const load, jumpIfEqual, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET
 	filter := []unix.SockFilter{
 		{Code: load, K: 0}, // The system call's number.
-		{Code: jumpIfEqual, K: unix.SYS_IOCTL, Jf: 1},
-		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EMFILE)},
+		{Code: jumpIfEqual, K: number, Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(result)},
 		{Code: ret, K: unix.SECCOMP_RET_ALLOW},
 	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
