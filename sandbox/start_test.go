@@ -310,8 +310,10 @@ func TestUmaskThatShutsOutTheOwner(t *testing.T) {
 		unix.Umask(mask)
 		Init()
 		h, spec, _ := testHost(t)
-		if got, want := output(t, startForTest(t, h, spec), "umask"), fmt.Sprintf("%04o\n", mask); got != want {
-			t.Errorf("a command has the umask %q, want %q", got, want)
+		spec.Links = append(spec.Links, Link{spec.Home + "/a/b/symlink", "/usr"})
+		got := output(t, startForTest(t, h, spec), "umask; readlink "+spec.Home+"/a/b/symlink")
+		if want := fmt.Sprintf("%04o\n/usr\n", mask); got != want {
+			t.Errorf("a command's umask and a symlink in its home: got %q, want %q", got, want)
 		}
 	}
 	// A umask that the program sets later is the one that counts.

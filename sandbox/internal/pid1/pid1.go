@@ -92,6 +92,13 @@ func run() error {
 // no access. It lies in a directory that commands can write to, and whatever an earlier command
 // has put in its way must not keep the sandbox from starting.
 func makeSymlinks(links []wire.Link) {
+	// pid 1 has the umask that jobs are to inherit. That may be 0777, and no symlink can be made in a
+	// directory with mode 0. No job has started yet, so none can inherit the temporary umask.
+	const ownerBits = 0o700
+	jobUmask := unix.Umask(0)
+	defer unix.Umask(jobUmask)
+	unix.Umask(jobUmask &^ ownerBits)
+
 	for _, link := range links {
 		_ = os.MkdirAll(filepath.Dir(link.Path), 0o755)
 		if old, err := os.Readlink(link.Path); err == nil && old != link.Target {
