@@ -29,8 +29,15 @@ type mountTable struct {
 	overlays map[string]*overlay.Shared
 	// overmounted holds a descriptor for the lower mount of each directory that overmount has mounted twice.
 	overmounted map[string]int
-	// bindIDs holds the mount id of each bind that Restrict made, which tells it from any other mount at its path.
-	bindIDs map[nsops.Bind]int64
+	// lastBinds holds the last bind that Restrict made at each path. An earlier one must be forgotten, because the
+	// kernel reuses mount ids, and a read-only bind with the id of a lost mask would pass for that mask.
+	lastBinds map[nsops.PathAt]madeBind
+}
+
+// A madeBind is a bind with its mount id, which tells it from any other mount at its path.
+type madeBind struct {
+	bind nsops.Bind
+	id   int64
 }
 
 func (t *mountTable) setPlan(plan mountplan.Plan) {

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -139,29 +140,49 @@ func (s *Sandbox) bindMissing(binds []nsops.Bind) error {
 			err = restrictionError(missing[i], failure)
 		}
 	}
+	if err == nil && slices.ContainsFunc(outcomes, nsops.IsAbsent) {
+		return s.checkPlaceholders()
+	}
 	return err
 }
 
+// checkPlaceholders ends the sandbox if the host has deleted a placeholder, as a cleaner of temporary files might.
+// A mask then fails with ENOENT, just as it does when there is no file to mask.
+func (s *Sandbox) checkPlaceholders() error {
+	for _, path := range []string{rootfs.PlaceholderFile, rootfs.PlaceholderDir} {
+		fd, err := s.ns.Open(path, unix.O_PATH)
+		if nsops.IsAbsent(err) {
+			s.kill()
+			return fmt.Errorf("%w: the host deleted %s, which masks need", ErrGone, s.layout.rootPath()+path)
+		}
+		if err != nil {
+			return err
+		}
+		unix.Close(fd)
+	}
+	return nil
+}
+
 func (s *Sandbox) isInPlace(b nsops.Bind) (bool, error) {
-	made, found := s.mounts.bindIDs[b]
-	if !found {
+	last := s.mounts.lastBinds[b.Onto]
+	if last.bind != b {
 		return false, nil
 	}
 	id, err := s.ns.MountID(b.Onto)
-	return id == made, err
+	return id == last.id, err
 }
 
 // recordBind notes the id of a bind that was just made. A bind that is not noted is made again by the next call.
 func (s *Sandbox) recordBind(b nsops.Bind) error {
-	delete(s.mounts.bindIDs, b)
+	delete(s.mounts.lastBinds, b.Onto)
 	id, err := s.ns.MountID(b.Onto)
 	if err != nil || id == nsops.NotMounted {
 		return err
 	}
-	if s.mounts.bindIDs == nil {
-		s.mounts.bindIDs = map[nsops.Bind]int64{}
+	if s.mounts.lastBinds == nil {
+		s.mounts.lastBinds = map[nsops.PathAt]madeBind{}
 	}
-	s.mounts.bindIDs[b] = id
+	s.mounts.lastBinds[b.Onto] = madeBind{b, id}
 	return nil
 }
 

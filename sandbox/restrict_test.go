@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
 // replaceOnHost writes a file as an editor does. The kernel then drops any mount on the old file.
@@ -79,5 +81,42 @@ func TestRestrictShortOfDescriptorsFailsAndRecovers(t *testing.T) {
 	check(t, err)
 	if got := output(t, s, "cat "+secret+" 2>/dev/null"); free < 2 || got != "" {
 		t.Errorf("after %d tries the command read %q", free, got)
+	}
+}
+
+func TestMissingPlaceholderIsNotTakenForAMissingPath(t *testing.T) {
+	h, spec, dir := testHost(t)
+	secret := dir + "/work/secret"
+	s := startForTest(t, h, spec)
+	check(t, s.Restrict([]Restriction{{secret, true}}))
+
+	check(t, errors.Join(os.WriteFile(secret, []byte("canary"), 0o644),
+		os.Remove(s.layout.rootPath()+rootfs.PlaceholderFile)))
+	if err := s.Restrict([]Restriction{{secret, true}}); !errors.Is(err, ErrGone) {
+		t.Errorf("Restrict: %v", err)
+	}
+	if err := s.Check(); !errors.Is(err, ErrGone) {
+		t.Errorf("Check: %v", err)
+	}
+}
+
+// The kernel gives a new mount the lowest free id, which is often that of the mount it has just dropped.
+func TestReadOnlyMountWithALostMasksIDIsNotTakenForTheMask(t *testing.T) {
+	h, spec, dir := testHost(t)
+	secret := dir + "/work/secret"
+	check(t, os.WriteFile(secret, []byte("canary"), 0o644))
+	s := startForTest(t, h, spec)
+	for range 5 {
+		check(t, s.Restrict([]Restriction{{secret, false}}))
+		if got := output(t, s, "cat "+secret); got != "canary" {
+			t.Fatalf("the control: %q", got)
+		}
+		check(t, s.Restrict([]Restriction{{secret, true}}))
+		if got := output(t, s, "cat "+secret+" 2>/dev/null"); got != "" {
+			t.Fatalf("the command read %q", got)
+		}
+		replaceOnHost(t, secret, "canary")
+		check(t, s.Restrict([]Restriction{{secret, true}}))
+		replaceOnHost(t, secret, "canary")
 	}
 }
