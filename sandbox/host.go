@@ -16,6 +16,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/pid1"
 	"github.com/cordon/cordon/sandbox/internal/reexec"
 	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
@@ -81,7 +82,7 @@ type tunables struct {
 //
 // On cgroup v2 it may move this process: into a new group beneath its own, or into a scope that it asks systemd for.
 func Open(opts HostOptions) (*Host, error) {
-	if !reexec.Dispatched() {
+	if !reexec.Dispatched(pid1.Argument) {
 		return nil, reexec.ErrNoInit
 	}
 	h := &Host{

@@ -14,9 +14,14 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/stage"
 )
 
-// libcontainer joins a sandbox's mount namespace on a thread that it then lets exit. The process's first thread
-// cannot exit, and would keep that sandbox's mounts for good. Locking here reserves the first thread for main.
-func init() { runtime.LockOSThread() }
+func init() {
+	// libcontainer joins a sandbox's mount namespace on a thread that it then lets exit. The process's first thread
+	// cannot exit, and would keep that sandbox's mounts for good. Locking here reserves the first thread for main.
+	runtime.LockOSThread()
+	// A program that only reads or applies staged changes starts no sandbox, and need not call Init.
+	// So this one role does not wait for Init.
+	reexec.Dispatch(stage.Role())
+}
 
 // Init must be the first call in main, and in TestMain. Cordon builds a sandbox by running this program again,
 // and in those processes Init takes over and does not return.

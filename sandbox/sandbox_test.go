@@ -10,6 +10,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(withoutInit) != "" {
+		reportWithoutInit()
+	}
 	Init()
 	os.Exit(m.Run())
 }

@@ -115,7 +115,7 @@ type Helper[R any] struct {
 // An unprivileged user's helper always gets a new user namespace, in which it is root. There it may mount, and
 // may ignore the modes of that user's own files. It gains no access to anyone else's.
 func Start[R any](name string, namespaces uintptr) (*Helper[R], error) {
-	if !Dispatched() {
+	if !Dispatched(name) {
 		return nil, ErrNoInit
 	}
 	parent, child, err := socketPair(callTimeout)

@@ -6,7 +6,7 @@ package reexec
 
 import (
 	"os"
-	"sync/atomic"
+	"sync"
 )
 
 // A Role is one thing that this program can be started as.
@@ -20,13 +20,14 @@ type Role struct {
 	Main func()
 }
 
-var dispatched atomic.Bool
+// dispatched has a key for the name of each role that was passed to Dispatch.
+var dispatched sync.Map
 
 // Dispatch runs the role that this process was started for, and then does not return. In any other process it
 // returns at once. It must be called before main does anything else.
 func Dispatch(roles ...Role) {
-	dispatched.Store(true)
 	for _, role := range roles {
+		dispatched.Store(role.Name, true)
 		if role.matches(os.Args, os.Getenv) {
 			role.Main()
 			// The embedder's main must never run in a role's process.
@@ -39,5 +40,9 @@ func (r Role) matches(args []string, getenv func(string) string) bool {
 	return len(args) == 2 && args[1] == r.Name && (r.Variable == "" || getenv(r.Variable) != "")
 }
 
-// Dispatched reports whether Dispatch was called. If it was not, starting a role would run the embedder's main.
-func Dispatched() bool { return dispatched.Load() }
+// Dispatched reports whether Dispatch was given the role. If it was not, starting the role would run the
+// embedder's main.
+func Dispatched(name string) bool {
+	_, found := dispatched.Load(name)
+	return found
+}

@@ -79,9 +79,7 @@ func TestRoleMatches(t *testing.T) {
 }
 
 func TestStartRefusesWithoutDispatch(t *testing.T) {
-	dispatched.Store(false)
-	defer dispatched.Store(true)
-	if _, err := Start[string](testRole, 0); !errors.Is(err, ErrNoInit) {
+	if _, err := Start[string]("cordon-never-dispatched", 0); !errors.Is(err, ErrNoInit) {
 		t.Errorf("got %v", err)
 	}
 }
