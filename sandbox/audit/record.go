@@ -43,7 +43,8 @@ const (
 	// Stage has the statuses begun, unused, applying, applied, rolling_back, rolled_back, discarding, discarded,
 	// expired and error.
 	Stage Event = "stage"
-	// Quarantine is a protected path that was moved aside.
+	// Quarantine is a protected path that was moved aside (status success), could not be moved (error), or was
+	// replaced during a command and left in place (replaced).
 	Quarantine Event = "quarantine"
 	// Check and Vet are questions about a command, which run nothing.
 	Check Event = "check"
@@ -78,7 +79,7 @@ type Record struct {
 	Tool string `json:"tool,omitempty"`
 	// JobID is the id of the job that went on after the command, was given input, or made the connection.
 	JobID string `json:"job_id,omitempty"`
-	// Path is where a quarantined file now lies.
+	// Path is where a quarantined or replaced file now lies.
 	Path    string   `json:"path,omitempty"`
 	Network *Network `json:"network,omitempty"`
 	// Changes is what the set ChangesID held after a command, or what an apply carried over.

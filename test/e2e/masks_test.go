@@ -67,6 +67,9 @@ func TestGitConfigStaysProtectedAfterTheHostReplacesIt(t *testing.T) {
 		if got != "first\n" || f.Exists("ws/.git/config.lock") {
 			t.Errorf("the remote has %q, or a lock is left", got)
 		}
+		first := c.Bash("echo '[core]' >> .git/config")
+		harness.ExitOf(first).Want(t, 1)
+		harness.WantHint(t, first, ".git/config", "was replaced")
 		wantRefused(c, "echo '[core]' >> .git/config", "--unprotect")
 		wantRefused(c, "touch ../remote.git/hooks/post-update", "--unprotect")
 		got = c.Output("git config user.name; cat /tmp/mark")

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -110,6 +111,17 @@ func (h FS) Lstat(path string) (stat unix.Stat_t, err error) {
 func (h FS) QuickLstat(path string) (stat unix.Stat_t, err error) {
 	err = h.lookUp("lstat", path, func() error { return unix.Lstat(path, &stat) })
 	return stat, err
+}
+
+// BirthTime returns when a file was made, in nanoseconds, if its filesystem keeps that. It
+// follows symlinks as QuickLstat does.
+func (h FS) BirthTime(path string) (born int64, known bool, err error) {
+	var stat unix.Statx_t
+	err = h.lookUp("statx", path, func() error {
+		return unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_BTIME, &stat)
+	})
+	born = time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
+	return born, stat.Mask&unix.STATX_BTIME != 0 && born != 0, err
 }
 
 // ReadFile returns the content of a regular file of up to limit bytes. It follows no symlink.

@@ -60,7 +60,11 @@ func (s *dirScan) protectDotGitSymlink(path string) {
 	// The symlinks are protected without their target, so that the repository stays writable.
 	for _, symlink := range symlinks {
 		s.once("protect target", symlink)
-		s.protect(symlink, path, nil)
+		failures := s.transient
+		// The repository behind a symlink that is quarantined, or may yet be, is nobody's.
+		if s.protect(symlink, path, nil) == movedAside && symlink == path || s.transient > failures {
+			return
+		}
 	}
 	s.protectRepository(target)
 }

@@ -110,6 +110,9 @@ func (w *world) describeMoves(moves []Move) string {
 		if move.Salvaged {
 			part += "(salvaged)"
 		}
+		if move.Replaced {
+			part += "(replaced)"
+		}
 		if move.Err != nil {
 			part += "(refused)"
 		}

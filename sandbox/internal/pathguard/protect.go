@@ -45,13 +45,20 @@ func (s *dirScan) protect(path, name string, isHarmless func() bool) outcome {
 	}
 	stat, err := s.lstat(path)
 	if hostfs.IsAbsent(err) {
-		delete(t.paths.protected, path)
+		t.paths.forget(path)
 	}
 	if err != nil {
 		return leftAlone
 	}
+	id, ok := s.identify(path, stat)
+	if ok && t.paths.protected[path] == preexisting {
+		ok = s.recheck(path, id)
+	}
+	if !ok {
+		return leftAlone
+	}
 	if t.paths.protected[path] != preexisting {
-		result := s.judge(path, stat, isHarmless)
+		result := s.judge(path, stat, id, isHarmless)
 		if result != restrictedNow {
 			return result
 		}
@@ -64,7 +71,7 @@ func (s *dirScan) protect(path, name string, isHarmless func() bool) outcome {
 }
 
 // judge decides about a protected path that is not known to be preexisting, and records its origin.
-func (s *dirScan) judge(path string, stat unix.Stat_t, isHarmless func() bool) outcome {
+func (s *dirScan) judge(path string, stat unix.Stat_t, id identity, isHarmless func() bool) outcome {
 	t := s.tracker
 	known := t.paths.protected[path]
 	suspect := s.suspect || known == unmovable
@@ -83,7 +90,7 @@ func (s *dirScan) judge(path string, stat unix.Stat_t, isHarmless func() bool) o
 	}
 	// A job cannot have made the top of a mount.
 	if !suspect || path == t.rootOf(path).Path {
-		t.paths.protected[path] = preexisting
+		t.paths.protected[path], t.paths.identities[path] = preexisting, id
 		return restrictedNow
 	}
 	return s.quarantine(path)
@@ -95,7 +102,7 @@ func (s *dirScan) quarantine(path string) outcome {
 	to, err := t.moveAside(path)
 	switch {
 	case err == nil:
-		delete(t.paths.protected, path)
+		t.paths.forget(path)
 		s.moves = append(s.moves, Move{From: path, To: to})
 		return movedAside
 	case hostfs.IsAbsent(err):

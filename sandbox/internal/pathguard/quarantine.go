@@ -18,9 +18,12 @@ import (
 const Suffix = ".cordon-quarantine"
 
 // A Move is a protected path that appeared while a job could write, and that was renamed so that
-// the host does not act on it.
+// the host does not act on it. If Replaced or Err is set, the path is still at From.
 type Move struct {
 	From, To string
+	// Replaced says that the path was there before, and came to name another file while a job could
+	// write. That file may be the host's, so it is only made read-only. To is empty.
+	Replaced bool
 	// Salvaged says that a git configuration with only the harmless settings took its place.
 	Salvaged bool
 	// Err says why the filesystem refused the rename. The path is then read-only for later jobs.

@@ -18,8 +18,8 @@
 //
 // rules.go and pattern.go match paths. tracker.go has the API and the state. treescan.go and
 // dirscan.go are the two scans; mask.go, protect.go and git.go decide about what dirscan.go finds.
-// quarantine.go moves paths, history.go remembers masks between sessions, and withhold.go takes the
-// place of quarantine when changes are staged.
+// quarantine.go moves paths, replaced.go notices when a protected path names another file, history.go
+// remembers masks between sessions, and withhold.go takes the place of quarantine when changes are staged.
 package pathguard
 
 import "strings"

@@ -95,6 +95,8 @@ type Tracker struct {
 type pathStates struct {
 	// protected says who made each protected path. An entry is removed when its path is seen to be absent.
 	protected map[string]origin
+	// identities says which file each preexisting path named when it was last seen.
+	identities map[string]identity
 	// masked holds the paths that this session has masked. They stay masked even if git comes to track
 	// them, since a command can edit the index. An entry is removed when its path is seen to be absent.
 	masked map[string]bool
@@ -120,6 +122,7 @@ func New(rules *Rules, stateDir string, logger *slog.Logger) *Tracker {
 		treeStamps: map[string]stamp{},
 		paths: pathStates{
 			protected:  map[string]origin{},
+			identities: map[string]identity{},
 			masked:     map[string]bool{},
 			tracked:    map[string]stamp{},
 			targets:    map[string]bool{},
@@ -217,7 +220,8 @@ func (t *Tracker) Writing() (done func()) {
 	})
 }
 
-// Sweep moves aside the protected paths that have appeared while a job could write.
+// Sweep moves aside the protected paths that have appeared while a job could write, and reports
+// those that have been replaced.
 //
 // After an error, some may still be in place. Every later Sweep or Refresh tries again, also
 // once the job has ended. The moves are real even after an error, and must be reported.
@@ -299,6 +303,9 @@ func (t *Tracker) refresh() ([]Move, error) {
 		return moves, t.failure
 	}
 	t.failure = t.publish()
+	if !t.jobMayHaveWritten() {
+		t.forgetRemoved()
+	}
 	return moves, t.failure
 }
 

@@ -52,6 +52,7 @@ const (
 	Masked          Kind = "masked"
 	Protected       Kind = "protected" // a protected path, or a setuid or setgid file
 	PathQuarantined Kind = "path_quarantined"
+	PathReplaced    Kind = "path_replaced"
 	ChangeLeftOut   Kind = "change_left_out"
 )
 

@@ -144,20 +144,30 @@ func restrictionHint(r pathguard.Restriction) Hint {
 	return h
 }
 
-// Quarantined reports that a protected path appeared while a command ran, and was renamed or should have been.
+// Quarantined reports that a protected path appeared or was replaced while a command ran, and what was done about it.
 func Quarantined(move pathguard.Move) Hint {
+	if move.Replaced {
+		return Hint{
+			Kind: PathReplaced, Path: move.From,
+			Text: fmt.Sprintf("%s is a protected path, which the host would act on. It was replaced while a command "+
+				"or job ran: perhaps by the user, an editor or git, but the command may have written to it too. "+
+				"It was left in place, and is read-only to later commands. A person should check it before the "+
+				"host uses it.", move.From),
+		}
+	}
 	h := Hint{
 		Kind: PathQuarantined, Path: move.From,
 		Flag: "--unprotect " + Quote(move.From), Setting: "filesystem.unprotected",
-		Text: fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while "+
-			"a command or job ran (perhaps by the user or an editor), and is now %s.",
-			move.From, filepath.Base(move.To)),
 	}
-	switch {
-	case move.Err != nil:
+	if move.Err != nil {
 		h.Text = fmt.Sprintf("%s is a protected path that appeared while a command ran, and could not be moved aside "+
-			"(%v). Check it before the host uses it.", move.From, move.Err)
-	case move.Salvaged:
+			"(%v). Check it before the host uses it. A person can delete it, or allow it with %s (%s).",
+			move.From, move.Err, h.Flag, h.Setting)
+		return h
+	}
+	h.Text = fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while "+
+		"a command or job ran (perhaps by the user or an editor), and is now %s.", move.From, filepath.Base(move.To))
+	if move.Salvaged {
 		h.Text += " Its harmless settings were kept."
 	}
 	h.Text += fmt.Sprintf(" A person can rename it back, or allow it with %s (%s).", h.Flag, h.Setting)

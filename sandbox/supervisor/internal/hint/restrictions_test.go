@@ -117,8 +117,14 @@ func TestQuarantinedSaysWhereTheFileIs(t *testing.T) {
 		t.Error("the hint does not say that settings were kept")
 	}
 	move.Err = errors.New("the disk is full")
-	if text := Quarantined(move).Text; !strings.Contains(text, "the disk is full") || strings.Contains(text, ".moved") {
-		t.Errorf("for a file that is still in place: %s", text)
+	h = Quarantined(move)
+	if !textMentionsFields(h) || !strings.Contains(h.Text, "the disk is full") ||
+		strings.Contains(h.Text, ".moved") || strings.Contains(h.Text, "rename it back") {
+		t.Errorf("for a file that is still in place: %s", h.Text)
+	}
+	h = Quarantined(pathguard.Move{From: move.From, Replaced: true})
+	if h.Kind != PathReplaced || !strings.Contains(h.Text, move.From) || strings.Contains(h.Text, "rename it back") {
+		t.Errorf("for a file that was replaced: %+v", h)
 	}
 }
 

@@ -83,12 +83,15 @@ func (s *Session) repeatFailedSweep() error {
 	return err
 }
 
-// RecordMoves writes a record for each quarantined path. The template says whose request found them.
+// RecordMoves writes a record for each quarantined or replaced path. The template says whose request found them.
 func (s *Session) RecordMoves(ctx context.Context, moves []pathguard.Move, template audit.Record) {
 	rec := s.manager.opts.Recorder
 	for _, move := range moves {
 		record := template
 		record.Event, record.Status, record.Path = audit.Quarantine, "success", rec.Text(move.To, recorder.MaxField)
+		if move.Replaced {
+			record.Status, record.Path = "replaced", rec.Text(move.From, recorder.MaxField)
+		}
 		if move.Err != nil {
 			record.Status, record.Path = "error", rec.Text(move.From, recorder.MaxField)
 			record.Error = rec.Text(move.Err.Error(), recorder.MaxField)
