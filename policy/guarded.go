@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -71,16 +72,17 @@ func (r *resolver) findGuarded() error {
 // spellingsOf returns the forms of an entry that become patterns. The first is the entry as a whole. If it has
 // braces, their alternatives follow: the whole is kept too, since to git the braces are part of a name.
 func (l guardedList) spellingsOf(entry string) ([]string, error) {
+	// An exception is read as filepath.Match reads it: braces are characters, and [!a] means "! or a".
+	// Any other reading would lift masks that existing configurations rely on.
+	if l.isException() {
+		return []string{entry}, nil
+	}
 	spellings, err := pathpattern.ExpandBraces(entry)
 	if !slices.Equal(spellings, []string{entry}) {
 		spellings = append([]string{entry}, spellings...)
 	}
-	// An exception with [!a] means "! or a", as it does to filepath.Match. Reading it as git does would lift
-	// masks that existing configurations rely on.
-	if !l.isException() {
-		for i, spelling := range spellings {
-			spellings[i] = pathpattern.TranslateClasses(spelling)
-		}
+	for i, spelling := range spellings {
+		spellings[i] = pathpattern.TranslateClasses(spelling)
 	}
 	return spellings, err
 }
@@ -97,12 +99,8 @@ func (r *resolver) addEntry(list guardedList, entry string) (warning string, err
 		if err != nil && i == 0 {
 			return "", err
 		}
-		if pattern != "" {
-			located, err := r.locatePattern(pattern)
-			if err != nil {
-				return "", err
-			}
-			*list.into = append(*list.into, located)
+		if err := r.addPattern(list, pattern); err != nil {
+			return "", err
 		}
 		if warning != "" || i == 0 && len(spellings) > 1 {
 			continue
@@ -116,7 +114,29 @@ func (r *resolver) addEntry(list guardedList, entry string) (warning string, err
 			warning = fmt.Sprintf("in its alternative %q, %s", spelling, warning)
 		}
 	}
-	return warning, nil
+	if spellings[0] == entry {
+		return warning, nil
+	}
+	// Existing configurations rely on what the entry's character classes mean to filepath.Match, so that
+	// reading holds too. If it is malformed, it has never matched anything.
+	pattern, err := r.patternOf(entry)
+	if err != nil {
+		return warning, nil
+	}
+	return cmp.Or(warning, warningAboutNegation(entry)), r.addPattern(list, pattern)
+}
+
+// addPattern adds a result of patternOf to the list, unless it is empty.
+func (r *resolver) addPattern(list guardedList, pattern string) error {
+	if pattern == "" {
+		return nil
+	}
+	located, err := r.locatePattern(pattern)
+	if err != nil {
+		return err
+	}
+	*list.into = append(*list.into, located)
+	return nil
 }
 
 // patternOf expands a leading ~ or variable, and returns the pattern. It returns "" if the variable is not set.

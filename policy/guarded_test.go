@@ -43,12 +43,15 @@ func TestSpellingsBecomePatterns(t *testing.T) {
 		{"masked", "*.{pem,key}", "*.{pem,key} *.pem *.key"},
 		{"masked", "{/secrets,~/{a,b}}", "{/secrets,~/{a,b}} /secrets DIR/home/a DIR/home/b DIR/ws/secrets"},
 		{"masked", "{{name}}", "{{name}}"},
-		{"masked", "k[!0-9]", "k[^0-9]"},
+		{"masked", "k[^0-9]", "k[^0-9]"},
+		{"masked", "k[[:digit:]]", "k[0-9] k[[:digit:]]"},
+		{"masked", "k[]a]", `k[\]a]`},
 		{"masked", "$SET/a", "DIR/real/a"},
 		{"masked", "${SET}/{a,*.pem}", "DIR/real/{a,*.pem} DIR/real/a DIR/real/*.pem"},
 		{"masked", "~/absent", "DIR/home/absent"},
 		{"unmasked", "test/**/.env", "test/**/.env"},
-		{"unprotected", ".{idea,zed}/", ".{idea,zed} .idea .zed"},
+		{"protected", ".{one,two}/", ".{one,two} .one .two"},
+		{"unprotected", "{{name}}/", "{{name}}"},
 		{"unmasked", s.dir + "/alias/a", "DIR/real/a"},
 	} {
 		p := s.policy(withEntry(t, row.key, row.entry), Options{Environ: []string{"SET=" + s.dir + "/alias"}})
@@ -59,6 +62,23 @@ func TestSpellingsBecomePatterns(t *testing.T) {
 		g, err := p.Config.GuardedIn(p.Workspace, "")
 		if got := s.ownPatterns(row.key, g); got != row.want || err != nil {
 			t.Errorf("%+v: GuardedIn gives %q (%v)", row, got, err)
+		}
+	}
+}
+
+func TestAnEntryRestrictsNoLessThanFilepathMatchSays(t *testing.T) {
+	s := newSite(t)
+	for _, row := range []struct{ key, entry, want, advice string }{
+		{"masked", "k[!0-9]", "k[^0-9] k[!0-9]", `write "k[^0-9]"`},
+		{"protected", "~/k[!a]", "DIR/home/k[^a] DIR/home/k[!a]", `write "~/k[^a]"`},
+		{"unmasked", "k[!0-9]", "k[!0-9]", `write "k[^0-9]"`},
+		{"unmasked", ".env.{dev,prod}", ".env.{dev,prod}", "own list item"},
+		{"unprotected", ".{idea,zed}/", ".{idea,zed}", "own list item"},
+	} {
+		p := s.policy(withEntry(t, row.key, row.entry), Options{})
+		got := s.ownPatterns(row.key, p.Guarded)
+		if got != row.want || len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], row.advice) {
+			t.Errorf("%+v: got %q, with the warnings %q", row, got, p.Warnings)
 		}
 	}
 }
@@ -110,6 +130,10 @@ func TestAnEntryThatCannotMatchIsQuotedInAWarning(t *testing.T) {
 	} {
 		for _, key := range []string{"masked", "protected", "unmasked", "unprotected"} {
 			p := s.policy(withEntry(t, key, entry), Options{Environ: []string{"SET=" + s.dir}})
+			advice := advice
+			if strings.HasPrefix(key, "un") && strings.HasSuffix(entry, "}") {
+				advice = "braces are not expanded"
+			}
 			start := fmt.Sprintf("named.yaml:1: filesystem.%s: %q: ", key, entry)
 			if len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], start) ||
 				!strings.Contains(p.Warnings[0], advice) {

@@ -33,6 +33,11 @@ func (r *resolver) warningAbout(list guardedList, spelling, pattern string) stri
 		return fmt.Sprintf(`%s is not set, so it matches nothing; set the variable, write the path itself, `+
 			`or write \$ for the character`, variable)
 	}
+	alternatives, _ := pathpattern.ExpandBraces(spelling) // The error is for braces too, and comes with none.
+	if list.isException() && !slices.Equal(alternatives, []string{spelling}) {
+		return `braces are not expanded in an exception; give each name its own list item, ` +
+			`or write \{ for the character`
+	}
 	if translated := pathpattern.TranslateClasses(spelling); translated != spelling && list.isException() {
 		return fmt.Sprintf("an exception does not take git's spelling of a character class; write %q", translated)
 	}
@@ -47,6 +52,15 @@ func (r *resolver) warningAbout(list guardedList, spelling, pattern string) stri
 		return ""
 	}
 	return r.warningAboutAbsolute(list, pattern, filepath.IsAbs(spelling))
+}
+
+// warningAboutNegation is for a masked or protected entry that holds in git's reading and in that of filepath.Match.
+func warningAboutNegation(entry string) string {
+	if !strings.Contains(entry, "[!") {
+		return ""
+	}
+	return fmt.Sprintf("[!...] matches the listed characters as well as all others; write %q to leave them out",
+		pathpattern.TranslateClasses(entry))
 }
 
 // warningAboutAbsolute checks an absolute pattern against the host. leadingSlash says that the entry was

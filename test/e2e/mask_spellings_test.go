@@ -19,7 +19,7 @@ func TestMaskSpellingsHideWhatGitIgnores(t *testing.T) {
 	// Git has no braces, so an entry with them comes with the lines that say the same.
 	for entry, lines := range map[string]string{
 		"secrets": "", "secrets/": "", "/secrets": "", "/secrets/": "", "/*.pem": "", "**/k.pem": "", "/secrets/**": "",
-		"/secrets/**/*.pem": "", "**/secrets/**/k.pem": "", "/**/prod/**/*.pem": "", "k[!0-9].key": "",
+		"/secrets/**/*.pem": "", "**/secrets/**/k.pem": "", "/**/prod/**/*.pem": "", "k[^0-9].key": "",
 		"k[[:digit:]].*": "",
 		"*.{pem,key}":    "*.pem\n*.key", "/{app,secrets/{note,prod}}": "/app\n/secrets/note\n/secrets/prod",
 	} {
