@@ -179,3 +179,27 @@ func TestABrokenWorkingDirectoryFailsOnlyItsOwnCommand(t *testing.T) {
 	}
 	w.equal("elsewhere", w.restricted("."), "m:.env")
 }
+
+func TestADirectoryThatDeniesFstatIsPassedOver(t *testing.T) {
+	w := newWorld(t, "put a/.env fuse/x")
+	w.newTracker()
+	w.failOn("fstat", "/fuse", unix.EACCES)
+	check(t, w.Add(w.root()))
+	w.equal("restrictions", w.restricted("."), "m:a/.env")
+}
+
+func TestTheRemedyForAnUnreadableConfigurationWorks(t *testing.T) {
+	w := newWorld(t, "put .config/git/config")
+	path := w.work + "/.config/git/config"
+	begin := func(unprotected ...string) error {
+		w.rules = NewRules(nil, nil, []string{".config/git"}, unprotected)
+		w.newTracker()
+		w.failOn("read", path, unix.EACCES)
+		_, err := w.begin()
+		return err
+	}
+	if err := begin(); err == nil || !strings.HasSuffix(err.Error(), "--unprotect "+path) {
+		t.Errorf("got %v", err)
+	}
+	check(t, begin(path))
+}

@@ -216,7 +216,8 @@ func (s *dirScan) pathSettings(path string) gitrepo.Config {
 	}
 	data, err := s.tracker.host.ReadFile(target, gitrepo.MaxConfig)
 	// Git on the host may well be able to read the file, and what the file names would stay writable.
-	if hostfs.IsDenied(err) || errors.Is(err, hostfs.ErrTooLarge) {
+	isUnknown := hostfs.IsDenied(err) || errors.Is(err, hostfs.ErrTooLarge)
+	if isUnknown && !s.tracker.rules.isUnprotected(path) {
 		s.fail(fmt.Errorf("%w, so the hooks that this git configuration names are unknown: "+
 			"fix the file, or give --unprotect %s", err, path))
 	}

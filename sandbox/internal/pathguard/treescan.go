@@ -78,7 +78,8 @@ func (s *treeScan) scanDir(path string, limit int) (subdirs []string, err error)
 	defer dir.Close()
 	stat, err := dir.Stat()
 	if err != nil {
-		return nil, err
+		// Another user's FUSE mount opens with O_PATH, and then answers fstat(2) with EACCES, even to root.
+		return nil, onlyFailure(err)
 	}
 	s.listed[path] = stampOf(stat)
 	if stampOf(stat).isRecent(s.tracker.now()) {
