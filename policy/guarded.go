@@ -241,6 +241,8 @@ func (r *resolver) locateException(path string) (string, error) {
 
 // GuardedIn returns the patterns that hold for commands in a workspace, under a profile. The workspace's path
 // must have no symlink in it. An empty profile means that of the configuration.
+//
+// Deprecated: GuardedIn is exported for cordon's own use, and is not part of the stable API.
 func (c *Config) GuardedIn(workspace, profile string) (_ Guarded, err error) {
 	if opts := c.flags; profile != "" && profile != c.Profile {
 		opts.Profile = profile
@@ -259,4 +261,6 @@ func (c *Config) GuardedIn(workspace, profile string) (_ Guarded, err error) {
 }
 
 // IsChosen reports whether the operator named the mount. The profile's system and toolchain directories are not chosen.
+//
+// Deprecated: IsChosen is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) IsChosen(mount string) bool { return slices.Contains(p.chosen, mount) }

@@ -32,6 +32,8 @@ type networkError struct {
 func (e *networkError) Error() string { return fmt.Sprintf("%s: %q: %v", e.key, e.entry, e.problem) }
 
 // Rules checks the whole section and compiles it.
+//
+// Deprecated: Rules is exported for cordon's own use, and is not part of the stable API.
 func (n Network) Rules() (*NetworkRules, error) {
 	rules := &NetworkRules{hosts: map[string]netip.Addr{}, published: map[uint16]uint16{}}
 	for _, text := range n.Publish {
