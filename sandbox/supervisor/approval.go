@@ -106,3 +106,10 @@ func (s *Supervisor) WithApprover(c Caller, ask Approver) Caller {
 	}
 	return c
 }
+
+// WithPreapproval returns the caller with the right to set Request.Approved, which a
+// token's holder otherwise lacks. Keep that caller from the program that chooses the commands.
+func (s *Supervisor) WithPreapproval(c Caller) Caller {
+	c.call.MayPreapprove = true
+	return c
+}

@@ -37,7 +37,7 @@ func (s *Supervisor) legacy(token, session string) Caller {
 func (s *Supervisor) Run(ctx context.Context, req Request) Result {
 	c := s.legacy(req.Token, "")
 	req.Token = ""
-	return c.Run(ctx, req)
+	return s.WithPreapproval(c).Run(ctx, req)
 }
 
 // Check explains the decision on a request of the holder of req.Token, or else of the operator.

@@ -54,8 +54,9 @@ type Request struct {
 	// Deprecated: Use KillOrphans.
 	NoJob bool
 
-	// Approved is the operator's yes to whatever the policy would ask. It changes
-	// no denial. Never set it on the word of the program that chose the command.
+	// Approved is the operator's yes to whatever the policy would ask. It changes no denial. It
+	// counts only for the operator's own Caller, and for one from Supervisor.WithPreapproval.
+	// Never set it on the word of the program that chose the command.
 	Approved bool
 }
 

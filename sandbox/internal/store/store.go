@@ -104,6 +104,16 @@ func (s Store[T]) UpdateContext(ctx context.Context, use func(Tx[T]) error) erro
 	})
 }
 
+// Has reports whether there is a file for the key. It needs no file descriptor, so it
+// still shows a deletion when the process has run out of them.
+func (s Store[T]) Has(key string) (bool, error) {
+	_, err := os.Lstat(filepath.Join(s.StateDir, s.Name, key+suffix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 func (s Store[T]) open() (Tx[T], error) {
 	tx := Tx[T]{uid: -1, gid: -1, now: s.Now}
 	if tx.now == nil {

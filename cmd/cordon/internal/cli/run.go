@@ -51,7 +51,8 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 			defer cancel()
 			request.Signals = catchSignals(cancel, console)
 
-			caller := s.As(localPrincipal(flags.secret()))
+			// Whoever runs this command is the operator, and may give --yes for a token too.
+			caller := s.WithPreapproval(s.As(localPrincipal(flags.secret())))
 			if !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
 				caller = s.WithApprover(caller, (&prompt{signals: request.Signals, cancel: cancel}).ask)
 			}

@@ -56,12 +56,20 @@ type Record struct {
 	Approval
 	// Caller is the id of the principal that asked.
 	Caller string `json:"caller"`
-	// Argv is set if Command is the quoted form of an argument vector, which no shell is to read.
-	Argv []string `json:"argv,omitempty"`
+	// Argv is set if Command is the quoted form of an argument vector, which no shell is to read, and
+	// IsScript if it is for bash. A record of the first release has neither, and serves both.
+	Argv     []string `json:"argv,omitempty"`
+	IsScript bool     `json:"script,omitempty"`
 	// Automatic marks a request that cordon filed by itself, for a host that the gate refused.
 	Automatic bool `json:"automatic,omitempty"`
 	// Sealed, in a stored record, holds the texts that may contain a secret. See seal.go.
 	Sealed []byte `json:"sealed,omitempty"`
+}
+
+// serves reports whether a stored record is the one for a request with the same key. A script and an
+// argument vector can have the same text and do different things, so the preview of one says nothing of the other.
+func (r *Record) serves(request Record) bool {
+	return r != nil && (!r.IsScript || request.Argv == nil) && (r.Argv == nil || !request.IsScript)
 }
 
 // keyOf returns the key under which a request is stored. It binds an answer to one

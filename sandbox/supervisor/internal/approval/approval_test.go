@@ -1,6 +1,8 @@
 package approval
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,8 +15,10 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/testenv"
 )
 
@@ -60,11 +64,11 @@ func (f fixture) approve(a Approval) (id string) {
 
 func (f fixture) spends(g *GrantSet, a Approval) bool {
 	f.T.Helper()
-	spent, err := g.Spend(f.T.Context(), a)
+	spent, err := g.Spend(f.T.Context(), Record{Approval: a})
 	if err != nil {
 		f.T.Error(err)
 	}
-	return spent
+	return spent != nil
 }
 
 func (f fixture) list() []Approval {
@@ -266,5 +270,70 @@ func TestPasswordsAreShownToThePersonAndNotStoredInClear(t *testing.T) {
 		if _, err := f.store.Answer(t.Context(), filed.ID, true, "a test"); err == nil || f.request(request).ID == filed.ID {
 			t.Errorf("without its key it was answered or kept: %v", err)
 		}
+	}
+}
+
+func TestAnAnswerDoesNotExposeASecretThatOnlyTheServerKnows(t *testing.T) {
+	f := newFixture(t)
+	const secret = "correct-horse-battery-staple"
+	serversRecorder := recorder.New(f.Policy.Config, []string{secret}, f.Logger)
+	defer serversRecorder.Close()
+	server := NewStore(f.Policy.StateDir, serversRecorder, f.Logger, f.Now)
+	f.grants = server.NewGrantSet(f.grants.principal, "")
+	id := f.approve(command("echo " + secret))
+
+	files, err := filepath.Glob(f.State("approvals", "*"))
+	testenv.Check(t, err)
+	for _, file := range append(files, f.State(audit.FileName)) {
+		if stored, err := os.ReadFile(file); err != nil || strings.Contains(string(stored), secret) {
+			t.Errorf("%s holds %s, %v", file, stored, err)
+		}
+	}
+	if found, err := f.store.Find(id); err != nil || found.State != Approved || found.Command != "echo "+secret {
+		t.Errorf("got %+v, %v", found, err)
+	}
+}
+
+func TestTheAnswerForAnArgumentVectorIsNotOneForTheSameScript(t *testing.T) {
+	f := newFixture(t)
+	vector, script := Record{Approval: command("a b"), Argv: []string{"a", "b"}},
+		Record{Approval: command("a b"), IsScript: true}
+	for _, row := range []struct {
+		name           string
+		filed, another Record
+		want           bool
+	}{
+		{"the same form", vector, vector, true},
+		{"a vector's", vector, script, false},
+		{"a script's", script, vector, false},
+		{"the first release's", Record{Approval: command("a b")}, vector, true},
+	} {
+		grants := f.session(row.name, "")
+		a, err := grants.Request(t.Context(), row.filed)
+		testenv.Check(t, err)
+		_, err = f.store.Answer(t.Context(), a.ID, true, "a test")
+		testenv.Check(t, err)
+		if spent, err := grants.Spend(t.Context(), row.another); err != nil || (spent != nil) != row.want {
+			t.Errorf("%s: spent %+v, %v", row.name, spent, err)
+		}
+	}
+}
+
+func TestAHeldLockKeepsNoApprovalAliveAndStopsNoOtherCall(t *testing.T) {
+	f := newFixture(t)
+	active := f.approve(directory("/srv"))
+	testenv.Check(t, f.grants.Collect(t.Context()))
+	pending := f.request(directory("/opt")).ID
+	f.HoldLock("approvals")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, id := range []string{active, pending} {
+		if _, err := f.store.Revoke(ctx, id); err == nil {
+			t.Error("there is no warning that the lock is held")
+		}
+	}
+	dropped, err := f.grants.DropRevoked()
+	if err := errors.Join(err, f.grants.Collect(t.Context())); err != nil || !dropped || !f.grants.IsEmpty() {
+		t.Errorf("got %t, %v and %+v", dropped, err, f.grants.Snapshot())
 	}
 }

@@ -132,13 +132,20 @@ func (g *GrantSet) add(needs []policy.Need, approvalID string) {
 	}
 }
 
-// DropDirectory takes back a directory that was never mounted, so the epoch stays as it is.
-func (g *GrantSet) DropDirectory(dir string) {
+// DropDirectory takes back a directory that cannot be mounted. If a sandbox has it all the
+// same, that starts a new epoch, since no revocation could take the directory from it later.
+func (g *GrantSet) DropDirectory(dir string, isMounted bool) error {
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	before := g.snapshot().ApprovalIDs
 	g.grants = slices.DeleteFunc(g.grants, func(granted grant) bool {
 		return granted.Need == policy.Need{About: policy.AboutDirectory, Name: dir}
 	})
+	if isMounted {
+		g.epoch++
+	}
+	after := g.snapshot().ApprovalIDs
+	g.mu.Unlock()
+	return g.store.release(slices.DeleteFunc(before, func(id string) bool { return slices.Contains(after, id) }))
 }
 
 // Request returns the approval for a request of this session, and files a pending one
@@ -168,24 +175,39 @@ func (g *GrantSet) Lookup(request Approval) (*Approval, error) {
 	return &r.Approval, nil
 }
 
-// Spend uses up the approved answer to a request, and grants what lasts of it. It reports
-// false if there is no such answer: another call has spent it, or it was withdrawn.
-func (g *GrantSet) Spend(ctx context.Context, request Approval) (bool, error) {
+// Spend uses up the approved answer to a request, and grants what lasts of it. It returns
+// nil if there is no such answer: another call has spent it, or it was withdrawn.
+func (g *GrantSet) Spend(ctx context.Context, request Record) (*Record, error) {
 	request.Session = g.session
-	return g.spend(ctx, keyOf(g.principal, request))
+	return g.spend(ctx, keyOf(g.principal, request.Approval), request)
 }
 
-func (g *GrantSet) spend(ctx context.Context, key string) (bool, error) {
-	if err := g.spending.Acquire(ctx, 1); err != nil {
-		return false, context.Cause(ctx)
+func (g *GrantSet) spend(ctx context.Context, key string, request Record) (*Record, error) {
+	if g.spending.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
 	}
 	defer g.spending.Release(1)
-	a, err := g.store.spend(ctx, key)
-	if a == nil {
-		return false, err
+	spent, err := g.store.spend(ctx, key, request)
+	if spent != nil {
+		g.add(spent.Needs, spent.ID)
 	}
-	g.add(a.Needs, a.ID)
-	return true, nil
+	return spent, err
+}
+
+// Refund puts back the approval of one command, which was spent on a command that never started.
+// It leaves out an approval that also granted something, since that part is in use.
+func (g *GrantSet) Refund(ctx context.Context, spent Record) error {
+	if len(spent.lastingNeeds()) > 0 {
+		return nil
+	}
+	key := keyOf(g.principal, spent.Approval)
+	return g.store.records.UpdateContext(ctx, func(tx tx) error {
+		// The same request may have been filed again, and even been denied.
+		if newer, err := g.store.get(tx, key); err != nil || newer != nil {
+			return err
+		}
+		return g.store.put(tx, key, spent)
+	})
 }
 
 // Collect grants what a person has approved of the requests that the session awaits.
@@ -194,23 +216,35 @@ func (g *GrantSet) Collect(ctx context.Context) error {
 	awaited := slices.Clone(g.awaited)
 	g.mu.Unlock()
 	for _, key := range awaited {
-		r, err := g.store.lookup(key)
+		isSettled, err := g.collect(ctx, key)
 		if err != nil {
 			return err
 		}
-		if r != nil && r.State != Approved {
-			// A denial is awaited too, since it can be withdrawn only by deleting the record.
-			continue
+		if isSettled {
+			g.mu.Lock()
+			g.awaited = slices.DeleteFunc(g.awaited, func(other string) bool { return other == key })
+			g.mu.Unlock()
 		}
-		// If the record is gone, another goroutine may be spending it. This waits for that.
-		if _, err := g.spend(ctx, key); err != nil {
-			return err
-		}
-		g.mu.Lock()
-		g.awaited = slices.DeleteFunc(g.awaited, func(other string) bool { return other == key })
-		g.mu.Unlock()
 	}
 	return nil
+}
+
+// collect spends the request with the key if it is approved. It reports whether there is no more to wait for.
+func (g *GrantSet) collect(ctx context.Context, key string) (isSettled bool, _ error) {
+	r, err := g.store.lookup(key)
+	switch {
+	case err != nil:
+		return false, err
+	case r == nil:
+		// Another goroutine may be spending it, and this call must see the grant that comes of that.
+		if g.spending.Acquire(ctx, 1) != nil {
+			return false, context.Cause(ctx)
+		}
+		g.spending.Release(1)
+	case r.State == Approved:
+		_, err = g.spend(ctx, key, Record{})
+	}
+	return err == nil && (r == nil || r.State != Pending), err
 }
 
 // HostRequest returns the request that asks for a host. Every such request of a session has the same key.
@@ -236,7 +270,7 @@ func (g *GrantSet) CollectHost(ctx context.Context, name string) (found bool, _ 
 			err = errors.Join(err, lookupErr)
 			continue
 		}
-		_, spendErr := g.Spend(ctx, request)
+		_, spendErr := g.Spend(ctx, Record{Approval: request})
 		found, err = true, errors.Join(err, spendErr)
 	}
 	return found, err
@@ -298,8 +332,5 @@ func (g *GrantSet) Release() error {
 	ids := g.snapshot().ApprovalIDs
 	g.drop(ids)
 	g.mu.Unlock()
-	if len(ids) == 0 {
-		return nil
-	}
 	return g.store.release(ids)
 }

@@ -65,7 +65,10 @@ func (s *Store) Find(id string) (r Record, _ error) {
 	return r, err
 }
 
-// change stores what edit makes of the record with the id.
+// change lets edit alter the state of the record with the id, and stores it.
+//
+// edit gets the record as it is stored, and it is stored again that way. Only the process that
+// sealed it knows all the secrets in it, so this one could neither seal nor redact it again.
 func (s *Store) change(ctx context.Context, id string, edit func(*Approval) error) (Approval, error) {
 	var r Record
 	err := s.records.UpdateContext(ctx, func(tx tx) error {
@@ -73,14 +76,17 @@ func (s *Store) change(ctx context.Context, id string, edit func(*Approval) erro
 		if err != nil {
 			return err
 		}
+		// Nobody may answer a request that cannot be shown to them.
 		r, err = s.unseal(e.Record)
 		if err != nil {
 			return err
 		}
-		if err := edit(&r.Approval); err != nil {
+		stored := &e.Record
+		if err := edit(&stored.Approval); err != nil {
 			return err
 		}
-		return s.put(tx, e.Key, r)
+		r.State, r.AnsweredBy, r.Expires, r.Preview = stored.State, stored.AnsweredBy, stored.Expires, stored.Preview
+		return tx.Put(e.Key, *stored)
 	})
 	return r.Approval, err
 }
@@ -109,21 +115,35 @@ func (s *Store) SetPreview(ctx context.Context, id, preview string) (Approval, e
 	})
 }
 
-// Revoke withdraws a request or its answer.
-func (s *Store) Revoke(ctx context.Context, id string) (revoked Approval, _ error) {
-	err := s.records.UpdateContext(ctx, func(tx tx) error {
+// Revoke withdraws a request or its answer. It deletes the record before it takes any
+// lock, so that a stopped process cannot keep an approval alive.
+func (s *Store) Revoke(ctx context.Context, id string) (Approval, error) {
+	var revoked Record
+	deleteIt := func(tx tx) error {
 		e, err := s.find(tx, id)
 		if err != nil {
 			return err
 		}
-		// A record that cannot be unsealed is still revoked, and is then shown redacted.
-		revoked = e.Record.Approval
-		if r, err := s.unseal(e.Record); err == nil {
-			revoked = r.Approval
-		}
-		return s.revoke(ctx, tx, []entry{e})
-	})
-	return revoked, err
+		revoked = e.Record
+		return tx.Delete(e.Key)
+	}
+	if err := s.records.View(deleteIt); err != nil {
+		return Approval{}, err
+	}
+	// The holder of the lock may be answering or spending it, which writes it again.
+	err := s.records.UpdateContext(ctx, deleteIt)
+	if failure.Is(err, failure.NotFound) {
+		err = nil
+	}
+	if err != nil {
+		err = fmt.Errorf("the approval's file is deleted, but check `cordon approvals list` later: %w", err)
+	}
+	err = errors.Join(err, s.recorder.Append(ctx, s.event(revoked.Approval, "revoked")))
+	// A record that cannot be unsealed is revoked all the same, and is shown redacted.
+	if unsealed, failed := s.unseal(revoked); failed == nil {
+		revoked = unsealed
+	}
+	return revoked.Approval, err
 }
 
 // RevokeAllOf withdraws every request and answer of a principal, as when its token is revoked.

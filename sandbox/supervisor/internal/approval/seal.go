@@ -49,7 +49,9 @@ func (s *Store) seal(r Record) (Record, error) {
 		return Record{}, err
 	}
 	r.Sealed = aead.Seal(nil, nil, plain, []byte(r.ID))
-	r.Command, r.Argv, r.Input, r.Reason, r.Needs = redacted, nil, "", "", r.lastingNeeds()
+	r.Command, r.Argv, r.Needs = redacted, nil, r.lastingNeeds()
+	// The first release can open the record too, and shows the reason to the person.
+	r.Input, r.Reason = "", "its full text is encrypted, and only a newer cordon shows it; do not approve it unseen"
 	return r, nil
 }
 

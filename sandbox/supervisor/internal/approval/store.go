@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -115,10 +116,10 @@ func (s *Store) file(ctx context.Context, p *auth.Principal, request Record) (Ap
 	key := keyOf(p, request.Approval)
 	// A repeated call finds its request without waiting for the lock.
 	found, err := s.lookup(key)
-	if err == nil && found == nil {
+	if err == nil && !found.serves(request) {
 		err = s.records.UpdateContext(ctx, func(tx tx) (err error) {
 			found, err = s.get(tx, key)
-			if err != nil || found != nil {
+			if err != nil || found.serves(request) {
 				return err
 			}
 			found = &request
@@ -157,10 +158,10 @@ func (s *Store) create(ctx context.Context, tx tx, key string, p *auth.Principal
 
 // spend puts the approved record with the key out of reach of any other call, and
 // returns it. It returns nil if there is no such record, as when another call came first.
-func (s *Store) spend(ctx context.Context, key string) (spent *Approval, _ error) {
+func (s *Store) spend(ctx context.Context, key string, request Record) (spent *Record, _ error) {
 	err := s.records.UpdateContext(ctx, func(tx tx) error {
 		r, err := s.get(tx, key)
-		if err != nil || r == nil || r.State != Approved {
+		if err != nil || !r.serves(request) || r.State != Approved {
 			return err
 		}
 		if len(r.lastingNeeds()) > 0 {
@@ -172,7 +173,7 @@ func (s *Store) spend(ctx context.Context, key string) (spent *Approval, _ error
 				return err
 			}
 		}
-		spent = &r.Approval
+		spent = r
 		return tx.Delete(key)
 	})
 	if err != nil {
@@ -214,11 +215,27 @@ func (s *Store) revokedAmong(ids []string, beat bool) (revoked []string, _ error
 		}
 		return failures
 	})
-	return revoked, err
+	if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+		return revoked, err
+	}
+	// Any client can cause a shortage of descriptors, so that must neither hide a revocation nor pass for one.
+	for _, id := range ids {
+		exists, err := s.records.Has(activeKey(id))
+		if err != nil {
+			return revoked, err
+		}
+		if !exists {
+			revoked = append(revoked, id)
+		}
+	}
+	return revoked, nil
 }
 
 // release deletes active approvals whose session has no more use for them.
 func (s *Store) release(ids []string) error {
+	if len(ids) == 0 {
+		return nil
+	}
 	return s.records.View(func(tx tx) (err error) {
 		for _, id := range ids {
 			err = errors.Join(err, tx.Delete(activeKey(id)))

@@ -3,8 +3,10 @@ package auth
 import (
 	"context"
 	"crypto/subtle"
+	"errors"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -102,15 +104,33 @@ func (a *Authenticator) Lookup(id string) (*Principal, error) {
 }
 
 // Recheck returns an error unless the principal is still valid. See TokenStore.Get for
-// the error's kind. A principal that is active keeps its token from being idle.
-func (a *Authenticator) Recheck(ctx context.Context, p *Principal, active bool) (err error) {
-	switch {
-	case !p.IsToken:
-	case active:
-		_, err = a.tokens.Use(ctx, p.ID)
-	default:
-		_, err = a.tokens.Get(p.ID)
+// the error's kind. It takes no lock, and writes nothing.
+func (a *Authenticator) Recheck(p *Principal) error {
+	if !p.IsToken {
+		return nil
 	}
+	_, err := a.tokens.Get(p.ID)
+	if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+		return err
+	}
+	// Any client can cause a shortage of descriptors, so that must neither hide a
+	// revocation nor pass for one. Revoking deletes the file, and a TTL never changes.
+	exists, err := a.tokens.records.Has(p.ID)
+	switch {
+	case err != nil:
+		return err
+	case !exists:
+		return errUnknownToken
+	}
+	return a.tokens.checkExpiry(Token{Name: p.Name, Expires: p.expires})
+}
+
+// KeepAlive counts as a use of the principal's token, as a running command does.
+func (a *Authenticator) KeepAlive(ctx context.Context, p *Principal) error {
+	if !p.IsToken {
+		return nil
+	}
+	_, err := a.tokens.Use(ctx, p.ID)
 	return err
 }
 
@@ -123,7 +143,11 @@ func (a *Authenticator) holderOf(id string, t Token) (*Principal, error) {
 	if err != nil {
 		return nil, failure.New(failure.Config, "the token %s: %w", t.Name, err)
 	}
-	return &Principal{ID: id, Name: t.Name, Permissions: t.Permissions, Policy: p, IsToken: true}, nil
+	principal := &Principal{ID: id, Name: t.Name, Permissions: t.Permissions, Policy: p, IsToken: true}
+	if t.TTL > 0 {
+		principal.expires = t.Expires
+	}
+	return principal, nil
 }
 
 // policyFor returns the same policy for a scope each time.

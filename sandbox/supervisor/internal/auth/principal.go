@@ -3,6 +3,7 @@ package auth
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -47,6 +48,8 @@ type Principal struct {
 	Policy *policy.Policy
 	// IsToken says that the principal is a stored token, and so can be revoked or expire.
 	IsToken bool
+	// expires is the end of a token's TTL, or zero.
+	expires time.Time
 }
 
 // Has reports whether the principal has the permission.

@@ -29,6 +29,8 @@ const (
 	saveUseTimeout = 100 * time.Millisecond
 )
 
+var errUnknownToken = failure.New(failure.Unauthenticated, "the token is not valid: it is unknown, or was revoked")
+
 // A Token is the stored description of a caller. supervisor.Token documents the fields.
 type Token struct {
 	Name        string        `json:"name"`
@@ -106,7 +108,13 @@ func (s *TokenStore) describe(e store.Entry[Token]) Token {
 	return t
 }
 
-func (s *TokenStore) isExpired(t Token) bool { return !t.Expires.IsZero() && s.now().After(t.Expires) }
+func (s *TokenStore) checkExpiry(t Token) error {
+	if t.Expires.IsZero() || !s.now().After(t.Expires) {
+		return nil
+	}
+	return failure.New(failure.Unauthenticated, "the token %s expired at %s; make another with `cordon token create`",
+		t.Name, t.Expires.Format(time.RFC3339))
+}
 
 // Create stores a token and returns its secret, which is not stored.
 func (s *TokenStore) Create(ctx context.Context, t Token) (string, error) {
@@ -150,7 +158,7 @@ func (s *TokenStore) freeName(tx store.Tx[Token], name string) error {
 		if e.Record.Name != name {
 			continue
 		}
-		if !s.isExpired(s.describe(e)) {
+		if s.checkExpiry(s.describe(e)) == nil {
 			return failure.New(failure.Conflict, "a token named %q exists; choose another name, or revoke that one", name)
 		}
 		if err := tx.Delete(e.Key); err != nil {
@@ -292,17 +300,13 @@ func (s *TokenStore) get(hash string, touch bool) (t Token, saved time.Time, _ e
 		e, err := tx.Get(hash)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return failure.New(failure.Unauthenticated, "the token is not valid: it is unknown, or was revoked")
+			return errUnknownToken
 		case err != nil:
 			return err
 		}
 		t, saved = s.describe(e), e.Record.LastUsed
-		if s.isExpired(t) {
-			return failure.New(failure.Unauthenticated, "the token %s expired at %s; make another with `cordon token create`",
-				t.Name, t.Expires.Format(time.RFC3339))
-		}
-		if !touch {
-			return nil
+		if err := s.checkExpiry(t); err != nil || !touch {
+			return err
 		}
 		// With a TTL, only the listing depends on the time of use.
 		if err := tx.Touch(hash); err != nil && t.TTL == 0 {

@@ -40,7 +40,7 @@ func (n *Network) RequestHosts(ctx context.Context, e *authz.Evaluator, hints []
 		}
 		a, err := n.opts.Grants.Request(ctx, approval.Record{Approval: request, Automatic: true})
 		if err == nil && a.State == approval.Approved {
-			_, err = n.opts.Grants.Spend(ctx, request)
+			_, err = n.opts.Grants.Spend(ctx, approval.Record{Approval: request})
 		}
 		if err != nil {
 			// The hint still names the flag that allows the host.

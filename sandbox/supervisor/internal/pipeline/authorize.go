@@ -93,8 +93,9 @@ func (p *Pipeline) spendApproval(ctx context.Context, r *request, op operation) 
 	// A person could approve the request again between two tries, but not for ever.
 	const maxTries = 3
 	for range maxTries {
-		spent, err := r.session.Grants.Spend(ctx, r.approvalRequest(op).Approval)
-		if err == nil && (spent || r.hasLastingNeeds()) {
+		var err error
+		r.spent, err = r.session.Grants.Spend(ctx, r.approvalRequest(op))
+		if err == nil && (r.spent != nil || r.hasLastingNeeds()) {
 			return true
 		}
 		r.approval = approval.Approval{}
@@ -117,4 +118,18 @@ func (p *Pipeline) spendApproval(ctx context.Context, r *request, op operation) 
 func (r *request) hasLastingNeeds() bool {
 	isOneOff := slices.ContainsFunc(r.decision.Needs, func(n policy.Need) bool { return n.About == policy.AboutCommand })
 	return !isOneOff && slices.Contains(r.session.Grants.Snapshot().ApprovalIDs, r.approval.ID)
+}
+
+// refund gives the person's approval back to a request whose command could not start, for a reason
+// that may pass. A request that was cancelled, or has lost a grant or its token, gets nothing back.
+func (p *Pipeline) refund(ctx context.Context, r *request) {
+	if r.spent == nil || r.result.Error == nil {
+		return
+	}
+	if kind := r.result.Error.Kind; kind != failure.Audit && kind != failure.Sandbox && kind != failure.Stalled {
+		return
+	}
+	if err := r.session.Grants.Refund(ctx, *r.spent); err != nil {
+		r.result.Note("Its approval is used up, and could not be put back: %v.", err)
+	}
 }

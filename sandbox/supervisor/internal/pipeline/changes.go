@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/stage"
@@ -57,7 +58,7 @@ func (p *Pipeline) DiffChanges(
 func (p *Pipeline) DiscardChanges(ctx context.Context, call Call, id string) (string, error) {
 	err := p.inSession(ctx, call, auth.Write, "discard_changes",
 		func(ctx context.Context, s *session.Session) (err error) {
-			ctx, cancel := withSetupDeadline(ctx, minSetup)
+			ctx, cancel := withSetupDeadline(ctx, maxSetup)
 			defer cancel()
 			id, err = s.FindChangeSet(ctx, id)
 			if err != nil {
@@ -85,7 +86,6 @@ func (p *Pipeline) ApplyChanges(
 }
 
 type applyOperation struct {
-	startsNothing
 	pipeline *Pipeline
 	// subject resolves id and paths, and sets fingerprint.
 	id          string
@@ -93,6 +93,9 @@ type applyOperation struct {
 	fingerprint string
 	applied     changeset.Applied
 }
+
+// timeout allows for a large set, which takes a while to describe.
+func (*applyOperation) timeout(*policy.Policy) time.Duration { return maxSetup }
 
 func (op *applyOperation) text() string {
 	return output.Truncate(vet.Quote(append([]string{"apply_changes", op.id}, op.paths...)), recorder.MaxCommand)

@@ -13,6 +13,7 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
@@ -42,7 +43,7 @@ func (p *Pipeline) Run(ctx context.Context, call Call, c Command) result.Result 
 		c.KillOrphans, c.MergeOutput = false, c.MergeOutput || c.Stdout == nil && c.Stderr == nil
 	}
 	r := newRequest(call, c.Text())
-	r.operatorApproves = c.Approved
+	r.operatorApproves = c.Approved && (call.MayPreapprove || call.Credential == auth.Operator())
 	return p.perform(ctx, r, commandOperation{p, c})
 }
 
@@ -72,7 +73,8 @@ func (op commandOperation) subject(context.Context, *request) (authz.Subject, er
 }
 
 func (op commandOperation) describe(r *request, a *approval.Record) {
-	a.Command, a.Argv, a.Input, a.Writable = r.result.Command, op.command.Argv, op.command.Input, r.decision.Writable
+	a.Command, a.Input, a.Writable = r.result.Command, op.command.Input, r.decision.Writable
+	a.Argv, a.IsScript = op.command.Argv, op.command.Argv == nil
 	// Only an approval with a workspace can be previewed.
 	a.Workspace = r.principal.Policy.Workspace
 }

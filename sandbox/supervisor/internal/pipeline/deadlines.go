@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -45,4 +46,12 @@ func endingWith(ctx, other context.Context) (context.Context, context.CancelFunc
 		stop()
 		cancel(nil)
 	}
+}
+
+// causeOf returns why a caller's context has ended. A deadline counts as one whatever cause the caller gave it.
+func causeOf(ctx context.Context) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return context.Cause(ctx)
 }

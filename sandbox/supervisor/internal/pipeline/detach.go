@@ -2,17 +2,11 @@ package pipeline
 
 import (
 	"context"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
 )
-
-// refusalPause lets a job print its own error about a refused host, which may name the port, before a person is asked.
-const refusalPause = 100 * time.Millisecond
 
 // detach lets the job go on without its call, if it is a background job or its main process
 // leaves orphans. It then fills in the call's result and returns true. unlink separates the
@@ -75,54 +69,10 @@ func (e *execution) goOn(r *request, event audit.Event, timeout time.Duration) {
 		final.Duration = p.stores.Now().Sub(e.job.Started)
 		record := e.record
 		record.Event = event
+		if record.ApprovedBy == "" && final.ApprovalID != "" {
+			record.ApprovalID = final.ApprovalID
+		}
 		p.recordResult(context.Background(), 0, record, e.sample(), &final)
 		e.job.Finish(final)
 	})
-}
-
-// requestHostsWhileRunning asks a person about each host that the gate refuses, until stop
-// is called. Reading the job's output then shows those requests, and files none itself.
-func (e *execution) requestHostsWhileRunning() (stop func()) {
-	ctx, cancel := context.WithCancel(e.job.Context())
-	network, evaluator := e.session.Network, e.pipeline.evaluator
-	var requested atomic.Pointer[[]hint.Hint]
-	e.job.SetExplainer(func() []hint.Hint {
-		hints := requested.Load()
-		if hints == nil {
-			return nil
-		}
-		annotated, _ := network.Annotate(ctx, evaluator, *hints)
-		return annotated
-	})
-
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		// A refusal that may be another job's gets a hint only once this job's output names
-		// the host. So while there is such a refusal, the output is looked at now and then.
-		var recheck <-chan time.Time
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-e.refusals.Added():
-				time.Sleep(refusalPause)
-			case <-recheck:
-			}
-			refusals := e.refusals.List()
-			hints := e.networkHints(refusals, false)
-			if known := requested.Load(); known == nil || !slices.Equal(*known, hints) {
-				network.RequestHosts(ctx, evaluator, hints)
-				requested.Store(&hints)
-			}
-			recheck = nil
-			if len(hints) < len(refusals) {
-				recheck = time.After(time.Second)
-			}
-		}
-	}()
-	return func() {
-		cancel()
-		<-stopped
-	}
 }

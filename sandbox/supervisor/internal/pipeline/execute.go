@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/cordon/cordon/sandbox"
@@ -107,7 +105,7 @@ func (p *Pipeline) report(ctx context.Context, r *request, news session.News) {
 	if len(news.Moves) == 0 {
 		return
 	}
-	r.session.RecordMoves(context.WithoutCancel(ctx), news.Moves, p.recordOf(r, audit.Quarantine))
+	r.session.RecordMoves(ctx, news.Moves, p.recordOf(r, audit.Quarantine))
 	for _, move := range news.Moves {
 		r.result.Hints = append(r.result.Hints, hint.Quarantined(move))
 	}
@@ -120,21 +118,32 @@ func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, pr
 		pipeline: p, session: r.session, command: c, program: prog,
 		record: p.recordOf(r, audit.Start), epoch: r.granted.Epoch,
 	}
-	if err := e.prepare(setup, r); err != nil {
-		e.failToStart(ctx, r, err)
+	signals := watchSignals(ctx, c.Signals)
+	defer signals.stop()
+	// ready also ends when a signal asks the command to end, and it is slow to start.
+	ready, cancel := endingWith(setup, signals.ctx)
+	defer cancel()
+	if err := e.prepare(ready, r); err != nil {
+		e.failToStart(signals.ctx, r, err)
+		p.refund(ctx, r)
 		return nil
 	}
 
 	// The job's context is the session's, since a job can outlive its call. Until it does, the call ends it too.
-	unlink := context.AfterFunc(ctx, func() { e.job.End(context.Cause(ctx)) })
+	unlink := context.AfterFunc(ctx, func() { e.job.End(causeOf(ctx)) })
 	defer unlink()
 	if ctx.Err() != nil {
-		e.job.End(context.Cause(ctx))
+		e.job.End(causeOf(ctx))
 	}
 	if err := e.start(r.timeout); err != nil {
 		e.failToStart(e.job.Context(), r, err)
+		// After any other error, it is certain that the program was not executed.
+		if !errors.Is(err, sandbox.ErrGone) {
+			p.refund(ctx, r)
+		}
 		return nil
 	}
+	signals.forward(e.job.Context(), e.process)
 	if e.detach(r, unlink) {
 		return e
 	}
@@ -234,27 +243,7 @@ func (e *execution) start(timeout time.Duration) (err error) {
 
 	e.job.SetTimeout(timeout)
 	e.process, err = e.lease.Sandbox.Start(ctx, command)
-	if err == nil && c.Signals != nil {
-		go forwardSignals(ctx, c.Signals, e.process)
-	}
 	return err
-}
-
-func forwardSignals(ctx context.Context, signals <-chan os.Signal, process *sandbox.Job) {
-	for {
-		select {
-		case received, open := <-signals:
-			if !open {
-				return
-			}
-			if sig, ok := received.(syscall.Signal); ok {
-				// This fails only if the sandbox has gone, which Wait reports.
-				_ = process.Signal(sig)
-			}
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 // sample returns what the log keeps of the output.

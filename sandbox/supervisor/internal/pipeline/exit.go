@@ -143,28 +143,6 @@ func (e *execution) facts() hint.Facts {
 	}
 }
 
-func (e *execution) networkHints(refusals []hint.Refusal, failed bool) []hint.Hint {
-	stdout, _, _ := e.stdout.Text()
-	stderr, _, _ := e.stderr.Text()
-	return hint.Network(refusals, e.command.Text(), stderr+"\n"+stdout, failed)
-}
-
-// requestHosts asks a person about the hosts that the gate refused, and returns the hints about the gate.
-func (e *execution) requestHosts(ctx context.Context, res *result.Result, failed bool) []hint.Hint {
-	refusals := e.refusals.List()
-	if len(refusals) == 0 {
-		return nil
-	}
-	hints := e.networkHints(refusals, failed)
-	// A caller that has gone away, or has lost its token, would never hear of the request.
-	if ctx.Err() == nil && e.session.Lifetime().Err() == nil {
-		e.session.Network.RequestHosts(ctx, e.pipeline.evaluator, hints)
-	}
-	hints, pendingID := e.session.Network.Annotate(ctx, e.pipeline.evaluator, hints)
-	res.ApprovalID = cmp.Or(pendingID, res.ApprovalID)
-	return hints
-}
-
 // sweep quarantines the protected paths that the job has made on the host. If it cannot tell, the command has failed.
 func (e *execution) sweep(ctx context.Context, res *result.Result) {
 	moves, err := e.lease.Sweep()

@@ -50,8 +50,9 @@ type request struct {
 	session   *session.Session
 	granted   approval.Snapshot
 	decision  authz.Decision
-	// approval is the one that lets the request act, if it needs one.
+	// approval is the one that lets the request act, if it needs one. spent is its record, once it is used up.
 	approval approval.Approval
+	spent    *approval.Record
 	reserved releaser
 	// output is the command's, for the log.
 	output []string
@@ -168,7 +169,7 @@ func (p *Pipeline) evaluate(ctx context.Context, r *request, op operation) (err 
 // fail gives the result an error from before the start. If ctx has ended, that is taken for the cause.
 func (r *request) fail(ctx context.Context, err error, fallback failure.Kind) {
 	if ctx.Err() != nil {
-		setInterrupted(&r.result, context.Cause(ctx))
+		setInterrupted(&r.result, causeOf(ctx))
 		return
 	}
 	r.result.Fail(failure.From(err, fallback))

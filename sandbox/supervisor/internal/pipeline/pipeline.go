@@ -68,6 +68,8 @@ type Call struct {
 	Session    string
 	// Approver, if not nil, is asked when the request needs a person's approval.
 	Approver Approver
+	// MayPreapprove says that the operator stands behind Command.Approved, although the credential is another's.
+	MayPreapprove bool
 }
 
 // A Pipeline serves requests under one policy, or a token's variant of it. It is safe for concurrent use.

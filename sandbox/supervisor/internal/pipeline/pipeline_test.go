@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -113,7 +114,7 @@ func TestCheckAgreesWithRun(t *testing.T) {
 	}
 }
 
-func TestAnApprovalSurvivesAFullServerAndAFailedBuild(t *testing.T) {
+func TestAnApprovalSurvivesACommandThatCannotStart(t *testing.T) {
 	f := newFixture(t, "limits: {max_jobs: 1}")
 	f.approve(f.run(operator, script(flagged)))
 
@@ -125,6 +126,12 @@ func TestAnApprovalSurvivesAFullServerAndAFailedBuild(t *testing.T) {
 	repair := f.Break("homes")
 	wantKind(t, f.run(operator, script(flagged)), failure.Sandbox)
 	repair()
+
+	limited := script(flagged)
+	limited.Timeout = time.Second
+	release = f.HoldLock(audit.FileName)
+	wantKind(t, f.run(operator, limited), failure.Audit)
+	release()
 
 	wantKind(t, f.run(operator, script(flagged)), "")
 	wantKind(t, f.run(operator, script(flagged)), failure.ApprovalRequired)
@@ -243,11 +250,48 @@ func TestAStoppedProcessWithTheLogsLockHoldsUpNoCallForEver(t *testing.T) {
 	limited.Timeout = time.Second
 	wantKind(t, f.run(operator, limited), failure.Audit)
 
+	// This call waits for the lock as long as it may. It can succeed only if the calls
+	// after it give up sooner, since the lock is released when they have.
+	patient := make(chan result.Result)
+	go func() { patient <- f.run(operator, script("test ! -e runs")) }()
+	signals := make(chan os.Signal, 1)
+	signals <- os.Interrupt
+	interrupted := script("echo run >> runs")
+	interrupted.Signals = signals
 	ctx, cancel := context.WithCancel(t.Context())
 	time.AfterFunc(10*time.Millisecond, cancel)
-	wantKind(t, f.pipeline.Run(ctx, operator, script("echo run >> runs")), failure.Cancelled)
+	var cancelled result.Result
+	var both sync.WaitGroup
+	both.Go(func() { cancelled = f.pipeline.Run(ctx, operator, script("echo run >> runs")) })
+	signalled := f.run(operator, interrupted)
+	both.Wait()
 	release()
-	wantKind(t, f.run(operator, script("test ! -e runs")), "")
+	wantKind(t, <-patient, "")
+	wantKind(t, cancelled, failure.Cancelled)
+	wantKind(t, signalled, failure.Cancelled)
+}
+
+func TestTheCallersDeadlineIsATimeoutWhateverItsCause(t *testing.T) {
+	f := newFixture(t, "")
+	wantKind(t, f.run(operator, script("true")), "")
+	for _, limit := range []time.Duration{0, 200 * time.Millisecond} {
+		ctx, cancel := context.WithTimeoutCause(t.Context(), limit, errors.New("the caller's own words"))
+		res := f.pipeline.Run(ctx, operator, script("sleep 300"))
+		cancel()
+		if res.Status != result.Timeout || !res.TimedOut || res.LimitHit != "timeout" {
+			t.Errorf("after %v: %+v (%v)", limit, res, res.Error)
+		}
+	}
+}
+
+func TestATokensHolderCannotApproveInAdvance(t *testing.T) {
+	f := newFixture(t, "")
+	approved, call := script(flagged), f.holder(auth.Token{})
+	approved.Approved = true
+	wantKind(t, f.run(call, approved), failure.ApprovalRequired)
+	call.MayPreapprove = true
+	wantKind(t, f.run(call, approved), "")
+	wantKind(t, f.run(operator, approved), "")
 }
 
 func TestTheLastRecordOfACommandIsWrittenOnceTheLogIsFree(t *testing.T) {
@@ -278,19 +322,23 @@ func TestAFailureBeforeTheDecisionIsNotLoggedAsAllowed(t *testing.T) {
 
 func TestEveryWayOutReleasesWhatTheRequestTook(t *testing.T) {
 	f := newFixture(t, "limits: {max_jobs: 1, max_background_jobs: 1}")
-	background, missing, slow := script("true"), Command{Command: authz.Command{Argv: []string{"nothing"}}},
-		script("sleep 300")
+	background, slow := script("sleep 300"), script("sleep 300")
+	missing := Command{Command: authz.Command{Argv: []string{"nothing"}}}
 	background.Background, missing.Background, slow.Timeout = true, true, 10*time.Millisecond
-	for i, c := range []Command{background, missing, slow, script("sleep 0.3 &"), background, script("true")} {
-		res := f.run(operator, c)
-		if res.Error != nil && res.Error.Kind != failure.NoProgram {
-			t.Fatalf("%d: %v", i, res.Error)
+	for i, row := range []struct {
+		command Command
+		goesOn  bool
+	}{
+		{background, true}, {missing, false}, {slow, false},
+		{script("sleep 300 &"), true}, {background, true}, {script("true"), false},
+	} {
+		res := f.run(operator, row.command)
+		if res.Error != nil && res.Error.Kind != failure.NoProgram || (res.JobID != "") != row.goesOn {
+			t.Fatalf("%d: %+v (%v)", i, res, res.Error)
 		}
-		if res.JobID != "" {
-			page, err := f.pipeline.JobOutput(t.Context(), operator, res.JobID, 0, time.Minute)
-			if err != nil || page.Status != result.Success {
-				t.Fatalf("%d: %+v, %v", i, page, err)
-			}
+		if row.goesOn {
+			_, err := f.pipeline.KillJob(t.Context(), operator, res.JobID)
+			testenv.Check(t, err)
 		}
 		if _, running := f.pipeline.Load(); running != 0 {
 			t.Fatalf("%d: %d commands count as running", i, running)

@@ -76,8 +76,8 @@ func (p *Pipeline) recordResult(
 	// Even with a context that has ended, the log waits a moment for its lock.
 	ctx, cancel := withLogDeadline(ctx, timeout)
 	defer cancel()
-	if logHasFailed {
-		// The request has had its wait for the log.
+	if logHasFailed || res.Usage == nil && res.Error != nil && res.Error.Kind == failure.Cancelled {
+		// The request has had its wait for the log, or a signal has asked it to stop waiting.
 		cancel()
 	}
 	err := p.stores.Recorder.Append(ctx, record)
@@ -85,8 +85,9 @@ func (p *Pipeline) recordResult(
 		return
 	}
 
-	if errors.Is(err, filelock.ErrTimeout) && res.Usage != nil {
-		// The command has run, so its record is worth one more wait. The caller need not share that.
+	if res.Usage != nil && (ctx.Err() != nil || errors.Is(err, filelock.ErrTimeout)) {
+		// The log was slow, and the command has run, so its record is worth one more wait.
+		// The caller need not share that.
 		p.requests.Go(func() { p.stores.Recorder.AppendOrLog(context.Background(), record) })
 	} else if !logHasFailed {
 		p.stores.Logger.Error("an audit record is lost", "id", record.ID, "error", err)

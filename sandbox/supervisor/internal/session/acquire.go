@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/cordon/cordon/sandbox"
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
@@ -100,9 +102,7 @@ func (s *Session) ready(
 	}
 	for _, dir := range granted.Directories {
 		if err := s.mountGranted(sb, dir, needs.Writable, news); err != nil {
-			// Otherwise the directory would fail every later command too.
-			s.Grants.DropDirectory(dir)
-			return nil, nil, fmt.Errorf("an approved directory could not be mounted, and is no longer granted: %w", err)
+			return nil, nil, s.giveUpDirectory(dir, err)
 		}
 	}
 	if sb.gateErr != nil && len(granted.Hosts) > 0 {
@@ -121,6 +121,22 @@ func (s *Session) ready(
 		return nil, nil, fmt.Errorf("the masked and protected paths could not be mounted: %w", err)
 	}
 	return sb, restrictions, nil
+}
+
+// giveUpDirectory returns the error for an approved directory that could not be mounted. Unless
+// the cause may pass, it takes the grant back, or the directory would fail every later command too.
+func (s *Session) giveUpDirectory(dir string, err error) error {
+	for _, passing := range []error{sandbox.ErrGone, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, filelock.ErrTimeout} {
+		if errors.Is(err, passing) {
+			return fmt.Errorf("an approved directory could not be mounted: %w", err)
+		}
+	}
+	isMounted := slices.ContainsFunc(s.sandboxes(), func(sb *sessionSandbox) bool {
+		return !sb.isClosed && slices.Contains(sb.granted, dir)
+	})
+	err = errors.Join(err, s.Grants.DropDirectory(dir, isMounted))
+	s.killStaleSandboxes()
+	return fmt.Errorf("an approved directory could not be mounted, and is no longer granted: %w", err)
 }
 
 // abandonUnusedStage adds to err the release of a set that no sandbox has, so that a failed start holds nothing.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/filelock"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
@@ -85,6 +86,12 @@ func (s *Session) repeatFailedSweep() error {
 
 // RecordMoves writes a record for each quarantined or replaced path. The template says whose request found them.
 func (s *Session) RecordMoves(ctx context.Context, moves []pathguard.Move, template audit.Record) {
+	if len(moves) == 0 {
+		return
+	}
+	// The paths have been moved even if the call was cancelled.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), filelock.Timeout)
+	defer cancel()
 	rec := s.manager.opts.Recorder
 	for _, move := range moves {
 		record := template

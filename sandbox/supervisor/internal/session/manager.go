@@ -8,7 +8,7 @@
 //	Manager.opening      opening the sandbox host, once
 //	GrantSet.spending    moving an approval from the store to a session
 //	the sandbox's, the tracker's and the staged set's own locks
-//	a store's flock: approvals, then keys
+//	the flock of one store: tokens, wanted, covered, or approvals and then keys
 //	the audit log's lock
 //	Manager.mu           the table of sessions
 //	Session.mu, and the mu of GrantSet, Stage, Network, Table and Job

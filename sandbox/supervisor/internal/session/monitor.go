@@ -34,7 +34,8 @@ func (s *Session) monitor() {
 	}
 }
 
-// review ends a session that is idle or no longer authorised. It does not wait for s.busy.
+// review ends a session that is idle or no longer authorised. It waits for s.busy only to
+// close a session whose commands have already been ended.
 func (s *Session) review() {
 	isActive := s.expireIfIdle()
 	if s.lifetime.Err() == nil {
@@ -71,7 +72,7 @@ func (s *Session) isQuiet() bool {
 
 // recheck carries out a revocation of the session's token or of one of its approvals.
 func (s *Session) recheck(isActive bool) {
-	err := s.manager.opts.Authenticator.Recheck(s.lifetime, s.Principal, isActive)
+	err := s.manager.opts.Authenticator.Recheck(s.Principal)
 	if failure.Is(err, failure.Unauthenticated) {
 		s.abort(err)
 		return
@@ -83,7 +84,8 @@ func (s *Session) recheck(isActive bool) {
 	}
 	s.failedChecks++
 	s.logger.Warn("a session could not be checked for revocation", "failures", s.failedChecks, "error", err)
-	if s.failedChecks >= maxFailedChecks {
+	// A session with no command has nothing to end, and its next request makes the same checks.
+	if isActive && s.failedChecks >= maxFailedChecks {
 		s.abort(failure.New(failure.Storage, "cordon cannot tell whether its token or approvals were revoked: %w", err))
 	}
 }
@@ -115,11 +117,16 @@ func (s *Session) startTidying(isActive bool) {
 
 // tidy does what a session needs between its requests.
 func (s *Session) tidy(ctx context.Context, isActive bool) error {
+	var notKeptAlive error
+	if isActive {
+		notKeptAlive = s.manager.opts.Authenticator.KeepAlive(ctx, s.Principal)
+	}
 	if err := s.lock(ctx); err != nil {
 		return err
 	}
 	defer s.unlock()
 	return errors.Join(
+		notKeptAlive,
 		s.tidySandboxes(isActive),
 		s.repeatFailedSweep(),
 		s.releaseStageIfRequested(ctx),

@@ -139,20 +139,24 @@ func (s *Session) SyncGrants(ctx context.Context) (approval.Snapshot, error) {
 	return s.Grants.Snapshot(), nil
 }
 
-// dropRevoked takes away the grants that were revoked. It then kills the sandboxes,
-// because a mount cannot be taken from a job that has a file open in it.
+// dropRevoked takes away the grants that were revoked, and the sandboxes that had them.
 func (s *Session) dropRevoked() error {
 	dropped, err := s.Grants.DropRevoked()
-	if !dropped {
-		return err
+	if dropped {
+		s.killStaleSandboxes()
 	}
+	return err
+}
+
+// killStaleSandboxes kills those that may have a grant which is gone. A mount cannot be taken
+// from a job that has a file open in it.
+func (s *Session) killStaleSandboxes() {
 	epoch := s.Grants.Snapshot().Epoch
 	for _, sb := range s.sandboxes() {
 		if sb.epoch < epoch {
 			sb.Kill()
 		}
 	}
-	return err
 }
 
 // lock takes s.busy.

@@ -233,12 +233,15 @@ func exitCode(job *sandbox.Job) int {
 func TestASweepThatFailedIsRepeatedBeforeTheSessionEnds(t *testing.T) {
 	f := newFixture(t, "")
 	s := f.join(f.principal("ann"), "")
-	_, job := f.start(s, "echo planted > .envrc")
+	lease, job := f.start(s, "echo planted > .envrc")
 	if exitCode(job) != 0 {
 		t.Fatal("the file was not written")
 	}
-	// This is the state in which Lease.Sweep leaves a session when it cannot look.
-	s.needsSweep.Store(true)
+	testenv.WithoutDescriptors(t, func() {
+		if _, err := lease.Sweep(); err == nil {
+			t.Error("the sweep has no error")
+		}
+	})
 	testenv.Check(t, s.Close())
 	_, err := os.Stat(filepath.Join(f.Policy.Workspace, ".envrc"))
 	if records := f.Records(audit.Quarantine); err == nil || len(records) != 1 {
@@ -269,5 +272,55 @@ func TestAWarmSandboxServesOnlyItsPrincipalAndOnlyWhileCurrent(t *testing.T) {
 	testenv.Check(t, os.WriteFile(filepath.Join(f.Policy.Home, ".gitconfig"), []byte("[user]\nname = New\n"), 0o600))
 	if gets(ann, "second", warm) {
 		t.Error("a session got a sandbox with the old git settings")
+	}
+}
+
+func TestAShortageOfDescriptorsNeitherHidesARevocationNorPassesForOne(t *testing.T) {
+	f := newFixture(t, "")
+	kept, revoked := f.join(f.principal("ann"), ""), f.join(f.principal("ben"), "")
+	withdrawn := f.join(f.principal("cay"), "")
+	f.grant(kept)
+	f.grant(withdrawn)
+	_, job := f.start(kept, "until [ -e go ]; do sleep 0.01; done")
+	_, err := f.tokens.Revoke(t.Context(), "ben")
+	testenv.Check(t, err)
+	_, err = f.opts.Approvals.Revoke(t.Context(), withdrawn.Grants.Snapshot().ApprovalIDs[0])
+	testenv.Check(t, err)
+
+	testenv.WithoutDescriptors(t, func() {
+		for range 2 * maxFailedChecks {
+			for _, s := range []*Session{kept, revoked, withdrawn} {
+				s.review()
+			}
+			testenv.Eventually(t, "the upkeep", func() bool { return !kept.isTidying.Load() })
+		}
+	})
+	if !failure.Is(context.Cause(revoked.Lifetime()), failure.Unauthenticated) || !withdrawn.Grants.IsEmpty() {
+		t.Errorf("the revocations gave %v and %+v", context.Cause(revoked.Lifetime()), withdrawn.Grants.Snapshot())
+	}
+	testenv.Check(t, os.WriteFile(filepath.Join(f.Policy.Workspace, "go"), nil, 0o644))
+	if exitCode(job) != 0 || kept.Grants.IsEmpty() {
+		t.Errorf("the other session has lost its job or its grant: %s", f.Logged())
+	}
+}
+
+func TestADirectoryThatIsNoLongerGrantedLeavesBothSandboxes(t *testing.T) {
+	f := newFixture(t, "")
+	s := f.join(f.principal("ann"), "")
+	f.grant(s)
+	dir := s.Grants.Snapshot().Directories[0]
+	_, job := f.start(s, "sleep 300")
+
+	testenv.Check(t, os.Rename(dir, dir+".away"))
+	readOnly := f.needs(s)
+	readOnly.Writable = false
+	if _, _, err := s.Acquire(t.Context(), readOnly); err == nil {
+		t.Fatal("a missing directory was mounted")
+	}
+	if _, err := job.Wait(); !errors.Is(err, sandbox.ErrGone) {
+		t.Errorf("the job that had the directory ended with %v", err)
+	}
+	if all, err := f.opts.Approvals.List(); err != nil || len(all) != 0 {
+		t.Errorf("the approvals are %+v, %v", all, err)
 	}
 }

@@ -142,3 +142,13 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 		}
 	}
 }
+
+// WithoutDescriptors calls do while this process can open no file. The test must not be a parallel one.
+func WithoutDescriptors(t testing.TB, do func()) {
+	t.Helper()
+	var limit unix.Rlimit
+	Check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}))
+	defer func() { Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
+	do()
+}
