@@ -11,7 +11,16 @@ import (
 // Hostname is the name of every sandbox.
 const Hostname = "cordon"
 
-// A User is the one account in a sandbox's /etc/passwd, besides nobody.
+// hostsFile gives the hostname both addresses, because a lookup that the file cannot answer goes to the DNS. The
+// hostname has lines of its own, so that it is its own canonical name. They come last, so that the name of a
+// loopback address is localhost.
+const hostsFile = "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n" +
+	"127.0.0.1 " + Hostname + "\n::1 " + Hostname + "\n"
+
+// overflowID is the uid and gid that a file appears to have if its owner has no mapping in the sandbox.
+const overflowID = 65534
+
+// A User is the account that commands run under.
 type User struct {
 	Name, Home string
 	UID, GID   int
@@ -22,13 +31,11 @@ func (r *Root) WriteEtc(user User, extra map[string]string) error {
 	if strings.Contains(user.Name+user.Home, "\n") {
 		return fmt.Errorf("the user %q with the home %q cannot be written to passwd", user.Name, user.Home)
 	}
-	// Files whose owner has no mapping in the sandbox appear to belong to 65534.
 	files := map[string]string{
-		"passwd": fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\n", user.Name, user.UID, user.GID, user.Home) +
-			"nobody:x:65534:65534::/nonexistent:/bin/false\n",
-		"group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", user.Name, user.GID),
+		"passwd":        passwdFile(user),
+		"group":         groupFile(user),
 		"hostname":      Hostname + "\n",
-		"hosts":         "127.0.0.1 localhost " + Hostname + "\n::1 localhost ip6-localhost\n",
+		"hosts":         hostsFile,
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 	}
 	maps.Copy(files, extra)
@@ -46,6 +53,28 @@ func (r *Root) WriteEtc(user User, extra map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// passwdFile lists the user, and then root and nobody, which programs expect every system to have. An account is left
+// out if the user has its name or its uid.
+func passwdFile(user User) string {
+	text := fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\n", user.Name, user.UID, user.GID, user.Home)
+	if user.Name != "root" && user.UID != 0 {
+		text += "root:x:0:0:root:/root:/bin/bash\n"
+	}
+	if user.Name != "nobody" && user.UID != overflowID {
+		text += fmt.Sprintf("nobody:x:%[1]d:%[1]d::/nonexistent:/bin/false\n", overflowID)
+	}
+	return text
+}
+
+// groupFile lists root and nogroup. If the user's group is neither, it gets the user's name.
+func groupFile(user User) string {
+	text := fmt.Sprintf("root:x:0:\nnogroup:x:%d:\n", overflowID)
+	if user.GID != 0 && user.GID != overflowID {
+		text += fmt.Sprintf("%s:x:%d:\n", user.Name, user.GID)
+	}
+	return text
 }
 
 // AppendEtc adds text to a file in /etc, which it creates if need be.

@@ -22,6 +22,13 @@ const (
 	PlaceholderDir  = "/.cordon/masked-dir"
 )
 
+// StandInFile is a placeholder that everybody can read, so that a program which reads a masked file goes on. It holds
+// StandInText, which most configuration formats take for a comment.
+const (
+	StandInFile = "/.cordon/stand-in"
+	StandInText = "# This file is masked by cordon, so its real content is not shown here.\n"
+)
+
 // A Root is an open root directory. Its methods take absolute paths, as the sandbox sees them.
 type Root struct {
 	dir *os.Root
@@ -58,7 +65,14 @@ func (r *Root) populate() error {
 	if err := r.dir.Mkdir(PlaceholderDir[1:], 0); err != nil {
 		return err
 	}
-	return r.dir.WriteFile(PlaceholderFile[1:], nil, 0)
+	if err := r.dir.WriteFile(PlaceholderFile[1:], nil, 0); err != nil {
+		return err
+	}
+	if err := r.dir.WriteFile(StandInFile[1:], []byte(StandInText), 0); err != nil {
+		return err
+	}
+	// The umask does not apply to chmod(2).
+	return r.dir.Chmod(StandInFile[1:], 0o444)
 }
 
 // Open opens a root directory that Create made.

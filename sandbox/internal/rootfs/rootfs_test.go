@@ -48,7 +48,11 @@ func TestMountPointsAndPlaceholders(t *testing.T) {
 			t.Errorf("%q has the mode %v and the owner %d:%d", path, info.Mode(), stat.Uid, stat.Gid)
 		}
 	}
-	for path, want := range map[string]fs.FileMode{PlaceholderDir: fs.ModeDir, PlaceholderFile: 0} {
+	if text, err := os.ReadFile(dir + "/root" + StandInFile); string(text) != StandInText {
+		t.Errorf("the stand-in holds %q (%v)", text, err)
+	}
+	modes := map[string]fs.FileMode{PlaceholderDir: fs.ModeDir, PlaceholderFile: 0, StandInFile: 0o444}
+	for path, want := range modes {
 		if info, err := os.Lstat(dir + "/root" + path); err != nil || info.Mode() != want {
 			t.Errorf("%s: %v, %v", path, info, err)
 		}
@@ -96,8 +100,34 @@ func TestEtc(t *testing.T) {
 	for name, want := range map[string]string{
 		"passwd": "ann:x:7:8::/home/ann:/bin/bash\n", "group": "ann:x:8:\n", "hosts": "mine\nmore\n",
 	} {
-		if text, err := os.ReadFile(dir + "/root/etc/" + name); !strings.HasPrefix(string(text), want) {
+		if text, err := os.ReadFile(dir + "/root/etc/" + name); !strings.Contains(string(text), want) {
 			t.Errorf("%s holds %q (%v)", name, text, err)
+		}
+	}
+}
+
+func TestEachNameAndIDHasOneEntry(t *testing.T) {
+	for _, row := range []struct {
+		user          User
+		passwd, group string
+	}{
+		{User{Name: "ann", UID: 7, GID: 8}, "ann:7 root:0 nobody:65534", "root:0 nogroup:65534 ann:8"},
+		{User{Name: "ann", UID: 7}, "ann:7 root:0 nobody:65534", "root:0 nogroup:65534"},
+		{User{Name: "root"}, "root:0 nobody:65534", "root:0 nogroup:65534"},
+		{User{Name: "nobody", UID: 65534, GID: 65534}, "nobody:65534 root:0", "root:0 nogroup:65534"},
+		{User{Name: "nobody", UID: 99, GID: 99}, "nobody:99 root:0", "root:0 nogroup:65534 nobody:99"},
+	} {
+		namesAndIDs := func(text string) string {
+			var found []string
+			for line := range strings.Lines(text) {
+				fields := strings.Split(line, ":")
+				found = append(found, fields[0]+":"+fields[2])
+			}
+			return strings.Join(found, " ")
+		}
+		passwd, group := namesAndIDs(passwdFile(row.user)), namesAndIDs(groupFile(row.user))
+		if passwd != row.passwd || group != row.group {
+			t.Errorf("%v has the users %q and the groups %q", row.user, passwd, group)
 		}
 	}
 }

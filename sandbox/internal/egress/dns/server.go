@@ -1,7 +1,8 @@
 // Package dns is the name server that a sandbox sees.
 //
-// It asks no other server, so a query cannot carry data out. An allowed name gets a fake IP, and any other name gets
-// NXDOMAIN. When a job connects to a fake IP, the gate finds the name in the [Table], and only then resolves it.
+// It asks no other server, so a query cannot carry data out. An allowed name gets a fake IP, a name of the sandbox
+// itself gets its loopback address, and any other name gets NXDOMAIN. When a job connects to a fake IP, the gate finds
+// the name in the [Table], and only then resolves it.
 package dns
 
 import (
@@ -86,7 +87,11 @@ func (s *Server) answer(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessag
 	if !ok || strings.HasSuffix(name, ".in-addr.arpa") || strings.HasSuffix(name, ".ip6.arpa") {
 		return nil, dnsmessage.RCodeNameError
 	}
-	if err := s.Check(name); err != nil {
+	err := s.Check(name)
+	if err != nil && isLocal(name) {
+		return loopbackAnswer(q), dnsmessage.RCodeSuccess
+	}
+	if err != nil {
 		s.refuse(name, q.Type, err)
 		return nil, dnsmessage.RCodeNameError
 	}
