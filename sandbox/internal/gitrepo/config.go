@@ -1,6 +1,7 @@
 package gitrepo
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,27 +9,45 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
-// An Entry is one setting. Section and Key are in lower case.
+// ErrSyntax says that a configuration file cannot be parsed, so that what git would take from it is not known.
+var ErrSyntax = errors.New("not valid git configuration")
+
+// An Entry is one setting. Section and Key are in lower case. A key with no "=" has the value "true".
+//
+// Git tells [a ""] from [a]. For the former, Section is "a.", which is how git's older syntax spells it.
+// A key that precedes every header has neither a section nor a subsection.
 type Entry struct{ Section, Subsection, Key, Value string }
 
 // Name is the setting's name without its subsection, such as "remote.url".
-func (e Entry) Name() string { return e.Section + "." + e.Key }
+func (e Entry) Name() string { return strings.TrimSuffix(e.Section, ".") + "." + e.Key }
+
+// A Setting is an entry together with the path of the file that holds it.
+type Setting struct {
+	Entry
+	File string
+}
 
 // A Config is the settings of one file, in order.
 type Config []Entry
 
-// ReadConfig returns the settings of a file, up to the first place where ParseConfig gives up.
-// It follows no symlink.
+// ReadConfig returns the settings of a file. It follows no symlink. If the file cannot be parsed, the error wraps
+// ErrSyntax and names the file and the line, and the settings are those that precede the line.
 func ReadConfig(host hostfs.FS, path string) (Config, error) {
 	data, err := host.ReadFile(path, MaxConfig)
-	config, _ := ParseConfig(string(data)) // The settings before a syntax error are still good.
-	return config, err
+	if err != nil {
+		return nil, err
+	}
+	config, badLine := parseConfig(string(data))
+	if badLine != 0 {
+		return config, fmt.Errorf("%s, line %d: %w", path, badLine, ErrSyntax)
+	}
+	return config, nil
 }
 
 // PathSettings returns the settings in text that name a hooks directory or a file to include:
 // core.hookspath, include.path and includeif.path.
 //
-// Git accepts some text that ParseConfig refuses. For such text this also reads each line by
+// For text that ParseConfig refuses, this also reads each line by
 // itself, so that an odd line does not hide the settings after it. It may then return too many.
 func PathSettings(text string) Config {
 	config, ok := ParseConfig(text)
@@ -47,7 +66,7 @@ func parseEachLine(text string) (config Config) {
 	for line := range strings.Lines(text) {
 		line = strings.TrimLeft(line, " \t")
 		if header, found := strings.CutPrefix(line, "["); found {
-			section, _ = cutName(header)
+			section, _ = cutName(header, "-")
 			_, line, _ = strings.Cut(header, "]")
 		}
 		entries, _ := ParseConfig("[" + section + "]" + line) // A line with a syntax error has no entry.
@@ -59,7 +78,7 @@ func parseEachLine(text string) (config Config) {
 // Get returns the last value of a setting that has no subsection.
 func (c Config) Get(name string) (value string) {
 	for _, e := range c {
-		if e.Subsection == "" && e.Name() == name {
+		if e.Subsection == "" && e.Section+"."+e.Key == name {
 			value = e.Value
 		}
 	}
@@ -71,79 +90,97 @@ func (c Config) String() string {
 	var out strings.Builder
 	name := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 	value := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for i, e := range c {
-		switch {
-		case i > 0 && c[i-1].Section == e.Section && c[i-1].Subsection == e.Subsection:
-		case e.Subsection == "":
-			fmt.Fprintf(&out, "[%s]\n", e.Section)
-		default:
-			fmt.Fprintf(&out, "[%s \"%s\"]\n", e.Section, name.Replace(e.Subsection))
+	// An entry with no section must come first, or git would read it as part of the section before it.
+	hasSection := func(e Entry) bool { return e.Section != "" || e.Subsection != "" }
+	var last Entry
+	for _, inSection := range []bool{false, true} {
+		for _, e := range c {
+			switch {
+			case hasSection(e) != inSection:
+				continue
+			case last.Section == e.Section && last.Subsection == e.Subsection:
+			case e.Subsection == "":
+				fmt.Fprintf(&out, "[%s]\n", e.Section)
+			default:
+				fmt.Fprintf(&out, "[%s \"%s\"]\n", e.Section, name.Replace(e.Subsection))
+			}
+			fmt.Fprintf(&out, "\t%s = \"%s\"\n", e.Key, value.Replace(e.Value))
+			last = e
 		}
-		fmt.Fprintf(&out, "\t%s = \"%s\"\n", e.Key, value.Replace(e.Value))
 	}
 	return out.String()
 }
 
-// ParseConfig reads the syntax of git-config(1). At the first thing that git might read in
-// another way, it returns false, with the settings up to there.
+// blanks are the characters that git skips within a line. A form feed and a vertical tab are not among them.
+const blanks = " \t\r"
+
+// ParseConfig reads the syntax of git-config(1). At an error it returns false, with the settings up to there.
+//
+// It refuses one thing that git accepts: a NUL in a subsection, where git cuts the setting's name short and so takes
+// it for another. An unquoted tab or CR within a value is kept, as by git 2.45 and later. Older ones read a space.
 func ParseConfig(text string) (config Config, ok bool) {
-	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
-	if strings.ContainsAny(text, "\x00\r\v\f") {
-		return nil, false
-	}
+	config, badLine := parseConfig(text)
+	return config, badLine == 0
+}
+
+// parseConfig returns the number of the line on which a faulty header or setting starts, or 0.
+func parseConfig(whole string) (config Config, badLine int) {
+	whole = strings.ReplaceAll(strings.TrimPrefix(whole, "\ufeff"), "\r\n", "\n")
 	var e Entry
-	for {
-		text = strings.TrimLeft(text, " \t\n")
+	for text := whole; ; {
+		text = strings.TrimLeft(text, blanks+"\n")
+		start, ok := len(whole)-len(text), true
 		switch {
 		case text == "":
-			return config, true
+			return config, 0
 		case text[0] == '#' || text[0] == ';':
 			_, text, _ = strings.Cut(text, "\n")
 		case text[0] == '[':
 			e.Section, e.Subsection, text, ok = parseHeader(text[1:])
-			if !ok {
-				return config, false
-			}
 		default:
-			e.Key, text = cutName(text)
+			e.Key, text = cutName(text, "-")
 			e.Value, text, ok = parseValue(strings.TrimLeft(text, " \t"))
-			if !ok || e.Section == "" || e.Key == "" || e.Key[0] < 'a' {
-				return config, false
+			e.Value, _, _ = strings.Cut(e.Value, "\x00") // Git holds a value in a C string.
+			ok = ok && e.Key != "" && e.Key[0] >= 'a'
+			if ok {
+				config = append(config, e)
 			}
-			config = append(config, e)
+		}
+		if !ok {
+			return config, 1 + strings.Count(whole[:start], "\n")
 		}
 	}
 }
 
-// cutName splits text after a section's or a key's name, which it returns in lower case.
-func cutName(text string) (name, rest string) {
+// cutName splits text after a name of letters, digits and the given punctuation. It returns the name in lower case.
+func cutName(text, punctuation string) (name, rest string) {
 	rest = strings.TrimLeftFunc(text, func(r rune) bool {
-		return r == '-' || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		return strings.ContainsRune(punctuation, r) || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
 	})
 	return strings.ToLower(text[:len(text)-len(rest)]), rest
 }
 
 // parseHeader reads what follows the "[" of [section], [section.subsection] or [section "subsection"].
+// Git joins the parts with dots, and takes all that follows the first dot for the subsection.
 func parseHeader(text string) (section, subsection, rest string, ok bool) {
-	section, text = cutName(text)
-	if dotted, found := strings.CutPrefix(text, "."); found {
-		subsection, text = cutName(dotted)
-	} else if quoted, found := strings.CutPrefix(strings.TrimLeft(text, " \t"), `"`); found && text[0] != '"' {
-		var name strings.Builder
+	name, text := cutName(text, "-.")
+	if quoted, found := strings.CutPrefix(strings.TrimLeft(text, blanks), `"`); found && text[0] != '"' {
+		joined := []byte(name + ".")
 		for text = quoted; text != "" && text[0] != '"'; text = text[1:] {
 			text = strings.TrimPrefix(text, `\`)
-			if text == "" || text[0] == '\n' {
+			if text == "" || text[0] == '\n' || text[0] == 0 {
 				return "", "", "", false
 			}
-			name.WriteByte(text[0])
+			joined = append(joined, text[0])
 		}
-		subsection, text = name.String(), strings.TrimPrefix(text, `"`)
-	} else {
-		rest, ok = strings.CutPrefix(text, "]")
-		return section, "", rest, ok && section != ""
+		name, text = string(joined), strings.TrimPrefix(text, `"`)
+	}
+	section, subsection, _ = strings.Cut(name, ".")
+	if subsection == "" {
+		section = name
 	}
 	rest, ok = strings.CutPrefix(text, "]")
-	return section, subsection, rest, ok && section != "" && subsection != ""
+	return section, subsection, rest, ok && name != ""
 }
 
 // parseValue reads what follows a key. A key with no "=" has the value "true".
@@ -163,18 +200,20 @@ func parseValue(text string) (value, rest string, ok bool) {
 		case !quoted && (c == '#' || c == ';'):
 			_, rest, _ = strings.Cut(text, "\n")
 			return string(out[:kept]), rest, true
-		case !quoted && (c == ' ' || c == '\t'):
+		case !quoted && strings.IndexByte(blanks, c) >= 0:
 			if len(out) > 0 {
-				out = append(out, ' ')
+				out = append(out, c)
 			}
 			continue
 		case c == '"':
 			quoted = !quoted
 		case c != '\\':
 			out = append(out, c)
+		case len(text) == 1:
+			// A backslash at the end of the file continues the line with nothing.
 		default:
 			text = text[1:]
-			if text == "" || !strings.Contains("\nntb\\\"", text[:1]) {
+			if !strings.Contains("\nntb\\\"", text[:1]) {
 				return "", "", false
 			}
 			if i := strings.IndexByte(`ntb\"`, text[0]); i >= 0 {

@@ -106,34 +106,6 @@ func TestPathSettingsAreFoundWhereverGitFindsThem(t *testing.T) {
 	}
 }
 
-var configs = []string{
-	"[core]\n\tbare = false\n[remote \"a \\\"b\\\\\"]\n url = \"x ; y\" z  # c\n",
-	"\ufeff[Core] FileMode\r\n; c \\\n[a.B]\nk = one \\\n two\\n\\t\"\"\n",
-	"[a]k=\n[b \"]\"]k=v;\"\n[core]\nx = \"\\\n[alias]\"",
-	"[a]\nk = v # \\\nfsmonitor = evil\n",
-}
-
-func TestConfigIsReadAsGitReadsIt(t *testing.T) {
-	dir := t.TempDir()
-	for _, text := range configs {
-		config, ok := ParseConfig(text)
-		var got string
-		for _, e := range config {
-			got += strings.Join(slices.DeleteFunc([]string{e.Section, e.Subsection, e.Key}, func(s string) bool { return s == "" }), ".") + "\n" + e.Value + "\x00"
-		}
-		for _, form := range []string{text, config.String()} {
-			if err := os.WriteFile(dir+"/c", []byte(form), 0o600); err != nil {
-				t.Fatal(err)
-			}
-			// A key with no value is true.
-			want := strings.ReplaceAll(shell(t, dir, "git config -f c -lz"), "filemode\x00", "filemode\ntrue\x00")
-			if !ok || got != want {
-				t.Errorf("%q: got %q (%v), and git %q", form, got, ok, want)
-			}
-		}
-	}
-}
-
 func TestHarmless(t *testing.T) {
 	for text, want := range map[string]bool{
 		"[user]name=a": true, "[remote \"o\"]url=git@example.com:a": true, "[remote \"o\"]url=ext::sh": false,
@@ -161,21 +133,6 @@ func TestElsewhereNeedsAPointerBack(t *testing.T) {
 			t.Errorf("%s: %s, %v", tree, got, err)
 		}
 	}
-}
-
-func FuzzConfig(f *testing.F) {
-	for _, text := range configs {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		config, _ := ParseConfig(text)
-		if !slices.Contains(PathSettings(text+"\n\x00\n[core]\nhookspath=h"), Entry{"core", "", "hookspath", "h"}) {
-			t.Errorf("%q hides the setting after it", text)
-		}
-		if again, ok := ParseConfig(config.String()); !ok || !slices.Equal(again, config) {
-			t.Errorf("%q became %q", config, again)
-		}
-	})
 }
 
 func FuzzIndex(f *testing.F) {

@@ -8,9 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-	"path/filepath"
 	"slices"
-	"strings"
+	"sort"
 
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
@@ -19,19 +18,30 @@ import (
 const maxIndex = 128 << 20
 
 // An Index lists the files that git tracks. The zero Index lists none.
+//
+// A file that is only announced, by "git add -N", is not tracked: git has none of its content. A sparse index has one
+// entry for a whole directory that is not checked out, and the files in that directory are not listed.
 type Index struct {
 	newHash func() hash.Hash
-	// parts holds lists that are sorted by name. A split index has two.
-	parts [][]indexEntry
+	// entries is sorted by name. A file with a merge conflict has several.
+	entries []indexEntry
 }
 
-type indexEntry struct{ name, id []byte }
+type indexEntry struct {
+	name, id []byte
+	// extended holds the flags that version 3 of the format added.
+	extended uint16
+}
+
+const skipWorktreeFlag, intentToAddFlag = 0x4000, 0x2000
+
+func compareNames(a, b indexEntry) int { return bytes.Compare(a.name, b.name) }
 
 // ReadIndex reads the index of a repository. Its only errors are failures. An index that is absent,
 // denied, too large or malformed lists no file, so that nothing is unmasked for being tracked.
 func ReadIndex(host hostfs.FS, gitDir string) (*Index, error) {
 	x, err := readIndex(host, gitDir)
-	if hostfs.IsFailure(err) {
+	if hostfs.IsFailure(err) && !errors.Is(err, ErrSyntax) {
 		return nil, err
 	}
 	if err != nil {
@@ -60,33 +70,18 @@ func readIndex(host hostfs.FS, gitDir string) (*Index, error) {
 		return nil, err
 	}
 	entries, extensions := parseIndex(data, idSize)
-	x.parts = append(x.parts, entries)
-
-	name := sharedIndexName(extensions, idSize)
-	if name == "" {
-		return x, nil
-	}
-	data, err = host.ReadFile(filepath.Join(gitDir, name), maxIndex)
-	if hostfs.IsFailure(err) {
-		return nil, err
-	}
-	// Without the shared part, the index lists fewer files, and so more stay masked.
-	shared, _ := parseIndex(data, idSize)
-	x.parts = append(x.parts, shared)
-	return x, nil
-}
-
-// sharedIndexName returns the file that the "link" extension of a split index names, or "".
-func sharedIndexName(extensions []byte, idSize int) string {
-	const headerSize = 8 // Each extension starts with a signature and a length, of four bytes each.
-	for len(extensions) >= headerSize+idSize {
-		if string(extensions[:4]) == "link" {
-			return fmt.Sprintf("sharedindex.%x", extensions[headerSize:headerSize+idSize])
+	link := linkExtension(extensions)
+	// An id of zeros says that there is no shared part.
+	if len(link) >= idSize && len(bytes.Trim(link[:idSize], "\x00")) > 0 {
+		data, err = host.ReadFile(fmt.Sprintf("%s/sharedindex.%x", gitDir, link[:idSize]), maxIndex)
+		if err != nil {
+			return nil, err
 		}
-		length := uint64(binary.BigEndian.Uint32(extensions[4:]))
-		extensions = extensions[min(headerSize+length, uint64(len(extensions))):]
+		shared, _ := parseIndex(data, idSize)
+		entries = mergeSplit(shared, entries, link[idSize:])
 	}
-	return ""
+	x.entries = slices.DeleteFunc(entries, func(e indexEntry) bool { return e.extended&intentToAddFlag != 0 })
+	return x, nil
 }
 
 // parseIndex reads versions 2 to 4 of gitformat-index(5). It returns the entries and the bytes
@@ -107,8 +102,9 @@ func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
 		if len(rest) < start+2 || expanded > maxIndex {
 			return nil, nil
 		}
+		var extended uint16
 		if binary.BigEndian.Uint16(rest[start-2:])&extendedFlag != 0 {
-			start += 2
+			extended, start = binary.BigEndian.Uint16(rest[start:]), start+2
 		}
 		kept := 0
 		if version == 4 {
@@ -125,7 +121,7 @@ func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
 		} else {
 			name, end = rest[start:end-1], (end+7)&^7
 		}
-		entries = append(entries, indexEntry{name, rest[statSize : statSize+idSize]})
+		entries = append(entries, indexEntry{name, rest[statSize : statSize+idSize], extended})
 		rest = rest[min(end, len(rest)):]
 	}
 	return entries, rest
@@ -144,33 +140,55 @@ func parseOffset(data []byte) (value, size int) {
 	return maxIndex + 1, size
 }
 
-// find reports whether accept is true for the first entry, in any part, whose name is not before prefix.
-func (x *Index) find(prefix string, accept func(indexEntry) bool) bool {
-	return slices.ContainsFunc(x.parts, func(entries []indexEntry) bool {
-		i, _ := slices.BinarySearchFunc(entries, []byte(prefix), func(e indexEntry, want []byte) int {
-			return bytes.Compare(e.name, want)
-		})
-		return i < len(entries) && accept(entries[i])
-	})
+// run returns the entries from the first whose name is not before start, for as long as accept holds.
+func (x *Index) run(start string, accept func(name, start []byte) bool) []indexEntry {
+	first := indexEntry{name: []byte(start)}
+	i, _ := slices.BinarySearchFunc(x.entries, first, compareNames)
+	rest := x.entries[i:]
+	return rest[:sort.Search(len(rest), func(n int) bool { return !accept(rest[n].name, first.name) })]
 }
 
 // Has reports whether a file, given relative to the working tree, is tracked.
-func (x *Index) Has(name string) bool {
-	return x.find(name, func(e indexEntry) bool { return string(e.name) == name })
-}
+func (x *Index) Has(name string) bool { return len(x.run(name, bytes.Equal)) > 0 }
 
 // HasBeneath reports whether any file in a directory is tracked.
-func (x *Index) HasBeneath(dir string) bool {
-	return x.find(dir+"/", func(e indexEntry) bool { return strings.HasPrefix(string(e.name), dir+"/") })
+func (x *Index) HasBeneath(dir string) bool { return len(x.run(dir+"/", bytes.HasPrefix)) > 0 }
+
+// Beneath returns the tracked files at any depth in a directory, or all of them if dir is "". The names are sorted,
+// and relative to the working tree.
+func (x *Index) Beneath(dir string) (names []string) {
+	if dir != "" {
+		dir += "/"
+	}
+	for _, e := range x.run(dir, bytes.HasPrefix) {
+		if !bytes.HasSuffix(e.name, []byte("/")) {
+			names = append(names, string(e.name))
+		}
+	}
+	return slices.Compact(names)
+}
+
+// SkipsWorktree reports whether a file has git's skip-worktree bit, or lies in a directory that a sparse index leaves
+// out, which git treats alike.
+func (x *Index) SkipsWorktree(name string) bool {
+	for i, c := range name {
+		if c == '/' && x.Has(name[:i+1]) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(x.run(name, bytes.Equal), func(e indexEntry) bool {
+		return e.extended&skipWorktreeFlag != 0
+	})
 }
 
 // Holds reports whether the index has the file with exactly this content. Only a process that
 // could read the file can have put its hash there.
 func (x *Index) Holds(name string, content []byte) bool {
-	if !x.Has(name) {
+	entries := x.run(name, bytes.Equal)
+	if len(entries) == 0 {
 		return false
 	}
 	id := x.newHash()
 	fmt.Fprintf(id, "blob %d\x00%s", len(content), content)
-	return x.find(name, func(e indexEntry) bool { return string(e.name) == name && bytes.Equal(e.id, id.Sum(nil)) })
+	return slices.ContainsFunc(entries, func(e indexEntry) bool { return bytes.Equal(e.id, id.Sum(nil)) })
 }

@@ -1,11 +1,12 @@
 // Package gitrepo reads what cordon needs of a git repository, without running git.
 // Commands can write to every file of a repository, so each one is bounded and checked.
 //
-// Errors are those of package hostfs. A function that returns "nothing" and a nil error has
-// looked and found nothing.
+// Errors are those of package hostfs, and ErrSyntax. A function that returns "nothing" and a nil error
+// has looked and found nothing.
 package gitrepo
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -137,6 +138,9 @@ func pointerBack(host hostfs.FS, gitDir string) (repository, tree string, err er
 		return "", "", nil
 	}
 	config, err := ReadConfig(host, gitDir+"/config")
+	if errors.Is(err, ErrSyntax) {
+		return "", "", nil // Git cannot use this repository either.
+	}
 	if tree, ok := Pointer(config.Get("core.worktree"), gitDir); ok {
 		return gitDir, tree, nil
 	}
