@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,16 +19,6 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/remedy"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
-)
-
-const (
-	// unprivilegedID is the host uid and gid of root's commands. It lies above the ranges that distributions and
-	// systemd hand out to users and containers.
-	unprivilegedID = 1_900_000_000
-	// smallUnprivilegedID takes its place inside a container that has only 16-bit ids.
-	smallUnprivilegedID = 65533
-	// allIDs is the number of valid uids.
-	allIDs = 1<<32 - 1
 )
 
 // HostOptions say where a Host keeps things.
@@ -99,7 +87,7 @@ func Open(opts HostOptions) (*Host, error) {
 	if h.binary, err = os.Executable(); err != nil {
 		return nil, remedy.For(err)
 	}
-	if h.outside, err = outsideIdentity(); err != nil {
+	if h.outside, err = safefile.SandboxOwner(); err != nil {
 		return nil, remedy.For(err)
 	}
 	// libcontainer reads the list of cgroup v1 mounts once in a process, and remembers even a failure. Reading it
@@ -140,22 +128,6 @@ func newScratchDir(parent string) (*scratch.Dir, error) {
 }
 
 func isRoot() bool { return os.Geteuid() == 0 }
-
-// outsideIdentity returns the host uid and gid that commands run under.
-func outsideIdentity() (safefile.Owner, error) {
-	if !isRoot() {
-		return safefile.Owner{UID: os.Geteuid(), GID: os.Getegid()}, nil
-	}
-	// Outside any user namespace, the map is one line that covers every id.
-	uidMap, err := os.ReadFile("/proc/self/uid_map")
-	if err != nil {
-		return safefile.Owner{}, fmt.Errorf("finding which uids exist: %w", err)
-	}
-	if fields := strings.Fields(string(uidMap)); len(fields) == 3 && fields[2] == strconv.Itoa(allIDs) {
-		return safefile.Owner{UID: unprivilegedID, GID: unprivilegedID}, nil
-	}
-	return safefile.Owner{UID: smallUnprivilegedID, GID: smallUnprivilegedID}, nil
-}
 
 // CanEnforce returns nil if jobs would be held to the limits. Otherwise its error says why not, and how to fix that.
 func (h *Host) CanEnforce(limits Limits) error {

@@ -19,6 +19,7 @@ type layout struct {
 	// dir is the sandbox's part of the scratch directory. It holds the root directory and libcontainer's state.
 	dir       string
 	homeStore string
+	copyStore string
 	tmpSize   int64
 	// owner is who commands are, as the host sees them.
 	owner safefile.Owner
@@ -33,6 +34,8 @@ func (l layout) source(e mountplan.Entry) string {
 	switch {
 	case e.Kind == mountplan.Home:
 		return l.homeStore
+	case e.Kind == mountplan.Copies:
+		return l.copyStore
 	case e.Kind == mountplan.Hidden && e.File.IsDir:
 		return l.rootPath() + rootfs.PlaceholderDir
 	case e.Kind == mountplan.Hidden:
@@ -120,7 +123,7 @@ func (l layout) createRoot(spec Spec) (*rootfs.Root, error) {
 	return root, nil
 }
 
-// prepareEntry makes an entry's mount point, which lies in parent, and the stored home if the entry is that.
+// prepareEntry makes an entry's mount point, which lies in parent, and the host directory of a private entry.
 func (l layout) prepareEntry(root *rootfs.Root, e mountplan.Entry, parent *mountplan.Entry) error {
 	var err error
 	switch {
@@ -130,17 +133,10 @@ func (l layout) prepareEntry(root *rootfs.Root, e mountplan.Entry, parent *mount
 		err = l.makeMountPointInHome(e, parent.Path)
 	}
 	// In a host mount the mount point is the host's own file. In a tmpfs libcontainer creates it.
-	if err != nil || e.Kind != mountplan.Home {
+	if err != nil || e.Kind != mountplan.Home && e.Kind != mountplan.Copies {
 		return err
 	}
-	if err := os.MkdirAll(l.homeStore, 0o700); err != nil {
-		return err
-	}
-	// An earlier command may have taken its own permissions away.
-	if err := os.Chmod(l.homeStore, 0o700); err != nil {
-		return err
-	}
-	return os.Lchown(l.homeStore, l.owner.UID, l.owner.GID)
+	return safefile.MakeStore(l.source(e), l.owner)
 }
 
 // makeMountPointInHome clears the way in the stored home, where an earlier command may have left a symlink.

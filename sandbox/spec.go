@@ -36,6 +36,10 @@ type Spec struct {
 	// Home is a private directory, unless an IDMapped mount contains it. Its contents are kept in the host
 	// directory HomeStore, which is created if need be. If HomeStore is empty, the home is a tmpfs of TmpSize.
 	Home, HomeStore string
+	// CopyStore, if set, is a host directory for the files that Restriction.Copy names. Commands can write to it.
+	//
+	// Deprecated: CopyStore is exported for cordon's own use, and is not part of the stable API.
+	CopyStore string
 	// TmpSize is the capacity in bytes of /tmp, and that of /dev/shm.
 	TmpSize int64
 	// Memory bounds the whole sandbox, including what its jobs leave in /tmp and in shared memory. Zero means no

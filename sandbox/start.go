@@ -109,6 +109,7 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 	request := mountplan.Request{
 		Hidden: append(slices.Clone(spec.Hidden), filepath.Dir(h.scratch.Path)),
 		Home:   spec.Home, StoredHome: spec.HomeStore != "", Binary: h.binary,
+		HasCopies: spec.CopyStore != "",
 	}
 	for _, m := range spec.Mounts {
 		request.Mounts = append(request.Mounts, m.forPlan())
@@ -119,7 +120,7 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 		host: h, name: name, logger: h.logger.With("sandbox", name), isolation: Isolation{Cgroup: NoCgroup},
 		layout: layout{
 			dir: filepath.Join(h.scratch.Path, name), owner: h.outside,
-			homeStore: spec.HomeStore, tmpSize: spec.TmpSize,
+			homeStore: spec.HomeStore, copyStore: spec.CopyStore, tmpSize: spec.TmpSize,
 		},
 		initProcess: initProcess{conn: conn, gone: make(chan struct{})},
 		mounts:      mountTable{request: request},

@@ -18,6 +18,8 @@ type Request struct {
 	Home   string
 	// StoredHome says that the home is kept in a host directory. Otherwise it is a tmpfs.
 	StoredHome bool
+	// HasCopies asks for the Copies entry.
+	HasCopies bool
 	// Binary is this program's path. It is made read-only if a writable mount contains it.
 	Binary string
 }
@@ -101,6 +103,9 @@ func (b *builder) addPrivate(r Request) error {
 	}
 	add("/tmp", Tmpfs)
 	add("/dev/shm", Tmpfs)
+	if r.HasCopies {
+		add(CopiesPath, Copies)
+	}
 	return nil
 }
 

@@ -24,7 +24,12 @@ const (
 	Tmpfs
 	// Hidden shows an empty, unreadable placeholder in place of a host file.
 	Hidden
+	// Copies shows the private copies of host files, which are kept in a host directory.
+	Copies
 )
+
+// CopiesPath is where the Copies entry is mounted.
+const CopiesPath = "/.cordon/copies"
 
 // A Mount asks for a host path to be visible. The fields are those of sandbox.Mount.
 type Mount struct {
@@ -47,12 +52,12 @@ type StatFunc func(path string) (File, error)
 type Entry struct {
 	Mount
 	Kind Kind
-	// File describes the host's file at Path. For a Home or Tmpfs entry, only IsDir is set.
+	// File describes the host's file at Path. For a private entry, only IsDir is set.
 	File File
 }
 
 // IsPrivate reports whether the entry belongs to the sandbox and shows none of the host's own files.
-func (e Entry) IsPrivate() bool { return e.Kind == Home || e.Kind == Tmpfs }
+func (e Entry) IsPrivate() bool { return e.Kind == Home || e.Kind == Tmpfs || e.Kind == Copies }
 
 // A Plan lists a sandbox's mounts, sorted by path, so each comes after the mounts that contain it.
 // No method changes the plan that it is called on.
