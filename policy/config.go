@@ -12,7 +12,8 @@ const configVersion = 1
 // Config is the merged configuration. The json tag of a field is its key.
 //
 // The tag "oneof" lists a key's values. A list tagged merge:"add" accumulates
-// over the layers; any other list in a file replaces the one below.
+// over the layers; any other list in a file replaces the one below. A key tagged
+// omitzero leaves Policy.Hash as it is unless the key is set.
 type Config struct {
 	Version  int64  `json:"version"`
 	Profile  string `json:"profile" oneof:"workspace readonly strict ci"`
@@ -114,6 +115,8 @@ type Environment struct {
 	Inherit []string          `json:"inherit"`
 	Allow   []string          `json:"allow"`
 	Set     map[string]string `json:"set"`
+	// User is the name or uid of the account that commands take themselves to have.
+	User string `json:"user,omitzero"`
 }
 
 // Limits bound each command. Zero means no limit, except for TmpSize.
@@ -134,6 +137,8 @@ type Limits struct {
 	MaxJobs     int64 `json:"max_jobs"`
 	// MaxBackgroundJobs applies to each session.
 	MaxBackgroundJobs int64 `json:"max_background_jobs"`
+	// Hidden keeps commands from seeing their limits, so that runtimes size themselves to the whole machine.
+	Hidden bool `json:"hidden,omitzero"`
 }
 
 // Stage concerns staged changes.

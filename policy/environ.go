@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
+	"math"
 	"reflect"
 	"regexp"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -102,15 +104,19 @@ func (c *Config) passed() environ {
 }
 
 // commandEnv returns the whole environment of a command, except for PWD.
-func (c *Config) commandEnv(user, home string) []string {
-	env := environ{"PATH": defaultPath, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
+func (c *Config) commandEnv(user Account, home string) []string {
+	env := environ{"PATH": defaultPath, "HOME": home, "USER": user.Name, "LOGNAME": user.Name, "SHELL": "/bin/bash"}
 	// The host's TMPDIR is not mounted, but a script that relies on the variable must still find a directory.
 	if c.environ["TMPDIR"] != "" {
 		env["TMPDIR"] = "/tmp"
 	}
 	// As root, tar would give files to the owners in the archive, who do not exist in a sandbox.
-	if os.Geteuid() == 0 {
+	if user.UID == 0 {
 		env["TAR_OPTIONS"] = "--no-same-owner"
+	}
+	// nproc, OpenMP and the libraries built on it count processors and ignore a cgroup's quota. They all read this.
+	if cpus := int(math.Ceil(c.Limits.CPUs)); cpus > 0 && cpus < runtime.NumCPU() && !c.Limits.Hidden {
+		env["OMP_NUM_THREADS"] = strconv.Itoa(cpus)
 	}
 	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)

@@ -38,6 +38,8 @@ type Options struct {
 	Stage bool
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
 	Env []string
+	// User sets environment.user.
+	User string
 
 	Timeout Duration
 	// If Memory, Pids or CPUs is set, a command does not run without a cgroup.
@@ -197,6 +199,7 @@ func (c *Config) mergeFlags() (err error) {
 		{"--profile", "profile", opts.Profile, opts.Profile != ""},
 		{"--tls-cert", "server.tls_cert", opts.TLSCert, opts.TLSCert != ""},
 		{"--tls-key", "server.tls_key", opts.TLSKey, opts.TLSKey != ""},
+		{"--user", "environment.user", opts.User, opts.User != ""},
 		{"--stage", "stage.enabled", "true", opts.Stage},
 		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},
 		{"--memory", "limits.memory", opts.Memory.String(), opts.Memory != 0},

@@ -252,12 +252,15 @@ func TestToolchainsAndEnvironment(t *testing.T) {
 // Every key must count in the hash, or a record could not show which policy was in force.
 func TestEveryKeyChangesTheHash(t *testing.T) {
 	for _, f := range (&Config{}).root().keys() {
-		if strings.Contains(string(f.tag), `json:"-"`) || strings.Contains(f.tag.Get("json"), ",") {
+		// omitzero leaves a key out only while it is not set.
+		if tag := strings.TrimSuffix(f.tag.Get("json"), ",omitzero"); tag == "-" || strings.Contains(tag, ",") {
 			t.Errorf("%s is left out", f.key)
 		}
 	}
 	s := newSite(t)
 	if plain := s.policy("", Options{}).Hash(); plain == s.policy("commands: {blocked: [x]}", Options{}).Hash() ||
+		plain == s.policy("limits: {hidden: true}", Options{}).Hash() ||
+		plain == s.policy("", Options{User: "54321"}).Hash() ||
 		plain == s.policy("", Options{ReadOnly: []string{s.mkdir("more")}}).Hash() {
 		t.Error("different policies share a hash")
 	}

@@ -49,6 +49,8 @@ type Policy struct {
 	hash   string
 	// chosen lists the paths of resolver.trusted.
 	chosen []string
+	// account is nil unless environment.user is set.
+	account *Account
 }
 
 // A Mount is a host path that commands can reach.

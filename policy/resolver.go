@@ -36,7 +36,7 @@ func resolve(c *Config) (*Policy, error) {
 		RequireCgroup: c.requiresCgroup(), Warnings: c.legacyWarnings(),
 	}}
 	for _, step := range []func() error{
-		r.findUser, r.findHome, r.findOwnFiles, r.findMounts, r.checkTrustedPaths, r.findGuarded,
+		r.findUser, r.findAccount, r.findHome, r.findOwnFiles, r.findMounts, r.checkTrustedPaths, r.findGuarded,
 		r.findEnv, r.findBlockedFiles, r.computeHash, r.blockHardLinks, r.anchorGuarded,
 	} {
 		if err := step(); err != nil {
@@ -170,7 +170,7 @@ func isWritableTmpfs(path string) (bool, error) {
 }
 
 func (r *resolver) findEnv() error {
-	r.Env = r.Config.commandEnv(r.User, r.Home)
+	r.Env = r.Config.commandEnv(r.Account(), r.Home)
 	return nil
 }
 

@@ -30,7 +30,7 @@ func (f field) children() []field {
 	var fields []field
 	for i := range f.value.NumField() {
 		tag := f.value.Type().Field(i).Tag
-		if name := tag.Get("json"); name != "" {
+		if name, _, _ := strings.Cut(tag.Get("json"), ","); name != "" {
 			fields = append(fields, field{strings.TrimPrefix(f.key+"."+name, "."), f.value.Field(i), tag})
 		}
 	}

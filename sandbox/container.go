@@ -136,8 +136,9 @@ func (l *launch) describeInit() (*libcontainer.Process, error) {
 		ExtraFiles: []*os.File{l.control},
 		Stderr:     &l.initStderr,
 	}
-	if !isRoot() {
-		p.Env = append(p.Env, pid1.IdentityEnv(os.Geteuid(), os.Getegid())...)
+	// libcontainer's user namespace has only the ids 0. Any others need a second one.
+	if ids := l.layout.ids; ids != (IDs{}) {
+		p.Env = append(p.Env, pid1.IdentityEnv(ids.UID, ids.GID)...)
 		needed := []string{"CAP_SETFCAP"}
 		p.Capabilities = &configs.Capabilities{Bounding: needed, Permitted: needed, Effective: needed}
 	}

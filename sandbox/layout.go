@@ -21,8 +21,9 @@ type layout struct {
 	homeStore string
 	copyStore string
 	tmpSize   int64
-	// owner is who commands are, as the host sees them.
+	// owner is who commands are, as the host sees them, and ids is who they take themselves to be.
 	owner safefile.Owner
+	ids   IDs
 }
 
 func (l layout) rootPath() string { return filepath.Join(l.dir, "root") }
@@ -112,10 +113,7 @@ func (l layout) createRoot(spec Spec) (*rootfs.Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	user := rootfs.User{Name: spec.User, Home: spec.Home}
-	if !isRoot() {
-		user.UID, user.GID = l.owner.UID, l.owner.GID
-	}
+	user := rootfs.User{Name: spec.User, Home: spec.Home, UID: l.ids.UID, GID: l.ids.GID}
 	if err := root.WriteEtc(user, spec.Etc); err != nil {
 		root.Close()
 		return nil, err

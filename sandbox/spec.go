@@ -18,7 +18,11 @@
 // [ErrGone] with errors.Is.
 package sandbox
 
-import "github.com/cordon/cordon/sandbox/internal/mountplan"
+import (
+	"os"
+
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+)
 
 // A Spec describes what exists in a sandbox. Its paths must be absolute and clean, and must go through no symlink.
 type Spec struct {
@@ -31,8 +35,10 @@ type Spec struct {
 	// exist, because a command could otherwise create it.
 	Hidden []string
 
-	// User is the name that commands run under. Their uid and gid are the caller's.
+	// User is the name that commands run under. The uid and gid that they see are IDs, or the caller's if that is nil.
+	// Neither field changes who they are to the host.
 	User string
+	IDs  *IDs
 	// Home is a private directory, unless an IDMapped mount contains it. Its contents are kept in the host
 	// directory HomeStore, which is created if need be. If HomeStore is empty, the home is a tmpfs of TmpSize.
 	Home, HomeStore string
@@ -45,6 +51,10 @@ type Spec struct {
 	// Memory bounds the whole sandbox, including what its jobs leave in /tmp and in shared memory. Zero means no
 	// bound. It holds only where there are cgroups.
 	Memory int64
+	// VisibleLimits, if set, mounts the sandbox's own cgroups read-only at /sys/fs/cgroup, so that a runtime can size
+	// itself to the limits of its job. A program that reads only the top of that directory finds the memory and the
+	// CPUs given here, so they should be the limits that the jobs will have.
+	VisibleLimits *Limits
 	// Etc holds the contents of more files for /etc, by name.
 	Etc map[string]string
 
@@ -56,6 +66,20 @@ type Spec struct {
 	//
 	// Deprecated: Use OnNamespacesReady.
 	Meanwhile func(*Sandbox) error
+}
+
+// IDs are a uid and a gid.
+type IDs struct{ UID, GID int }
+
+// ids returns the ids that commands see.
+func (s Spec) ids() IDs {
+	switch {
+	case s.IDs != nil:
+		return *s.IDs
+	case isRoot():
+		return IDs{}
+	}
+	return IDs{UID: os.Geteuid(), GID: os.Getegid()}
 }
 
 // A Mount makes a file or directory of the host visible, with the mounts beneath it.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
+	"github.com/opencontainers/runc/libcontainer/configs"
 
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
 	"github.com/cordon/cordon/sandbox/internal/nsops"
@@ -65,6 +66,8 @@ type launch struct {
 	// control is pid 1's end of the control socket.
 	control *os.File
 	group   *cgroups.Cgroup
+	// cgroupMounts show commands the sandbox's cgroup.
+	cgroupMounts []*configs.Mount
 	// setup is what pid 1 is to check and apply.
 	setup wire.Setup
 	// running counts the steps that have not returned. There is at most one.
@@ -89,6 +92,7 @@ func (l *launch) steps() []step {
 		// libcontainer makes the namespaces and the unstaged mounts, drops privileges, and waits.
 		{name: "creating the container", do: l.createContainer},
 		{name: "opening the namespaces", do: l.openNamespaces},
+		{name: "moving pid 1 into its cgroup", do: l.placeInit},
 		// The Go runtime of pid 1 takes milliseconds to start, and does so during the next two steps.
 		{name: "executing pid 1", do: func() error { return l.container.Exec() }},
 		{name: "calling OnNamespacesReady", do: l.onNamespacesReady, inline: true},
@@ -106,6 +110,9 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 		return nil, err
 	}
 	spec.Links, spec.Etc = slices.Clone(spec.Links), maps.Clone(spec.Etc)
+	if spec.VisibleLimits != nil {
+		spec.VisibleLimits = new(*spec.VisibleLimits)
+	}
 	request := mountplan.Request{
 		Hidden: append(slices.Clone(spec.Hidden), filepath.Dir(h.scratch.Path)),
 		Home:   spec.Home, StoredHome: spec.HomeStore != "", Binary: h.binary,
@@ -119,7 +126,7 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 	s := &Sandbox{
 		host: h, name: name, logger: h.logger.With("sandbox", name), isolation: Isolation{Cgroup: NoCgroup},
 		layout: layout{
-			dir: filepath.Join(h.scratch.Path, name), owner: h.outside,
+			dir: filepath.Join(h.scratch.Path, name), owner: h.outside, ids: spec.ids(),
 			homeStore: spec.HomeStore, copyStore: spec.CopyStore, tmpSize: spec.TmpSize,
 		},
 		initProcess: initProcess{conn: conn, gone: make(chan struct{})},
@@ -229,11 +236,6 @@ func (l *launch) prepareRoot() (err error) {
 	return err
 }
 
-func (l *launch) makeCgroup() (err error) {
-	l.group, err = l.addCgroup(l.spec.Memory)
-	return err
-}
-
 func (l *launch) createContainer() error {
 	err := l.startContainer()
 	if err == nil {
@@ -257,6 +259,7 @@ func (l *launch) startContainer() error {
 		return err
 	}
 	defer userNamespaces.close()
+	config.Mounts = append(config.Mounts, l.cgroupMounts...)
 	if l.container, err = libcontainer.Create(l.layout.dir, "state", config); err != nil {
 		return err
 	}

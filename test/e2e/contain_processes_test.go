@@ -53,7 +53,6 @@ func TestContainHostProcesses(t *testing.T) {
 		f.Try([]harness.Attempt{
 			{"see " + pid, "ESRCH", "ok"},
 			{"read /proc/" + pid + "/cmdline", "ENOENT", "ok"},
-			{"read /sys/fs/cgroup", "ENOENT", "ok"},
 		})
 	})
 }

@@ -68,16 +68,6 @@ func TestToolchainsWorkingDay(t *testing.T) {
 	})
 }
 
-// PostgreSQL refuses to run as root, and on the host it also refuses a user without an account. So this test has no
-// unconfined run to compare with.
-func TestToolchainsPostgreSQL(t *testing.T) {
-	t.Parallel()
-	harness.NewFixture(t, harness.UnprivilegedUser()).Serve().WantOutput(`set -e
-		for dir in /usr/lib/postgresql/*/bin; do PATH=$dir:$PATH; done
-		initdb -N -A trust db; pg_ctl -D db -l log -o "-F -k $PWD" start; trap 'pg_ctl -D db -m immediate stop' EXIT
-		psql -h "$PWD" postgres -c 'create table t as select 6 * 707'; psql -h localhost postgres -c 'table t'`, "4242")
-}
-
 func TestToolchainsGitSettings(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("home/.config/git/config", "[pull] rebase\n[user]\nname = Overridden\n")

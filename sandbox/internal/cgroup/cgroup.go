@@ -4,11 +4,12 @@
 //
 //	cordon-ID/          the Tree
 //	    sandbox-N/      one for each sandbox, with the limit on its total memory
-//	        init/       pid 1; libcontainer creates and removes this one
+//	        init/       pid 1 on v2; on v1 it stays in sandbox-N
 //	        job-N/      one for each job, with the job's limits
 //
 // The tree lies beneath the process's own cgroup, unless the operator names another parent
-// or systemd moves the process into a new scope.
+// or systemd moves the process into a new scope. pid 1 starts in sandbox-N, which
+// makes that the root of the sandbox's cgroup namespace.
 package cgroup
 
 import (
@@ -80,6 +81,10 @@ type Tree interface {
 	// AddSandbox creates a sandbox's cgroup, with a limit on memory unless that is 0.
 	// It returns the configuration that tells libcontainer where to put pid 1.
 	AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error)
+	// Views returns what to mount in a sandbox so that its jobs can read their limits, which are expected to be these.
+	Views(sandbox string, limits Limits) ([]View, error)
+	// PlaceInit must be called once the sandbox's cgroup namespace exists, and before AddJob.
+	PlaceInit(sandbox string, pid int) error
 	AddJob(sandbox, job string, limits Limits) (Job, error)
 	RemoveSandbox(sandbox string) error
 	Close() error

@@ -146,7 +146,7 @@ func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 	// libcontainer resolves a relative Name against our own cgroup in each hierarchy. With Rootless and
 	// no Path, it skips a hierarchy that it may not write to, as in a container that mounts some read-only.
 	return &runccgroups.Cgroup{
-		Name:      filepath.Join(t.name, sandbox, initGroup),
+		Name:      filepath.Join(t.name, sandbox),
 		Rootless:  true,
 		Resources: &runccgroups.Resources{},
 	}, nil
@@ -167,6 +167,11 @@ func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	}
 	var err error
 	job.group, err = t.create(job.sub, job.controllers, resources)
+	for _, controller := range job.controllers {
+		if err == nil {
+			err = makeReadable(job.dir(controller))
+		}
+	}
 	if err == nil {
 		err = job.openCounters()
 	}

@@ -97,7 +97,7 @@ func (t *v2Tree) CanLimitCPU() bool { return slices.Contains(t.controllers, "cpu
 
 func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error) {
 	dir := filepath.Join(t.dir, sandbox)
-	if _, err := makeInner(dir); err != nil {
+	if err := os.Mkdir(dir, 0o755); err != nil {
 		return nil, err
 	}
 	if memory > 0 {
@@ -106,7 +106,7 @@ func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 		}
 	}
 	return &runccgroups.Cgroup{
-		Path:      filepath.Join(strings.TrimPrefix(dir, mountPoint), initGroup),
+		Path:      strings.TrimPrefix(dir, mountPoint),
 		Rootless:  os.Geteuid() != 0,
 		Resources: &runccgroups.Resources{},
 	}, nil
@@ -130,7 +130,7 @@ func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	var err error
 	job.group, err = cgroup2.NewManager(parent, "/"+name, resources)
 	if err == nil {
-		err = job.openCounters()
+		err = errors.Join(makeReadable(job.dir), job.openCounters())
 	}
 	if err != nil {
 		return nil, errors.Join(err, job.Remove())

@@ -236,7 +236,8 @@ func TestPlaceSymlinks(t *testing.T) {
 	onRoot, private, err := p.PlaceSymlinks([]Symlink{
 		{"/bin", "usr/bin"}, {"/bin/through", "x"}, {"/usr/shown", "x"}, {"/home", "x"}, {"/home/u/.cargo", "/opt"},
 	}, "/home/u")
-	const want = "[{/etc/mtab /proc/self/mounts} {/bin usr/bin}] [{/home/u/.cargo /opt}] <nil>"
+	const want = "[{/etc/mtab /proc/self/mounts} {/bin usr/bin} {/var/run/postgresql /tmp}] " +
+		"[{/home/u/.cargo /opt}] <nil>"
 	if got := fmt.Sprint(onRoot, private, err); got != want {
 		t.Errorf("got %s", got)
 	}

@@ -13,8 +13,11 @@ type Symlink struct{ Path, Target string }
 // filesystem, or in the private home or a tmpfs. It drops each one that a host mount already shows or that would
 // be in the way of a mount, of the home or of an earlier symlink.
 func (p Plan) PlaceSymlinks(wanted []Symlink, home string) (onRoot, private []Symlink, err error) {
-	usual := []Symlink{{"/var/tmp", "/tmp"}, {"/etc/mtab", "/proc/self/mounts"}}
-	for _, link := range append(usual, wanted...) {
+	first := []Symlink{{"/var/tmp", "/tmp"}, {"/etc/mtab", "/proc/self/mounts"}}
+	// Distributions build PostgreSQL and its clients with this directory for sockets. It comes last, because a mount
+	// may need /var/run to be a symlink, as it is on the host.
+	last := []Symlink{{"/var/run/postgresql", "/tmp"}}
+	for _, link := range slices.Concat(first, wanted, last) {
 		if err := checkPath(link.Path); err != nil {
 			return nil, nil, err
 		}

@@ -15,8 +15,9 @@
 // libcontainer needs uid 0 to be mapped, and an unprivileged user can map only
 // one id, so commands would believe that they are root: tar would try to restore
 // owners, and PostgreSQL would refuse to start. A second user namespace inside
-// the first gives the caller's own ids back. unshare(CLONE_NEWUSER) needs a
-// process with one thread, so this runs in a constructor, before Go starts.
+// the first gives the caller's own ids back, or gives those that the operator
+// chose. unshare(CLONE_NEWUSER) needs a process with one thread, so this runs in
+// a constructor, before Go starts.
 
 // failure is the errno of the step that failed, or 0.
 static int failure;

@@ -37,6 +37,7 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil,
 		"let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
+	flags.StringVar(&opts.User, "user", "", "who commands take themselves to be: a `NAME` or a uid")
 	flags.BoolVar(&opts.Stage, "stage", false,
 		"keep what commands write from the real files, until \"cordon changes apply\"")
 	flags.TextVar(&opts.Timeout, "timeout", opts.Timeout, "end a command after this `TIME`, such as 30s")

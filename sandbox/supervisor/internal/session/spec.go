@@ -46,9 +46,11 @@ func planFor(principal *auth.Principal, writable bool) (plan, error) {
 
 func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (sandbox.Spec, error) {
 	p, limits := principal.Policy, principal.Policy.Config.Limits
+	account := p.Account()
 	spec := sandbox.Spec{
 		Mounts: mounts, Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
-		User: p.User, Home: p.Home, TmpSize: int64(limits.TmpSize),
+		User: account.Name, IDs: &sandbox.IDs{UID: account.UID, GID: account.GID},
+		Home: p.Home, TmpSize: int64(limits.TmpSize),
 		HomeStore: filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24]),
 	}
 	config, ignores, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
@@ -59,6 +61,9 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		"resolv.conf":          egress.ResolvConf,
 		"gitconfig":            config,
 		gitsettings.IgnoreFile: ignores + "\n*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
+	}
+	if !limits.Hidden {
+		spec.VisibleLimits = new(Limits(p))
 	}
 	if limits.Memory > 0 {
 		// There is room for two jobs at their limit, a full /tmp and /dev/shm, and pid 1.
