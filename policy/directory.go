@@ -44,6 +44,9 @@ func (p *Policy) Locate(dir string) Directory {
 	if p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
 		return Directory{Path: dir}
 	}
+	if linked := p.FollowLinks(dir); p.isMounted(linked) {
+		return Directory{Path: linked}
+	}
 	found, err := hostpath.Resolve(dir)
 	if err == nil {
 		err = p.checkSymlinks(found)

@@ -51,6 +51,8 @@ type Policy struct {
 	chosen []string
 	// account is nil unless environment.user is set.
 	account *Account
+	// aliases lists the paths by which the user reached the current directory and the workspace.
+	aliases []alias
 }
 
 // A Mount is a host path that commands can reach.
@@ -91,10 +93,16 @@ func (p *Policy) For(workspace, profile string) (*Policy, error) {
 		c.flags.ReadOnly, c.flags.Writable = slices.Concat(c.flags.ReadOnly, c.flags.Writable), nil
 	}
 	other, err := resolve(c)
-	if err == nil && other.Workspace != opts.Workspace {
+	if err != nil {
+		return nil, err
+	}
+	if other.Workspace != opts.Workspace {
 		return nil, fmt.Errorf("the workspace %s now goes through a symbolic link", opts.Workspace)
 	}
-	return other, err
+	for _, a := range p.aliases {
+		other.addAlias(a)
+	}
+	return other, nil
 }
 
 // CheckScope returns a workspace and a profile in the form that Policy.For

@@ -64,20 +64,33 @@ func (r *resolver) checkTrustedPaths() error {
 }
 
 // checkFormerWorkspaces returns an error if found goes through a symlink in a directory that was a writable
-// workspace in an earlier run. Such a directory has a private home in the state directory.
+// workspace in an earlier run.
 func (r *resolver) checkFormerWorkspaces(found hostpath.Resolved) error {
 	for _, symlink := range found.Symlinks {
-		for dir := filepath.Dir(symlink.Path); dir != "/"; dir = filepath.Dir(dir) {
-			wasWorkspace, err := hostpath.IsDir(r.Homes(dir, true))
-			if err != nil {
-				return fmt.Errorf("checking whether a command made the symbolic link %s: %w", symlink.Path, err)
-			}
-			if wasWorkspace {
-				return refuseSymlink(symlink, found)
-			}
+		inFormer, err := r.isInFormerWorkspace(symlink.Path)
+		if err != nil {
+			return err
+		}
+		if inFormer {
+			return refuseSymlink(symlink, found)
 		}
 	}
 	return nil
+}
+
+// isInFormerWorkspace reports whether a directory above the symlink has a private home in the state directory, as each
+// workspace has that was ever writable.
+func (p *Policy) isInFormerWorkspace(symlink string) (bool, error) {
+	for dir := filepath.Dir(symlink); dir != "/"; dir = filepath.Dir(dir) {
+		wasWorkspace, err := hostpath.IsDir(p.Homes(dir, true))
+		if err != nil {
+			return false, fmt.Errorf("checking whether a command made the symbolic link %s: %w", symlink, err)
+		}
+		if wasWorkspace {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // Trust returns where a path that the operator gave leads, for cordon to read. It returns an error if a command

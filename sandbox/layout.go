@@ -24,6 +24,8 @@ type layout struct {
 	// owner is who commands are, as the host sees them, and ids is who they take themselves to be.
 	owner safefile.Owner
 	ids   IDs
+	// links are the symlinks that the sandbox started with.
+	links []mountplan.Symlink
 }
 
 func (l layout) rootPath() string { return filepath.Join(l.dir, "root") }
@@ -145,11 +147,7 @@ func (l layout) makeMountPointInHome(e mountplan.Entry, home string) error {
 // makeSymlinks creates the symlinks that lie on the root filesystem. It returns those that lie where commands can
 // write, which pid 1 creates from inside.
 func makeSymlinks(root *rootfs.Root, plan mountplan.Plan, spec Spec) ([]wire.Link, error) {
-	var wanted []mountplan.Symlink
-	for _, link := range spec.Links {
-		wanted = append(wanted, mountplan.Symlink(link))
-	}
-	onRoot, private, err := plan.PlaceSymlinks(wanted, spec.Home)
+	onRoot, private, err := plan.PlaceSymlinks(plannedLinks(spec.Links), spec.Home)
 	if err != nil {
 		return nil, err
 	}

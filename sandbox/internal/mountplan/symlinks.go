@@ -2,6 +2,7 @@ package mountplan
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
@@ -13,13 +14,18 @@ type Symlink struct{ Path, Target string }
 // filesystem, or in the private home or a tmpfs. It drops each one that a host mount already shows or that would
 // be in the way of a mount, of the home or of an earlier symlink.
 func (p Plan) PlaceSymlinks(wanted []Symlink, home string) (onRoot, private []Symlink, err error) {
-	first := []Symlink{{"/var/tmp", "/tmp"}, {"/etc/mtab", "/proc/self/mounts"}}
+	varTmp := Symlink{"/var/tmp", "/tmp"}
+	first := []Symlink{varTmp, {"/etc/mtab", "/proc/self/mounts"}}
 	// Distributions build PostgreSQL and its clients with this directory for sockets. It comes last, because a mount
 	// may need /var/run to be a symlink, as it is on the host.
 	last := []Symlink{{"/var/run/postgresql", "/tmp"}}
 	for _, link := range slices.Concat(first, wanted, last) {
 		if err := checkPath(link.Path); err != nil {
 			return nil, nil, err
+		}
+		// On the host /var/tmp is a directory, and may hold a symlink.
+		if rest, ok := strings.CutPrefix(link.Path, varTmp.Path+"/"); ok && slices.Contains(onRoot, varTmp) {
+			link.Path = varTmp.Target + "/" + rest
 		}
 		throughAnother := slices.ContainsFunc(onRoot, func(made Symlink) bool {
 			return safefile.Within(link.Path, made.Path)
@@ -35,4 +41,16 @@ func (p Plan) PlaceSymlinks(wanted []Symlink, home string) (onRoot, private []Sy
 		}
 	}
 	return onRoot, private, nil
+}
+
+// PlaceMoreSymlinks is PlaceSymlinks for a running sandbox, which was started with the symlinks in earlier. It returns
+// only what has to be added.
+func (p Plan) PlaceMoreSymlinks(earlier, more []Symlink, home string) (onRoot, private []Symlink, err error) {
+	madeOnRoot, madePrivate, err := p.PlaceSymlinks(earlier, home)
+	if err != nil {
+		return nil, nil, err
+	}
+	onRoot, private, err = p.PlaceSymlinks(slices.Concat(earlier, more), home)
+	isMade := func(link Symlink) bool { return slices.Contains(madeOnRoot, link) || slices.Contains(madePrivate, link) }
+	return slices.DeleteFunc(onRoot, isMade), slices.DeleteFunc(private, isMade), err
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
@@ -99,16 +100,28 @@ func (r *Root) MakeMountPoint(path string, isDir bool) error {
 	return r.ensure(name, isDir)
 }
 
-// Symlink creates a symlink, with the directories above it. If a file is at path already, that file stays.
+// Symlink creates a symlink, with the directories above it. It replaces a symlink that leads elsewhere. If any other
+// file is at path already, that file stays.
 func (r *Root) Symlink(target, path string) error {
 	name, err := r.makeParents(path)
 	if err != nil {
 		return err
 	}
-	if err := r.dir.Symlink(target, name); err != nil && !errors.Is(err, fs.ErrExist) {
+	err = r.dir.Symlink(target, name)
+	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return nil
+	old, err := r.dir.Readlink(name)
+	if errors.Is(err, syscall.EINVAL) || err == nil && old == target {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.dir.Remove(name); err != nil {
+		return err
+	}
+	return r.dir.Symlink(target, name)
 }
 
 // makeParents makes each directory above path, and returns path relative to the root.

@@ -137,7 +137,7 @@ func (f *commandFlags) completeRequest(request *supervisor.Request, readsFile bo
 	if err != nil {
 		return err
 	}
-	request.Dir = filepath.Join(current, f.cwd)
+	request.Dir = f.loaded.AsReached(filepath.Join(current, f.cwd))
 	return nil
 }
 
