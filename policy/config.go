@@ -72,6 +72,8 @@ type Security struct {
 	// ClientApproval lets an MCP client carry a person's answer.
 	ClientApproval         bool `json:"client_approval"`
 	AllowCommandSeparators bool `json:"allow_command_separators"`
+	// RefuseChown makes root's chown to another user or group fail, where it would succeed without effect.
+	RefuseChown bool `json:"refuse_chown,omitzero"`
 
 	// These are cmd-line-mcp's spellings of Commands.Approve and DirectoryMode.
 	AllowUserConfirmation bool `json:"allow_user_confirmation"`

@@ -28,6 +28,10 @@ type HostOptions struct {
 	ScratchDir string
 	// CgroupParent is a delegated cgroup v2 group to use instead of our own.
 	CgroupParent string
+	// IgnoreChown applies to commands that see themselves as root. A sandbox has one user and one group, so their
+	// chown to any other fails with EINVAL. With IgnoreChown it succeeds, changes nothing, and sets
+	// Exit.OwnersDropped. Programs that unpack an archive then go on to restore modes and times.
+	IgnoreChown bool
 	// Logger gets the failures that no call can return, such as those of cleaning up. With nil they are dropped.
 	// libcontainer's own warnings do not come here: it writes them to logrus's standard logger, which belongs to
 	// the program.
@@ -44,6 +48,8 @@ type Host struct {
 	// cgroups is never nil. noCgroups says why jobs get no cgroups, or is nil if they do.
 	cgroups   cgroup.Tree
 	noCgroups error
+	// ignoreChown is HostOptions.IgnoreChown.
+	ignoreChown bool
 
 	// sandboxes counts the launches, and so names them.
 	sandboxes atomic.Int64
@@ -74,8 +80,9 @@ func Open(opts HostOptions) (*Host, error) {
 		return nil, reexec.ErrNoInit
 	}
 	h := &Host{
-		logger:  cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		filters: &filterCache{},
+		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		filters:     &filterCache{},
+		ignoreChown: opts.IgnoreChown,
 		tunables: &tunables{
 			stat: statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
 		},

@@ -215,6 +215,7 @@ func (j *Job) account(exit *Exit) (err error) {
 		}
 		exit.CPU, exit.PeakMemory = time.Duration(event.CPUMicros)*time.Microsecond, event.MaxRSS
 		tmpFilled = event.Filled
+		exit.OwnersDropped, exit.ACLsDropped = event.Dropped&wire.DroppedOwner != 0, event.Dropped&wire.DroppedACL != 0
 	}
 
 	var usage cgroup.Usage

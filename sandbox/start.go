@@ -93,8 +93,9 @@ func (l *launch) steps() []step {
 		{name: "creating the container", do: l.createContainer},
 		{name: "opening the namespaces", do: l.openNamespaces},
 		{name: "moving pid 1 into its cgroup", do: l.placeInit},
-		// The Go runtime of pid 1 takes milliseconds to start, and does so during the next two steps.
+		// The Go runtime of pid 1 takes milliseconds to start, and does so during the next three steps.
 		{name: "executing pid 1", do: func() error { return l.container.Exec() }},
+		{name: "choosing the first pid", do: l.chooseFirstPID},
 		{name: "calling OnNamespacesReady", do: l.onNamespacesReady, inline: true},
 		{name: "mounting the staged directories", do: l.attachStaged},
 		// pid 1 verifies the mounts, loads the seccomp filter and builds the Landlock rules. Then it takes jobs.
@@ -312,6 +313,19 @@ func (l *launch) openNamespaces() error {
 	return err
 }
 
+// chooseFirstPID keeps sandboxes that share a directory from giving their commands the same pids, after which
+// programs name temporary files. It protects nothing, and a host may have a read-only /proc/sys, so it never fails.
+func (l *launch) chooseFirstPID() error {
+	pid, err := l.process.Load().Pid()
+	if err == nil {
+		err = l.ns.RandomizePIDs(pid)
+	}
+	if err != nil {
+		l.logger.Debug("the sandbox's pids start at 1", "error", err)
+	}
+	return nil
+}
+
 func (l *launch) onNamespacesReady() error {
 	switch {
 	case l.spec.OnNamespacesReady != nil:
@@ -338,6 +352,7 @@ func (l *launch) lockDown() (err error) {
 	if l.setup.Filters, err = l.host.filters.get(); err != nil {
 		return err
 	}
+	l.setup.IgnoreChown = l.host.ignoreChown
 	body, err := json.Marshal(l.setup)
 	if err != nil {
 		return err

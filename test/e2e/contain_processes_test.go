@@ -68,7 +68,7 @@ func TestContainPid1(t *testing.T) {
 			{"descriptors init", "EACCES", harness.Untried},
 			{"descriptors child", "ok", "ok"},
 			{"limit init", "EPERM", harness.Untried},
-			{"limit child", "EPERM", "ok"},
+			{"limit child", "ok", "ok"},
 			{"limit self", "ok", "ok"},
 			{"pidfd_getfd", "EPERM", "EBADF"},
 		})

@@ -125,14 +125,13 @@ func TestHintsNetwork(t *testing.T) {
 
 func TestHintsFilter(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.Write("ws/mode.py", "import os\nos.mkdir('team')\nos.chmod('team', 0o2775)\n")
+		f.Write("ws/mode.py", "import os\nos.mkdir('team')\nopen('tool', 'w')\nos.chmod('tool', 0o2775)\n")
 		c := f.Serve()
 		wantHints(c, []hintRow{
 			{"unshare --user true", "namespaces"},
 			{"python3 mode.py", "setgid"},
-			{"git init -q --shared shared", "setgid"},
 			{"touch file; chown 1234 file", "one user"},
-			{"chmod g+s team", "setgid"},
+			{"chmod g+s tool", "setgid"},
 			{"mount -t tmpfs none team", "mounting"},
 			{"chroot team true", "changing the root"},
 			{"mknod node c 1 3", "device nodes"},

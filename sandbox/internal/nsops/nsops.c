@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -24,7 +25,7 @@
 struct call {
 	int (*work)(const struct call *);
 	int fd, onto, flags;
-	const char *path;
+	const char *path, *text;
 	uint64_t attributes;
 	int domain, type, protocol;
 	struct cordon_bind *binds;
@@ -66,7 +67,7 @@ out:
 // exit signal, so that only a wait with __WALL finds it.
 static int run_in_ns(struct cordon_ns ns, struct call *c)
 {
-	char stack[16 << 10] __attribute__((aligned(16)));
+	char stack[32 << 10] __attribute__((aligned(16)));
 	sigset_t all, before;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -197,6 +198,37 @@ static int do_move_tree(const struct call *c)
 int cordon_move_tree(struct cordon_ns ns, int tree, int onto)
 {
 	return run_in_ns(ns, &(struct call){ do_move_tree, .fd = tree, .onto = onto });
+}
+
+// write_last_pid returns an errno, or 0, as its exit status.
+static int write_last_pid(void *argument)
+{
+	const struct call *c = argument;
+	return write(c->fd, c->text, strlen(c->text)) < 0 ? errno : 0;
+}
+
+// setns moves only a process's children into a PID namespace, and the sysctl acts on
+// the namespace of its writer. So one more child writes it. That child shares our
+// memory, and must be gone before a job exists that could reach it.
+static int do_set_last_pid(const struct call *c)
+{
+	char stack[8 << 10] __attribute__((aligned(16)));
+	int status;
+	pid_t pid = clone(write_last_pid, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_FILES, (void *)c);
+	if (pid < 0 || waitpid(pid, &status, __WALL) < 0)
+		return -1;
+	errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	return errno == 0 ? 0 : -1;
+}
+
+int cordon_set_last_pid(struct cordon_ns ns, const char *number)
+{
+	int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	int result = run_in_ns(ns, &(struct call){ do_set_last_pid, .fd = fd, .text = number });
+	close(fd);
+	return result;
 }
 
 static int do_copy_mount_ns(const struct call *c)

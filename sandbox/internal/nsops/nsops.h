@@ -1,7 +1,7 @@
 #include <stdint.h>
 
 // A cordon_ns names the namespaces in which a function acts. The user namespace
-// is joined first, unless it is -1, and then the mount or network namespace.
+// is joined first, unless it is -1, and then the mount, network or PID namespace.
 struct cordon_ns {
 	int user, target;
 };
@@ -26,6 +26,9 @@ int cordon_clone_tree(struct cordon_ns ns, int from);
 int cordon_set_attributes(struct cordon_ns ns, int tree, uint64_t attributes);
 int cordon_move_tree(struct cordon_ns ns, int tree, int onto);
 int cordon_bind_all(struct cordon_ns ns, struct cordon_bind *binds, int count);
+
+// cordon_set_last_pid writes the number to kernel.ns_last_pid of the PID namespace ns.target.
+int cordon_set_last_pid(struct cordon_ns ns, const char *number);
 
 // cordon_copy_mount_ns returns a private copy of the caller's mount namespace,
 // owned by the user namespace `user`, or by the caller's if that is -1.

@@ -8,6 +8,7 @@ import "C"
 import (
 	"io/fs"
 	"os"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ import (
 // noFD stands for a descriptor that is not open.
 const noFD = -1
 
-// A target is a mount or network namespace, with the user namespace to join first. For root, which already has
+// A target is a mount, network or PID namespace, with the user namespace to join first. For root, which already has
 // authority over every namespace of a sandbox, user is noFD.
 type target struct{ user, fd int }
 
@@ -102,6 +103,13 @@ func (t target) bindAll(binds []Bind) ([]error, error) {
 		}
 	}
 	return outcomes, nil
+}
+
+func (t target) setLastPID(pid int) error {
+	number := C.CString(strconv.Itoa(pid))
+	defer C.free(unsafe.Pointer(number))
+	_, err := result("writing kernel.ns_last_pid", C.cordon_set_last_pid(t.toC(), number))
+	return err
 }
 
 func copyMountNamespace(user int) (int, error) {

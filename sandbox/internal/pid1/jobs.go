@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/sandbox/internal/seccomp"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
@@ -20,12 +21,15 @@ type job struct {
 	// subreaper is the pid of the job's subreaper, or 0. A job has one if it has a terminal or has no cgroup.
 	subreaper int
 	hasCgroup bool
+	dropped   wire.Dropped
 }
 
 // A jobTable starts, signals and reaps the sandbox's jobs.
 type jobTable struct {
 	conn    *wire.Conn
 	spawner spawner
+	// filter is loaded by each new spawner.
+	filter seccomp.JobFilter
 	// landlockABI is the version that pid 1 reported when it became ready.
 	landlockABI int
 	devNull     int
@@ -41,19 +45,40 @@ type jobTable struct {
 	knownFull uint32
 }
 
-func newJobTable(conn *wire.Conn, rules ruleset, sized []string) (*jobTable, error) {
-	spawner, err := newSpawner(rules)
-	if err != nil {
-		return nil, err
-	}
+func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup) (*jobTable, error) {
 	devNull, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/null: %w", err)
 	}
-	return &jobTable{
-		conn: conn, spawner: spawner, landlockABI: rules.abi, devNull: devNull, sized: sized,
+	t := &jobTable{
+		conn: conn, filter: setup.Filters.Jobs, landlockABI: rules.abi, devNull: devNull, sized: setup.Sized,
 		spawned: make(chan struct{}, 1), byID: map[uint64]*job{},
-	}, nil
+	}
+	if setup.IgnoreChown && unix.Geteuid() == 0 {
+		t.filter = setup.Filters.RootJobs
+	}
+	return t, t.startSpawner(rules)
+}
+
+// startSpawner sets t.spawner, and answers the system calls of its jobs for as long as it or any of them lives.
+func (t *jobTable) startSpawner(rules ruleset) (err error) {
+	t.spawner, err = newSpawner(rules)
+	if err != nil {
+		return err
+	}
+	var listener *seccomp.Listener
+	t.spawner.do(func() { listener, err = t.filter.LoadOnThread() })
+	if listener == nil {
+		return err
+	}
+	go func() {
+		// Without a listener, the calls would fail with ENOSYS for the rest of the session.
+		err := listener.Serve(t.answer)
+		if err != nil {
+			fatal(fmt.Errorf("answering a job's system call: %w", err))
+		}
+	}()
+	return nil
 }
 
 // serve handles requests until one fails.
@@ -133,8 +158,7 @@ func (t *jobTable) setAccess(body []byte) error {
 		return fmt.Errorf("the Landlock ABI changed from %d to %d", t.landlockABI, rules.abi)
 	}
 	close(t.spawner)
-	t.spawner, err = newSpawner(rules)
-	return err
+	return t.startSpawner(rules)
 }
 
 // start handles OpSpawn. It must run on the spawner's thread, and t.mu must be held.
@@ -222,7 +246,7 @@ func (t *jobTable) reportExit(j *job, exit exitStatus) {
 	filled := full &^ t.knownFull
 	t.knownFull = full
 	t.report(wire.Event{
-		Kind: wire.Exited, Job: j.id, Code: int32(exit.Status), Filled: filled != 0,
+		Kind: wire.Exited, Job: j.id, Code: int32(exit.Status), Filled: filled != 0, Dropped: j.dropped,
 		CPUMicros: exit.CPUMicros, MaxRSS: exit.MaxRSSKiB << 10,
 	})
 }

@@ -45,7 +45,7 @@ func lockDown(setup wire.Setup) (ruleset, error) {
 		return ruleset{}, err
 	}
 	// The filter is loaded last, because the steps above use calls that the filter refuses.
-	return rules, seccomp.Load(setup.Filters)
+	return rules, seccomp.Load(setup.Filters.All)
 }
 
 func checkUnprivileged() error {

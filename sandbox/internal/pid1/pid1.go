@@ -1,6 +1,7 @@
 // Package pid1 is the first process of a sandbox. It checks the mounts, applies Landlock and seccomp,
-// and then starts, signals and reaps jobs on request. It exits when cordon closes the control socket.
-// Package wire has the protocol.
+// and then starts, signals and reaps jobs on request. It also answers the few system calls of jobs that
+// a filter cannot judge (answer.go). It exits when cordon closes the control socket. Package wire has
+// the protocol.
 package pid1
 
 import (
@@ -76,7 +77,7 @@ func run() error {
 		return err
 	}
 	makeSymlinks(setup.Links)
-	table, err := newJobTable(conn, rules, setup.Sized)
+	table, err := newJobTable(conn, rules, setup)
 	if err != nil {
 		return err
 	}

@@ -42,6 +42,16 @@ func readProcessTree(dir string) (processTree, error) {
 	return tree, failure
 }
 
+// parentOf returns the parent of a process or thread, or 0 if that cannot be read.
+func parentOf(pid int) int {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0
+	}
+	parent, _ := parseParent(stat) // it is 0 after an error
+	return parent
+}
+
 // parseParent returns the ppid field of /proc/PID/stat.
 func parseParent(stat []byte) (int, error) {
 	// The state and the ppid follow the name in parentheses, which may itself contain any character.

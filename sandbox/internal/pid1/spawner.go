@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A spawner is the thread that starts jobs, and the only thread of pid 1 that Landlock restricts.
+// A spawner is the thread that starts jobs, and the only thread of pid 1 that Landlock and the jobs'
+// seccomp filter restrict.
 //
 // Jobs inherit the thread's Landlock domain, and so all share one. In separate domains they could
 // not signal, debug or connect to each other, as the commands of one shell can.

@@ -5,11 +5,13 @@
 package seccomp
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"unsafe"
 
 	seccomp "github.com/seccomp/libseccomp-golang"
@@ -19,31 +21,54 @@ import (
 // x32Bit marks a call of the x32 ABI, which shares x86-64's architecture value.
 const x32Bit = 0x40000000
 
-// Compile turns lists in the form of profiles.Seccomp into BPF programs for Load.
-//
-// There are two, because libseccomp cannot say "allow, except with these
-// arguments" in one. The kernel runs both and takes the stricter answer.
-func Compile(data []byte) ([][]byte, error) {
+// Programs are the compiled lists.
+type Programs struct {
+	// All is for Load, and covers pid 1 and its jobs. It has two programs, because libseccomp cannot say
+	// "allow, except with these arguments" in one. The kernel runs both and takes the stricter answer.
+	All [][]byte
+	// Jobs and RootJobs are for LoadOnThread. RootJobs also hands chown to the listener.
+	Jobs, RootJobs JobFilter
+}
+
+// A JobFilter has the rules that jobs have besides Programs.All, in two forms.
+type JobFilter struct{ WithListener, WithoutListener []byte }
+
+// Compile turns lists in the form of profiles.Seccomp into BPF programs.
+func Compile(data []byte) (Programs, error) {
 	l, err := parseLists(data)
 	if err != nil {
-		return nil, err
+		return Programs{}, err
 	}
+	const allow, notify = seccomp.ActAllow, seccomp.ActNotify
 	refuse := seccomp.ActErrno.SetReturnCode(int16(unix.EPERM))
 	absent := seccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS))
 
-	denials, err := l.program(seccomp.ActAllow, section{refuse, l.Deny})
-	if err != nil {
-		return nil, err
+	var failures error
+	compile := func(otherwise seccomp.ScmpAction, sections ...section) []byte {
+		program, err := l.program(otherwise, sections...)
+		failures = cmp.Or(failures, err)
+		return program
 	}
-	allowed, err := l.program(refuse, section{seccomp.ActAllow, l.Allow}, section{absent, l.Absent})
-	if err != nil {
-		return nil, err
+	forJobs := func(action seccomp.ScmpAction, rules ...[]rule) []byte {
+		return compile(allow,
+			section{refuse, l.Jobs.Deny}, section{absent, l.Jobs.Absent}, section{action, slices.Concat(rules...)})
 	}
 	prefix, err := binary.Append(nil, binary.NativeEndian, newerCallsAreAbsent(l.LastNumber))
 	if err != nil {
-		return nil, err
+		return Programs{}, err
 	}
-	return [][]byte{denials, append(prefix, allowed...)}, nil
+	denials := compile(allow, section{refuse, l.Deny})
+	allowed := compile(refuse, section{allow, l.Allow}, section{absent, l.Absent})
+	withoutListener := forJobs(refuse, l.Jobs.Guarded)
+	programs := Programs{
+		All:      [][]byte{denials, append(prefix, allowed...)},
+		Jobs:     JobFilter{forJobs(notify, l.Jobs.Guarded, l.Jobs.ACLs), withoutListener},
+		RootJobs: JobFilter{forJobs(notify, l.Jobs.Guarded, l.Jobs.ACLs, l.Jobs.Owners), withoutListener},
+	}
+	if failures != nil {
+		return Programs{}, failures
+	}
+	return programs, nil
 }
 
 type section struct {
@@ -125,16 +150,46 @@ func Load(programs [][]byte) error {
 		return errors.New("no seccomp program to load")
 	}
 	for _, program := range programs {
-		code := make([]unix.SockFilter, len(program)/unix.SizeofSockFilter)
-		if _, err := binary.Decode(program, binary.NativeEndian, code); err != nil {
-			return fmt.Errorf("decoding a seccomp program: %w", err)
-		}
-		prog := unix.SockFprog{Len: uint16(len(code)), Filter: unsafe.SliceData(code)}
-		_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-			unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, uintptr(unsafe.Pointer(&prog)))
-		if errno != 0 {
-			return fmt.Errorf("loading the seccomp filter: %w", errno)
+		_, err := load(program, unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH)
+		if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// LoadOnThread puts the calling thread, and all its future children, under the filter.
+//
+// The kernel allows one listener among a thread's filters. If cordon itself runs under one, as it does in some
+// containers, the result is nil and the guarded calls are refused.
+func (f JobFilter) LoadOnThread() (*Listener, error) {
+	// With WAIT_KILLABLE_RECV, a signal does not interrupt a call that is being answered. It needs Linux 5.19.
+	const listen = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	fd, err := load(f.WithListener, listen|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if errors.Is(err, unix.EINVAL) {
+		fd, err = load(f.WithListener, listen)
+	}
+	if errors.Is(err, unix.EBUSY) {
+		_, err = load(f.WithoutListener, 0)
+		return nil, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{seccomp.ScmpFd(fd)}, nil
+}
+
+// load returns the result of seccomp(2), which is the listener's descriptor if the flags ask for one.
+func load(program []byte, flags uintptr) (int, error) {
+	code := make([]unix.SockFilter, len(program)/unix.SizeofSockFilter)
+	_, err := binary.Decode(program, binary.NativeEndian, code)
+	if err != nil {
+		return 0, fmt.Errorf("decoding a seccomp program: %w", err)
+	}
+	prog := unix.SockFprog{Len: uint16(len(code)), Filter: unsafe.SliceData(code)}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&prog)))
+	if errno != 0 {
+		return 0, fmt.Errorf("loading the seccomp filter: %w", errno)
+	}
+	return int(fd), nil
 }

@@ -19,11 +19,24 @@ type lists struct {
 	Deny []rule `json:"deny"`
 	// Absent calls fail with ENOSYS, which makes callers try an older call.
 	Absent []rule `json:"absent"`
+	// Jobs holds the rules that apply to jobs, and not to pid 1.
+	Jobs jobLists `json:"jobs"`
 	// Numbers names calls that the installed libseccomp may not know. From 424
 	// on, a call has the same number on every architecture that we build for.
 	Numbers map[string]int32 `json:"numbers"`
 	// LastNumber is the newest call that was considered when the lists were written.
 	LastNumber uint32 `json:"last_number"`
+}
+
+// jobLists narrows the allowed calls. The calls of Guarded, ACLs and Owners wait for an answer from pid 1.
+type jobLists struct {
+	Deny   []rule `json:"deny"`
+	Absent []rule `json:"absent"`
+	// Guarded calls fail with EPERM where pid 1 cannot have a listener.
+	Guarded []rule `json:"guarded"`
+	// The calls of ACLs and Owners are safe, and go to the kernel where pid 1 cannot have a listener.
+	ACLs   []rule `json:"acls"`
+	Owners []rule `json:"owners"`
 }
 
 type rule struct {
@@ -33,11 +46,14 @@ type rule struct {
 	When [][]test `json:"when"`
 }
 
-// A test passes when the argument is one of Is, or has one of the bits in Has.
+// A test passes when the argument is one of Is, has one of the bits in Has, or differs from Not.
 type test struct {
 	Arg uint     `json:"arg"`
 	Is  []number `json:"is"`
 	Has []number `json:"has"`
+	Not *number  `json:"not"`
+	// Mask, unless it is 0, selects the bits that are compared with Is.
+	Mask number `json:"mask"`
 }
 
 // A number is written as a string so that flags and modes keep their usual base.
@@ -103,7 +119,14 @@ func (t test) conditions(denying bool) []seccomp.ScmpCondition {
 	if denying {
 		width = math.MaxUint32
 	}
+	if t.Mask != 0 {
+		width = uint64(t.Mask)
+	}
 	var conditions []seccomp.ScmpCondition
+	if t.Not != nil {
+		differs := seccomp.ScmpCondition{Argument: t.Arg, Op: seccomp.CompareNotEqual, Operand1: uint64(*t.Not)}
+		conditions = append(conditions, differs)
+	}
 	for _, value := range t.Is {
 		conditions = append(conditions, masked(width, uint64(value)))
 	}

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"strings"
 	"time"
+
+	"github.com/cordon/cordon/sandbox/internal/seccomp"
 )
 
 // Op says what a Request asks for.
@@ -49,7 +51,9 @@ type Request struct {
 
 // Setup is what pid 1 checks and applies before it accepts a job.
 type Setup struct {
-	Filters [][]byte
+	Filters seccomp.Programs
+	// IgnoreChown makes a chown to another user or group succeed and change nothing, if jobs run as root.
+	IgnoreChown bool
 	// Mounts must each show the file that cordon opened on the host.
 	Mounts []Identity
 	Access
@@ -115,6 +119,16 @@ const (
 	StepExec
 )
 
+// Dropped is a set of things that a sandbox cannot store on a file, because it maps only one user and one group.
+type Dropped uint32
+
+const (
+	// DroppedOwner says that a chown succeeded without effect.
+	DroppedOwner Dropped = 1 << iota
+	// DroppedACL says that an ACL's entries for other users or groups were not written.
+	DroppedACL
+)
+
 // An Event is a message from pid 1.
 type Event struct {
 	Kind Kind
@@ -123,6 +137,8 @@ type Event struct {
 	Step Step
 	// Filled says that this is the first job to end since one of Setup.Sized ran out of room.
 	Filled bool
+	// Dropped says what the job had asked for, and not got, by the time that it exited.
+	Dropped Dropped
 	// CPUMicros and MaxRSS cover the main process and the children it waited for.
 	CPUMicros, MaxRSS int64
 }

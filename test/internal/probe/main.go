@@ -28,7 +28,8 @@ func main() {
 }
 
 func try(name string, args []string) error {
-	for _, table := range []map[string]operation{fileOperations(), processOperations(), loadOperations()} {
+	tables := []map[string]operation{fileOperations(), processOperations(), loadOperations(), mediatedOperations()}
+	for _, table := range tables {
 		if op, ok := table[name]; ok {
 			return op(args)
 		}

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
@@ -33,13 +32,7 @@ func Explain(f Facts) (limitHit string, hints []Hint) {
 			Text: "Processes that were still running when the command exited have been ended.",
 		})
 	}
-	if f.Exit.Signal == syscall.SIGSYS {
-		hints = append(hints, Hint{
-			Kind: ForeignABI,
-			Text: "SIGSYS is what a 32-bit or x32 system call gets: the sandbox runs native 64-bit programs only.",
-		})
-	}
-	return limitHit, hints
+	return limitHit, append(hints, d.kernelFacts()...)
 }
 
 // MissingProgram explains why execve(2) of the named program gave ENOENT, if the cause is that the program or its

@@ -62,6 +62,8 @@ const (
 	SyscallRefused  Kind = "syscall_refused"
 	SetuidRefused   Kind = "setuid_refused"
 	SingleUser      Kind = "single_user"
+	OwnersDropped   Kind = "owners_dropped"
+	ACLsDropped     Kind = "acls_dropped"
 	NoCapabilities  Kind = "no_capabilities"
 	OnlyTCP         Kind = "only_tcp"
 )

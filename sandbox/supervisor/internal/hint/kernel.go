@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cordon/cordon/vet"
 )
@@ -46,6 +47,45 @@ func (l errorLine) operation() string {
 		return text + "\n" + strings.ToLower(l.above)
 	}
 	return text
+}
+
+// kernelFacts explains what needs no path: the things that pid 1 saw a command lose, and death by SIGSYS.
+func (d *diagnosis) kernelFacts() []Hint {
+	var hints []Hint
+	if d.Exit.OwnersDropped {
+		hints = append(hints, Hint{
+			Kind: OwnersDropped, Setting: "security.refuse_chown",
+			Text: "A sandbox has one user and one group, so giving a file to another had no effect, " +
+				"and the file kept its owner. With security.refuse_chown, such a chown fails instead.",
+		})
+	}
+	if d.Exit.ACLsDropped {
+		hints = append(hints, Hint{
+			Kind: ACLsDropped,
+			Text: "A sandbox has one user and one group, so an ACL's entries for others cannot be set or copied. " +
+				"A file that was copied or replaced, as by cp -p or sed -i, has only those that it inherits from its " +
+				"directory. Write into a file to keep its entries, or use setfacl on the host.",
+		})
+	}
+	if d.diedOfSIGSYS() {
+		hints = append(hints, Hint{
+			Kind: ForeignABI,
+			Text: "SIGSYS is what a 32-bit or x32 system call gets: the sandbox runs native 64-bit programs only.",
+		})
+	}
+	return hints
+}
+
+// diedOfSIGSYS covers the main process, and any other whose parent passed the status on or reported it.
+func (d *diagnosis) diedOfSIGSYS() bool {
+	const signalBase = 128
+	if d.Exit.Signal == syscall.SIGSYS || d.Exit.Code == signalBase+int(syscall.SIGSYS) {
+		return true
+	}
+	return slices.ContainsFunc(d.errorLines, func(line errorLine) bool {
+		// A compiler's message or a list of signals may name SIGSYS too.
+		return line.problem == badSyscall && line.certain && line.says("bad system call", "died", "killed", "signal: ")
+	})
 }
 
 // unreachableNetwork explains ENETUNREACH. The sandbox has no route out, and the gate answers only TCP. If the gate has
@@ -91,14 +131,14 @@ func (d *diagnosis) refusedSyscall(line errorLine) Hint {
 			return Hint{Kind: SyscallRefused, Text: "The sandbox refuses " + refused.what + "." + noRemedy}
 		}
 	}
-	// "git init --shared" says "writable by group" when it cannot set the setgid bit. On a file of another owner,
-	// chmod(2) fails outside the sandbox too.
+	// On a file of another owner, chmod(2) fails outside the sandbox too.
 	isChmod := hasPhrase(operation+" "+d.command, "chmod", "permissions", "change mode")
+	// "git init --shared" says "writable by group" when it cannot set the setgid bit.
 	if hasPhrase(operation, "writable by group") || isChmod && slices.ContainsFunc(d.pathsIn(line), d.ownsFile) {
 		return Hint{
 			Kind: SetuidRefused,
-			Text: "The sandbox's system call filter refuses a mode with the setuid or setgid bit, " +
-				"even one that a directory already has." + noRemedy,
+			Text: "The sandbox refuses a mode with the setuid or setgid bit on a file. It does so on a directory too " +
+				"if cordon runs under another seccomp listener, or may not trace the program." + noRemedy,
 		}
 	}
 	return noHint

@@ -25,6 +25,7 @@ const (
 	invalidArgument                // EINVAL
 	unreachable                    // ENETUNREACH
 	noSpace                        // ENOSPC
+	badSyscall                     // SIGSYS
 )
 
 // phrases lists, in lower case, how C libraries, language runtimes and common tools word each problem.
@@ -39,6 +40,7 @@ var phrases = [...][]string{
 	invalidArgument: {"invalid argument", "einval"},
 	unreachable:     {"network is unreachable", "network unreachable", "enetunreach"},
 	noSpace:         {"no space left on device"},
+	badSyscall:      {"bad system call", "sigsys"},
 }
 
 // busyPhrases word EBUSY, which rename(2) and unlink(2) give for a mount point. The sandbox causes it only at a masked

@@ -211,6 +211,7 @@ func (m *Manager) Host(ctx context.Context) (*sandbox.Host, error) {
 	p := m.opts.Policy
 	host, err := sandbox.Open(sandbox.HostOptions{
 		ScratchDir: p.ScratchDir, CgroupParent: p.Config.Limits.CgroupParent, Logger: m.opts.Logger,
+		IgnoreChown: !p.Config.Security.RefuseChown,
 	})
 	if err != nil {
 		return nil, err
