@@ -25,12 +25,15 @@ type Index struct {
 	newHash func() hash.Hash
 	// entries is sorted by name. A file with a merge conflict has several.
 	entries []indexEntry
+	// announced holds the entries of "git add -N". They and the extensions are kept only to write the index again.
+	announced  []indexEntry
+	extensions []byte
 }
 
 type indexEntry struct {
-	name, id []byte
+	name, stat, id []byte
 	// extended holds the flags that version 3 of the format added.
-	extended uint16
+	flags, extended uint16
 }
 
 const skipWorktreeFlag, intentToAddFlag = 0x4000, 0x2000
@@ -80,14 +83,21 @@ func readIndex(host hostfs.FS, gitDir string) (*Index, error) {
 		shared, _ := parseIndex(data, idSize)
 		entries = mergeSplit(shared, entries, link[idSize:])
 	}
-	x.entries = slices.DeleteFunc(entries, func(e indexEntry) bool { return e.extended&intentToAddFlag != 0 })
+	x.extensions = extensions
+	x.entries = slices.DeleteFunc(entries, func(e indexEntry) bool {
+		isAnnounced := e.extended&intentToAddFlag != 0
+		if isAnnounced {
+			x.announced = append(x.announced, e)
+		}
+		return isAnnounced
+	})
 	return x, nil
 }
 
 // parseIndex reads versions 2 to 4 of gitformat-index(5). It returns the entries and the bytes
 // after them, or nothing if the data is malformed.
 func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
-	const headerSize, statSize, extendedFlag = 12, 40, 0x4000
+	const headerSize, statSize = 12, 40
 	if len(data) < headerSize || string(data[:4]) != "DIRC" {
 		return nil, nil
 	}
@@ -103,7 +113,8 @@ func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
 			return nil, nil
 		}
 		var extended uint16
-		if binary.BigEndian.Uint16(rest[start-2:])&extendedFlag != 0 {
+		flags := binary.BigEndian.Uint16(rest[start-2:])
+		if flags&hasExtendedFlag != 0 {
 			extended, start = binary.BigEndian.Uint16(rest[start:]), start+2
 		}
 		kept := 0
@@ -121,7 +132,7 @@ func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
 		} else {
 			name, end = rest[start:end-1], (end+7)&^7
 		}
-		entries = append(entries, indexEntry{name, rest[statSize : statSize+idSize], extended})
+		entries = append(entries, indexEntry{name, rest[:statSize], rest[statSize : statSize+idSize], flags, extended})
 		rest = rest[min(end, len(rest)):]
 	}
 	return entries, rest

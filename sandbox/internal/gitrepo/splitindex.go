@@ -34,7 +34,8 @@ func mergeSplit(shared, changes []indexEntry, bitmaps []byte) (merged []indexEnt
 			if len(changes) == 0 {
 				return nil
 			}
-			e.id, e.extended, changes = changes[0].id, changes[0].extended, changes[1:]
+			changes[0].name = e.name
+			e, changes = changes[0], changes[1:]
 		}
 		if !deleted[i] {
 			merged = append(merged, e)
