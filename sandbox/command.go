@@ -121,8 +121,9 @@ type Exit struct {
 	Leftovers bool
 	LimitsHit []Limit
 	// OwnersDropped says that a chown had no effect; see HostOptions.IgnoreChown. ACLsDropped says that an ACL's
-	// entries for other users or groups were not written. Both cover the time until the main process exited.
-	OwnersDropped, ACLsDropped bool
+	// entries for other users or groups were not written. SetuidRefused says that chmod refused a file the setuid or
+	// setgid bit. All three cover the time until the main process exited.
+	OwnersDropped, ACLsDropped, SetuidRefused bool
 	// CPU is user and system time. Without a cgroup, CPU covers only processes that were waited for, and
 	// PeakMemory is that of the largest one.
 	CPU        time.Duration

@@ -215,7 +215,9 @@ func (j *Job) account(exit *Exit) (err error) {
 		}
 		exit.CPU, exit.PeakMemory = time.Duration(event.CPUMicros)*time.Microsecond, event.MaxRSS
 		tmpFilled = event.Filled
-		exit.OwnersDropped, exit.ACLsDropped = event.Dropped&wire.DroppedOwner != 0, event.Dropped&wire.DroppedACL != 0
+		exit.OwnersDropped = event.Dropped&wire.DroppedOwner != 0
+		exit.ACLsDropped = event.Dropped&wire.DroppedACL != 0
+		exit.SetuidRefused = event.Dropped&wire.DroppedSetID != 0
 	}
 
 	var usage cgroup.Usage

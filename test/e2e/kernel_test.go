@@ -237,6 +237,31 @@ func TestRootRestoresModesAndTimesOfForeignFiles(t *testing.T) {
 	wantHints(c, []hintRow{{"chown 0:0 a.tar; chown 0 a.tar; chgrp 0 a.tar; cp -a a.tar b.tar", noHint}})
 }
 
+func TestRootIsToldHowToUnpackReadOnlyDirectories(t *testing.T) {
+	t.Parallel()
+	needProgram(t, "rsync")
+	f := harness.RootFixture(t)
+	f.OnHost("mkdir -p tree/sub; touch tree/file tree/sub/file; chmod 555 tree tree/sub; tar -cf a.tar tree")
+	for _, script := range []string{`tar -xf a.tar -C "$out"`, `rsync -a tree "$out"`} {
+		script = `out=$(mktemp -d -p .); ` + script + ` && stat -c %a "$out"/tree/sub`
+		harness.WantHint(t, f.Result("-c", script), "no capabilities", "--user nobody")
+		harness.OutcomeOf(t, f.Result("--user", "nobody", "-c", script)).Want(t, 0, "555")
+	}
+	harness.WantHint(t, f.Result("-c", "touch tree/new"), "no capabilities", f.Path("ws/tree")+" ")
+	// Nobody else could write there on the host either.
+	harness.OutcomeOf(t, f.Result("--user", "nobody", "-c", "touch tree/new")).Want(t, 1)
+}
+
+func TestRefusedSetuidBitIsReportedForASilentProgram(t *testing.T) {
+	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
+		wantHints(f.Serve(), []hintRow{
+			{"touch file; chmod -f g+s file; true", "setuid"},
+			{"chmod g+s file", "setuid"},
+			{"mkdir dir; chmod g+s dir", noHint},
+		})
+	})
+}
+
 func TestChownThatIsIgnoredStillFails(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)

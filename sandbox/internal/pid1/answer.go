@@ -25,13 +25,13 @@ func (t *jobTable) answer(call seccomp.Call) error {
 	c, args := caller{call}, call.Args
 	switch call.Name {
 	case "chmod":
-		return c.chmod(byPath(args[0], 0), args[1])
+		return t.chmod(c, byPath(args[0], 0), args[1])
 	case "fchmod":
-		return c.chmod(byFD(args[0]), args[1])
+		return t.chmod(c, byFD(args[0]), args[1])
 	case "fchmodat":
-		return c.chmod(byPathAt(args[0], args[1], 0), args[2])
+		return t.chmod(c, byPathAt(args[0], args[1], 0), args[2])
 	case "fchmodat2":
-		return c.chmod(byPathAt(args[0], args[1], args[3]), args[2])
+		return t.chmod(c, byPathAt(args[0], args[1], args[3]), args[2])
 	case "chown":
 		return t.chown(c, byPath(args[0], 0), args[1], args[2])
 	case "lchown":
@@ -54,13 +54,14 @@ func (t *jobTable) answer(call seccomp.Call) error {
 
 // chmod sets a mode that has the setuid or setgid bit, if the file is a directory. There the bits give nobody's
 // authority to a program, and chmod(1), cp and git repeat them for every directory of a shared tree.
-func (c caller) chmod(name fileName, mode uint64) error {
+func (t *jobTable) chmod(c caller, name fileName, mode uint64) error {
 	file, err := c.open(name)
 	if err != nil {
 		return err
 	}
 	defer file.close()
 	if !file.isDir() {
+		t.noteDropped(c.TID, wire.DroppedSetID)
 		return unix.EPERM
 	}
 	return unix.Chmod(file.path(), uint32(mode))

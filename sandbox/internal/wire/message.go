@@ -119,7 +119,7 @@ const (
 	StepExec
 )
 
-// Dropped is a set of things that a sandbox cannot store on a file, because it maps only one user and one group.
+// Dropped is a set of things that a sandbox does not store on a file.
 type Dropped uint32
 
 const (
@@ -127,6 +127,8 @@ const (
 	DroppedOwner Dropped = 1 << iota
 	// DroppedACL says that an ACL's entries for other users or groups were not written.
 	DroppedACL
+	// DroppedSetID says that a chmod was refused for its setuid or setgid bit.
+	DroppedSetID
 )
 
 // An Event is a message from pid 1.

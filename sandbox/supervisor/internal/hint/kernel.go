@@ -2,6 +2,7 @@ package hint
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -57,6 +58,13 @@ func (d *diagnosis) kernelFacts() []Hint {
 			Kind: OwnersDropped, Setting: "security.refuse_chown",
 			Text: "A sandbox has one user and one group, so giving a file to another had no effect, " +
 				"and the file kept its owner. With security.refuse_chown, such a chown fails instead.",
+		})
+	}
+	if d.Exit.SetuidRefused {
+		hints = append(hints, Hint{
+			Kind: SetuidRefused,
+			Text: "The sandbox refuses a mode with the setuid or setgid bit on anything but a directory, " +
+				"so a file kept the mode that it had." + noRemedy,
 		})
 	}
 	if d.Exit.ACLsDropped {
@@ -131,6 +139,10 @@ func (d *diagnosis) refusedSyscall(line errorLine) Hint {
 			return Hint{Kind: SyscallRefused, Text: "The sandbox refuses " + refused.what + "." + noRemedy}
 		}
 	}
+	// pid 1 has seen the refusal, and kernelFacts explains it.
+	if d.Exit.SetuidRefused {
+		return noHint
+	}
 	// On a file of another owner, chmod(2) fails outside the sandbox too.
 	isChmod := hasPhrase(operation+" "+d.command, "chmod", "permissions", "change mode")
 	// "git init --shared" says "writable by group" when it cannot set the setgid bit.
@@ -186,21 +198,46 @@ func (d *diagnosis) unmappedOwner(line errorLine) Hint {
 
 // noCapabilities explains EACCES to root, who would have had CAP_DAC_OVERRIDE outside the sandbox.
 func (d *diagnosis) noCapabilities(line errorLine) Hint {
-	if line.problem != accessDenied || !line.certain || d.Filesystem.Geteuid() != 0 {
+	if line.problem != accessDenied || !line.certain || !d.runsAsRoot() {
 		return noHint
 	}
+	// As root, these programs give a directory its final mode before they fill it.
+	unpacks := strings.HasPrefix(line.text, "tar: ") && line.says("cannot mkdir", "cannot open") ||
+		strings.HasPrefix(line.text, "rsync: ") && line.says("mkdir", "mkstemp")
 	for _, path := range d.pathsIn(line) {
 		// Not even root can execute a file that has no execute bit.
-		if d.isRunAsProgram(path) || !d.lacksReadOrWrite(path) {
+		if d.isRunAsProgram(path) {
 			continue
 		}
+		// Creating or removing a file needs the permission of its directory.
+		if !d.lacksReadOrWrite(path) && !unpacks {
+			path = filepath.Dir(path)
+		}
+		if d.lacksReadOrWrite(path) {
+			return Hint{
+				Kind: NoCapabilities, Path: path,
+				Text: fmt.Sprintf("Root has no capabilities in a sandbox, so the owner and mode of %s apply to it "+
+					"too. Change them; no flag or setting lifts this.", path),
+			}
+		}
+	}
+	if unpacks {
 		return Hint{
-			Kind: NoCapabilities, Path: path,
-			Text: fmt.Sprintf("Root has no capabilities in a sandbox, so the owner and mode of %s apply to it too. "+
-				"Change them; no flag or setting lifts this.", path),
+			Kind: NoCapabilities, Flag: "--user", Setting: "environment.user",
+			Text: "Root has no capabilities in a sandbox, so it cannot write in a read-only directory. " +
+				"If tar or rsync made that directory, run it with --user nobody (environment.user): " +
+				"for any user but root, it sets a directory's mode last.",
 		}
 	}
 	return noHint
+}
+
+// runsAsRoot reports whether commands see the uid 0.
+func (d *diagnosis) runsAsRoot() bool {
+	if d.Policy.Config.Environment.User != "" {
+		return d.Policy.Account().UID == 0
+	}
+	return d.Filesystem.Geteuid() == 0
 }
 
 func (d *diagnosis) isRunAsProgram(path string) bool {
