@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm, clients, install, soak]
+  build-tags: [vm, clients, install, soak, tools]
 
 linters:
   default: standard

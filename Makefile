@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-race test-clients test-install test-vm test-vm-systemd bench soak lint apidiff
+.PHONY: build demo dist test test-race test-clients test-tools test-install test-vm test-vm-systemd bench soak lint apidiff
 
 build:
 	@$(DEPS) build
@@ -29,6 +29,11 @@ test-clients:
 	@$(DEPS) test
 	test/clients/run
 
+# Chromium, docker, sudo, apt and bubblewrap, which are too large to ask of "make test".
+test-tools:
+	@$(DEPS) tools
+	go test -tags tools -count=1 $(TESTFLAGS) -run '^TestTool[A-Z]' ./test/e2e
+
 test-install: dist
 	@$(DEPS) install
 	go test -tags install -count=1 $(TESTFLAGS) ./test/install
@@ -53,7 +58,7 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm,clients,install,soak ./...
+	go vet -tags vm,clients,install,soak,tools ./...
 
 apidiff:
 	@$(DEPS) build

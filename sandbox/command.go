@@ -26,6 +26,9 @@ type Command struct {
 	Env []string
 	// Dir is resolved inside the sandbox.
 	Dir string
+	// Links are symlinks to add to those of the Spec before the job starts. They stay for later jobs. One that cannot
+	// be made, because a command has put a file in its way, is left out.
+	Links []Link
 
 	// The job gets pipes, and never the caller's descriptors, through which it could reach the files
 	// behind them. If Stdin is nil, the job reads /dev/null. A Read on Stdin may still be pending

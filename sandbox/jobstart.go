@@ -148,6 +148,7 @@ func (j *Job) sendSpawn(c Command, program []byte, execSync *wire.ExecSync) erro
 	if err := s.Check(); err != nil {
 		return err
 	}
+	s.addLinks(c.Links)
 	streams, files, err := stdio.Open(stdio.Config{
 		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Terminal: s.terminalConfig(c.Terminal),
 		UID: s.host.outside.UID, GID: s.host.outside.GID, Logger: s.logger,

@@ -35,6 +35,7 @@ filesystem:
     - /etc/R
     - /etc/alternatives
     - /etc/ca-certificates
+    - /etc/chromium.d
     - /etc/crypto-policies
     - /etc/debian_version
     - /etc/dpkg/origins

@@ -51,6 +51,8 @@ func (p Plan) PlaceMoreSymlinks(earlier, more []Symlink, home string) (onRoot, p
 		return nil, nil, err
 	}
 	onRoot, private, err = p.PlaceSymlinks(slices.Concat(earlier, more), home)
-	isMade := func(link Symlink) bool { return slices.Contains(madeOnRoot, link) || slices.Contains(madePrivate, link) }
+	isMade := func(link Symlink) bool {
+		return slices.Contains(madeOnRoot, link) || slices.Contains(madePrivate, link)
+	}
 	return slices.DeleteFunc(onRoot, isMade), slices.DeleteFunc(private, isMade), err
 }

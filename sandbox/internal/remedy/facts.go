@@ -7,6 +7,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
 // readFacts ignores errors: the start has failed already, and a fact that is missing only means no remedy.
@@ -30,6 +32,7 @@ func readFacts() facts {
 		maxUserNamespaces: read("/proc/sys/user/max_user_namespaces"),
 		appArmorLabel:     read("/proc/self/attr/apparmor/current"),
 		filtered:          seccompMode == unix.SECCOMP_MODE_FILTER,
+		nested:            unix.Access(rootfs.PlaceholderFile, unix.F_OK) == nil,
 		hiddenInProc:      hiddenInProc(),
 	}
 }

@@ -26,6 +26,8 @@ type facts struct {
 	appArmorLabel string
 	// filtered says that this process already has a seccomp filter, as in a container.
 	filtered bool
+	// nested says that this process is a command in one of cordon's sandboxes.
+	nested bool
 	// hiddenInProc is a path in /proc that has another mount over it.
 	hiddenInProc string
 }
@@ -58,6 +60,10 @@ func mentions(err error, errno unix.Errno) bool {
 
 // remedy returns "" unless both the facts and the failure point to one cause.
 func (f facts) remedy(err error, probed refusal) string {
+	// No change to the host would help. The outer cordon's hint looks for these words.
+	if f.nested {
+		return "cordon is itself running in a cordon sandbox, where no other can start: run the command directly"
+	}
 	switch {
 	// A shortage of descriptors makes every other check fail too, so it comes first. ENFILE's text contains EMFILE's.
 	case mentions(err, unix.ENFILE):

@@ -52,7 +52,7 @@ func MissingProgram(f Facts, name string) []Hint {
 // FileError explains the error message of a file tool, if the message is about a masked or protected path.
 func FileError(f Facts, message string) []Hint {
 	d := newDiagnosis(f)
-	d.explainRestriction(message)
+	d.explainRestriction(d.withRealPaths(message))
 	return d.restrictionHints
 }
 
@@ -107,7 +107,7 @@ func (d *diagnosis) analyzeCommand() {
 
 // explainErrorLines returns at most one hint for each kind of cause, from the first error line that has that cause.
 func (d *diagnosis) explainErrorLines() []Hint {
-	var hints []Hint
+	hints := d.explainTools()
 	for _, explain := range []func(errorLine) Hint{
 		d.readOnly, d.missingProgram, d.missingPath, d.missingRepository, d.blockedProgram,
 		d.noCapabilities, d.unreachableNetwork, d.refusedSyscall, d.unmappedOwner,

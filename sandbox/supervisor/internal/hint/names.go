@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cordon/cordon/policy"
 )
 
 // maxNames bounds how many file names are taken from one message.
@@ -61,7 +63,7 @@ func (d *diagnosis) pathsIn(line errorLine) []string {
 	var paths []string
 	for _, name := range names {
 		if filepath.IsAbs(name) {
-			paths = append(paths, filepath.Clean(name))
+			paths = append(paths, d.Policy.FollowLinks(filepath.Clean(name)))
 			continue
 		}
 		for _, dir := range slices.Backward(d.dirs) {
@@ -69,6 +71,18 @@ func (d *diagnosis) pathsIn(line errorLine) []string {
 		}
 	}
 	return paths
+}
+
+// absolutePath matches a word that is an absolute path.
+var absolutePath = lazyRegexp("\\B/[^\\s'\"`‘’:,()]+")
+
+// withRealPaths rewrites each path that goes through one of the sandbox's symlinks, such as the path by which the user
+// reached the workspace.
+func (d *diagnosis) withRealPaths(line string) string {
+	if !slices.ContainsFunc(d.Policy.Links, func(link policy.Link) bool { return strings.Contains(line, link.Path) }) {
+		return line
+	}
+	return absolutePath().ReplaceAllStringFunc(line, d.Policy.FollowLinks)
 }
 
 func hasSlash(name string) bool { return strings.Contains(name, "/") }

@@ -24,6 +24,7 @@ const (
 	notPermitted                   // EPERM
 	invalidArgument                // EINVAL
 	unreachable                    // ENETUNREACH
+	toolRefused                    // see tools.go
 	noSpace                        // ENOSPC
 	badSyscall                     // SIGSYS
 )
@@ -38,6 +39,7 @@ var phrases = [...][]string{
 		"operation not permitted", "eperm", "must be superuser", "writable by group", "sudo: ", "su: ", "doas: ",
 	},
 	invalidArgument: {"invalid argument", "einval"},
+	toolRefused:     toolPhrases,
 	unreachable:     {"network is unreachable", "network unreachable", "enetunreach"},
 	noSpace:         {"no space left on device"},
 	badSyscall:      {"bad system call", "sigsys"},
@@ -92,7 +94,7 @@ func (d *diagnosis) scan(stream string, certain bool) {
 		if strings.Contains(line, "\x1b") {
 			line = colorCodes().ReplaceAllString(line, "")
 		}
-		if d.explainRestriction(line) {
+		if d.explainRestriction(d.withRealPaths(line)) {
 			continue
 		}
 		lower := strings.ToLower(line)

@@ -92,12 +92,15 @@ type program struct {
 	path      string
 	args, env []string
 	limits    sandbox.Limits
+	// links are the symlinks that the request's own path needs.
+	links []policy.Link
 	// isFileTool says that the output is cordon's own, and is neither logged nor searched for hints.
 	isFileTool bool
 }
 
 func programOf(c Command, p *policy.Policy, cwd string) program {
-	prog := program{args: c.Argv, env: append(slices.Clip(p.Env), "PWD="+cwd), limits: session.Limits(p)}
+	pwd, links := p.Route(c.Dir, cwd)
+	prog := program{args: c.Argv, env: append(slices.Clip(p.Env), "PWD="+pwd), limits: session.Limits(p), links: links}
 	if c.Argv != nil {
 		prog.path = c.Argv[0]
 	} else {

@@ -223,6 +223,9 @@ func (e *execution) start(timeout time.Duration) (err error) {
 			return ctx.Err()
 		},
 	}
+	for _, link := range e.program.links {
+		command.Links = append(command.Links, sandbox.Link(link))
+	}
 	if c.Input != "" {
 		command.Stdin = strings.NewReader(c.Input)
 	}

@@ -65,14 +65,17 @@ func (op *fileOperation) reserve(ctx context.Context, r *request) error {
 }
 
 func (op *fileOperation) act(ctx, setup context.Context, r *request) {
-	op.file.Path = r.principal.Policy.Absolute(op.file.Path)
+	own := r.principal.Policy
+	op.file.Path = own.Absolute(op.file.Path)
+	// The tool gets the path as it was written, so the sandbox needs the symlinks that lead to the mount.
+	_, links := own.Route(op.file.Path, own.Locate(op.file.Path).Path)
 	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
 	response := output.NewCapture(maxFileResponse)
 	command := Command{Stdio: Stdio{Stdin: bytes.NewReader(input), Stdout: response}, KillOrphans: true}
 	e := op.pipeline.execute(ctx, setup, r, command, program{
 		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},
 		// Go's runtime needs a few threads and some memory, whatever the limits of commands are.
-		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, isFileTool: true,
+		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, links: links, isFileTool: true,
 	})
 
 	res := &r.result
