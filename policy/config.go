@@ -3,6 +3,7 @@ package policy
 import (
 	"github.com/dlclark/regexp2/v2"
 
+	"github.com/cordon/cordon/policy/internal/pkgsettings"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 	vetter   *vet.Vetter
 	environ  environ
 	flags    Options
+	// packages holds the settings of the host's package managers, once the mounts are known.
+	packages pkgsettings.Settings
 	// home is the home directory as the environment or the user database spells it, symlinks included.
 	home string
 }
@@ -117,6 +120,8 @@ type Environment struct {
 	Inherit []string          `json:"inherit"`
 	Allow   []string          `json:"allow"`
 	Set     map[string]string `json:"set"`
+	// IgnoreSettings lists the tools whose settings on the host do not hold inside.
+	IgnoreSettings []string `json:"ignore_settings,omitzero" oneof:"git_programs npm pip cargo go maven"`
 	// User is the name or uid of the account that commands take themselves to have.
 	User string `json:"user,omitzero"`
 }

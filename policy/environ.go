@@ -118,6 +118,7 @@ func (c *Config) commandEnv(user Account, home string) []string {
 	if cpus := int(math.Ceil(c.Limits.CPUs)); cpus > 0 && cpus < runtime.NumCPU() && !c.Limits.Hidden {
 		env["OMP_NUM_THREADS"] = strconv.Itoa(cpus)
 	}
+	maps.Copy(env, c.settingsEnv())
 	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)
 	delete(env, "PWD")

@@ -69,18 +69,3 @@ func (p *Policy) ToolchainRoot(dir string) (string, bool) {
 func (p *Policy) IsLinked(path string) bool {
 	return slices.ContainsFunc(p.Links, func(link Link) bool { return hostpath.Within(path, link.Path) })
 }
-
-// GitConfigFiles returns the files in which the caller's git looks for its settings, lowest priority first.
-//
-// Deprecated: GitConfigFiles is exported for cordon's own use, and is not part of the stable API.
-func (p *Policy) GitConfigFiles() []string {
-	env := p.Config.environ
-	if file := env["GIT_CONFIG_GLOBAL"]; filepath.IsAbs(file) {
-		return []string{"/etc/gitconfig", file}
-	}
-	dir := env["XDG_CONFIG_HOME"]
-	if !filepath.IsAbs(dir) {
-		dir = p.Home + "/.config"
-	}
-	return []string{"/etc/gitconfig", dir + "/git/config", p.Home + "/.gitconfig"}
-}

@@ -16,10 +16,14 @@ func (r *resolver) findToolchains() error {
 	if err != nil {
 		return err
 	}
+	if err := r.findPackageSettings(); err != nil {
+		return err
+	}
 	toolchains := hostpath.Toolchains{
 		Home: r.Home, HostEnv: r.Config.environ, MayExtendPath: r.Config.Commands.Unlisted == Allow,
 		HasNetwork: len(r.Config.network.allow) > 0, Reaches: r.Config.reaches,
 		IsMounted: r.isMounted, IsReadOnly: r.isReadOnly,
+		GoProxy: r.Config.packages.GoEnv["GOPROXY"], MavenHosts: r.Config.packages.MavenHosts,
 	}
 	for _, dir := range found {
 		// A variable such as JAVA_HOME can point anywhere.

@@ -28,13 +28,16 @@ type Toolchains struct {
 	// IsMounted reports whether a mount contains dir. IsReadOnly reports whether the host has dir and commands can
 	// only read it.
 	IsMounted, IsReadOnly func(dir string) bool
+	// GoProxy is the GOPROXY of Go's env file. MavenHosts lists the hosts that Maven's settings have it download from.
+	GoProxy    string
+	MavenHosts []string
 }
 
 // BlocksDownloads reports whether path is the host's cache of a registry that commands can reach. Such a cache must
 // not be mounted: Cargo and Maven have only one cache each, and every download fails if it is read-only.
 func (t Toolchains) BlocksDownloads(path string) bool {
 	if strings.HasSuffix(path, "/.m2/repository") {
-		return t.Reaches("repo.maven.apache.org")
+		return t.Reaches("repo.maven.apache.org") || t.HasNetwork && slices.ContainsFunc(t.MavenHosts, t.Reaches)
 	}
 	// Cargo names a registry's directories HOST-HASH.
 	name := filepath.Base(path)
@@ -81,7 +84,7 @@ func (t Toolchains) adaptGoModules(env map[string]string, hostCache string) {
 	if t.IsMounted(hostCache) && hostCache != t.Home+"/go/pkg/mod" {
 		env["GOMODCACHE"] = hostCache
 	}
-	proxies := cmp.Or(env["GOPROXY"], defaultGoProxy)
+	proxies := cmp.Or(env["GOPROXY"], t.GoProxy, defaultGoProxy)
 	first := proxies[:strings.IndexAny(proxies+",", ",|")]
 	if !t.reachesGoProxy(first) || !t.IsReadOnly(hostCache) {
 		return

@@ -3,177 +3,182 @@
 // Commands have a private home, so git inside would not know the user's name, aliases or global ignore patterns.
 // Mounting the real files would expose the credentials that they may hold. This package parses them instead, without
 // running git, and keeps only the settings on an allowlist.
+//
+// The conditions of includeIf are left to git inside, over a filtered copy of each included file. Only git knows which
+// repository and branch it is in, and both can change during a command.
 package gitsettings
 
 import (
 	"errors"
 	"fmt"
-	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
-	"github.com/cordon/cordon/sandbox/internal/redact"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// IgnoreFile is the name, in the sandbox's /etc, of git's global ignore file.
-const IgnoreFile = "gitignore"
+// These are names in the sandbox's /etc. Where there are several files of a kind, the others have a number added.
+const configFile, ignoreFile, attributesFile = "gitconfig", "gitignore", "gitattributes"
 
-// maxFiles bounds how many configuration files are read, since includes may form a cycle.
-const maxFiles = 32
+// Files holds the contents of files for a sandbox's /etc, by name.
+type Files map[string]string
 
-// harmlessKeys holds path.Match patterns for the settings that say who the user is and how git should behave. Other
-// settings may hold a login (credential, http, url, sendemail), or name keys and files that a sandbox does not have.
-const harmlessKeys = `user.name user.email user.useconfigonly author.* committer.* alias.* advice.* am.* apply.*
-	blame.date branch.autosetupmerge branch.autosetuprebase branch.sort checkout.* clean.* color.* column.*
-	commit.cleanup commit.verbose core.abbrev core.autocrlf core.commentchar core.editor core.eol core.quotepath
-	core.safecrlf core.whitespace diff.algorithm diff.colormoved diff.context diff.indentheuristic diff.mnemonicprefix
-	diff.noprefix diff.renamelimit diff.renames diff.submodule fetch.prune fetch.prunetags format.pretty
-	grep.* help.autocorrect i18n.* init.defaultbranch log.abbrevcommit log.date log.decorate log.follow
-	merge.autostash merge.conflictstyle merge.ff merge.log merge.renamelimit pretty.* protocol.file.allow pull.*
-	push.autosetupremote push.default push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort`
+// IsIgnoreFile reports whether a name in Files is that of a global ignore file. Git uses one of them at a time, and
+// includeIf may decide which.
+func IsIgnoreFile(name string) bool { return strings.HasPrefix(name, ignoreFile) }
 
-// Read returns the text of a git configuration file with the harmless part of the operator's settings, and the text of
-// the operator's global ignore file. The configuration expects the second text at /etc/IgnoreFile. An ignore file that
-// rules mask is left out.
+// Ignore adds lines to every global ignore file.
+func (f Files) Ignore(lines string) {
+	for name := range f {
+		if IsIgnoreFile(name) {
+			f[name] += "\n" + lines
+		}
+	}
+}
+
+// Read returns git's configuration for a sandbox, with the harmless part of the operator's settings, and copies of the
+// ignore and attributes files that they name. A file that rules mask is copied as empty.
 //
-// A file that is missing, forbidden or not fit to be read counts as empty. Any other failure, such as EMFILE or EIO,
-// is an error: git would otherwise commit under the wrong name, or add files that the user ignores.
-func Read(p *policy.Policy, rules *pathguard.Rules) (config, ignores string, err error) {
-	r := reader{policy: p, ignoreFile: "~/.config/git/ignore"}
-	for _, name := range p.GitConfigFiles() {
-		if err := r.readConfig(name); err != nil {
-			return "", "", fmt.Errorf("reading the host's git configuration: %w", err)
-		}
+// A file that is missing, forbidden or not fit to be read counts as empty. Any other failure, such as EMFILE or a
+// syntax error, is an error: git would otherwise commit under the wrong name, or add files that the user ignores.
+func Read(p *policy.Policy, rules *pathguard.Rules) (Files, error) {
+	c := copier{policy: p, rules: rules, allowlist: newAllowlist(p), files: Files{configFile: ""}}
+	if err := c.copyAll(); err != nil {
+		return nil, fmt.Errorf("reading the host's git configuration: %w", err)
 	}
-	ignores, err = r.readIgnores(rules)
-	if err != nil {
-		return "", "", fmt.Errorf("reading the host's global git ignore file: %w", err)
-	}
-
-	redactor := redact.New(nil)
-	settings := slices.DeleteFunc(r.settings, func(e gitrepo.Entry) bool {
-		// A harmless key can still have a secret in its value: an alias is arbitrary shell text.
-		return !isHarmless(e) || redactor.Redact(e.Value) != e.Value
-	})
-	settings = append(settings, gitrepo.Entry{Section: "core", Key: "excludesfile", Value: "/etc/" + IgnoreFile})
-	return settings.String(), ignores, nil
+	return c.files, nil
 }
 
-func isHarmless(e gitrepo.Entry) bool {
-	// Without the Git LFS filter, git would commit a large file whole instead of a pointer to it.
-	if e.Section == "filter" && e.Subsection == "lfs" {
-		return true
-	}
-	name := e.Name()
-	for pattern := range strings.FieldsSeq(harmlessKeys) {
-		// Match fails only on a malformed pattern, and a failure leaves the setting out.
-		if matches, _ := path.Match(pattern, name); matches {
-			return true
-		}
-	}
-	return false
+// A copier makes the sandbox's files from the host's.
+type copier struct {
+	policy    *policy.Policy
+	rules     *pathguard.Rules
+	allowlist *allowlist
+	files     Files
+	// including lists the files that are being read, outermost first.
+	including []string
+	filesRead int
 }
 
-// A reader collects settings in the order in which git would meet them.
-type reader struct {
-	policy   *policy.Policy
-	settings gitrepo.Config
-	// ignoreFile is the last value of core.excludesFile, or git's default.
-	ignoreFile string
-	filesRead  int
-}
-
-// readConfig adds the settings of one file, and of the files that it includes.
-func (r *reader) readConfig(name string) error {
-	r.filesRead++
-	if r.filesRead > maxFiles {
-		return nil
-	}
-	file, err := r.policy.Trust(name)
-	if err != nil {
-		return unlessUnusable(err)
-	}
-	text, err := readFile(file)
-	if err != nil {
+func (c *copier) copyAll() error {
+	// Git finds the system's attributes by their name. The user's two files need a setting, which their own override.
+	if _, err := c.copyFile(attributesFile, "/etc/"+attributesFile); err != nil {
 		return err
 	}
-	// After a syntax error, ParseConfig returns the settings that precede it, and those are still valid.
-	config, _ := gitrepo.ParseConfig(text)
-	for _, e := range config {
-		isInclude := e.Name() == "include.path" || e.Name() == "includeif.path" && r.conditionHolds(e.Subsection)
-		switch {
-		case !isInclude && e.Name() != "core.excludesfile":
-			r.settings = append(r.settings, e)
-		case r.policy.CanWrite(file):
-			// A command may have written this setting, in order to have any file of the host copied into the sandbox.
-		case isInclude:
-			if err := r.readConfig(r.includedPath(name, e.Value)); err != nil {
-				return err
-			}
-		default:
-			r.ignoreFile = e.Value
-		}
+	ignores, ignoresErr := c.copyFile(ignoreFile, c.policy.GitUserFile("ignore"))
+	attributes, attributesErr := c.copyFile(attributesFile, c.policy.GitUserFile("attributes"))
+	if err := errors.Join(ignoresErr, attributesErr); err != nil {
+		return err
 	}
+	config := gitrepo.Config{{Section: "core", Key: "excludesfile", Value: ignores}}
+	if attributes != "" {
+		config = append(config, gitrepo.Entry{Section: "core", Key: "attributesfile", Value: attributes})
+	}
+	for _, name := range c.policy.GitConfigFiles() {
+		kept, err := c.filter(name)
+		if err != nil {
+			return err
+		}
+		config = append(config, kept...)
+	}
+	c.files[configFile] = slices.Concat(c.allowlist.defaults, config).String()
 	return nil
 }
 
-// includedPath resolves the value of an include. A relative path starts at the directory of the including file.
-func (r *reader) includedPath(including, value string) string {
-	if isAbsOrHome(value) {
-		return r.policy.Absolute(value)
+// filter returns what git inside is to read in place of one of the host's configuration files.
+func (c *copier) filter(name string) (gitrepo.Config, error) {
+	file, config, err := readConfig(c.policy, name)
+	if err != nil || len(config) == 0 || slices.Contains(c.including, file) {
+		return nil, err
 	}
-	return filepath.Join(filepath.Dir(including), value)
+	c.filesRead++
+	if c.filesRead > maxHostFiles {
+		return nil, tooManyFiles(name)
+	}
+	c.including = append(c.including, file)
+	defer func() { c.including = c.including[:len(c.including)-1] }()
+
+	var kept gitrepo.Config
+	for _, e := range config {
+		var more gitrepo.Config
+		kind := copiedKind(e)
+		switch {
+		case kind == "" && !isInclude(e):
+			more = c.allowlist.keep(e)
+		case c.policy.CanWrite(file) || safefile.Within(file, c.policy.Workspace):
+			// A command may have written this setting, in order to have any file of the host copied into the sandbox.
+		case kind != "":
+			e.Value, err = c.copyFile(kind, expandPath(c.policy, e.Value, c.policy.Workspace+"/"))
+			more = gitrepo.Config{e}
+		default:
+			more, err = c.include(e, name, file)
+		}
+		if err != nil {
+			return nil, err
+		}
+		kept = append(kept, more...)
+	}
+	return kept, nil
 }
 
-// conditionHolds evaluates the condition of an includeIf section. It knows only the usual one, "gitdir:" followed by a
-// directory that contains the workspace. Every other condition counts as false.
-func (r *reader) conditionHolds(condition string) bool {
-	dir, ok := strings.CutPrefix(condition, "gitdir:")
-	dir = strings.TrimSuffix(dir, "**")
-	return ok && isAbsOrHome(dir) && safefile.Within(r.policy.Workspace+"/.git", r.policy.Absolute(dir))
+// include returns what replaces an include in the file with this name and resolved path.
+func (c *copier) include(e gitrepo.Entry, name, file string) (gitrepo.Config, error) {
+	included, err := c.filter(expandPath(c.policy, e.Value, parent(name)))
+	if err != nil || len(included) == 0 || e.Section == "include" {
+		return included, err
+	}
+	// A condition on a remote's URL may spell out a login.
+	if c.allowlist.hasSecret(e.Subsection) {
+		return nil, nil
+	}
+	e.Subsection, e.Value = anchor(c.policy, e.Subsection, file), c.add(configFile, included.String())
+	return gitrepo.Config{e}, nil
 }
 
-func isAbsOrHome(path string) bool { return filepath.IsAbs(path) || strings.HasPrefix(path, "~/") }
-
-func (r *reader) readIgnores(rules *pathguard.Rules) (string, error) {
-	file, err := r.policy.Trust(r.policy.Absolute(r.ignoreFile))
-	if err != nil {
-		return "", unlessUnusable(err)
+// copiedKind returns the name for a copy of the file that a setting names, or "" if no such file is copied.
+func copiedKind(e gitrepo.Entry) string {
+	switch e.Name() {
+	case "core.excludesfile":
+		return ignoreFile
+	case "core.attributesfile":
+		return attributesFile
 	}
-	if rules.Masks(file, "/") {
+	return ""
+}
+
+// copyFile copies a file of the host, and returns its path inside. That is "" for an empty attributes file. An ignore
+// file is always made, since the session adds lines to it.
+func (c *copier) copyFile(kind, path string) (string, error) {
+	var data []byte
+	file, err := c.policy.Trust(path)
+	if err == nil && !c.rules.Masks(file, "/") && !isHidden(c.policy, file) {
+		data, err = hostfs.FS{}.ReadFile(file, gitrepo.MaxConfig)
+	}
+	if err := unlessUnusable(err); err != nil {
+		return "", err
+	}
+	text := strings.TrimPrefix(string(data), "\ufeff")
+	switch {
+	case text == "" && kind == attributesFile:
 		return "", nil
+	case path == "/etc/"+kind:
+		c.files[kind] = text
+		return path, nil
 	}
-	return readFile(file)
+	return c.add(kind, text), nil
 }
 
-// readFile returns the text of a file without its byte order mark, or "" if the file is unusable.
-func readFile(path string) (string, error) {
-	data, err := safefile.Read(path, gitrepo.MaxConfig)
-	if err != nil {
-		return "", unlessUnusable(err)
-	}
-	return strings.TrimPrefix(string(data), "\ufeff"), nil
+func isHidden(p *policy.Policy, path string) bool {
+	return slices.ContainsFunc(p.Hidden, func(dir string) bool { return safefile.Within(path, dir) })
 }
 
-// unlessUnusable returns nil if err says that there is no usable file at a path, and err if the supervisor could not
-// find out.
-func unlessUnusable(err error) error {
-	errno, ok := errors.AsType[unix.Errno](err)
-	if !ok {
-		// No system call failed, so cordon itself refused the file: the path goes through a symlink that a command
-		// could have made, or the file is too large or not a regular one, as with GIT_CONFIG_GLOBAL=/dev/null.
-		return nil
-	}
-	switch errno {
-	case unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EACCES, unix.EPERM, unix.ENXIO:
-		return nil
-	}
-	return err
+// add makes a numbered file of a kind, and returns its path inside.
+func (c *copier) add(kind, text string) string {
+	name := fmt.Sprintf("%s.%d", kind, len(c.files))
+	c.files[name] = text
+	return "/etc/" + name
 }

@@ -53,10 +53,14 @@ func (f *fixture) load() (*policy.Policy, *pathguard.Rules) {
 // read returns the settings as git itself reads them from the generated file, and the ignore patterns.
 func (f *fixture) read() (settings map[string]string, ignores string) {
 	f.t.Helper()
-	config, ignores, err := Read(f.load())
+	files, err := Read(f.load())
 	f.check(err)
-	git := exec.Command("git", "config", "--file", "-", "--list", "--null")
-	git.Dir, git.Env, git.Stdin = f.dir, []string{"GIT_CONFIG_NOSYSTEM=1"}, strings.NewReader(config)
+	etc := f.t.TempDir() + "/"
+	for name, text := range files {
+		f.check(os.WriteFile(etc+name, []byte(strings.ReplaceAll(text, `path = "/etc/`, `path = "`+etc)), 0o644))
+	}
+	git := exec.Command("git", "config", "--list", "--null")
+	git.Dir, git.Env = f.path("ws"), []string{"GIT_CONFIG_SYSTEM=" + etc + configFile}
 	out, err := git.Output()
 	f.check(err)
 	settings = map[string]string{}
@@ -64,7 +68,7 @@ func (f *fixture) read() (settings map[string]string, ignores string) {
 		key, value, _ := strings.Cut(entry, "\n")
 		settings[key] = value
 	}
-	return settings, ignores
+	return settings, files[filepath.Base(settings["core.excludesfile"])]
 }
 
 // want checks some settings. An empty value means that the setting must be absent.
@@ -105,15 +109,14 @@ func TestOnlyHarmlessSettingsAreKept(t *testing.T) {
 		excludesfile = ~/ignored
 	`}).want(map[string]string{
 		"user.name": `Ann "A" Lee`, "alias.st": "status --short", "filter.lfs.clean": "git-lfs clean -- %f",
-		"core.excludesfile": "/etc/" + IgnoreFile,
+		"filter.other.clean": "other", "filter.other.required": "true", "core.hookspath": "~/hooks",
 
-		"user.signingkey": "", "alias.up": "", "filter.other.clean": "", "credential.helper": "",
-		"http.extraheader": "", "core.hookspath": "",
+		"user.signingkey": "", "alias.up": "", "credential.helper": "", "http.extraheader": "",
 	})
 }
 
 func TestFilesAndIncludesAreReadInGitsOrder(t *testing.T) {
-	newFixture(t, map[string]string{
+	f := newFixture(t, map[string]string{
 		"home/.config/git/config": "[alias]\nweakest = kept\nshared = weakest\n",
 		"home/.gitconfig": `[alias]
 			shared = strongest
@@ -131,11 +134,13 @@ func TestFilesAndIncludesAreReadInGitsOrder(t *testing.T) {
 		[alias]
 			after = outer
 		`,
-		"home/git/relative":  "[alias]\nbefore = inner\nafter = inner\n[broken",
+		"home/git/relative":  "[alias]\nbefore = inner\nafter = inner\n",
 		"home/git/home":      "[alias]\nhome = kept\n",
 		"home/git/here":      "[alias]\nhere = kept\n",
 		"home/git/elsewhere": "[alias]\nelsewhere = kept\n",
-	}).want(map[string]string{
+	})
+	f.check(exec.Command("git", "init", "-qb", "trunk", f.path("ws")).Run())
+	f.want(map[string]string{
 		"alias.weakest": "kept", "alias.shared": "strongest", "alias.before": "inner", "alias.after": "outer",
 		"alias.home": "kept", "alias.here": "kept", "alias.elsewhere": "",
 	})
@@ -201,10 +206,10 @@ func TestLackOfDescriptorsIsAnError(t *testing.T) {
 	var limit unix.Rlimit
 	f.check(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	f.check(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 0, Max: limit.Max}))
-	config, _, err := Read(p, rules)
+	files, err := Read(p, rules)
 	f.check(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
-	if !errors.Is(err, unix.EMFILE) || config != "" {
-		t.Errorf("got %q, %v", config, err)
+	if !errors.Is(err, unix.EMFILE) || files != nil {
+		t.Errorf("got %q, %v", files, err)
 	}
 	f.want(map[string]string{"user.name": "Ann"})
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
@@ -21,6 +23,11 @@ const maxHostFiles = 256
 //
 // A file that is missing, forbidden or not a regular one counts as empty. One that cannot be parsed is an error.
 func Host(p *policy.Policy) ([]gitrepo.Setting, error) {
+	return readHost(p, func(string) bool { return true })
+}
+
+// readHost is Host, but follows only the includeIf sections whose condition holds.
+func readHost(p *policy.Policy, holds func(condition string) bool) ([]gitrepo.Setting, error) {
 	var settings []gitrepo.Setting
 	seen := map[string]bool{}
 	var read func(name string) error
@@ -36,11 +43,11 @@ func Host(p *policy.Policy) ([]gitrepo.Setting, error) {
 		}
 		seen[dir+"\x00"+file] = true
 		if len(seen) > maxHostFiles {
-			return fmt.Errorf("%s: more than %d files are included", name, maxHostFiles)
+			return tooManyFiles(name)
 		}
 		for _, e := range config {
 			settings = append(settings, gitrepo.Setting{Entry: e, File: file})
-			if !isInclude(e) {
+			if !isInclude(e) || e.Section == "includeif" && !holds(anchor(p, e.Subsection, file)) {
 				continue
 			}
 			if err := read(expandPath(p, e.Value, parent(name))); err != nil {
@@ -55,6 +62,10 @@ func Host(p *policy.Policy) ([]gitrepo.Setting, error) {
 		}
 	}
 	return settings, nil
+}
+
+func tooManyFiles(last string) error {
+	return fmt.Errorf("%s: more than %d files are included", last, maxHostFiles)
 }
 
 // readConfig returns where name leads, and the settings there. An unusable file has none.
@@ -93,4 +104,20 @@ func expandPath(p *policy.Policy, value, dir string) string {
 		return value
 	}
 	return dir + value
+}
+
+// unlessUnusable returns nil if err says that there is no usable file at a path, and err if the supervisor could not
+// find out.
+func unlessUnusable(err error) error {
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok {
+		// No system call failed, so cordon itself refused the file: the path goes through a symlink that a command
+		// could have made, or the file is too large or not a regular one, as with GIT_CONFIG_GLOBAL=/dev/null.
+		return nil
+	}
+	switch errno {
+	case unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EACCES, unix.EPERM, unix.ENXIO:
+		return nil
+	}
+	return err
 }

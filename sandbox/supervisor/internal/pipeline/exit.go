@@ -98,6 +98,9 @@ func (e *execution) setExit(
 	facts.Network = e.requestHosts(ctx, res, exit.Code != 0)
 	limitHit, hints := hint.Explain(facts)
 	res.LimitHit, res.Hints = limitHit, append(res.Hints, hints...)
+	if !e.program.isFileTool {
+		res.Hints = append(res.Hints, hint.Git(facts, e.job.Started)...)
+	}
 
 	if e.lease.Stage != nil {
 		e.reportStage(res, failure.Is(cause, failure.StageFull))

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -77,6 +78,12 @@ func (m *Manager) build(
 		sb.closeGate()
 		return nil, err
 	}
+	if spec.HomeStore != "" {
+		_, _, goEnv := p.PackageFiles()
+		if err := seedGoEnv(spec.HomeStore, goEnv); err != nil {
+			return nil, errors.Join(err, sb.close())
+		}
+	}
 	return sb, nil
 }
 
@@ -148,6 +155,19 @@ func (sb *sessionSandbox) publish() (notes []string) {
 	return notes
 }
 
+// ignore adds lines to each of git's global ignore files.
+func (sb *sessionSandbox) ignore(lines string) error {
+	for name := range sb.spec.Etc {
+		if !gitsettings.IsIgnoreFile(name) {
+			continue
+		}
+		if err := sb.AppendEtc(name, lines); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // restrict masks and protects what a scan has found.
 func (sb *sessionSandbox) restrict(found []pathguard.Restriction) error {
 	if slices.Equal(found, sb.found) {
@@ -162,7 +182,7 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction) error {
 		}
 	}
 	if lines := ignoreLines(newlyMasked, sb.mounts); lines != "" {
-		if err := sb.AppendEtc(gitsettings.IgnoreFile, lines); err != nil {
+		if err := sb.ignore(lines); err != nil {
 			return err
 		}
 	}

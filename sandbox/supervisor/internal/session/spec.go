@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,15 +54,15 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		Home: p.Home, TmpSize: int64(limits.TmpSize),
 		HomeStore: filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24]),
 	}
-	config, ignores, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
+	gitFiles, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
 	if err != nil {
 		return spec, err
 	}
-	spec.Etc = map[string]string{
-		"resolv.conf":          egress.ResolvConf,
-		"gitconfig":            config,
-		gitsettings.IgnoreFile: ignores + "\n*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts),
-	}
+	gitFiles.Ignore("*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts))
+	packageFiles, packageLinks, _ := p.PackageFiles()
+	spec.Etc = map[string]string{"resolv.conf": egress.ResolvConf}
+	maps.Copy(spec.Etc, gitFiles)
+	maps.Copy(spec.Etc, packageFiles)
 	if !limits.Hidden {
 		spec.VisibleLimits = new(Limits(p))
 	}
@@ -70,7 +71,7 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		const pid1Memory, noOverflow = 64 << 20, 1 << 50
 		spec.Memory = 2*int64(min(limits.Memory, noOverflow)+min(limits.TmpSize, noOverflow)) + pid1Memory
 	}
-	for _, symlink := range p.Links {
+	for _, symlink := range slices.Concat(p.Links, packageLinks) {
 		spec.Links = append(spec.Links, sandbox.Link(symlink))
 	}
 	return spec, createHiddenDirs(p, spec.Mounts)
