@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-race test-clients test-tools test-install test-vm test-vm-systemd bench soak lint apidiff
+.PHONY: build demo dist test test-race test-clients test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
 
 build:
 	@$(DEPS) build
@@ -34,6 +34,11 @@ test-tools:
 	@$(DEPS) tools
 	go test -tags tools -count=1 $(TESTFLAGS) -run '^TestTool[A-Z]' ./test/e2e
 
+# The suites mostly wait, so more of them run at once than a small machine has cores.
+test-fidelity:
+	@$(DEPS) fidelity
+	go test -tags fidelity -count=1 -timeout 60m -parallel 4 -v $(TESTFLAGS) ./test/fidelity
+
 test-install: dist
 	@$(DEPS) install
 	go test -tags install -count=1 $(TESTFLAGS) ./test/install
@@ -58,7 +63,7 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm,clients,install,soak,tools ./...
+	go vet -tags vm,clients,install,soak,tools,fidelity ./...
 
 apidiff:
 	@$(DEPS) build
