@@ -127,8 +127,9 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 	s := &Sandbox{
 		host: h, name: name, logger: h.logger.With("sandbox", name), isolation: Isolation{Cgroup: NoCgroup},
 		layout: layout{
-			dir: filepath.Join(h.scratch.Path, name), owner: h.outside, ids: spec.ids(), links: plannedLinks(spec.Links),
+			dir: filepath.Join(h.scratch.Path, name), owner: h.outside, ids: spec.ids(),
 			homeStore: spec.HomeStore, copyStore: spec.CopyStore, tmpSize: spec.TmpSize,
+			links: plannedLinks(spec.Links),
 		},
 		initProcess: initProcess{conn: conn, gone: make(chan struct{})},
 		mounts:      mountTable{request: request},

@@ -17,7 +17,8 @@ func TestUserIsWhoCommandsTakeThemselvesToBe(t *testing.T) {
 			"0":      "root root root 0:0 0:0 0:0\n",
 			"54321":  "user54321 user54321 user54321 54321:54321 54321:54321 54321:54321\n",
 		} {
-			harness.Outcome{Stdout: want}.WantEqual(t, user, harness.OutcomeOf(t, f.Result("--user", user, "-c", script)))
+			got := harness.OutcomeOf(t, f.Result("--user", user, "-c", script))
+			harness.Outcome{Stdout: want}.WantEqual(t, user, got)
 			var stat syscall.Stat_t
 			harness.Check(t, syscall.Stat(f.Path("ws/made"), &stat))
 			if int(stat.Uid) != f.UID || int(stat.Gid) != f.GID {
@@ -48,8 +49,9 @@ func TestUserGivesNoAccess(t *testing.T) {
 		harness.Check(t, os.Chmod(canary, 0o600))
 		root.Control([]harness.Attempt{{Operation: "read " + canary, Outside: "ok"}})
 		for _, user := range []string{"54321", "root"} {
-			f.Try([]harness.Attempt{{"read canary", "EACCES", harness.Untried}, {"create 644 " + user, "ok", harness.Untried}},
-				"--user", user)
+			f.Try([]harness.Attempt{
+				{"read canary", "EACCES", harness.Untried}, {"create 644 " + user, "ok", harness.Untried},
+			}, "--user", user)
 			f.Cordon("run", "--user", user, "--", "grep", "-c", "^Cap.*:\t0*$", "/proc/self/status").Want(t, 0, "5\n")
 		}
 	}

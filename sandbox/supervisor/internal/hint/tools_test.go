@@ -6,7 +6,7 @@ import "testing"
 func TestWellKnownPrograms(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	f.write("ws/log", "No usable sandbox!\nE: Could not open lock file /var/lib/dpkg/lock (13: Permission denied)\n", 0o644)
+	f.write("ws/log", "No usable sandbox!\nE: Could not open /var/lib/dpkg/lock (13: Permission denied)\n", 0o644)
 	f.wantFromScripts([]row{{"cat log", noHint}})
 	f.wantFromMessages([]row{
 		{"failed to connect to the docker API at unix:///var/run/docker.sock; check if the path is correct: " +
