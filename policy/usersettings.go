@@ -108,6 +108,13 @@ func (r *resolver) findPackageSettings() error {
 		Home: r.Home, Workspace: r.Workspace, Env: c.environ, Read: read, Prefix: r.prefixOf, IsMounted: r.isMounted,
 	}, r.TakesSettings)
 	r.Warnings = append(r.Warnings, c.packages.Warnings...)
+	for _, name := range slices.Sorted(maps.Keys(c.packages.Etc)) {
+		// Nothing is lost if the mounted file is the only one that the settings came from, but that is not known here.
+		if path := "/etc/" + name; r.isMounted(path) {
+			r.Warnings = append(r.Warnings, "the host's "+path+" is mounted, and covers the file in which commands "+
+				"would get the settings of your home; environment.ignore_settings turns those off")
+		}
+	}
 	if failure != nil {
 		return fmt.Errorf("reading the settings of package managers: %w", failure)
 	}
@@ -127,7 +134,8 @@ func (r *resolver) readSettings(path string) (string, error) {
 	if r.checkSymlinks(found) != nil || r.commandsControl(found.Path) {
 		// A file in a mount is there for the tool to read by itself.
 		if !r.isMounted(path) {
-			r.Warnings = append(r.Warnings, path+" leads to where commands can write, so its settings do not hold inside")
+			r.Warnings = append(r.Warnings,
+				path+" leads to where commands can write, so its settings do not hold inside")
 		}
 		return "", nil
 	}

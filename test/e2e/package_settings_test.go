@@ -191,3 +191,13 @@ func TestPackageSettingsComeFromNoFileThatACommandCanWrite(t *testing.T) {
 		}
 	})
 }
+
+func TestAMountThatCoversThePackageSettingsIsReported(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.UnprivilegedUser())
+	f.Write("home/.npmrc", "ignore-scripts=true\n")
+	f.Cordon("run", "--ro", "/etc", "--", "true").Want(t, 0, "/etc/npmrc is mounted")
+	if o := f.Cordon("run", "--", "true").Want(t, 0); strings.Contains(o.Stderr, "npmrc") {
+		t.Error(o.Stderr)
+	}
+}

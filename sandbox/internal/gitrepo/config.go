@@ -155,7 +155,8 @@ func parseConfig(whole string) (config Config, badLine int) {
 // cutName splits text after a name of letters, digits and the given punctuation. It returns the name in lower case.
 func cutName(text, punctuation string) (name, rest string) {
 	rest = strings.TrimLeftFunc(text, func(r rune) bool {
-		return strings.ContainsRune(punctuation, r) || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		return strings.ContainsRune(punctuation, r) ||
+			'0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
 	})
 	return strings.ToLower(text[:len(text)-len(rest)]), rest
 }

@@ -71,8 +71,8 @@ func (a *allowlist) keep(e gitrepo.Entry) gitrepo.Config {
 // keepCommand makes sure that git fails where it cannot run a command that it would run on the host.
 func (a *allowlist) keepCommand(e gitrepo.Entry) gitrepo.Config {
 	if a.hasSecret(e.Value) {
-		e.Value = fmt.Sprintf("echo 'cordon: your global %s seems to hold a secret, so git cannot run it here' >&2; false",
-			e.Name())
+		e.Value = fmt.Sprintf(
+			"echo 'cordon: your global %s seems to hold a secret, so git cannot run it here' >&2; false", e.Name())
 	}
 	if e.Section != "filter" || e.Key == "smudge" || e.Value == "" {
 		return gitrepo.Config{e}

@@ -189,7 +189,8 @@ func (d *diagnosis) missingGitDir(tree, gitDir string) Hint {
 	return Hint{
 		Kind: RepositoryNotMounted, Path: gitDir, Flag: flag,
 		Text: fmt.Sprintf("%s/.git names the git directory %s, which is outside the whitelist. A command could have "+
-			"written that name, so cordon does not act on it. If it is right, the operator can use %s.", tree, gitDir, flag),
+			"written that name, so cordon does not act on it. If it is right, the operator can use %s.",
+			tree, gitDir, flag),
 	}
 }
 
@@ -207,8 +208,8 @@ func (d *diagnosis) missingObjects(gitDir string) Hint {
 			return Hint{
 				Kind: RepositoryNotMounted, Path: store, Flag: flag,
 				Text: fmt.Sprintf("The repository borrows objects from %s, which is outside the whitelist. A command "+
-					"could have written that name, so cordon does not act on it. If it is right, the operator can use %s.",
-					store, flag),
+					"could have written that name, so cordon does not act on it. "+
+					"If it is right, the operator can use %s.", store, flag),
 			}
 		}
 		if !d.isMounted(store) || d.isHidden(store) {
