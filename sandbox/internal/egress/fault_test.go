@@ -70,7 +70,8 @@ func (w *tripwire) install(opts *Options, outside *upstream.Network) {
 	outside.Dial = func(ctx context.Context, address string) (net.Conn, error) {
 		w.pass("dial")
 		conn, err := n.Dial(ctx, address)
-		if tcp, ok := conn.(*net.TCPConn); ok {
+		// The relay of a bystander's connection, which goes to another port, can call Read at any moment.
+		if tcp, ok := conn.(*net.TCPConn); ok && strings.HasSuffix(address, ":80") {
 			conn = trippingConn{tcp, w}
 		}
 		return conn, err
