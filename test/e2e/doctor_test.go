@@ -62,9 +62,9 @@ func TestDoctorWithoutIDMappedMounts(t *testing.T) {
 func TestDoctorUnderASeccompFilter(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.UnprivilegedUser())
-	// Cordon's own sandbox stands in for a container that refuses new namespaces.
 	f.WantRemedy(func(args ...string) harness.Outcome {
-		return f.Cordon(append([]string{"run", "--ro", harness.BinDir, "--", "cordon"}, args...)...)
+		return f.Finish(f.Unconfined(harness.BinDir+"/probe",
+			append([]string{"contained", harness.BinDir + "/cordon"}, args...)...))
 	}, "seccomp=unconfined")
 }
 

@@ -18,7 +18,8 @@ const sandboxName = "cordon"
 
 func processOperations() map[string]operation {
 	return map[string]operation{
-		"see": func(a []string) error { return unix.Kill(number(a[0]), 0) },
+		"contained": execContained,
+		"see":       func(a []string) error { return unix.Kill(number(a[0]), 0) },
 		"trace": onTarget(func(pid int) error {
 			runtime.LockOSThread()
 			return unix.PtraceSeize(pid)
