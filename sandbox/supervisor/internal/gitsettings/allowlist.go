@@ -21,7 +21,7 @@ const harmlessKeys = `user.name user.email user.useconfigonly author.* committer
 	diff.submodule fetch.prune fetch.prunetags fetch.recursesubmodules format.pretty grep.* help.autocorrect i18n.*
 	init.defaultbranch init.defaultobjectformat init.defaultrefformat log.abbrevcommit log.date log.decorate log.follow
 	merge.autostash merge.conflictstyle merge.directoryrenames merge.ff merge.log merge.renamelimit merge.renames
-	merge.renormalize pretty.* protocol.file.allow pull.* push.autosetupremote push.default push.followtags
+	merge.renormalize pretty.* protocol.allow pull.* push.autosetupremote push.default push.followtags
 	push.recursesubmodules rebase.* remote.pushdefault rerere.* stash.* status.* submodule.recurse tag.sort
 	worktree.guessremote worktree.userelativepaths`
 
