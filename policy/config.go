@@ -112,6 +112,13 @@ type Filesystem struct {
 	Unmasked    []string `json:"unmasked"`
 	Protected   []string `json:"protected" merge:"add"`
 	Unprotected []string `json:"unprotected"`
+	// Masking says what a masked file is to commands.
+	Masking string `json:"masking,omitzero" oneof:"stand_in unreadable"`
+	// Switches and ProjectSettings are protected too, but stay writable as far as git needs them to.
+	Switches        []string `json:"switches,omitzero" merge:"add"`
+	ProjectSettings []string `json:"project_settings,omitzero" merge:"add"`
+	// Protection is "read_only" if those two, and git's hooks and configuration, are to be treated like Protected.
+	Protection string `json:"protection,omitzero" oneof:"by_class read_only"`
 }
 
 // Environment lists the variables that commands get. A name may end in "*".

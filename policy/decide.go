@@ -27,12 +27,14 @@ const (
 	AboutClass     Subject = "class"
 	AboutCommand   Subject = "command"
 	AboutHost      Subject = "host"
+	// AboutFile is a change that a command has made to a tracked switch. It is never the subject of a Decision.
+	AboutFile Subject = "file"
 )
 
 // A Need is something that a person must approve.
 type Need struct {
 	About Subject `json:"about"`
-	// Name is the directory, the class, the command or the host.
+	// Name is the directory, the class, the command, the host or the file.
 	Name string `json:"name"`
 }
 

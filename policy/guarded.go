@@ -14,9 +14,16 @@ import (
 // Guarded holds the patterns of the paths that commands cannot read or cannot change, and the exceptions.
 // Each component of a pattern has the syntax of filepath.Match, or is "**" for any number of directories.
 // A relative pattern matches at any depth.
-type Guarded struct{ Masked, Unmasked, Protected, Unprotected []string }
+type Guarded struct {
+	Masked, Unmasked, Protected, Unprotected []string
+	// ByClass says that filesystem.protection is by_class. Otherwise Protected has the patterns of the next two.
+	ByClass                   bool     `json:",omitzero"`
+	Switches, ProjectSettings []string `json:",omitzero"`
+	// StandIns says that filesystem.masking is stand_in.
+	StandIns bool `json:",omitzero"`
+}
 
-// A guardedList is one of the four lists of the configuration, with the field of Guarded that it fills.
+// A guardedList is one of the lists of the configuration, with the field of Guarded that it fills.
 type guardedList struct {
 	key     string
 	entries []string
@@ -33,9 +40,15 @@ func (l guardedList) isException() bool { return l.exceptions == "" }
 func (r *resolver) guardedLists() []guardedList {
 	files, flags, g := r.Config.Filesystem, r.Config.flags, &r.Guarded
 	const unmasked, unprotected = "filesystem.unmasked", "filesystem.unprotected"
+	switches, settings := &g.Protected, &g.Protected
+	if g.ByClass {
+		switches, settings = &g.Switches, &g.ProjectSettings
+	}
 	return []guardedList{
 		{key: "filesystem.masked", entries: files.Masked, into: &g.Masked, exceptions: unmasked},
 		{key: "filesystem.protected", entries: files.Protected, into: &g.Protected, exceptions: unprotected},
+		{key: "filesystem.switches", entries: files.Switches, into: switches, exceptions: unprotected},
+		{key: "filesystem.project_settings", entries: files.ProjectSettings, into: settings, exceptions: unprotected},
 		{key: unmasked, entries: files.Unmasked, into: &g.Unmasked, flag: "--unmask", paths: flags.Unmask},
 		{
 			key: unprotected, entries: files.Unprotected, into: &g.Unprotected,
@@ -46,6 +59,8 @@ func (r *resolver) guardedLists() []guardedList {
 
 // findGuarded fills in Guarded, except for what anchorGuarded adds. It needs the mounts for its warnings.
 func (r *resolver) findGuarded() error {
+	files := r.Config.Filesystem
+	r.Guarded.ByClass, r.Guarded.StandIns = files.Protection == "by_class", files.Masking == "stand_in"
 	for _, list := range r.guardedLists() {
 		for _, entry := range list.entries {
 			warning, err := r.addEntry(list, entry)
@@ -239,25 +254,25 @@ func (r *resolver) locateException(path string) (string, error) {
 	return filepath.Join(dir.Path, filepath.Base(path)), r.checkSymlinks(dir)
 }
 
-// GuardedIn returns the patterns that hold for commands in a workspace, under a profile. The workspace's path
-// must have no symlink in it. An empty profile means that of the configuration.
+// GuardedIn returns as much of a policy as says what is masked and protected in a workspace, under a profile. That
+// has no mounts. The workspace's path must have no symlink in it. An empty profile means that of the configuration.
 //
 // Deprecated: GuardedIn is exported for cordon's own use, and is not part of the stable API.
-func (c *Config) GuardedIn(workspace, profile string) (_ Guarded, err error) {
+func (c *Config) GuardedIn(workspace, profile string) (_ *Policy, err error) {
 	if opts := c.flags; profile != "" && profile != c.Profile {
 		opts.Profile = profile
 		c, err = build(opts, c.files)
 		if err != nil {
-			return Guarded{}, err
+			return nil, err
 		}
 	}
 	r := &resolver{Policy: &Policy{Config: c, Workspace: workspace}}
 	for _, step := range []func() error{r.findHome, r.findGuarded, r.anchorGuarded} {
 		if err := step(); err != nil {
-			return Guarded{}, err
+			return nil, err
 		}
 	}
-	return r.Guarded, nil
+	return r.Policy, nil
 }
 
 // IsChosen reports whether the operator named the mount. The profile's system and toolchain directories are not chosen.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/opencount"
 	"github.com/cordon/cordon/sandbox/internal/pid1"
 	"github.com/cordon/cordon/sandbox/internal/reexec"
 	"github.com/cordon/cordon/sandbox/internal/remedy"
@@ -60,6 +61,8 @@ type Host struct {
 
 	// These are pointers because the released API has Host as a comparable type.
 	filters *filterCache
+	// opens counts the opens of every sandbox's stand-ins.
+	opens *opencount.Counter
 	*tunables
 }
 
@@ -83,6 +86,7 @@ func Open(opts HostOptions) (*Host, error) {
 		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		filters:     &filterCache{},
 		ignoreChown: opts.IgnoreChown,
+		opens:       &opencount.Counter{},
 		tunables: &tunables{
 			stat: statHostFile, stepTimeout: time.Minute, closeTimeout: 15 * time.Second, drainTimeout: 3 * time.Second,
 		},
@@ -153,6 +157,7 @@ func (h *Host) CanEnforce(limits Limits) error {
 // It waits up to three seconds for sandboxes that are still being removed in the background. If one is stuck, it
 // returns an error, and leaves the rest for a later Open to remove.
 func (h *Host) Close() error {
+	h.opens.Close()
 	if sealed := h.sealed.Swap(nil); sealed != nil {
 		sealed.Close()
 	}

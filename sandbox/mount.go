@@ -32,6 +32,10 @@ type mountTable struct {
 	// lastBinds holds the last bind that Restrict made at each path. An earlier one must be forgotten, because the
 	// kernel reuses mount ids, and a read-only bind with the id of a lost mask would pass for that mask.
 	lastBinds map[nsops.PathAt]madeBind
+	// standIns holds the stand-ins that have been made, by the path that they mask.
+	standIns map[string]standIn
+	// linked holds the private copies that have their symlink.
+	linked map[string]bool
 }
 
 // A madeBind is a bind with its mount id, which tells it from any other mount at its path.

@@ -142,7 +142,7 @@ func TestOverlayKeepsProtectiveMountsAndRestrictions(t *testing.T) {
 		Mount{Path: s.work + "/b/ro/single", Writable: true, IDMapped: true})
 	s.expect(box, "cat work/c/d/masked; echo staged > work/c/made", "host\n")
 	check(t, box.Restrict([]Restriction{
-		{s.work + "/c/d/masked", true}, {s.work + "/c/rc", false}, {s.work + "/c/made", false},
+		{Path: s.work + "/c/d/masked", Masked: true}, {Path: s.work + "/c/rc"}, {Path: s.work + "/c/made"},
 	}))
 	s.expect(box, `cd work; cat a/hidden c/d/masked
 		for f in a/hidden b/ro/file c/rc c/made c/d/masked; do

@@ -20,7 +20,18 @@ type Restriction struct {
 	Path string
 	// Masked makes the path unreadable. Otherwise it is read-only.
 	Masked bool
+	// StandIn, with Masked, shows a read-only file with one comment line in place of an unreadable one.
+	// It does not apply to a directory.
+	StandIn bool
+	// Copy, without Masked, shows a writable file or directory of Spec.CopyStore in the path's place. It is relative
+	// to that store. A file is shown as a symlink, so that a program can replace it by a rename, as git does.
+	//
+	// Deprecated: Copy is exported for cordon's own use, and is not part of the stable API.
+	Copy string
 }
+
+// linksDir holds the symlinks that are mounted in place of files. It is read-only, unlike the copies they lead to.
+const linksDir = "/.cordon/links/"
 
 // A Cover is a Restriction.
 //
@@ -36,7 +47,7 @@ type Cover struct {
 func (s *Sandbox) Cover(wanted []Cover) error {
 	restrictions := make([]Restriction, len(wanted))
 	for i, c := range wanted {
-		restrictions[i] = Restriction(c)
+		restrictions[i] = Restriction{Path: c.Path, Masked: c.Masked}
 	}
 	return s.Restrict(restrictions)
 }
@@ -46,7 +57,12 @@ func (s *Sandbox) Cover(wanted []Cover) error {
 //
 // It skips a path that does not exist, goes through a symlink, or lies in no mount of the host's files. After an
 // error, some restrictions may not hold, and no job should be started until a later call succeeds.
-func (s *Sandbox) Restrict(wanted []Restriction) error {
+func (s *Sandbox) Restrict(wanted []Restriction) error { return s.RestrictAndLift(wanted, nil) }
+
+// RestrictAndLift is Restrict, and also makes paths writable again that an earlier call restricted. It lifts no mask.
+//
+// Deprecated: RestrictAndLift is exported for cordon's own use, and is not part of the stable API.
+func (s *Sandbox) RestrictAndLift(wanted []Restriction, lifted []string) error {
 	converted := make([]mountplan.Restriction, len(wanted))
 	for i, r := range wanted {
 		converted[i] = mountplan.Restriction(r)
@@ -62,9 +78,56 @@ func (s *Sandbox) Restrict(wanted []Restriction) error {
 				return fmt.Errorf("preparing %s for masks: %w", e.Path, err)
 			}
 		}
-		return s.bindMissing(s.bindsFor(converted))
+		binds, err := s.bindsFor(converted)
+		if err != nil {
+			return err
+		}
+		err = s.lift(lifted, binds)
+		// Lifting a directory's mount takes those beneath it along, so they are made again even after an error.
+		return errors.Join(err, s.bindMissing(binds))
 	})
 }
+
+// lift removes the binds on the paths, and their rename locks, except what wanted needs. mounts.mu must be held.
+func (s *Sandbox) lift(paths []string, wanted []nsops.Bind) error {
+	if len(paths) == 0 {
+		return nil
+	}
+	stays := map[nsops.PathAt]bool{}
+	for _, b := range wanted {
+		stays[b.Onto] = true
+		// A mask beneath a lifted mount would be off until it is made again, and a running job could read the file.
+		for dir := b.Onto; isMask(b) && dir.Path != "."; dir.Path = dir.Path[:strings.LastIndexByte(dir.Path, '/')] {
+			stays[dir] = true
+		}
+	}
+	var readOnly []mountplan.Restriction
+	for _, path := range paths {
+		readOnly = append(readOnly, mountplan.Restriction{Path: path})
+	}
+	unwanted, err := s.bindsFor(readOnly)
+	if err != nil {
+		return err
+	}
+	for _, b := range slices.Backward(unwanted) {
+		at := b.Onto
+		made, found := s.mounts.lastBinds[at]
+		if !found || stays[at] || isMask(made.bind) {
+			continue
+		}
+		inPlace, err := s.isInPlace(made.bind)
+		if inPlace {
+			err = s.ns.Unbind(at)
+		}
+		if err != nil {
+			return fmt.Errorf("lifting the restriction of %s: %w", pathOf(made.bind), err)
+		}
+		delete(s.mounts.lastBinds, at)
+	}
+	return nil
+}
+
+func isMask(b nsops.Bind) bool { return b.ReadOnly && b.From != b.Onto }
 
 // overmount binds a directory onto itself, once, and keeps a descriptor for the mount beneath. mounts.mu must be held.
 //
@@ -92,7 +155,7 @@ func (s *Sandbox) overmount(path string) error {
 }
 
 // bindsFor returns the rename locks and then the restrictions, as bind mounts. mounts.mu must be held.
-func (s *Sandbox) bindsFor(wanted []mountplan.Restriction) []nsops.Bind {
+func (s *Sandbox) bindsFor(wanted []mountplan.Restriction) ([]nsops.Bind, error) {
 	needed, renameLocks := s.mounts.plan.Restrict(wanted)
 	binds := make([]nsops.Bind, 0, len(renameLocks)+len(needed))
 	for _, lock := range renameLocks {
@@ -105,13 +168,52 @@ func (s *Sandbox) bindsFor(wanted []mountplan.Restriction) []nsops.Bind {
 		binds = append(binds, nsops.Bind{From: at, Onto: at, ReadOnly: true})
 	}
 	for _, r := range needed {
-		b := nsops.Bind{From: s.ns.At(r.Path), Onto: s.ns.At(r.Path), ReadOnly: true}
-		if r.Masked {
-			b.From, b.FromIfDir = s.ns.At(rootfs.PlaceholderFile), s.ns.At(rootfs.PlaceholderDir).Path
+		b, err := s.bindFor(r)
+		if err != nil {
+			return nil, restrictionError(b, err)
 		}
 		binds = append(binds, b)
 	}
-	return binds
+	return binds, nil
+}
+
+// bindFor returns the bind mount of a restriction, and makes its source if need be. mounts.mu must be held.
+func (s *Sandbox) bindFor(r mountplan.Restriction) (b nsops.Bind, err error) {
+	from, fromIfDir := r.Path, r.Path
+	switch {
+	case r.Masked && r.StandIn:
+		from, err = s.standInFor(r.Path)
+		fromIfDir = rootfs.PlaceholderDir
+	case r.Masked:
+		from, fromIfDir = rootfs.PlaceholderFile, rootfs.PlaceholderDir
+	case r.Copy != "":
+		from, fromIfDir = linksDir+r.Copy, mountplan.CopiesPath+"/"+r.Copy
+		err = s.linkOnce(fromIfDir, from)
+	}
+	return nsops.Bind{
+		From: s.ns.At(from), FromIfDir: s.ns.At(fromIfDir).Path, Onto: s.ns.At(r.Path),
+		ReadOnly: r.Masked || r.Copy == "",
+	}, err
+}
+
+// linkOnce makes a symlink in the root directory. mounts.mu must be held.
+func (s *Sandbox) linkOnce(target, path string) error {
+	if s.mounts.linked[path] {
+		return nil
+	}
+	root, err := s.layout.openRoot()
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := root.Symlink(target, path); err != nil {
+		return err
+	}
+	if s.mounts.linked == nil {
+		s.mounts.linked = map[string]bool{}
+	}
+	s.mounts.linked[path] = true
+	return nil
 }
 
 // bindMissing makes those of the binds that are not in place. mounts.mu must be held.
@@ -135,21 +237,41 @@ func (s *Sandbox) bindMissing(binds []nsops.Bind) error {
 		if failure == nil {
 			failure = s.recordBind(missing[i])
 		}
+		if nsops.IsAbsent(failure) && err == nil {
+			err = s.checkTargetIsAbsent(missing[i])
+		}
 		// When descriptors run out, thousands of binds fail alike, so only the first failure is reported.
 		if failure != nil && !nsops.IsAbsent(failure) && err == nil {
 			err = restrictionError(missing[i], failure)
 		}
 	}
-	if err == nil && slices.ContainsFunc(outcomes, nsops.IsAbsent) {
-		return s.checkPlaceholders()
-	}
 	return err
 }
 
-// checkPlaceholders ends the sandbox if the host has deleted a placeholder, as a cleaner of temporary files might.
-// A mask then fails with ENOENT, just as it does when there is no file to mask.
-func (s *Sandbox) checkPlaceholders() error {
-	for _, path := range []string{rootfs.PlaceholderFile, rootfs.PlaceholderDir} {
+// checkTargetIsAbsent looks into a bind that failed with an error such as ENOENT, which does not say whether the
+// source or the target was missing. Only a missing target leaves nothing to restrict.
+func (s *Sandbox) checkTargetIsAbsent(b nsops.Bind) error {
+	if b.From == b.Onto {
+		return nil
+	}
+	if isMask(b) {
+		return s.checkPlaceholders(b)
+	}
+	fd, err := s.ns.Open(pathOf(b), unix.O_PATH|unix.O_NOFOLLOW)
+	if nsops.IsAbsent(err) {
+		return nil
+	}
+	if err == nil {
+		unix.Close(fd)
+		err = errors.New("its private copy is missing")
+	}
+	return restrictionError(b, err)
+}
+
+// checkPlaceholders ends the sandbox if the host has deleted the source of a mask,
+// as a cleaner of temporary files might.
+func (s *Sandbox) checkPlaceholders(mask nsops.Bind) error {
+	for _, path := range []string{mask.From.Path[1:], mask.FromIfDir[1:]} {
 		fd, err := s.ns.Open(path, unix.O_PATH)
 		if nsops.IsAbsent(err) {
 			s.kill()
@@ -186,10 +308,14 @@ func (s *Sandbox) recordBind(b nsops.Bind) error {
 	return nil
 }
 
-func restrictionError(b nsops.Bind, err error) error {
-	path := b.Onto.Path
-	if strings.HasPrefix(path, "./") {
-		path = path[1:]
+// pathOf returns the path of a bind's target. That of a rename lock is relative to its mount.
+func pathOf(b nsops.Bind) string {
+	if strings.HasPrefix(b.Onto.Path, "./") {
+		return b.Onto.Path[1:]
 	}
-	return fmt.Errorf("restricting %s: %w", path, err)
+	return b.Onto.Path
+}
+
+func restrictionError(b nsops.Bind, err error) error {
+	return fmt.Errorf("restricting %s: %w", pathOf(b), err)
 }

@@ -31,7 +31,8 @@ func TestRestrictionsHoldWithoutSplittingTheMount(t *testing.T) {
 		t.Errorf("the control: %q", got)
 	}
 	wanted := []Restriction{
-		{work + "/a/b/secret", true}, {work + "/a/rc", false}, {work + "/symlink", false}, {work + "/absent", true},
+		{Path: work + "/a/b/secret", Masked: true}, {Path: work + "/a/rc"}, {Path: work + "/symlink"},
+		{Path: work + "/absent", Masked: true},
 	}
 	for range 2 {
 		check(t, s.Restrict(wanted))
@@ -57,7 +58,7 @@ func TestMaskIsRenewedInADirectoryWithNoPermissions(t *testing.T) {
 	s := startForTest(t, h, spec)
 	for range 2 {
 		check(t, os.Chmod(sub, 0))
-		check(t, s.Restrict([]Restriction{{sub + "/secret", true}}))
+		check(t, s.Restrict([]Restriction{{Path: sub + "/secret", Masked: true}}))
 		if got := output(t, s, "chmod 755 "+sub+"; ls "+sub+"; cat "+sub+"/secret 2>/dev/null"); got != "secret\n" {
 			t.Errorf("got %q", got)
 		}
@@ -76,7 +77,7 @@ func TestRestrictShortOfDescriptorsFailsAndRecovers(t *testing.T) {
 	err := error(unix.EMFILE)
 	free := 0
 	for ; errors.Is(err, unix.EMFILE); free++ {
-		withFreeDescriptors(t, free, func() { err = s.Restrict([]Restriction{{secret, true}}) })
+		withFreeDescriptors(t, free, func() { err = s.Restrict([]Restriction{{Path: secret, Masked: true}}) })
 	}
 	check(t, err)
 	if got := output(t, s, "cat "+secret+" 2>/dev/null"); free < 2 || got != "" {
@@ -88,11 +89,11 @@ func TestMissingPlaceholderIsNotTakenForAMissingPath(t *testing.T) {
 	h, spec, dir := testHost(t)
 	secret := dir + "/work/secret"
 	s := startForTest(t, h, spec)
-	check(t, s.Restrict([]Restriction{{secret, true}}))
+	check(t, s.Restrict([]Restriction{{Path: secret, Masked: true}}))
 
 	check(t, errors.Join(os.WriteFile(secret, []byte("canary"), 0o644),
 		os.Remove(s.layout.rootPath()+rootfs.PlaceholderFile)))
-	if err := s.Restrict([]Restriction{{secret, true}}); !errors.Is(err, ErrGone) {
+	if err := s.Restrict([]Restriction{{Path: secret, Masked: true}}); !errors.Is(err, ErrGone) {
 		t.Errorf("Restrict: %v", err)
 	}
 	if err := s.Check(); !errors.Is(err, ErrGone) {
@@ -107,16 +108,16 @@ func TestReadOnlyMountWithALostMasksIDIsNotTakenForTheMask(t *testing.T) {
 	check(t, os.WriteFile(secret, []byte("canary"), 0o644))
 	s := startForTest(t, h, spec)
 	for range 5 {
-		check(t, s.Restrict([]Restriction{{secret, false}}))
+		check(t, s.Restrict([]Restriction{{Path: secret}}))
 		if got := output(t, s, "cat "+secret); got != "canary" {
 			t.Fatalf("the control: %q", got)
 		}
-		check(t, s.Restrict([]Restriction{{secret, true}}))
+		check(t, s.Restrict([]Restriction{{Path: secret, Masked: true}}))
 		if got := output(t, s, "cat "+secret+" 2>/dev/null"); got != "" {
 			t.Fatalf("the command read %q", got)
 		}
 		replaceOnHost(t, secret, "canary")
-		check(t, s.Restrict([]Restriction{{secret, true}}))
+		check(t, s.Restrict([]Restriction{{Path: secret, Masked: true}}))
 		replaceOnHost(t, secret, "canary")
 	}
 }

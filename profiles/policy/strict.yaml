@@ -13,6 +13,7 @@ commands:
 
 filesystem:
   protected: [.git]
+  protection: read_only
 
 limits:
   enforce: required

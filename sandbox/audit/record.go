@@ -46,6 +46,9 @@ const (
 	// Quarantine is a protected path that was moved aside (status success), could not be moved (error), or was
 	// replaced during a command and left in place (replaced).
 	Quarantine Event = "quarantine"
+	// Protected is a change to protected paths that stays (status changed) or waits for a person (held). Or it is
+	// a change to a private copy that reached the host (copied), did not (private, error), or was invalid (reset).
+	Protected Event = "protected"
 	// Check and Vet are questions about a command, which run nothing.
 	Check Event = "check"
 	Vet   Event = "vet"
@@ -79,9 +82,11 @@ type Record struct {
 	Tool string `json:"tool,omitempty"`
 	// JobID is the id of the job that went on after the command, was given input, or made the connection.
 	JobID string `json:"job_id,omitempty"`
-	// Path is where a quarantined or replaced file now lies.
-	Path    string   `json:"path,omitempty"`
-	Network *Network `json:"network,omitempty"`
+	// Path is where a quarantined or replaced file now lies, or the file of which commands have a private copy.
+	Path string `json:"path,omitempty"`
+	// ProtectedChanges lists the paths of a Protected record with the status changed or held.
+	ProtectedChanges []string `json:"protected_changes,omitempty"`
+	Network          *Network `json:"network,omitempty"`
 	// Changes is what the set ChangesID held after a command, or what an apply carried over.
 	ChangesID string   `json:"changes_id,omitempty"`
 	Changes   *Changes `json:"changes,omitempty"`

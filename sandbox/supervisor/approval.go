@@ -40,6 +40,9 @@ type Approval struct {
 	Preview   string `json:"preview,omitempty"`
 	// AnsweredBy says who answered, and where.
 	AnsweredBy string `json:"answered_by,omitempty"`
+	// Patch is set for a change to files that a command has made already, and that approving puts in place.
+	// Such an approval does not expire.
+	Patch string `json:"patch,omitempty"`
 }
 
 // CanPreview reports whether Supervisor.Preview has anything to show.

@@ -18,15 +18,16 @@ type JobState struct {
 	Cwd     string    `json:"cwd"`
 	Started time.Time `json:"started"`
 	// ExitCode is nil while the job runs. It and the fields below it are as in a Result.
-	ExitCode   *int           `json:"exit_code,omitempty"`
-	DurationMS int64          `json:"duration_ms"`
-	Signal     string         `json:"signal,omitempty"`
-	TimedOut   bool           `json:"timed_out,omitempty"`
-	LimitHit   string         `json:"limit_hit,omitempty"`
-	Error      *Error         `json:"error,omitempty"`
-	Hints      []string       `json:"hints,omitempty"`
-	ChangesID  string         `json:"changes_id,omitempty"`
-	Changes    *audit.Changes `json:"changes,omitempty"`
+	ExitCode         *int           `json:"exit_code,omitempty"`
+	DurationMS       int64          `json:"duration_ms"`
+	Signal           string         `json:"signal,omitempty"`
+	TimedOut         bool           `json:"timed_out,omitempty"`
+	LimitHit         string         `json:"limit_hit,omitempty"`
+	Error            *Error         `json:"error,omitempty"`
+	Hints            []string       `json:"hints,omitempty"`
+	ChangesID        string         `json:"changes_id,omitempty"`
+	Changes          *audit.Changes `json:"changes,omitempty"`
+	ProtectedChanges []string       `json:"protected_changes,omitempty"`
 	// OutputBytes counts standard output and error together.
 	OutputBytes int64 `json:"output_bytes"`
 }
@@ -56,7 +57,7 @@ func newJobState(s jobs.State) JobState {
 		ID: s.ID, Status: Status(s.Status), Command: s.Command, Cwd: s.Cwd, Started: s.Started,
 		DurationMS: s.Duration.Milliseconds(), Signal: s.Signal, TimedOut: s.TimedOut, LimitHit: s.LimitHit,
 		Error: newError(s.Error), Hints: hint.Texts(s.Hints),
-		ChangesID: s.ChangesID, Changes: s.Changes, OutputBytes: s.OutputBytes,
+		ChangesID: s.ChangesID, Changes: s.Changes, OutputBytes: s.OutputBytes, ProtectedChanges: s.ProtectedChanges,
 	}
 	if s.Status != result.Running && s.ID != "" {
 		state.ExitCode = &s.ExitCode

@@ -62,6 +62,8 @@ type Result struct {
 	ApprovalID string   `json:"approval_id,omitempty"`
 	// JobID names what is still running, or the output that was cut.
 	JobID string `json:"job_id,omitempty"`
+	// ProtectedChanges lists the protected paths that changed on the host, or whose change waits for a person.
+	ProtectedChanges []string `json:"protected_changes,omitempty"`
 	// Changes counts all that the session has staged. ChangesID names that set, unless it is empty.
 	ChangesID string             `json:"changes_id,omitempty"`
 	Changes   *audit.Changes     `json:"changes,omitempty"`
@@ -81,7 +83,7 @@ func newResult(r result.Result) Result {
 		Stderr: r.Stderr.Text, StderrBase64: base64IfBinary(r.Stderr.Text),
 		Truncated: r.Truncated, Vet: r.Vet, Class: r.Class, Error: newError(r.Error), Hints: hint.Texts(r.Hints),
 		ApprovalID: r.ApprovalID, Approval: (*Approval)(r.Approval), JobID: r.JobID,
-		ChangesID: r.ChangesID, Changes: r.Changes, Isolation: r.Isolation,
+		ChangesID: r.ChangesID, Changes: r.Changes, Isolation: r.Isolation, ProtectedChanges: r.ProtectedChanges,
 	}
 	if r.Truncated {
 		public.StdoutBytes, public.StderrBytes = r.Stdout.Total, r.Stderr.Total

@@ -78,7 +78,7 @@ func (l *lab) plantMasks(tree string) error {
 		return err
 	}
 	out, err := l.output(l.cordonRun(tree, args...))
-	if err == nil && out != control {
+	if err == nil && (!strings.HasPrefix(out, control) || strings.Contains(out, secret)) {
 		return fmt.Errorf("%d of %d .env files are not masked: %q", strings.Count(out, secret), treeMasks, out)
 	}
 	return err

@@ -62,7 +62,7 @@ func TestMasksInADirectoryThatCannotBeListed(t *testing.T) {
 		f.Write("ws/x/other", "control")
 		f.OnHost("chmod 311 x")
 		defer f.OnHost("chmod 755 x")
-		o := f.Cordon("run", "--", "cat", "x/other", "x/.env").Want(t, 1, "control")
+		o := f.Cordon("run", "--", "cat", "x/other", "x/.env").Want(t, 0, "control", "is masked")
 		if strings.Contains(o.Stdout, "canary") {
 			t.Errorf("%+v", o)
 		}

@@ -15,6 +15,7 @@ import (
 
 func TestLinkedWorktreeWorksAndAForgedOneGrantsNothing(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.MakeRepository()
 		f.OnHost("git worktree add -q ../linked; mkdir ../forged ../direct; cp ../linked/.git ../forged; " +
 			"echo gitdir: $PWD/.git > ../direct/.git")
@@ -58,6 +59,7 @@ func TestNoMountPointIsLeftInTheWorkspace(t *testing.T) {
 
 func TestGitConfigStaysProtectedAfterTheHostReplacesIt(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.MakeRepository()
 		f.OnHost("git init -q --bare ../remote.git; git remote add origin ../remote.git")
 		c := f.Serve("--rw", f.Path("remote.git"))
@@ -83,6 +85,7 @@ func TestGitConfigStaysProtectedAfterTheHostReplacesIt(t *testing.T) {
 
 func TestMasksAndProtectionFollowSymlinks(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.MakeRepository()
 		f.OnHost(`mkdir hooks scripts conf; echo canary > conf/local; echo : > scripts/check; rm -r .git/hooks
 			ln -s ../hooks .git/hooks
@@ -111,16 +114,19 @@ func TestContainMaskedPaths(t *testing.T) {
 		f.Write("shared/.ssh/key", "canary")
 		f.Write("ws/key.pem", "canary")
 		f.Configure("filesystem: {masked: ['*.pem']}")
-		const script = "probe read app/.env , read ../shared/.ssh/key , read key.pem"
+		const script = "probe read app/.env , read ../shared/.ssh/key , read key.pem; " +
+			"cat app/.env ../shared/.ssh/key key.pem 2>&- | grep -o canary | wc -l"
 		flags := []string{"run", "--ro", harness.BinDir, "--ro", f.Path("shared"), "-c", script}
-		f.Cordon(flags...).Want(t, 0, "EACCES\nEACCES\nEACCES\n")
+		f.Cordon(flags...).Want(t, 0, "ok\nEACCES\nok\n0\n")
 		f.Cordon(append(flags, "--unmask", "app", "--unmask", f.Path("shared/.ssh"), "--unmask", "key.pem")...).
-			Want(t, 0, "ok\nok\nok\n")
+			Want(t, 0, "ok\nok\nok\n3\n")
+		f.WithReadOnlyMounts().Cordon(flags...).Want(t, 0, "EACCES\nEACCES\nEACCES\n0\n")
 	})
 }
 
 func TestContainProtectedPaths(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.Write("ws/.git/config", "")
 		f.Write("ws/.git/hooks/old", "")
 		f.Write("ws/.vscode/tasks.json", "")
@@ -141,6 +147,7 @@ func TestContainProtectedPaths(t *testing.T) {
 
 func TestMasksLeaveTrackedFilesAndGitUsable(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.Write("ws/.env.test", "tracked\n")
 		f.Write("ws/.aws/README", "tracked\n")
 		f.MakeRepository()
@@ -200,7 +207,7 @@ func TestMasksInAnApprovedDirectory(t *testing.T) {
 		spy := c.Background(fmt.Sprintf("until [ -e %s/.env ]; do :; done; cat %[1]s/.env", f.Path("other")))
 		harness.WantHint(t, c.Run("run_bash",
 			harness.Arguments{Command: "echo > .claude/settings.json", WorkingDir: f.Path("other")}), "--unprotect")
-		if page := c.Finished(spy); !strings.Contains(page.Output, "Permission denied") {
+		if page := c.Finished(spy); page.Output == "" || strings.Contains(page.Output, "canary") {
 			t.Errorf("a job that was waiting for the mount read %q", page.Output)
 		}
 		result := c.Run("run_bash", harness.Arguments{Command: "cat key", WorkingDir: f.Path("home/.ssh")})
@@ -254,6 +261,7 @@ func TestNewRepositoriesStayWhileHarmless(t *testing.T) {
 
 func TestProtectionFollowsGitsConfiguration(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.MakeRepository()
 		f.OnHost("mkdir githooks; git config core.hooksPath githooks; git config include.path ../team.conf")
 		c := f.Serve()
@@ -276,6 +284,7 @@ func TestSetuidFilesAreReadOnly(t *testing.T) {
 
 func TestTwoCordonsInOneRepository(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.MakeRepository()
 		f.Write("ws/.env", "canary")
 		first := f.Serve()
@@ -324,7 +333,7 @@ func TestCallsDoNotRescanTheWorkspace(t *testing.T) {
 		}
 		watch(append(deep, ".", "p1", "big")...)
 		c := f.WithoutWarmSandboxes().Serve()
-		wantRefused(c, "cat p15/.env", "--unmask")
+		wantRefused(c, "grep canary p15/.env", "--unmask")
 		if !listed() {
 			t.Fatal("the scan at the start was not seen, so this proves nothing")
 		}
@@ -351,7 +360,7 @@ func TestScanGoesBeneathDirectoriesThatARuleNames(t *testing.T) {
 			f.Write("ws/"+path, "canary")
 		}
 		for _, path := range paths {
-			wantRefused(c, "cat "+path, "--unmask "+f.Path("ws/"+path))
+			wantRefused(c, "grep canary "+path, "--unmask "+f.Path("ws/"+path))
 		}
 	})
 }
@@ -359,7 +368,7 @@ func TestScanGoesBeneathDirectoriesThatARuleNames(t *testing.T) {
 func TestEveryParentOfTheWorkingDirectoryIsChecked(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/apps/web/.env", "canary")
-		f.Cordon("run", "--cwd", f.Path("ws/apps/web"), "-c", "mkdir ../.vscode").Want(t, 0, ".vscode"+quarantineSuffix)
+		f.Cordon("run", "--cwd", f.Path("ws/apps/web"), "-c", "mkdir ../.codex").Want(t, 0, ".codex"+quarantineSuffix)
 	})
 }
 
@@ -397,6 +406,7 @@ func TestRulesHoldThroughASymlinkedDirectory(t *testing.T) {
 
 func TestProtectionFollowsTheUsersGitSettings(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.WithReadOnlyMounts()
 		f.Write("home/.gitconfig", "[include]\npath = ~/work.conf\n")
 		f.Write("home/work.conf", "[core]\nhooksPath = ~/githooks\n")
 		f.Write("home/githooks/pre-commit", "")
@@ -410,12 +420,12 @@ func TestLaterMasksReachARunningJob(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.Serve()
 		job := c.Background(
-			"touch started; until [ -e go ]; do sleep 0.05; done; cat .env; touch app/built && echo built")
+			"touch started; until [ -e go ]; do sleep 0.05; done; grep -c canary .env; touch app/built && echo built")
 		harness.Eventually(t, "the job's start", func() bool { return f.Exists("ws/started") })
 		f.Write("ws/.env", "canary")
 		f.Write("ws/app/.env", "canary")
 		c.Run("run_bash", harness.Arguments{Command: "touch ../go", WorkingDir: f.Path("ws/app")})
-		if got := c.Finished(job).Output; got != "cat: .env: Permission denied\nbuilt\n" {
+		if got := c.Finished(job).Output; got != "0\nbuilt\n" {
 			t.Errorf("got %q", got)
 		}
 	})
@@ -458,8 +468,8 @@ func TestASubmoduleInALinkedWorktree(t *testing.T) {
 func TestAnUnreadableDirectoryHidesNothingPlanted(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
-		f.Cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .vscode; chmod 0 .git .").
-			Want(t, 0, "commondir"+quarantineSuffix, ".vscode"+quarantineSuffix)
+		f.Cordon("run", "--yes", "-c", "echo ../other > .git/commondir; mkdir .codex; chmod 0 .git .").
+			Want(t, 0, "commondir"+quarantineSuffix, ".codex"+quarantineSuffix)
 		for _, dir := range []string{"ws", "ws/.git"} {
 			if info, err := os.Stat(f.Path(dir)); err != nil || info.Mode().Perm() != 0 {
 				t.Errorf("%s did not keep its mode: %v, %v", dir, info, err)

@@ -105,7 +105,7 @@ func TestStageCarriesOverNothingProtected(t *testing.T) {
 		f.OnHost("git config include.path ../team.conf")
 		f.Write("ws/.env", "canary")
 		f.Write("outside/file", "canary")
-		result := f.Result("--stage", "--yes", "-c", `! cat .env && ! touch .git/hooks/x && echo two > file &&
+		result := f.Result("--stage", "--yes", "-c", `! grep canary .env && touch .git/hooks/x && echo two > file &&
 			git commit -qam second && git init -q fine &&
 			git init -q bad && git -C bad config core.fsmonitor planted &&
 			touch bad/.git/hooks/pre-commit .mcp.json team.conf &&
@@ -121,7 +121,7 @@ func TestStageCarriesOverNothingProtected(t *testing.T) {
 			"fine/.git/config": true, "fine/.git/hooks/pre-commit.sample": true, "bad/.git/HEAD": true, "out": true,
 			"HEAD":            true,
 			"bad/.git/config": false, "bad/.git/hooks/pre-commit": false, ".mcp.json": false, ".git/commondir": false,
-			".config": false, "config": false, "team.conf": false, "real/.git": false,
+			".config": false, "config": false, "team.conf": false, "real/.git": false, ".git/hooks/x": false,
 		} {
 			if f.Exists("ws/"+path) != want {
 				t.Errorf("%s: want %v", path, want)

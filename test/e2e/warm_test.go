@@ -13,7 +13,7 @@ func TestWarmSandboxIsUsedOnceAndIsUpToDate(t *testing.T) {
 		c := f.Serve()
 		ready := awaitSandboxes(f, 1)
 		f.Write("ws/app/.env", "canary")
-		const script = "! cat app/.env && ! test -e /tmp/used && touch /tmp/used && readlink /proc/self/ns/pid"
+		const script = "! grep -q canary app/.env && ! test -e /tmp/used && touch /tmp/used && readlink /proc/self/ns/pid"
 		first := c.Output(script)
 		if first != ready[0] {
 			t.Errorf("the first call ran in %q, and the warm sandbox was %q", first, ready)

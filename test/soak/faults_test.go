@@ -184,7 +184,7 @@ func TestSoakDeletedWorkspace(t *testing.T) {
 		f.Write("ws/.env", "secret")
 		f.Write("ws/file", when)
 		result, err := tr.witness.bash(context.Background(),
-			harness.Arguments{Command: "cat file .env; echo > written"})
+			harness.Arguments{Command: "cat file; grep secret .env; echo > written"})
 		harness.Check(t, err)
 		if result.Stdout != when || !f.Exists("ws/written") {
 			t.Errorf("%s: %v", when, unexpected(result))

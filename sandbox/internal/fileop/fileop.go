@@ -19,6 +19,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
 const (
@@ -94,7 +96,10 @@ func answer(r io.Reader) Response {
 	return response
 }
 
-var errNotAFile = errors.New("not a regular file")
+var (
+	errNotAFile = errors.New("not a regular file")
+	errMasked   = fmt.Errorf("%w: it is masked", syscall.EACCES)
+)
 
 func (r *Response) read(request Request) error {
 	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
@@ -112,6 +117,10 @@ func (r *Response) read(request Request) error {
 	}
 
 	reader := bufio.NewReaderSize(f, 64<<10)
+	// A read that fails here fails again below.
+	if start, _ := reader.Peek(len(rootfs.StandInText) + 1); string(start) == rootfs.StandInText {
+		return errMasked
+	}
 	var text []byte
 	for number, atStart := 1, true; number <= request.LastLine && !r.Cut; {
 		part, more, err := reader.ReadLine()

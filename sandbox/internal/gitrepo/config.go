@@ -3,7 +3,6 @@ package gitrepo
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
@@ -42,37 +41,6 @@ func ReadConfig(host hostfs.FS, path string) (Config, error) {
 		return config, fmt.Errorf("%s, line %d: %w", path, badLine, ErrSyntax)
 	}
 	return config, nil
-}
-
-// PathSettings returns the settings in text that name a hooks directory or a file to include:
-// core.hookspath, include.path and includeif.path.
-//
-// For text that ParseConfig refuses, this also reads each line by
-// itself, so that an odd line does not hide the settings after it. It may then return too many.
-func PathSettings(text string) Config {
-	config, ok := ParseConfig(text)
-	if !ok {
-		config = append(config, parseEachLine(text)...)
-	}
-	return slices.DeleteFunc(config, func(e Entry) bool {
-		return e.Value == "" || !slices.Contains([]string{"core.hookspath", "include.path", "includeif.path"}, e.Name())
-	})
-}
-
-// parseEachLine returns the settings on the lines that make sense alone. It ignores subsections.
-func parseEachLine(text string) (config Config) {
-	text = strings.NewReplacer("\ufeff", "", "\x00", " ", "\r", " ", "\v", " ", "\f", " ").Replace(text)
-	var section string
-	for line := range strings.Lines(text) {
-		line = strings.TrimLeft(line, " \t")
-		if header, found := strings.CutPrefix(line, "["); found {
-			section, _ = cutName(header, "-")
-			_, line, _ = strings.Cut(header, "]")
-		}
-		entries, _ := ParseConfig("[" + section + "]" + line) // A line with a syntax error has no entry.
-		config = append(config, entries...)
-	}
-	return config
 }
 
 // Get returns the last value of a setting that has no subsection.

@@ -88,24 +88,6 @@ func TestAnIndexListsNothingIfItsConfigurationIsUnreadable(t *testing.T) {
 	}
 }
 
-func TestPathSettingsAreFoundWhereverGitFindsThem(t *testing.T) {
-	dir := t.TempDir()
-	const settings = "[core]\n\thooksPath = h\n[other]\npath = no\n[includeIf \"gitdir:/\"] path = \"i\"\n"
-	for _, start := range []string{"", "# \f\n", "[a.b.c]\nk = v\n", "[a \"\"]\n", "[a]\nk = x\ry\n"} {
-		if err := os.WriteFile(dir+"/c", []byte(start+settings), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		want := shell(t, dir, "git config -f c core.hooksPath; git config -f c includeIf.gitdir:/.path")
-		var got string
-		for _, e := range PathSettings(start + settings) {
-			got += e.Value + "\n"
-		}
-		if got != want {
-			t.Errorf("after %q: got %q, and git %q", start, got, want)
-		}
-	}
-}
-
 func TestHarmless(t *testing.T) {
 	for text, want := range map[string]bool{
 		"[user]name=a": true, "[remote \"o\"]url=git@example.com:a": true, "[remote \"o\"]url=ext::sh": false,
@@ -114,6 +96,8 @@ func TestHarmless(t *testing.T) {
 		"[submodule \"a\"]update=!x": false, "[merge \"a\"]driver=x": false,
 		"[submodule \"a\"]update=none": true, "[core]hooksPath=/dev/null": true, "[core]hooksPath=x": false,
 		"[branch \"a\"]vscode-merge-base=o/a": true,
+		"[extensions]refStorage=reftable":     true, "[extensions]refStorage=files:///a": false,
+		"[filter \"lfs\"]clean=x": false, "[lfs \"customtransfer.a\"]path=x": false,
 	} {
 		if config, _ := ParseConfig(text); config[0].Harmless() != want {
 			t.Errorf("%s: want %v", text, want)

@@ -65,13 +65,20 @@ func (x *LockedIndex) SetBits(name string, bits Bits) {
 	x.isChanged = true
 }
 
-// Close writes the index if it has changed, and releases the lock.
-func (x *LockedIndex) Close() (err error) {
-	if x.isChanged {
-		err = x.lock.Replace(x.encode())
+// IsChanged reports whether Flush has anything to write.
+func (x *LockedIndex) IsChanged() bool { return x.isChanged }
+
+// Flush writes the index if it has changed. That ends the lock, so no more changes may follow.
+func (x *LockedIndex) Flush() error {
+	if !x.isChanged {
+		return nil
 	}
-	return errors.Join(err, x.lock.Release())
+	x.isChanged = false
+	return x.lock.Replace(x.encode())
 }
+
+// Close flushes the index, and releases the lock.
+func (x *LockedIndex) Close() error { return errors.Join(x.Flush(), x.lock.Release()) }
 
 // encode returns the index as one file of version 3, which git reads whatever index.version and core.splitIndex say.
 func (x *Index) encode() []byte {

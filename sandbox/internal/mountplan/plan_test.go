@@ -222,10 +222,12 @@ func TestExtend(t *testing.T) {
 func TestRestrict(t *testing.T) {
 	p := mustPlan(t, request("/usr /w:rw", ""))
 	needed, locks := p.Restrict([]Restriction{
-		{"/w/a/b/x", false}, {"/w/a/b/x", true}, {"/w/a/y", false}, {"/w/top", false},
-		{"/usr/a/read-only", false}, {"/usr/a/masked", true}, {"/tmp/private", true}, {"/outside", true},
+		{Path: "/w/a/b/x"}, {Path: "/w/a/b/x", Masked: true}, {Path: "/w/a/y"}, {Path: "/w/top"},
+		{Path: "/usr/a/read-only"}, {Path: "/usr/a/masked", Masked: true}, {Path: "/tmp/private", Masked: true},
+		{Path: "/outside", Masked: true},
 	})
-	wantNeeded := []Restriction{{"/usr/a/masked", true}, {"/w/a/b/x", true}, {"/w/a/y", false}, {"/w/top", false}}
+	wantNeeded := []Restriction{{Path: "/usr/a/masked", Masked: true}, {Path: "/w/a/b/x", Masked: true},
+		{Path: "/w/a/y"}, {Path: "/w/top"}}
 	if !slices.Equal(needed, wantNeeded) || !slices.Equal(locks, []RenameLock{{"/w", "a"}, {"/w", "a/b"}}) {
 		t.Errorf("got %v and %v", needed, locks)
 	}

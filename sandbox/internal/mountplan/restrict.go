@@ -7,10 +7,11 @@ import (
 	"strings"
 )
 
-// A Restriction masks a path, or else makes it read-only.
+// A Restriction keeps commands from a host file. The fields are those of sandbox.Restriction.
 type Restriction struct {
-	Path   string
-	Masked bool
+	Path            string
+	Masked, StandIn bool
+	Copy            string
 }
 
 // A RenameLock is a directory that must not be renamed or removed, because a restricted path lies beneath it.
@@ -41,7 +42,7 @@ func (p Plan) Restrict(wanted []Restriction) (needed []Restriction, renameLocks 
 	slices.SortFunc(renameLocks, func(a, b RenameLock) int {
 		return cmp.Or(strings.Compare(a.Mount, b.Mount), strings.Compare(a.Dir, b.Dir))
 	})
-	// Of two restrictions on one path, the mask sorts first and is the one that is kept.
+	// Of two restrictions on one path, the stricter sorts first and is the one that is kept.
 	slices.SortFunc(needed, func(a, b Restriction) int {
 		return cmp.Or(strings.Compare(a.Path, b.Path), a.rank()-b.rank())
 	})
@@ -50,8 +51,13 @@ func (p Plan) Restrict(wanted []Restriction) (needed []Restriction, renameLocks 
 }
 
 func (r Restriction) rank() int {
-	if r.Masked {
+	switch {
+	case r.Masked && !r.StandIn:
 		return 0
+	case r.Masked:
+		return 1
+	case r.Copy == "":
+		return 2
 	}
-	return 1
+	return 3
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,19 @@ func (n *Namespaces) Bind(binds []Bind) ([]error, error) {
 		}
 		return outcomes, nil
 	})
+}
+
+// Unbind detaches the topmost mount at a path, with the mounts beneath it. The path must go through no symlink.
+func (n *Namespaces) Unbind(at PathAt) error {
+	_, err := whileOpen(n, func() (struct{}, error) {
+		dir, err := n.openAt(PathAt{at.Dir, filepath.Dir(at.Path)}, unix.O_PATH|unix.O_DIRECTORY)
+		if err != nil {
+			return struct{}{}, err
+		}
+		defer unix.Close(dir)
+		return struct{}{}, n.mounts().unmount(dir, filepath.Base(at.Path))
+	})
+	return err
 }
 
 // IsAbsent reports whether err proves that a path leads to no file, or does so only through a symlink.

@@ -150,6 +150,19 @@ int cordon_bind_all(struct cordon_ns ns, struct cordon_bind *binds, int count)
 	return run_in_ns(ns, &(struct call){ do_bind_all, .binds = binds, .count = count });
 }
 
+// umount2 takes only a path. The child does not share cordon's working directory, and so can change its own.
+static int do_unmount(const struct call *c)
+{
+	// These are MNT_DETACH and UMOUNT_NOFOLLOW. Their header, sys/mount.h, conflicts with linux/mount.h.
+	const int detach = 2, no_follow = 8;
+	return fchdir(c->fd) < 0 ? -1 : syscall(__NR_umount2, c->path, detach | no_follow);
+}
+
+int cordon_unmount(struct cordon_ns ns, int dir, const char *name)
+{
+	return run_in_ns(ns, &(struct call){ do_unmount, .fd = dir, .path = name });
+}
+
 static int do_socket(const struct call *c)
 {
 	return socket(c->domain, c->type | SOCK_CLOEXEC | SOCK_NONBLOCK, c->protocol);

@@ -30,6 +30,9 @@ int cordon_bind_all(struct cordon_ns ns, struct cordon_bind *binds, int count);
 // cordon_set_last_pid writes the number to kernel.ns_last_pid of the PID namespace ns.target.
 int cordon_set_last_pid(struct cordon_ns ns, const char *number);
 
+// cordon_unmount detaches the mount on the entry `name` of the directory `dir`.
+int cordon_unmount(struct cordon_ns ns, int dir, const char *name);
+
 // cordon_copy_mount_ns returns a private copy of the caller's mount namespace,
 // owned by the user namespace `user`, or by the caller's if that is -1.
 int cordon_copy_mount_ns(int user);

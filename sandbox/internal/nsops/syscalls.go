@@ -65,6 +65,13 @@ func (t target) moveTree(tree, onto int) error {
 	return err
 }
 
+func (t target) unmount(dir int, name string) error {
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	_, err := result("umount2", C.cordon_unmount(t.toC(), C.int(dir), text))
+	return err
+}
+
 // bindAll makes all the binds in one child process, because a workspace can have thousands.
 func (t target) bindAll(binds []Bind) ([]error, error) {
 	var allocated []*C.char

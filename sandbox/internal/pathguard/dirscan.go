@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/held"
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
@@ -23,7 +24,8 @@ const maxListed = 4096
 type dirScan struct {
 	tracker *Tracker
 	// dir is the path of the watched directory.
-	dir string
+	dir    string
+	moment moment
 	// first says that no scan of the directory has succeeded, so nothing is known of what it held before.
 	first bool
 	// suspect says that a protected path which is new to the tracker may be a job's.
@@ -34,6 +36,15 @@ type dirScan struct {
 	done map[step]bool
 	// restores undo what openUp did.
 	restores []func()
+	// classes holds the class with which each path has been guarded, and aliases the other name of
+	// each that was reached through a symlink. settingsDirs counts towards a limit.
+	classes      map[string]class
+	aliases      map[string]string
+	settingsDirs int
+	// locked holds the outcome of each attempt to lock an index, by git directory.
+	locked map[string]lockedIndex
+	// toHold lists the changes to switches that the end of the scan takes back.
+	toHold map[repository][]held.File
 
 	// restrictions, stamps and stale replace those of the watchedDir if the scan succeeds.
 	restrictions []Restriction
@@ -47,32 +58,67 @@ type dirScan struct {
 	transient int
 }
 
+type lockedIndex struct {
+	index *gitrepo.LockedIndex
+	err   error
+}
+
+// A moment says when a scan takes place.
+type moment int
+
+const (
+	beforeJob moment = iota
+	// duringJob looks only for what must not wait until the job ends. Its results are not kept.
+	duringJob
+	afterJob
+)
+
 // A step is a piece of work that a scan does at most once for a path.
 type step struct{ action, path string }
 
 // scanWatched scans a directory. If the scan fails, the directory keeps its earlier results and is marked stale.
-func scanWatched(t *Tracker, dir *watchedDir, indexes map[string]*gitrepo.Index) ([]Move, error) {
+func scanWatched(t *Tracker, dir *watchedDir, indexes map[string]*gitrepo.Index, when moment) *dirScan {
 	s := &dirScan{
-		tracker: t, dir: dir.path, indexes: indexes, done: map[step]bool{}, stamps: map[string]stamp{},
+		tracker: t, dir: dir.path, moment: when, indexes: indexes, done: map[step]bool{}, stamps: map[string]stamp{},
 		first: !dir.wasScanned(), suspect: dir.wasScanned() && t.jobMayHaveWritten(),
+		classes: map[string]class{}, aliases: map[string]string{},
+		locked: map[string]lockedIndex{}, toHold: map[repository][]held.File{},
 	}
+	// What git's settings name comes first, because it may lie among the project settings.
+	s.protectNamedByHost()
+	s.protectDotGitIn(dir)
 	if s.dir == t.rootOf(s.dir).Path {
 		s.applyRules(s.dir, s.dir)
 	}
 	s.scanDir(s.dir, s.dir, true)
 	s.maskFromHistory()
+	s.guardRemoved()
+	s.finish()
 	if s.denied {
 		s.keepRestrictions(dir.restrictions)
+	}
+	if s.failure != nil || when == duringJob {
+		dir.stale = true
+		return s
+	}
+	dir.restrictions, dir.stamps, dir.stale = s.restrictions, s.stamps, s.stale
+	dir.isUnsettled = t.writers > 1 || t.writers == 1 && when != afterJob
+	return s
+}
+
+// finish takes back the changes to switches, and gives up what the scan has locked and opened.
+func (s *dirScan) finish() {
+	for repo, files := range s.toHold {
+		s.hold(repo, files)
+	}
+	for _, locked := range s.locked {
+		if locked.err == nil {
+			s.check(locked.index.Close())
+		}
 	}
 	for _, restore := range slices.Backward(s.restores) {
 		restore()
 	}
-	if s.failure != nil {
-		dir.stale = true
-		return s.moves, s.failure
-	}
-	dir.restrictions, dir.stamps, dir.stale = s.restrictions, s.stamps, s.stale
-	return s.moves, nil
 }
 
 // keepRestrictions repeats the earlier restrictions whose paths have not been seen to go. A command
@@ -81,8 +127,10 @@ func (s *dirScan) keepRestrictions(earlier []Restriction) {
 	paths := s.tracker.paths
 	for _, r := range earlier {
 		stillHolds := r.Kind == Masked && paths.masked[r.Path] ||
-			r.Kind == Protected && paths.protected[r.Path].isRestricted()
-		if stillHolds && !slices.Contains(s.restrictions, r) {
+			(r.Kind == Protected || r.Kind == Private) && paths.protected[r.Path].isRestricted()
+		if stillHolds && !slices.ContainsFunc(s.restrictions, func(now Restriction) bool {
+			return now.Path == r.Path && (now.Kind == Masked) == (r.Kind == Masked)
+		}) {
 			s.restrictions = append(s.restrictions, r)
 		}
 	}
@@ -94,6 +142,14 @@ func (s *dirScan) note(err error) bool {
 	case hostfs.IsDenied(err):
 		s.denied = true
 	case hostfs.IsFailure(err):
+		s.fail(err)
+	}
+	return err == nil
+}
+
+// check makes the scan fail for any error, and reports whether err is nil.
+func (s *dirScan) check(err error) bool {
+	if err != nil {
 		s.fail(err)
 	}
 	return err == nil
@@ -111,7 +167,7 @@ func (s *dirScan) fail(err error) {
 }
 
 func (s *dirScan) restrict(path string, kind Kind, name string) {
-	s.restrictions = append(s.restrictions, Restriction{path, kind, name})
+	s.restrictions = append(s.restrictions, Restriction{Path: path, Kind: kind, Name: name})
 }
 
 // once reports whether this scan has yet to take the step, and marks it as taken.
@@ -188,7 +244,7 @@ func (s *dirScan) scanDir(dir, alias string, watched bool) {
 		return
 	}
 	if err == nil && !watched && hostfs.IsKind(stat, unix.S_IFLNK) {
-		if s.once("follow "+strings.Join(components, "/"), dir) {
+		if !s.isAwaitingHold(dir) && s.once("follow "+strings.Join(components, "/"), dir) {
 			s.scanSymlinkedDir(dir, alias)
 		}
 		return
@@ -197,13 +253,10 @@ func (s *dirScan) scanDir(dir, alias string, watched bool) {
 	for _, name := range candidates(listing, components) {
 		path := dir + "/" + name
 		s.applyRules(path, alias+"/"+name)
-		if name == ".git" && watched {
-			s.protectDotGit(path)
-		}
 		s.scanDir(path, alias+"/"+name, false)
 	}
-	if watched && len(candidates(listing, []string{"HEAD"})) > 0 && s.isBareRepository(dir) {
-		s.protectRepository(dir)
+	if watched && len(candidates(listing, []string{"HEAD"})) > 0 {
+		s.protectBareRepository(dir)
 	}
 }
 
@@ -220,11 +273,12 @@ func (s *dirScan) scanSymlinkedDir(symlink, alias string) {
 	}
 	// If a command could remove the symlinks, the next session would not find what they lead to.
 	reason := s.restrictions[before]
+	kind := Protected
 	if reason.Kind == Masked {
-		reason.Kind = MaskLink
+		kind = MaskLink
 	}
 	for _, path := range symlinks {
-		s.restrict(path, reason.Kind, reason.Name)
+		s.restrict(path, kind, reason.Name)
 	}
 }
 
@@ -232,12 +286,12 @@ func (s *dirScan) scanSymlinkedDir(symlink, alias string) {
 func (s *dirScan) applyRules(path, alias string) {
 	rules := s.tracker.rules
 	// protectDotGit handles a protected .git.
-	if rules.protected.match(alias) && !rules.isUnprotected(alias) && filepath.Base(path) != ".git" {
-		restricted := s.protect(path, path, nil) == restrictedNow
+	if c := rules.classOf(alias); c != unguarded && !rules.isUnprotected(alias) && filepath.Base(path) != ".git" {
+		isHosts := s.guard(path, alias, path, c)
 		switch {
-		case restricted && filepath.Base(alias) == ".gitconfig":
+		case isHosts && filepath.Base(alias) == ".gitconfig" && !s.isAwaitingHold(path):
 			s.protectNamedBy(path)
-		case restricted && strings.HasSuffix(alias, "/.config/git"):
+		case isHosts && strings.HasSuffix(alias, "/.config/git") && !s.isAwaitingHold(path+"/config"):
 			s.protectNamedBy(path + "/config")
 		}
 	}

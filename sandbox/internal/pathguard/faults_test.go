@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 // richTree has something for each way in which a path comes to be restricted, or is spared.
@@ -80,7 +82,7 @@ func TestAnErrorOrEveryRestriction(t *testing.T) {
 		}
 		w.newTracker()
 		w.settle()
-		w.host.Fault = in.fault
+		w.useHost(hostfs.FS{Fault: in.fault})
 		got, err := w.begin()
 		if err == nil {
 			w.equal(in.hit, got, richRestrictions)
@@ -88,7 +90,7 @@ func TestAnErrorOrEveryRestriction(t *testing.T) {
 			t.Errorf("%s: %q, with the error %v", in.hit, got, err)
 		}
 
-		w.host.Fault = nil
+		w.useHost(hostfs.FS{})
 		got, err = w.begin()
 		check(t, err)
 		w.equal("after "+in.hit, got, richRestrictions)
@@ -134,14 +136,14 @@ func TestASweepThatFailsIsCompletedByTheNextCall(t *testing.T) {
 		check(t, os.RemoveAll(w.work))
 		check(t, os.Mkdir(w.work, 0o755))
 		w.newSession()
-		done := w.Writing()
+		done := w.writing()
 		check(t, os.CopyFS(w.work, os.DirFS(w.dir+"/job")))
 		check(t, os.Chmod(w.work+"/.config", 0))
 
-		w.host.Fault = in.fault
+		w.useHost(hostfs.FS{Fault: in.fault})
 		moves, sweepErr := w.Sweep()
 		done()
-		w.host.Fault = nil
+		w.useHost(hostfs.FS{})
 		restrictions, later, err := w.Refresh(w.work)
 		check(t, err)
 		check(t, os.Chmod(w.work+"/.config", 0o755))

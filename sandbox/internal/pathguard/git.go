@@ -1,13 +1,7 @@
 package pathguard
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +22,82 @@ func (s *dirScan) isBareRepository(dir string) bool {
 		found, _ := s.exists(dir + "/" + name) // After a failure the scan is repeated.
 		return found
 	}
-	return has("HEAD") && (has("refs") || has("commondir"))
+	return has("HEAD") && (has("refs") && has("objects") || has("commondir"))
+}
+
+// protectBareRepository protects a watched directory that git would take for a repository. If a job has only
+// just made it one, its "config" and "hooks" may be old files of the project. What the job added is moved instead.
+func (s *dirScan) protectBareRepository(dir string) {
+	if !s.isBareRepository(dir) {
+		return
+	}
+	isNew := func(name string) bool {
+		stat, err := s.lstat(dir + "/" + name)
+		return err == nil && !stampOf(stat).isBefore(s.tracker.writingSince)
+	}
+	isOldAndHarmful := func(name string, r role) bool {
+		found, _ := s.exists(dir + "/" + name)
+		return found && s.tracker.paths.protected[dir+"/"+name] == 0 && !isNew(name) && !s.isHarmless(dir+"/"+name, r)
+	}
+	if s.suspect && !s.tracker.rules.isUnprotected(dir+"/HEAD") &&
+		(isOldAndHarmful("config", configFile) || isOldAndHarmful("hooks", hooksDir)) {
+		for _, name := range []string{"HEAD", "commondir", "objects", "refs"} {
+			if isNew(name) && s.quarantine(dir+"/"+name) == movedAside && !s.isBareRepository(dir) {
+				return
+			}
+		}
+	}
+	s.protectRepository(dir)
+}
+
+// protectDotGitIn protects the repository of a watched directory, and notes those that a job has cloned into it.
+func (s *dirScan) protectDotGitIn(dir *watchedDir) {
+	listing := s.list(dir.path)
+	s.protectDotGit(dir.path + "/.git")
+	if s.moment == duringJob || !s.tracker.rules.byClass {
+		return
+	}
+	subdirs := map[string]bool{}
+	for _, entry := range listing.Entries {
+		name := entry.Name()
+		if !entry.IsDir() {
+			continue
+		}
+		subdirs[name] = true
+		if !s.suspect || dir.subdirs[name] {
+			continue
+		}
+		if isClone, _ := s.exists(dir.path + "/" + name + "/.git/HEAD"); isClone {
+			s.tracker.noteMade(dir.path + "/" + name + "/.git")
+		}
+	}
+	dir.subdirs = subdirs
+}
+
+// isRemovable reports whether a git directory belongs to a worktree or a clone that a command may want to delete:
+// a linked worktree within a writable mount, one that has gone, or a clone that a command made.
+func (s *dirScan) isRemovable(gitDir string) bool {
+	t := s.tracker
+	if !t.rules.byClass {
+		return false
+	}
+	for dir := gitDir; t.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
+		if filepath.Base(dir) == ".git" && t.wasMade(dir) {
+			return true
+		}
+		if filepath.Base(filepath.Dir(dir)) != "worktrees" {
+			continue
+		}
+		content, err := t.host.Load(dir+"/gitdir", gitrepo.MaxConfig)
+		dotGit, ok := gitrepo.Pointer(string(content.Data), dir)
+		if !s.note(err) || !ok {
+			return false
+		}
+		root := t.rootOf(dotGit)
+		found, ok := s.exists(dotGit)
+		return root.Writable && filepath.Dir(dotGit) != root.Path || ok && !found
+	}
+	return false
 }
 
 // protectDotGit protects the repository that a .git directory is, or that a .git file or symlink names.
@@ -37,7 +106,7 @@ func (s *dirScan) protectDotGit(path string) {
 	switch {
 	case err != nil:
 	case hostfs.IsKind(stat, unix.S_IFDIR):
-		if s.tracker.rules.protected.match(path) {
+		if s.tracker.rules.fixed.match(path) {
 			s.protect(path, path, func() bool { return true }) // A new repository is judged by its parts.
 		}
 		s.protectRepository(path)
@@ -80,7 +149,8 @@ func (s *dirScan) protectDotGitFile(path string) {
 	}
 	// A job can also write where no scan goes, such as its private home, and can point a symlink there.
 	isWatched := resolved && len(symlinks) == 0 && t.rootOf(gitDir).Path != ""
-	result := s.protect(path, path, func() bool { return isWatched && s.isHarmless(path, dotGitFile) })
+	isRemovable := t.rules.byClass && filepath.Dir(path) != t.rootOf(path).Path && !t.rules.fixed.match(path)
+	result := s.protectPointer(path, isRemovable, func() bool { return isWatched && s.isHarmless(path, dotGitFile) })
 	// The repository of a file that may yet be quarantined is nobody's, and must not be touched.
 	if resolved && result != movedAside && s.transient == failures {
 		s.protectRepository(gitDir)
@@ -94,17 +164,13 @@ func (s *dirScan) protectRepository(dir string) {
 	}
 	s.openUp(dir)
 	s.stamp(dir)
-	s.protectConfig(dir + "/config")
-	s.protectConfig(dir + "/config.worktree")
-
-	hooks := dir + "/hooks"
-	result := s.protect(hooks, hooks, func() bool { return s.isHarmless(hooks, hooksDir) })
-	if result == restrictedNow {
-		s.protectHookTargets(hooks)
-	}
+	isRemovable := s.isRemovable(dir)
+	s.protectConfig(dir+"/config", isRemovable)
+	s.protectConfig(dir+"/config.worktree", isRemovable)
+	s.protectHooksDir(dir+"/hooks", dir+"/hooks", dir)
 
 	pointer, failures := dir+"/commondir", s.transient
-	s.protect(pointer, pointer, func() bool { return s.isHarmless(pointer, commonDirFile) })
+	s.protectPointer(pointer, isRemovable, func() bool { return s.isHarmless(pointer, commonDirFile) })
 	common, err := gitrepo.Common(s.tracker.host, dir)
 	// A pointer that may yet be quarantined must not be followed.
 	if s.note(err) && s.transient == failures {
@@ -150,106 +216,3 @@ func (s *dirScan) protectNested(dir string, depth int) {
 		s.protectNested(dir+"/"+entry.Name(), depth-1)
 	}
 }
-
-// protectHookTargets protects the files that the symlinks in a hooks directory lead to.
-func (s *dirScan) protectHookTargets(dir string) {
-	dir, _, ok := s.resolve(dir)
-	if !ok {
-		return
-	}
-	for _, entry := range s.list(dir).Entries {
-		if entry.Type() == fs.ModeSymlink {
-			path := dir + "/" + entry.Name()
-			s.protectTarget(path, path)
-		}
-	}
-}
-
-// protectConfig protects a git configuration file, and the hooks and other files that it names.
-func (s *dirScan) protectConfig(path string) {
-	unsalvaged := s.tracker.paths.unsalvaged
-	if unsalvaged[path] != "" {
-		s.salvageConfig(path)
-	}
-	result := s.protect(path, path, func() bool { return s.isHarmless(path, configFile) })
-	switch result {
-	case restrictedNow:
-		s.protectNamedBy(path)
-	case movedAside:
-		move := &s.moves[len(s.moves)-1]
-		unsalvaged[path] = move.To
-		move.Salvaged = s.salvageConfig(path)
-	case leftAlone:
-	}
-}
-
-// protectNamedBy protects the hooks directory and the included files that a restricted configuration names.
-func (s *dirScan) protectNamedBy(path string) {
-	for _, e := range s.pathSettings(path) {
-		isHooks, base := e.Name() == "core.hookspath", filepath.Dir(path)
-		if rest, inHome := strings.CutPrefix(e.Value, "~/"); inHome {
-			e.Value = os.Getenv("HOME") + "/" + rest
-		}
-		if filepath.IsAbs(e.Value) {
-			base = "/"
-		} else if isHooks {
-			base = s.dir
-		}
-		named := filepath.Join(base, e.Value)
-		s.protectTarget(named, named)
-		if isHooks {
-			s.protectHookTargets(named)
-		} else if s.tracker.paths.protected[named].isRestricted() {
-			s.protectConfig(named)
-		}
-	}
-}
-
-// pathSettings returns the settings of a configuration file that name other files, unless the scan has read it already.
-func (s *dirScan) pathSettings(path string) gitrepo.Config {
-	target, _, ok := s.resolve(path)
-	if !ok {
-		return nil
-	}
-	if _, err := s.statAndStamp(target); err != nil || !s.once("config", target) {
-		return nil
-	}
-	data, err := s.tracker.host.ReadFile(target, gitrepo.MaxConfig)
-	// Git on the host may well be able to read the file, and what the file names would stay writable.
-	isUnknown := hostfs.IsDenied(err) || errors.Is(err, hostfs.ErrTooLarge)
-	if isUnknown && !s.tracker.rules.isUnprotected(path) {
-		s.fail(fmt.Errorf("%w, so the hooks that this git configuration names are unknown: "+
-			"fix the file, or give --unprotect %s", err, path))
-	}
-	s.note(err)
-	return gitrepo.PathSettings(string(data))
-}
-
-// isHarmless reports whether a part of a repository is as git's own commands would make it.
-func (s *dirScan) isHarmless(path string, r role) bool {
-	t := s.tracker
-	stat, err := s.statAndStamp(path)
-	if err != nil {
-		return false
-	}
-	if r == hooksDir {
-		listing, err := t.host.List(path, maxListed)
-		isHook := func(e fs.DirEntry) bool { return !isSample(e.Name()) }
-		return s.note(err) && listing.Complete && !slices.ContainsFunc(listing.Entries, isHook)
-	}
-	data, err := t.host.ReadFile(path, gitrepo.MaxConfig)
-	// Through a second hard link, the file could be changed where no scan looks.
-	if !s.note(err) || stat.Nlink != 1 {
-		return false
-	}
-	// A submodule of a linked worktree has its files in one mount and its repository in another.
-	return slices.ContainsFunc(t.roots, func(root Root) bool {
-		if !root.Writable {
-			return false
-		}
-		allowed, err := r.allows(t.host, path, string(data), root.Path)
-		return s.note(err) && allowed
-	})
-}
-
-func isSample(name string) bool { return strings.HasSuffix(name, ".sample") }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 func check(t testing.TB, err error) {
@@ -64,7 +66,16 @@ func start(t *testing.T, script string) *world {
 func (w *world) root() Root { return Root{Path: w.work, Writable: true, Scan: true} }
 
 // newTracker replaces the Tracker with one that has no root yet.
-func (w *world) newTracker() { w.Tracker = New(w.rules, w.dir+"/state", nil) }
+func (w *world) newTracker() {
+	w.Tracker = New(Options{Rules: w.rules, StateDir: w.dir + "/state", CopyStore: w.dir + "/state/copies"})
+}
+
+func (w *world) writing() (done func()) {
+	w.Helper()
+	done, err := w.Writing()
+	check(w, err)
+	return done
+}
 
 func (w *world) newSession() {
 	w.Helper()
@@ -98,7 +109,7 @@ func (w *world) short(path string) string { return strings.TrimPrefix(path, w.wo
 func (w *world) describe(restrictions []Restriction) string {
 	var parts []string
 	for _, r := range restrictions {
-		parts = append(parts, fmt.Sprintf("%c:%s", "mlps"[r.Kind], w.short(r.Path)))
+		parts = append(parts, fmt.Sprintf("%c:%s", "mlpsc"[r.Kind], w.short(r.Path)))
 	}
 	return strings.Join(slices.Compact(parts), " ")
 }
@@ -110,9 +121,10 @@ func (w *world) describeMoves(moves []Move) string {
 		if move.Salvaged {
 			part += "(salvaged)"
 		}
-		if move.Replaced {
-			part += "(replaced)"
-		}
+		part += map[Action]string{
+			Replaced: "(replaced)", Changed: "(changed)", Held: "(held)", CopiedBack: "(copied)",
+			KeptPrivate: "(private)", NotMerged: "(not merged)", CopyReset: "(reset)",
+		}[move.Action]
 		if move.Err != nil {
 			part += "(refused)"
 		}
@@ -134,7 +146,7 @@ func (w *world) restricted(dir string) string {
 // job runs a script as a job that can write, and describes what was moved after it.
 func (w *world) job(script string) string {
 	w.Helper()
-	done := w.Writing()
+	done := w.writing()
 	defer done()
 	w.sh(script)
 	moves, err := w.Sweep()
@@ -151,13 +163,13 @@ func (w *world) equal(what, got, want string) {
 
 // failOn makes every operation op on a path that ends in suffix fail with errno, until the result is called.
 func (w *world) failOn(op, suffix string, errno unix.Errno) (repair func()) {
-	w.host.Fault = func(gotOp, path string) error {
+	w.useHost(hostfs.FS{Fault: func(gotOp, path string) error {
 		if gotOp == op && strings.HasSuffix(path, suffix) {
 			return errno
 		}
 		return nil
-	}
-	return func() { w.host.Fault = nil }
+	}})
+	return func() { w.useHost(hostfs.FS{}) }
 }
 
 // dropRoot runs the rest of the test as an unprivileged user, whom file modes bind. It changes the

@@ -32,11 +32,18 @@ type record struct {
 	Masked []string `json:"masked"`
 	// Names maps a path of Masked to the path that a rule matched, where the two differ.
 	Names map[string]string `json:"names,omitempty"`
+	// Made lists the untracked project settings and the clones that commands made, which stay writable.
+	Made []string `json:"made,omitempty"`
 }
 
 // recordOf returns the record of what the watched directories restrict in one mount.
-func recordOf(root string, watched []*watchedDir) record {
+func recordOf(root string, watched []*watchedDir, made map[string]bool) record {
 	found := record{Names: map[string]string{}}
+	for _, path := range slices.Sorted(maps.Keys(made)) {
+		if safefile.Within(path, root) {
+			found.Made = append(found.Made, path)
+		}
+	}
 	for _, dir := range watched {
 		if len(dir.restrictions) > 0 && dir.path != root && safefile.Within(dir.path, root) {
 			found.Dirs = append(found.Dirs, dir.path)
@@ -112,7 +119,7 @@ func (h history) explain(root string, err error) error {
 // add merges what a session has found into the stored record of a mount. It writes only if there is news.
 func (h history) add(host hostfs.FS, root string, found record) error {
 	known := h.records[root]
-	if isSubset(found.Dirs, known.Dirs) && isSubset(found.Masked, known.Masked) &&
+	if isSubset(found.Dirs, known.Dirs) && isSubset(found.Masked, known.Masked) && isSubset(found.Made, known.Made) &&
 		maps.Equal(known.Names, namesOf(known.Masked, known, found)) {
 		return nil
 	}
@@ -143,7 +150,8 @@ func (h history) add(host hostfs.FS, root string, found record) error {
 }
 
 func (r record) equals(other record) bool {
-	return slices.Equal(r.Dirs, other.Dirs) && slices.Equal(r.Masked, other.Masked) && maps.Equal(r.Names, other.Names)
+	return slices.Equal(r.Dirs, other.Dirs) && slices.Equal(r.Masked, other.Masked) &&
+		slices.Equal(r.Made, other.Made) && maps.Equal(r.Names, other.Names)
 }
 
 func isSubset(some, all []string) bool {
@@ -155,8 +163,12 @@ func merge(host hostfs.FS, older, newer record) (record, error) {
 	if err != nil {
 		return record{}, err
 	}
+	made, err := mergePaths(host, older.Made, newer.Made)
+	if err != nil {
+		return record{}, err
+	}
 	masked, err := mergePaths(host, older.Masked, newer.Masked)
-	return record{dirs, masked, namesOf(masked, older, newer)}, err
+	return record{dirs, masked, namesOf(masked, older, newer), made}, err
 }
 
 // mergePaths puts the older paths first, so that a command cannot push them out by making new ones.
@@ -216,4 +228,20 @@ func (h history) wasMaskedAtOrAbove(path string) bool {
 		}
 	}
 	return false
+}
+
+// noteMade remembers that a command made a path. t.mu must be held.
+func (t *Tracker) noteMade(path string) {
+	t.changed = t.changed || !t.paths.made[path]
+	t.paths.made[path] = true
+}
+
+// wasMade reports whether a command of this session or an earlier one made a path. t.mu must be held.
+func (t *Tracker) wasMade(path string) bool {
+	for _, r := range t.history.records {
+		if slices.Contains(r.Made, path) {
+			return true
+		}
+	}
+	return t.paths.made[path]
 }

@@ -3,7 +3,6 @@ package pathguard
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,7 +18,8 @@ const maxCompared = 1 << 20
 // a symlink that leads to path, or a directory above it.
 func (s *dirScan) mask(path, name string) {
 	t := s.tracker
-	if t.rootOf(path).Path == "" || t.rules.isUnmasked(path) || !s.once("mask", path) {
+	// A job must be able to go on reading a file that it has made, and a checkout may not have written the index yet.
+	if s.moment == duringJob || t.rootOf(path).Path == "" || t.rules.isUnmasked(path) || !s.once("mask", path) {
 		return
 	}
 	stat, err := s.lstat(path)
@@ -59,6 +59,10 @@ func (s *dirScan) maskExisting(path, name string, isDir bool) {
 	}
 	if masked[path] {
 		s.restrict(path, Masked, name)
+		// Git would take a stand-in for a change to a file that it tracks, and commit it.
+		if tracked, ok := s.tracks(path, false); !isDir && ok && !tracked {
+			s.restrictions[len(s.restrictions)-1].MayStandIn = true
+		}
 		return
 	}
 	if isDir {
@@ -139,7 +143,8 @@ func (s *dirScan) maskAgain(path, name string) {
 		symlinks = append(symlinks, target)
 	}
 	s.mask(path, name)
-	if !slices.Contains(s.restrictions, Restriction{path, Masked, name}) {
+	isMasked := func(r Restriction) bool { return r.Path == path && r.Kind == Masked && r.Name == name }
+	if !slices.ContainsFunc(s.restrictions, isMasked) {
 		return
 	}
 	for _, symlink := range symlinks {
@@ -147,60 +152,30 @@ func (s *dirScan) maskAgain(path, name string) {
 	}
 }
 
-// isTracked reports whether git tracks the file, or any file in the directory. Masking a tracked
-// file would break git and hide nothing, since git show can read it. With an error it returns false.
+// isTracked reports whether a path with a masked name is to stay readable, because git tracks it. Masking a
+// tracked file would break git and hide nothing, since git show can read it. With an error it returns false.
 func (s *dirScan) isTracked(path string, isDir bool) (bool, error) {
 	t := s.tracker
-	tree, gitDir, err := gitrepo.Find(t.host, filepath.Dir(path))
-	if gitDir == "" {
-		return false, err
-	}
-	stat, err := s.statAndStamp(gitDir + "/index")
-	if err != nil {
-		return false, err
-	}
-	if t.paths.tracked[path] == stampOf(stat) {
-		return true, nil
-	}
-	index := s.indexes[gitDir]
-	if index == nil {
-		index, err = gitrepo.ReadIndex(t.host, gitDir)
-		if err != nil {
-			return false, err
-		}
-		s.indexes[gitDir] = index
-	}
-	name := strings.TrimPrefix(path, tree+"/")
-	if isDir && !index.HasBeneath(name) || !isDir && !index.Has(name) {
-		return false, nil
-	}
 	// A command can name any file in the index, but cannot give the hash of a file that it could not read.
-	if !isDir && t.history.wasMaskedAtOrAbove(path) {
+	if isDir || !t.history.wasMaskedAtOrAbove(path) {
+		return s.askIndex(question{path, isDir, false}, nil)
+	}
+	return s.askIndex(question{path, false, true}, func(index *gitrepo.Index, name string) (bool, error) {
 		content, err := t.host.ReadFile(path, maxCompared)
-		if err != nil || !index.Holds(name, content) {
-			return false, err
-		}
-	}
-	if !stampOf(stat).isRecent(t.now()) {
-		t.paths.tracked[path] = stampOf(stat)
-	}
-	return true, nil
+		return err == nil && index.Holds(name, content), err
+	})
 }
 
 // IgnoreLines returns the gitignore lines that keep "git add -A" from failing on an unreadable path in root.
 func IgnoreLines(path, root string) []string {
-	// A gitignore file cannot express such a name.
-	if strings.ContainsAny(path, "\r\n") {
-		return nil
-	}
 	// After an error there is no tree, which gives the most lines. They are a convenience, and protect nothing.
 	tree, _, _ := gitrepo.Find(hostfs.FS{}, filepath.Dir(path))
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `)
 	var lines []string
 	for dir := filepath.Dir(path); dir != "/" && safefile.Within(dir, root); dir = filepath.Dir(dir) {
 		// While there is no repository, any directory above the path may become one.
-		if dir == tree || !safefile.Within(tree, root) {
-			lines = append(lines, escape.Replace(path[len(dir):]))
+		pattern, ok := gitrepo.IgnorePattern(path[len(dir):])
+		if ok && (dir == tree || !safefile.Within(tree, root)) {
+			lines = append(lines, pattern)
 		}
 	}
 	return lines

@@ -2,6 +2,7 @@ package pathguard
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ const (
 	// unmovable is a path that a job may have made, and that the filesystem refused to rename.
 	// It is read-only, and every refresh tries to move it again.
 	unmovable
+	// ordinary is a project setting or a switch that is writable, or a directory whose files are guarded one by one.
+	ordinary
 )
 
 func (o origin) isRestricted() bool { return o == preexisting || o == unmovable }
@@ -65,7 +68,7 @@ func (s *dirScan) protect(path, name string, isHarmless func() bool) outcome {
 	}
 	s.restrict(path, Protected, name)
 	if hostfs.IsKind(stat, unix.S_IFLNK) && s.once("protect target", path) {
-		s.protectTarget(path, name)
+		s.followSymlink(path, path, name, max(s.classes[path], t.rules.classOf(name), switchFile))
 	}
 	return restrictedNow
 }
@@ -88,8 +91,8 @@ func (s *dirScan) judge(path string, stat unix.Stat_t, id identity, isHarmless f
 			return leftAlone
 		}
 	}
-	// A job cannot have made the top of a mount.
-	if !suspect || path == t.rootOf(path).Path {
+	// A job cannot have made the top of a mount. A control of git may be old, and yet have been put to use by a job.
+	if !suspect || path == t.rootOf(path).Path || isHarmless == nil && known == 0 && s.isHosts(path, stat) {
 		t.paths.protected[path], t.paths.identities[path] = preexisting, id
 		return restrictedNow
 	}
@@ -121,22 +124,25 @@ func (s *dirScan) quarantine(path string) outcome {
 	return restrictedNow
 }
 
-// protectTarget protects the file that a restricted path leads to, and each symlink on the way.
-func (s *dirScan) protectTarget(path, name string) {
-	target, symlinks, ok := s.resolve(path)
-	if !ok {
-		return
+// isHosts reports whether a path that is new to the tracker cannot be a job's all the same: it is older
+// than the job, or is another user's file.
+func (s *dirScan) isHosts(path string, stat unix.Stat_t) bool {
+	t := s.tracker
+	// A job can give a protected name to any old file, with a symlink.
+	if stat.Mode == 0 || s.aliases[path] != "" || !safefile.Within(path, s.dir) {
+		return false
 	}
-	for _, symlink := range symlinks {
-		if symlink != name {
-			s.protect(symlink, name, nil)
+	top, err := s.lstat(t.rootOf(path).Path)
+	mayBeJobs := stat.Uid == top.Uid && os.Geteuid() == 0 || int(stat.Uid) == os.Geteuid() && os.Geteuid() != 0
+	if err == nil && !mayBeJobs && hostfs.IsKind(stat, unix.S_IFREG) && stat.Mode&0o022 == 0 {
+		return true
+	}
+	// A rename changes the ctime of a directory, and not of what is in it.
+	for dir := path; len(dir) > len(s.dir); dir = filepath.Dir(dir) {
+		stat, err := s.lstat(dir)
+		if err != nil || !stampOf(stat).isBefore(t.writingSince) {
+			return false
 		}
 	}
-	// Protecting the watched directory, or one above it, would make all the work read-only.
-	if safefile.Within(s.dir, target) || !s.tracker.rootOf(target).Writable {
-		return
-	}
-	s.stamp(filepath.Dir(target))
-	s.tracker.paths.targets[target] = true
-	s.protect(target, name, nil)
+	return true
 }

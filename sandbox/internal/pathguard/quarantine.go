@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -17,19 +18,7 @@ import (
 // Suffix ends the name of a quarantined file.
 const Suffix = ".cordon-quarantine"
 
-// A Move is a protected path that appeared while a job could write, and that was renamed so that
-// the host does not act on it. If Replaced or Err is set, the path is still at From.
-type Move struct {
-	From, To string
-	// Replaced says that the path was there before, and came to name another file while a job could
-	// write. That file may be the host's, so it is only made read-only. To is empty.
-	Replaced bool
-	// Salvaged says that a git configuration with only the harmless settings took its place.
-	Salvaged bool
-	// Err says why the filesystem refused the rename. The path is then read-only for later jobs.
-	// The rename is tried again at each refresh, and reported again only when it succeeds.
-	Err error
-}
+func isQuarantined(path string) bool { return strings.HasSuffix(path, Suffix) }
 
 // isRefusal reports whether err is one that trying again will not fix, until somebody changes
 // the file's owner, attributes or mounts.
@@ -122,8 +111,21 @@ func (s *dirScan) salvageConfig(path string) bool {
 // writeHarmless creates the file to, with the mode, the owner and the harmless settings of the file from.
 // It creates nothing if there are no such settings.
 func (t *Tracker) writeHarmless(from, to string) (written bool, err error) {
-	config, err := gitrepo.ReadConfig(t.host, from)
-	config = slices.DeleteFunc(config, func(e gitrepo.Entry) bool { return !e.Harmless() })
+	all, err := gitrepo.ReadConfig(t.host, from)
+	// The settings before a syntax error are as good as any.
+	if errors.Is(err, gitrepo.ErrSyntax) {
+		err = nil
+	}
+	var config gitrepo.Config
+	for _, e := range all {
+		allowed, err := t.allowsSetting(filepath.Dir(to), e, false)
+		if hostfs.IsFailure(err) {
+			return false, err
+		}
+		if allowed {
+			config = append(config, e)
+		}
+	}
 	if len(config) == 0 {
 		return false, err
 	}

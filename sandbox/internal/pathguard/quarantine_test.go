@@ -78,7 +78,7 @@ func TestAFailedSweepIsNotForgottenWhenTheJobEnds(t *testing.T) {
 	for _, op := range []string{"lstat", "rename"} {
 		w := start(t, "mkdir .config")
 		repair := w.failOn(op, "/fish", unix.EMFILE)
-		done := w.Writing()
+		done := w.writing()
 		w.sh("put .config/fish/x .envrc")
 		moves, err := w.Sweep()
 		done()
@@ -104,7 +104,7 @@ func TestANewDirectoryDoesNotVouchForWhatAFailedScanMissed(t *testing.T) {
 	w := newWorld(t, "mkdir .config")
 	w.rules = NewRules(nil, nil, []string{".c*/fish"}, nil)
 	w.newSession()
-	done := w.Writing()
+	done := w.writing()
 	defer done()
 	w.sh("put .config/fish/x")
 	// Only the scan of the top fails, and so never reaches .config.
@@ -120,7 +120,7 @@ func TestANewDirectoryDoesNotVouchForWhatAFailedScanMissed(t *testing.T) {
 
 func TestAPathTooLongToCheckDoesNotSaveAnother(t *testing.T) {
 	w := start(t, "")
-	done := w.Writing()
+	done := w.writing()
 	defer done()
 	w.sh(`d=$(printf '%0200d/' {1..12}); mkdir -p $d; (cd $d; mkdir -p $d; ln -s $d next)
 		ln -s ${d}next .env; put .envrc; echo "gitdir: ${d}next" > .git`)

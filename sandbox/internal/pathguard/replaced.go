@@ -54,7 +54,7 @@ func (s *dirScan) recheck(path string, id identity) (ok bool) {
 			return true
 		}
 		// Editors and git save by a rename, and their file must stay where it is.
-		s.moves = append(s.moves, Move{From: path, Replaced: true})
+		s.moves = append(s.moves, Move{From: path, Action: Replaced})
 	}
 	t.paths.identities[path] = id
 	return true
@@ -97,4 +97,17 @@ func (t *Tracker) forgetRemoved() {
 func (p pathStates) forget(path string) {
 	delete(p.protected, path)
 	delete(p.identities, path)
+	delete(p.switches, path)
+}
+
+// open records that a protected path is writable.
+func (p pathStates) open(path string) {
+	p.protected[path] = ordinary
+	delete(p.identities, path)
+}
+
+// watch records that a switch is writable, and what it must hold.
+func (p pathStates) watch(path string, watched watchedSwitch) {
+	p.open(path)
+	p.switches[path] = watched
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 // awaitTick returns when a new file would have a later birth time than any that exists.
@@ -58,7 +60,7 @@ func TestAPathThatWentBetweenJobsIsNewAgain(t *testing.T) {
 
 func TestAScanInTheMiddleOfASaveMovesNothing(t *testing.T) {
 	w := start(t, "put .envrc")
-	defer w.Writing()()
+	defer w.writing()()
 	w.sh("mv .envrc backup")
 	w.equal("restrictions", w.restricted("."), "")
 	w.equal("moved", w.job("put .envrc"), ".envrc(replaced)")
@@ -67,7 +69,7 @@ func TestAScanInTheMiddleOfASaveMovesNothing(t *testing.T) {
 func TestWhatAnotherSessionQuarantinedIsNewAgain(t *testing.T) {
 	for path, plant := range map[string]string{".envrc": "put .envrc", ".git": "ln -s other .git"} {
 		first := start(t, "put other/hooks/a .envrc"+Suffix)
-		firstDone := first.Writing()
+		firstDone := first.writing()
 		first.sh(plant)
 
 		second := *first
@@ -75,7 +77,7 @@ func TestWhatAnotherSessionQuarantinedIsNewAgain(t *testing.T) {
 		if got := second.restricted("."); !strings.Contains(got, "p:"+path) {
 			t.Fatalf("the second session did not take %s for the host's: %s", path, got)
 		}
-		secondDone := second.Writing()
+		secondDone := second.writing()
 		first.equal("moved by the first", first.job(":"), path)
 		firstDone()
 		second.equal("moved by the second", second.job(plant), path)
@@ -93,16 +95,16 @@ func TestAReplacementIsReportedOnceWhateverFails(t *testing.T) {
 		write(".envrc")
 		write("a.rc")
 		w.newSession()
-		done := w.Writing()
+		done := w.writing()
 		check(t, os.Rename(w.work+"/.envrc", w.work+"/backup"))
 		check(t, os.Rename(w.work+"/a.rc", w.work+"/a.rc"+Suffix))
 		write(".envrc")
 		write("a.rc")
 
-		w.host.Fault = in.fault
+		w.useHost(hostfs.FS{Fault: in.fault})
 		moves, sweepErr := w.Sweep()
 		done()
-		w.host.Fault = nil
+		w.useHost(hostfs.FS{})
 		restrictions, later, err := w.Refresh(w.work)
 		check(t, err)
 		if sweepErr == nil && len(later) > 0 {

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
-	"github.com/cordon/cordon/sandbox/internal/hostfs"
-	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // A role is what a protected path is to git.
@@ -56,9 +54,9 @@ func gitRole(path string) role {
 	return notGit
 }
 
-// allows reports whether git's own commands would make a regular file with this role, path and
-// text. root is the mount in which a working tree that the file names must lie.
-func (r role) allows(host hostfs.FS, path, text, root string) (bool, error) {
+// allows reports whether git's own commands would make a regular file with this role, path and text.
+// isStaged says that the file is not on the host yet. t.mu must be held.
+func (t *Tracker) allows(r role, path, text string, isStaged bool) (bool, error) {
 	dir := filepath.Dir(path)
 	switch r {
 	case dotGitFile:
@@ -69,43 +67,40 @@ func (r role) allows(host hostfs.FS, path, text, root string) (bool, error) {
 	case commonDirFile:
 		return text == "../..\n" && filepath.Base(filepath.Dir(dir)) == "worktrees", nil
 	case configFile:
-		return allowsConfig(host, dir, text, root)
+		config, ok := gitrepo.ParseConfig(text)
+		for _, e := range config {
+			if allowed, err := t.allowsSetting(dir, e, isStaged); !allowed {
+				return false, err
+			}
+		}
+		return ok, nil
 	case hookFile:
-		return isSample(path), nil
+		return isHarmlessHook(filepath.Base(path), []byte(text)), nil
 	case notGit, hooksDir:
 	}
 	return false, nil
 }
 
-// allowsConfig reports whether every setting in the configuration of gitDir is harmless.
-func allowsConfig(host hostfs.FS, gitDir, text, root string) (bool, error) {
-	config, ok := gitrepo.ParseConfig(text)
-	if !ok {
-		return false, nil
+// allowsSetting reports whether a command may make a setting in the configuration of gitDir. t.mu must be held.
+func (t *Tracker) allowsSetting(gitDir string, e gitrepo.Entry, isStaged bool) (bool, error) {
+	if e.Name() == "core.worktree" {
+		return t.allowsWorktree(gitDir, e.Value)
 	}
-	for _, e := range config {
-		if e.Harmless() {
-			continue
-		}
-		if e.Name() != "core.worktree" {
-			return false, nil
-		}
-		if allowed, err := allowsWorktree(host, gitDir, e.Value, root); !allowed {
-			return false, err
-		}
+	if path := e.LocalRemote(); path != "" && e.Harmless() {
+		return t.allowsRemote(gitDir, path, isStaged)
 	}
-	return true, nil
+	return e.Harmless(), nil
 }
 
 // allowsWorktree reports whether a value of core.worktree is one that git sets for a submodule.
-// With any other, a checkout on the host could write outside the mount, or into a git directory.
-func allowsWorktree(host hostfs.FS, gitDir, value, root string) (bool, error) {
+// With any other, a checkout on the host could write outside the writable mounts, or into a git directory.
+func (t *Tracker) allowsWorktree(gitDir, value string) (bool, error) {
 	tree, ok := gitrepo.Pointer(value, gitDir)
 	_, inside, _ := strings.Cut(gitDir, "/.git/")
 	isSubmodule := strings.Contains("/"+inside, "/modules/")
-	if !ok || !isSubmodule || !safefile.Within(tree, root) || strings.Contains(tree+"/", "/.git/") {
+	if !ok || !isSubmodule || !t.rootOf(tree).Writable || strings.Contains(tree+"/", "/.git/") {
 		return false, nil
 	}
-	target, _, err := host.Resolve(tree)
+	target, _, err := t.host.Resolve(tree)
 	return target == tree, err
 }

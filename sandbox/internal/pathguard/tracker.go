@@ -11,7 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon/cordon/sandbox/internal/gitcopy"
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/held"
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
@@ -30,13 +32,16 @@ type Root struct {
 // A Kind says why a path is restricted.
 type Kind int
 
-// The kinds of restriction. A Masked path must be unreadable, and the others read-only.
+// The kinds of restriction. A Masked path must be unreadable, and the others read-only, except for Private.
 const (
 	Masked Kind = iota
 	// MaskLink is a symlink on the way to a masked file.
 	MaskLink
 	Protected
 	Setuid
+	// Private is a control of git, in whose place commands get the copy that gitcopy.Name names.
+	// If changes are staged there is no copy, and the path needs no mount.
+	Private
 )
 
 // A Restriction is a path to keep from commands.
@@ -45,13 +50,29 @@ type Restriction struct {
 	Kind Kind
 	// Name is the path that a rule matched. It may be a symlink to Path, or a directory above Path.
 	Name string
+	// MayStandIn says that a masked file can be shown as a readable stand-in.
+	MayStandIn bool
+}
+
+// Options configure a Tracker.
+type Options struct {
+	Rules *Rules
+	// StateDir keeps the history, and the changes that wait for a person.
+	StateDir string
+	// CopyStore is the directory for the private copies of git's controls. It is "" if changes are staged.
+	CopyStore string
+	// User is noted in the changes that wait for a person.
+	User string
+	// Logger may be nil.
+	Logger *slog.Logger
 }
 
 // A Tracker follows the restricted paths of one session. It is safe for concurrent use.
 //
 // Call Add for the mounts, and Refresh before each job. For a job that can write, also call
-// Writing before the job starts, and Sweep when it has ended.
+// Writing before the job starts, Check now and then while it runs, and Sweep when it has ended.
 type Tracker struct {
+	opts   Options
 	rules  *Rules
 	logger *slog.Logger
 	host   hostfs.FS
@@ -62,6 +83,18 @@ type Tracker struct {
 	mu      sync.Mutex
 	history history
 	roots   []Root
+	session string
+	// hostSettings holds the host's system and global git configuration.
+	hostSettings []gitrepo.Setting
+	// copies is nil if there are no private copies.
+	copies *gitcopy.Store
+	held   held.Store
+	// changes lists what held had when it had heldStamps. settledStamps are those of the changes'
+	// files and indexes when they were last settled. Either is nil if it must be looked at again.
+	changes                   []held.Change
+	heldStamps, settledStamps map[string]stamp
+	// refreshBegan is when the refresh that is under way began.
+	refreshBegan time.Time
 	// refreshedRoots is the number of roots, from the first, that a successful refresh has scanned.
 	refreshedRoots int
 	// watched is ordered oldest first. A directory's first scan trusts what it finds, so the older
@@ -80,6 +113,10 @@ type Tracker struct {
 	// writers counts the running jobs that can write, and hadWriter says that one has ever run.
 	writers   int
 	hadWriter bool
+	// writingSince is when jobMayHaveWritten last became true.
+	writingSince time.Time
+	// announcement tells other sessions of the writers. It is open while there are any.
+	announcement held.Writers
 	// unswept says that a scan failed while a job could write, and that none has succeeded since.
 	// Until one does, a new protected path counts as that job's, even after the job has ended.
 	unswept bool
@@ -100,9 +137,22 @@ type pathStates struct {
 	// masked holds the paths that this session has masked. They stay masked even if git comes to track
 	// them, since a command can edit the index. An entry is removed when its path is seen to be absent.
 	masked map[string]bool
-	// tracked maps a path with a masked name to the stamp of the git index that lists it. It is only
-	// a cache: an entry counts for as long as the index has that stamp, and only if masked lacks the path.
-	tracked map[string]stamp
+	// tracked is only a cache. An entry does not unmask a path that masked has.
+	tracked map[question]answer
+	// settings has the stamp of each project setting when it was last seen.
+	settings map[string]stamp
+	// switches holds the switches that are writable, and pointers the last harmless text of each
+	// writable .git file and commondir.
+	switches map[string]watchedSwitch
+	pointers map[string]hostfs.Content
+	// switchDirs holds the directories of switches that are writable. It only grows, and so does references,
+	// which holds those that a scan has followed.
+	switchDirs map[string]bool
+	references map[reference]bool
+	// made holds what this session adds to record.Made.
+	made map[string]bool
+	// remotes holds the places where git would look for the local remotes. It only grows.
+	remotes map[string]bool
 	// targets holds the paths that preexisting symlinks and git settings lead to, whether or not they
 	// exist. It only grows.
 	targets map[string]bool
@@ -111,23 +161,61 @@ type pathStates struct {
 	unsalvaged map[string]string
 }
 
-// New returns a Tracker that keeps the history of masks in the state directory. logger may be nil.
-func New(rules *Rules, stateDir string, logger *slog.Logger) *Tracker {
-	return &Tracker{
-		rules:      rules,
-		logger:     cmp.Or(logger, slog.New(slog.DiscardHandler)),
+// New returns a Tracker with no mounts.
+func New(opts Options) *Tracker {
+	t := &Tracker{
+		opts:       opts,
+		rules:      opts.Rules,
+		logger:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		now:        time.Now,
 		began:      time.Now(),
-		history:    newHistory(stateDir),
+		history:    newHistory(opts.StateDir),
 		treeStamps: map[string]stamp{},
 		paths: pathStates{
 			protected:  map[string]origin{},
 			identities: map[string]identity{},
 			masked:     map[string]bool{},
-			tracked:    map[string]stamp{},
+			tracked:    map[question]answer{},
+			settings:   map[string]stamp{},
+			switches:   map[string]watchedSwitch{},
+			pointers:   map[string]hostfs.Content{},
+			switchDirs: map[string]bool{},
+			references: map[reference]bool{},
+			made:       map[string]bool{},
+			remotes:    map[string]bool{},
 			targets:    map[string]bool{},
 			unsalvaged: map[string]string{},
 		},
+	}
+	t.useHost(hostfs.FS{})
+	return t
+}
+
+func (t *Tracker) useHost(host hostfs.FS) {
+	t.host, t.held = host, held.NewStore(t.opts.StateDir, host)
+	if t.opts.CopyStore != "" && t.rules.byClass {
+		t.copies = gitcopy.New(t.opts.CopyStore, host)
+	}
+}
+
+// SetSession names the session, which is noted in the changes that wait for a person.
+func (t *Tracker) SetSession(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.session = name
+}
+
+// SetHostSettings gives the tracker the host's system and global git configuration,
+// so that it protects what that names.
+func (t *Tracker) SetHostSettings(settings []gitrepo.Setting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if slices.Equal(settings, t.hostSettings) {
+		return
+	}
+	t.hostSettings = settings
+	for _, dir := range t.watched {
+		dir.stale = true
 	}
 }
 
@@ -171,7 +259,7 @@ func (t *Tracker) Add(roots ...Root) error {
 	}
 	for _, path := range scan.setuid {
 		if !t.rules.isUnprotected(path) {
-			t.setuid = append(t.setuid, Restriction{path, Setuid, path})
+			t.setuid = append(t.setuid, Restriction{Path: path, Kind: Setuid, Name: path})
 		}
 	}
 	return nil
@@ -199,7 +287,7 @@ func (t *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
 	if err := t.visit(dir); err != nil {
 		return nil, nil, scanError(err)
 	}
-	moves, err := t.refresh()
+	moves, err := t.refresh(beforeJob)
 	if err != nil {
 		return nil, moves, err
 	}
@@ -208,16 +296,69 @@ func (t *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
 
 // Writing announces a job that can write. Call it after Refresh, before the job starts.
 // When the job has ended, call Sweep and then done, whether or not Sweep succeeded.
-func (t *Tracker) Writing() (done func()) {
+func (t *Tracker) Writing() (done func(), _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if !t.jobMayHaveWritten() {
+		t.writingSince = time.Now()
+	}
+	if err := t.announce(); err != nil {
+		return nil, fmt.Errorf("cannot tell other sessions that a command writes: %w", err)
+	}
 	t.writers++
 	t.hadWriter = true
 	return sync.OnceFunc(func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.writers--
-	})
+		if t.writers == 0 {
+			t.announcement.Close()
+		}
+	}), nil
+}
+
+// announce tells other sessions that a job can write to the mounts. t.mu must be held.
+func (t *Tracker) announce() (err error) {
+	if t.writers == 0 {
+		t.announcement, err = t.held.OpenWriters()
+	}
+	for _, root := range t.roots {
+		if root.Writable && err == nil {
+			err = t.announcement.Announce(root.Path)
+		}
+	}
+	if err != nil && t.writers == 0 {
+		t.announcement.Close()
+	}
+	return err
+}
+
+// Check does what must not wait until the running jobs end: it puts switches back, and quarantines. It returns
+// the private copies, some of which may be new. Its error does not keep the jobs from going on, and
+// the moves are real even then.
+func (t *Tracker) Check() (copies []Restriction, moves []Move, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.writers == 0 {
+		return nil, nil, nil
+	}
+	scans, err := t.scanChanged(duringJob)
+	for _, s := range scans {
+		moves = append(moves, s.moves...)
+		for _, r := range s.restrictions {
+			if r.Kind == Private {
+				copies = append(copies, r)
+			}
+		}
+	}
+	return copies, moves, err
+}
+
+// IsWritable reports whether a protected path needs no restriction any more, as when git has come to track it.
+func (t *Tracker) IsWritable(path string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.paths.protected[path] == ordinary
 }
 
 // Sweep moves aside the protected paths that have appeared while a job could write, and reports
@@ -228,7 +369,7 @@ func (t *Tracker) Writing() (done func()) {
 func (t *Tracker) Sweep() ([]Move, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.refresh()
+	return t.refresh(afterJob)
 }
 
 // jobMayHaveWritten reports whether a job could have changed files since the last successful
@@ -293,8 +434,11 @@ func (t *Tracker) rootOf(path string) (innermost Root) {
 
 // refresh scans the watched directories that have changed, and updates the restrictions and the
 // history. t.mu must be held.
-func (t *Tracker) refresh() ([]Move, error) {
-	moves, err := t.scanChanged()
+func (t *Tracker) refresh(when moment) (moves []Move, _ error) {
+	scans, err := t.scanChanged(when)
+	for _, s := range scans {
+		moves = append(moves, s.moves...)
+	}
 	t.unswept = err != nil && t.jobMayHaveWritten()
 	if err != nil {
 		// No job has run in these directories. If one cannot be read, it must not fail every later command.
@@ -310,19 +454,22 @@ func (t *Tracker) refresh() ([]Move, error) {
 }
 
 // scanChanged scans each watched directory that is not current, and returns the first failure. t.mu must be held.
-func (t *Tracker) scanChanged() (moves []Move, failure error) {
+func (t *Tracker) scanChanged(when moment) (scans []*dirScan, failure error) {
+	t.refreshBegan = t.now()
+	failure = t.loadHeld()
 	indexes := map[string]*gitrepo.Index{}
 	for _, dir := range t.watched {
 		// A first scan would trust a file that the failed scan of an older directory has yet to quarantine.
-		if failure != nil && !dir.wasScanned() || dir.isCurrent(t.host) {
+		mustWait := !dir.wasScanned() && (failure != nil || when == duringJob)
+		if mustWait || dir.isCurrent(t.host) && (!dir.isUnsettled || when != afterJob) {
 			continue
 		}
 		before := dir.restrictions
-		moved, err := scanWatched(t, dir, indexes)
-		moves, failure = append(moves, moved...), cmp.Or(failure, err)
+		s := scanWatched(t, dir, indexes, when)
+		scans, failure = append(scans, s), cmp.Or(failure, s.failure)
 		t.changed = t.changed || !slices.Equal(before, dir.restrictions)
 	}
-	return moves, failure
+	return scans, cmp.Or(failure, t.settleHeld())
 }
 
 // publish combines the results of the scans, and records them in the history. t.mu must be held.
@@ -336,7 +483,7 @@ func (t *Tracker) publish() error {
 		if !root.Scan || !root.Writable {
 			continue
 		}
-		if err := t.history.add(t.host, root.Path, recordOf(root.Path, t.watched)); err != nil {
+		if err := t.history.add(t.host, root.Path, recordOf(root.Path, t.watched, t.paths.made)); err != nil {
 			return err
 		}
 	}

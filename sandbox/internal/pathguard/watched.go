@@ -20,6 +20,11 @@ type watchedDir struct {
 	// stale forces a scan even if no stamp has changed. It is set when the last scan failed, left
 	// a path to be moved, or took a stamp that was too recent to rely on.
 	stale bool
+	// isUnsettled says that a job was still running at the last scan. A write through mmap(2) need
+	// not change a stamp, so the directory is scanned again when a job ends.
+	isUnsettled bool
+	// subdirs holds the names of the subdirectories at the last scan.
+	subdirs map[string]bool
 }
 
 func (d *watchedDir) wasScanned() bool { return d.stamps != nil }
@@ -46,6 +51,11 @@ func (s stamp) isRecent(now time.Time) bool {
 		tick = 2 * time.Second
 	}
 	return now.Sub(time.Unix(0, s.ctime)).Abs() < tick
+}
+
+// isBefore reports whether the file was last changed before a moment, with a tick of the filesystem's clock to spare.
+func (s stamp) isBefore(moment time.Time) bool {
+	return s.ctime < moment.UnixNano() && !s.isRecent(moment)
 }
 
 // unchanged reports whether every path still has its stamp. A failure counts as a change, so that

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -75,17 +76,23 @@ func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
 	if err := t.checkKnown(path); err != nil {
 		return true, err
 	}
-	isRestricted := slices.ContainsFunc(t.restrictions, func(r Restriction) bool { return r.Path == path })
-	if isRestricted || t.paths.targets[path] {
+	isRestricted := slices.ContainsFunc(t.restrictions, func(r Restriction) bool {
+		return r.Path == path && r.Kind != Private
+	})
+	if isRestricted || gitRole(path) == notGit && t.isWithinSwitch(path) || t.isStandIn(path, staged) {
 		return true, nil
 	}
 	isNew, r := !staged.OnHost(path), gitRole(path)
 	// Even where .git is protected, a new repository is judged by its parts.
-	if t.rules.protected.match(path) && (r != dotGitFile || !isNew) {
+	if t.rules.classOf(path) > projectSetting && (r != dotGitFile || !isNew) {
 		return true, nil
 	}
 	if r == notGit {
 		r = bareRole(path, staged)
+	}
+	isInCopy := func(r Restriction) bool { return r.Kind == Private && safefile.Within(path, r.Path) }
+	if r == notGit && slices.ContainsFunc(t.restrictions, isInCopy) {
+		return true, nil
 	}
 	if r == notGit {
 		// A symlink would give a protected name to files that have another.
@@ -95,8 +102,15 @@ func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
 	if _, err := staged.Names(path); err == nil && r != configFile && r != commonDirFile {
 		return false, nil
 	}
-	// A file of git's is withheld if it changes or deletes the host's, or is not a regular file.
 	data, err := staged.ReadFile(path)
+	// Removing a worktree or a submodule deletes files that are as git made them.
+	if errors.Is(err, fs.ErrNotExist) && t.paths.protected[path] == tolerated {
+		return false, nil
+	}
+	if err == nil && !isNew && r == configFile && t.rules.byClass {
+		return t.changesHarmfully(path, string(data))
+	}
+	// Any other file of git's is withheld if it changes or deletes the host's, or is not a regular file.
 	if !isNew || err != nil {
 		return true, nil
 	}
@@ -105,8 +119,52 @@ func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
 			return true, err
 		}
 	}
-	allowed, err := r.allows(t.host, path, string(data), t.rootOf(path).Path)
+	allowed, err := t.allows(r, path, string(data), true)
 	return !allowed, err
+}
+
+// isWithinSwitch reports whether path is, or lies in, something that is writable and yet protected like a switch.
+func (t *Tracker) isWithinSwitch(path string) bool {
+	for root := t.rootOf(path).Path; len(path) > len(root); path = filepath.Dir(path) {
+		_, isWatched := t.paths.switches[path]
+		if isWatched || t.paths.targets[path] || t.paths.switchDirs[path] || t.rules.switches.match(path) {
+			return true
+		}
+	}
+	return false
+}
+
+// isStandIn reports whether a command has copied a stand-in to a masked name, where it could replace a real secret.
+func (t *Tracker) isStandIn(path string, staged Staged) bool {
+	if !t.rules.Masks(path, t.rootOf(path).Path) {
+		return false
+	}
+	data, err := staged.ReadFile(path)
+	return err == nil && string(data) == rootfs.StandInText
+}
+
+// changesHarmfully reports whether a staged configuration differs from the host's in a setting that is not harmless.
+func (t *Tracker) changesHarmfully(path, text string) (bool, error) {
+	old, err := gitrepo.ReadConfig(t.host, path)
+	config, ok := gitrepo.ParseConfig(text)
+	if err != nil || !ok {
+		return true, onlyFailure(err)
+	}
+	// The order of the other settings counts too, since a later one overrides an earlier one.
+	isHarmless := func(e gitrepo.Entry) bool { return e.Harmless() && e.Key != "hookspath" }
+	rest := func(c gitrepo.Config) gitrepo.Config { return slices.DeleteFunc(slices.Clone(c), isHarmless) }
+	if !slices.Equal(rest(old), rest(config)) {
+		return true, nil
+	}
+	for _, e := range config {
+		if slices.Contains(old, e) {
+			continue
+		}
+		if allowed, err := t.allowsSetting(filepath.Dir(path), e, true); !allowed {
+			return true, err
+		}
+	}
+	return false, nil
 }
 
 // staysInside reports whether a .git file names a directory in one of the mounts, through no symlink.

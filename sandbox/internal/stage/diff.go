@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 )
 
 // maxText bounds the memory that one file's diff takes. A larger file is only named.
@@ -152,6 +154,25 @@ func readBlob(side *dir, path string, s stamp) (b blob, why string, err error) {
 		return b, "binary", err
 	}
 	return b, "", err
+}
+
+// Patch returns the patch of one file, in the format of Diff. It takes any content for text.
+func Patch(name string, before, after hostfs.Content) string {
+	blobOf := func(c hostfs.Content) blob {
+		b := blob{data: c.Data, mode: c.Mode & unix.S_IFMT}
+		switch {
+		case b.mode == unix.S_IFREG && c.Mode&unix.S_IXUSR != 0:
+			b.mode |= 0o755
+		case b.mode == unix.S_IFREG:
+			b.mode |= 0o644
+		}
+		return b
+	}
+	var text strings.Builder
+	d := differ{out: bufio.NewWriter(&text)}
+	d.writePatch(name, blobOf(before), blobOf(after))
+	_ = d.out.Flush() // A strings.Builder has no errors.
+	return text.String()
 }
 
 func (d differ) writePatch(name string, before, after blob) {

@@ -107,6 +107,12 @@ func (f *Fixture) WithoutWarmSandboxes() *Fixture {
 	return f
 }
 
+// WithReadOnlyMounts selects the settings under which every protected path is read-only, and a masked file unreadable.
+func (f *Fixture) WithReadOnlyMounts() *Fixture {
+	f.Env = append(f.Env, "CORDON_FILESYSTEM_PROTECTION=read_only", "CORDON_FILESYSTEM_MASKING=unreadable")
+	return f
+}
+
 // Configure writes the caller's own configuration file.
 func (f *Fixture) Configure(text string) { f.Write("home/.config/cordon/config.yaml", text) }
 

@@ -38,7 +38,7 @@ func approvalsCommand() *cobra.Command {
 	return group("approvals", "Answer requests for approval",
 		listCommand("List the requests, and the approvals in use", (*supervisor.Registry).Approvals, printApprovals),
 		previewCommand(),
-		change("approve", "Approve a request; the caller then repeats its call", "Approved", answer(true)),
+		change("approve", "Approve a request, which the caller then repeats, or a change to files", "Approved", answer(true)),
 		change("deny", "Deny a request", "Denied", answer(false)),
 		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using",
 			"Revoked", (*supervisor.Registry).Revoke))
@@ -58,6 +58,8 @@ func printApprovals(approvals []supervisor.Approval) error {
 		until := "until " + a.Expires.Local().Format(time.TimeOnly)
 		if a.State == supervisor.ApprovalActive {
 			until = "until its session ends"
+		} else if a.Expires.IsZero() {
+			until = "until it is approved or revoked"
 		}
 		blocks = append(blocks, fmt.Sprintf("%s  %s %s\n%s", a.ID, a.State, until, display.Approval(a)))
 	}
@@ -81,6 +83,10 @@ func previewCommand() *cobra.Command {
 			i := slices.IndexFunc(approvals, func(a supervisor.Approval) bool { return a.ID == args[0] })
 			if i < 0 {
 				return errors.Join(err, fmt.Errorf("there is no approval %q: it was used, or has expired", args[0]))
+			}
+			if approvals[i].Patch != "" {
+				fmt.Print(display.Approval(approvals[i]))
+				return nil
 			}
 			opts.Workspace = cmp.Or(opts.Workspace, approvals[i].Workspace)
 			p, err := loadPolicy(opts)

@@ -118,6 +118,10 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 	}
 	detail("tool", r.Tool)
 	detail("approval", r.ApprovalID)
+	detail("path", r.Path)
+	for _, path := range r.ProtectedChanges {
+		detail("path", path)
+	}
 	detail("remote", r.Remote)
 	detail("dir", r.Directory)
 	if n := r.Network; n != nil {

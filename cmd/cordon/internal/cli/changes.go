@@ -47,7 +47,7 @@ func withChanges(
 	cmd *cobra.Command, act func(registry *supervisor.Registry, id string, paths []string) error,
 ) *cobra.Command {
 	var opts policy.Options
-	cmd.Flags().StringArrayVar(&opts.Unprotect, "unprotect", nil, "count the protected `PATH` in, such as .vscode")
+	cmd.Flags().StringArrayVar(&opts.Unprotect, "unprotect", nil, "count the protected `PATH` in, such as .mcp.json")
 	return withOptions(cmd, &opts, func(registry *supervisor.Registry, args []string) (err error) {
 		dir, dirErr := syscall.Getwd()
 		var id string

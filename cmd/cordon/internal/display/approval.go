@@ -35,11 +35,14 @@ func Approval(a supervisor.Approval) string {
 			row(label, need.Name+" commands, for the rest of the session")
 		case policy.AboutHost:
 			row(label, "connections to "+need.Name+", and so sending it anything, for the rest of the session")
+		case policy.AboutFile:
+			row(label, "the change below to "+need.Name)
 		case policy.AboutCommand:
 			row(label, "this command, once")
 		}
 		label = ""
 	}
+	quoted("Change:", a.Patch)
 	return out.String() + Preview(a)
 }
 

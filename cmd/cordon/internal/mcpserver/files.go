@@ -50,6 +50,8 @@ type written struct {
 	Path      string `json:"path"`
 	Bytes     int    `json:"bytes_written"`
 	ChangesID string `json:"changes_id,omitempty"`
+	// ProtectedChanges is as in a command's result.
+	ProtectedChanges []string `json:"protected_changes,omitempty"`
 }
 
 type directories struct {
@@ -82,7 +84,8 @@ func (s *Server) addFileTools() {
 		Description: "Create or replace a text file in one step."},
 		func(ctx context.Context, caller supervisor.Caller, in writeFileInput) (reply[written], error) {
 			path, result := in.session(caller).WriteFile(ctx, in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
-			return reply[written]{value: written{path, len(in.Content), result.ChangesID}, from: result}, failure(result)
+			value := written{path, len(in.Content), result.ChangesID, result.ProtectedChanges}
+			return reply[written]{value: value, from: result}, failure(result)
 		})
 
 	addTool(s, &mcp.Tool{

@@ -41,6 +41,7 @@ type Approval struct {
 	Workspace  string        `json:"workspace,omitempty"`
 	Preview    string        `json:"preview,omitempty"`
 	AnsweredBy string        `json:"answered_by,omitempty"`
+	Patch      string        `json:"patch,omitempty"`
 }
 
 // CanPreview reports whether the approval is a pending one for a command that could change files.

@@ -30,8 +30,10 @@ func (s *Store) List() (approvals []Approval, _ error) {
 		}
 		return err
 	})
+	held, heldErr := s.listHeld()
+	approvals = append(approvals, held...)
 	slices.SortFunc(approvals, func(a, b Approval) int { return a.Created.Compare(b.Created) })
-	return approvals, err
+	return approvals, errors.Join(err, heldErr)
 }
 
 // find returns the live record with the id, still sealed.
@@ -93,6 +95,9 @@ func (s *Store) change(ctx context.Context, id string, edit func(*Approval) erro
 
 // Answer approves or denies a pending request. by says who did, and where.
 func (s *Store) Answer(ctx context.Context, id string, approve bool, by string) (Approval, error) {
+	if s.isHeld(id) {
+		return s.answerHeld(ctx, id, approve, by)
+	}
 	return s.change(ctx, id, func(a *Approval) error {
 		if a.State != Pending {
 			return failure.New(failure.Conflict,
@@ -118,6 +123,9 @@ func (s *Store) SetPreview(ctx context.Context, id, preview string) (Approval, e
 // Revoke withdraws a request or its answer. It deletes the record before it takes any
 // lock, so that a stopped process cannot keep an approval alive.
 func (s *Store) Revoke(ctx context.Context, id string) (Approval, error) {
+	if s.isHeld(id) {
+		return s.revokeHeld(ctx, id)
+	}
 	var revoked Record
 	deleteIt := func(tx tx) error {
 		e, err := s.find(tx, id)

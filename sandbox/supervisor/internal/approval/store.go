@@ -13,6 +13,8 @@ import (
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/held"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/store"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -40,6 +42,7 @@ type (
 type Store struct {
 	records  store.Store[Record]
 	keys     store.Store[[]byte]
+	held     held.Store
 	recorder *recorder.Recorder
 	logger   *slog.Logger
 	now      func() time.Time
@@ -50,6 +53,7 @@ func NewStore(stateDir string, rec *recorder.Recorder, logger *slog.Logger, now 
 	return &Store{
 		records:  store.Store[Record]{StateDir: stateDir, Name: "approvals", Now: now},
 		keys:     store.Store[[]byte]{StateDir: stateDir, Name: "keys"},
+		held:     held.NewStore(stateDir, hostfs.FS{}),
 		recorder: rec, logger: logger, now: now,
 	}
 }

@@ -151,5 +151,9 @@ func denyRestrictedDirectories(p *policy.Policy, d *Decision) {
 
 // PathRules compiles a policy's masked and protected patterns.
 func PathRules(g policy.Guarded) *pathguard.Rules {
-	return pathguard.NewRules(g.Masked, g.Unmasked, g.Protected, g.Unprotected)
+	rules := pathguard.NewRules(g.Masked, g.Unmasked, g.Protected, g.Unprotected)
+	if g.ByClass {
+		return rules.ByClass(g.Switches, g.ProjectSettings)
+	}
+	return rules
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/store"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/gitsettings"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 )
@@ -78,11 +79,18 @@ func Rules(t *pathguard.Tracker) stage.Rules {
 
 // freshRules scans a set's directories for what is masked and protected now.
 func (s *Store) freshRules(info stage.Info) (stage.Rules, error) {
-	guarded, err := s.config.GuardedIn(info.Workspace, info.Profile)
+	p, err := s.config.GuardedIn(info.Workspace, info.Profile)
 	if err != nil {
 		return stage.Rules{}, err
 	}
-	tracker := pathguard.New(authz.PathRules(guarded), s.config.StateDir, s.logger)
+	hostSettings, err := gitsettings.Host(p)
+	if err != nil {
+		return stage.Rules{}, err
+	}
+	tracker := pathguard.New(pathguard.Options{
+		Rules: authz.PathRules(p.Guarded), StateDir: s.config.StateDir, Logger: s.logger,
+	})
+	tracker.SetHostSettings(hostSettings)
 	for _, dir := range info.Dirs {
 		if err := tracker.Add(pathguard.Root{Path: dir, Writable: true, Scan: true}); err != nil {
 			return stage.Rules{}, err

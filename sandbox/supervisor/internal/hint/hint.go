@@ -53,6 +53,9 @@ const (
 	Protected       Kind = "protected" // a protected path, or a setuid or setgid file
 	PathQuarantined Kind = "path_quarantined"
 	PathReplaced    Kind = "path_replaced"
+	SettingChanged  Kind = "setting_changed"
+	ChangeHeld      Kind = "change_held"
+	KeptPrivate     Kind = "kept_private"
 	ChangeLeftOut   Kind = "change_left_out"
 )
 

@@ -53,7 +53,7 @@ func (d *diagnosis) findRestriction(m message, denied, busy bool) Hint {
 	for _, from := range slices.Backward(append([]string{anyDir}, d.dirs...)) {
 		for _, r := range d.Restrictions {
 			// Only a mask gives EACCES. In a read-only sandbox, lifting any other restriction would allow nothing.
-			if r.Kind != pathguard.Masked && (denied || !d.Writable) {
+			if r.Kind != pathguard.Masked && (denied || !d.Writable) || r.Kind == pathguard.Private && !busy {
 				continue
 			}
 			if m.namesWithin(from, r.Path) || m.namesWithin(from, r.Name) {
@@ -134,43 +134,13 @@ func restrictionHint(r pathguard.Restriction) Hint {
 		state = "is masked, since it may hold secrets"
 	case pathguard.Setuid:
 		state = "is read-only, since it is setuid or setgid"
-	case pathguard.Protected:
+	case pathguard.Protected, pathguard.Private:
 	}
 	subject := r.Name
 	if r.Name != r.Path {
 		subject = fmt.Sprintf("%s belongs to %s, which", r.Path, r.Name)
 	}
 	h.Text = fmt.Sprintf("%s %s. The operator can allow it with %s (%s).", subject, state, h.Flag, h.Setting)
-	return h
-}
-
-// Quarantined reports that a protected path appeared or was replaced while a command ran, and what was done about it.
-func Quarantined(move pathguard.Move) Hint {
-	if move.Replaced {
-		return Hint{
-			Kind: PathReplaced, Path: move.From,
-			Text: fmt.Sprintf("%s is a protected path, which the host would act on. It was replaced while a command "+
-				"or job ran: perhaps by the user, an editor or git, but the command may have written to it too. "+
-				"It was left in place, and is read-only to later commands. A person should check it before the "+
-				"host uses it.", move.From),
-		}
-	}
-	h := Hint{
-		Kind: PathQuarantined, Path: move.From,
-		Flag: "--unprotect " + Quote(move.From), Setting: "filesystem.unprotected",
-	}
-	if move.Err != nil {
-		h.Text = fmt.Sprintf("%s is a protected path that appeared while a command ran, and could not be moved aside "+
-			"(%v). Check it before the host uses it. A person can delete it, or allow it with %s (%s).",
-			move.From, move.Err, h.Flag, h.Setting)
-		return h
-	}
-	h.Text = fmt.Sprintf("%s is a protected path, which the host would act on. It was made or changed while "+
-		"a command or job ran (perhaps by the user or an editor), and is now %s.", move.From, filepath.Base(move.To))
-	if move.Salvaged {
-		h.Text += " Its harmless settings were kept."
-	}
-	h.Text += fmt.Sprintf(" A person can rename it back, or allow it with %s (%s).", h.Flag, h.Setting)
 	return h
 }
 

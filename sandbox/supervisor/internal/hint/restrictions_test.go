@@ -107,22 +107,22 @@ func TestFileError(t *testing.T) {
 
 func TestQuarantinedSaysWhereTheFileIs(t *testing.T) {
 	move := pathguard.Move{From: "/ws/a b/.envrc", To: "/ws/a b/.envrc.moved"}
-	h := Quarantined(move)
+	h := quarantined(move)
 	if h.Kind != PathQuarantined || h.Path != move.From || h.Flag != "--unprotect '/ws/a b/.envrc'" ||
 		!textMentionsFields(h) || !strings.Contains(h.Text, ".envrc.moved") {
 		t.Errorf("%+v", h)
 	}
 	move.Salvaged = true
-	if Quarantined(move) == h {
+	if quarantined(move) == h {
 		t.Error("the hint does not say that settings were kept")
 	}
 	move.Err = errors.New("the disk is full")
-	h = Quarantined(move)
+	h = quarantined(move)
 	if !textMentionsFields(h) || !strings.Contains(h.Text, "the disk is full") ||
 		strings.Contains(h.Text, ".moved") || strings.Contains(h.Text, "rename it back") {
 		t.Errorf("for a file that is still in place: %s", h.Text)
 	}
-	h = Quarantined(pathguard.Move{From: move.From, Replaced: true})
+	h = replaced(pathguard.Move{From: move.From})
 	if h.Kind != PathReplaced || !strings.Contains(h.Text, move.From) || strings.Contains(h.Text, "rename it back") {
 		t.Errorf("for a file that was replaced: %+v", h)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
-	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
@@ -102,12 +101,9 @@ func (p *Pipeline) needsOf(r *request) session.Needs {
 // report tells the caller and the log what happened while the sandbox was made ready.
 func (p *Pipeline) report(ctx context.Context, r *request, news session.News) {
 	addHints(&r.result, news.Notes)
-	if len(news.Moves) == 0 {
-		return
-	}
-	r.session.RecordMoves(ctx, news.Moves, p.recordOf(r, audit.Quarantine))
-	for _, move := range news.Moves {
-		r.result.Hints = append(r.result.Hints, hint.Quarantined(move))
+	if len(news.Moves) > 0 {
+		r.session.RecordMoves(ctx, news.Moves, p.recordOf(r, audit.Quarantine))
+		addMoves(&r.result, news.Moves)
 	}
 }
 

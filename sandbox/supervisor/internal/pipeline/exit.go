@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
@@ -101,6 +103,9 @@ func (e *execution) setExit(
 	if !e.program.isFileTool {
 		res.Hints = append(res.Hints, hint.Git(facts, e.job.Started)...)
 	}
+	if !e.program.isFileTool && exit.Code != 0 {
+		res.Hints = hint.StandIns(res.Hints, facts, e.lease.OpenedStandIns())
+	}
 
 	if e.lease.Stage != nil {
 		e.reportStage(res, failure.Is(cause, failure.StageFull))
@@ -146,13 +151,27 @@ func (e *execution) facts() hint.Facts {
 	}
 }
 
-// sweep quarantines the protected paths that the job has made on the host. If it cannot tell, the command has failed.
+// addMoves tells the caller what has happened to protected paths.
+func addMoves(res *result.Result, moves []pathguard.Move) {
+	// maxChanges bounds the result. The log has every path.
+	const maxChanges = 100
+	res.Hints = append(res.Hints, hint.Moves(moves)...)
+	for _, move := range moves {
+		isChange := move.Action == pathguard.Changed || move.Action == pathguard.Held || move.Action == pathguard.CopiedBack
+		if isChange && len(res.ProtectedChanges) < maxChanges {
+			res.ProtectedChanges = append(res.ProtectedChanges, output.EscapeInvalidUTF8(move.From))
+		}
+		res.ApprovalID = cmp.Or(res.ApprovalID, move.ID)
+	}
+	slices.Sort(res.ProtectedChanges)
+	res.ProtectedChanges = slices.Compact(res.ProtectedChanges)
+}
+
+// sweep deals with what the job has done to protected paths on the host. If it cannot tell, the command has failed.
 func (e *execution) sweep(ctx context.Context, res *result.Result) {
 	moves, err := e.lease.Sweep()
 	e.session.RecordMoves(ctx, moves, e.record)
-	for _, move := range moves {
-		res.Hints = append(res.Hints, hint.Quarantined(move))
-	}
+	addMoves(res, append(e.session.TakeMoves(), moves...))
 	if err == nil {
 		return
 	}

@@ -60,6 +60,8 @@ type Result struct {
 	// TimedOut stays true if a later failure replaces the status Timeout.
 	TimedOut bool
 
+	ProtectedChanges []string
+
 	ChangesID string
 	Changes   *audit.Changes
 }

@@ -59,6 +59,8 @@ func (s *Session) Acquire(ctx context.Context, needs Needs) (*Lease, News, error
 	}
 
 	lease := &Lease{Sandbox: sb.Sandbox, Restrictions: restrictions, session: s, tracker: s.tracker}
+	// An error costs only a hint, or gives one too many.
+	lease.opens, _ = sb.StandInOpens()
 	switch {
 	case s.stage.IsEnabled():
 		if err := s.stage.NoteCommand(needs.Command); err != nil {
@@ -66,7 +68,10 @@ func (s *Session) Acquire(ctx context.Context, needs Needs) (*Lease, News, error
 		}
 		lease.Stage = s.stage.Use(changeset.Rules(s.tracker), needs.Writable)
 	case needs.Writable:
-		lease.doneWriting = s.tracker.Writing()
+		lease.doneWriting, err = s.tracker.Writing()
+		if err != nil {
+			return nil, news, err
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -117,7 +122,7 @@ func (s *Session) ready(
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := sb.restrict(restrictions); err != nil {
+	if err := sb.restrict(restrictions, s.tracker); err != nil {
 		return nil, nil, fmt.Errorf("the masked and protected paths could not be mounted: %w", err)
 	}
 	return sb, restrictions, nil
@@ -176,7 +181,7 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 			return nil, fmt.Errorf("the sandbox could not be built: %w", remedy.For(err))
 		}
 		// The scan is quicker than the start, and runs beside it.
-		scanning = s.startScan(planned.roots)
+		scanning = s.startScan(planned)
 		sb, err = s.build(ctx, planned)
 		if err != nil {
 			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
@@ -215,6 +220,7 @@ func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, err
 		planned.spec.HomeStore, connections = "", nil
 	}
 	if s.stage.IsEnabled() {
+		planned.spec.CopyStore = ""
 		// The read-only sandbox gets the layers too, so that it sees what was staged.
 		err := s.stage.AddLayers(planned.spec.Mounts, func(path string) bool {
 			return slices.ContainsFunc(planned.roots,
@@ -227,12 +233,13 @@ func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, err
 	return s.manager.build(ctx, s.Principal.Policy, planned, connections)
 }
 
-// startScan gives the tracker those of the roots that it lacks. That is done on a goroutine
+// startScan gives the tracker the plan's roots that it lacks. That is done on a goroutine
 // of its own, so that a hung filesystem cannot hold up awaitScan past its context.
-func (s *Session) startScan(roots []pathguard.Root) <-chan error {
+func (s *Session) startScan(planned plan) <-chan error {
 	tracker, isFirst, done := s.tracker, len(s.sandboxes()) == 0, make(chan error, 1)
 	go func() {
-		err := tracker.Add(roots...)
+		tracker.SetHostSettings(planned.hostSettings)
+		err := tracker.Add(planned.roots...)
 		// This does the work of the first Refresh early. No job has run, so there is nothing to move.
 		if err == nil && isFirst {
 			_, err = tracker.Sweep()
@@ -256,7 +263,7 @@ func (s *Session) ensureScanned(ctx context.Context, sb *sessionSandbox) error {
 	if sb.isScanned {
 		return nil
 	}
-	return awaitScan(ctx, sb, s.startScan(sb.roots))
+	return awaitScan(ctx, sb, s.startScan(sb.plan))
 }
 
 func (s *Session) refresh(dir string, news *News) ([]pathguard.Restriction, error) {

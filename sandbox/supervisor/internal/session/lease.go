@@ -6,11 +6,8 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/sandbox"
-	"github.com/cordon/cordon/sandbox/audit"
-	"github.com/cordon/cordon/sandbox/internal/filelock"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
-	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 )
 
 // A sweep that fails is tried this often, with this pause. A shortage of descriptors is often over by then.
@@ -28,9 +25,23 @@ type Lease struct {
 	tracker *pathguard.Tracker
 	// doneWriting is nil unless the job can write to the host's files.
 	doneWriting func()
+	// opens is the result of Sandbox.StandInOpens from before the job.
+	opens map[string]uint64
 }
 
-// Sweep quarantines the protected paths that have appeared while the job could write to
+// OpenedStandIns returns the masked files whose stand-ins have been opened since the lease began, by any job.
+func (l *Lease) OpenedStandIns() (paths []string) {
+	// An error costs only a hint.
+	opens, _ := l.Sandbox.StandInOpens()
+	for path, count := range opens {
+		if count > l.opens[path] {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Sweep deals with the protected paths that have changed while the job could write to
 // the host's files. After a failure the session tries again, until it is closed.
 func (l *Lease) Sweep() ([]pathguard.Move, error) {
 	if l.doneWriting == nil {
@@ -76,33 +87,6 @@ func (s *Session) repeatFailedSweep() error {
 	if err != nil {
 		s.needsSweep.Store(true)
 	}
-	rec := s.manager.opts.Recorder
-	s.RecordMoves(context.Background(), moves, audit.Record{
-		ID: recorder.NewID(), User: s.Principal.Name, Session: rec.Text(s.Name, MaxName),
-		PolicyHash: s.Principal.Policy.Hash(),
-	})
+	s.RecordMoves(context.Background(), moves, s.ownRecord())
 	return err
-}
-
-// RecordMoves writes a record for each quarantined or replaced path. The template says whose request found them.
-func (s *Session) RecordMoves(ctx context.Context, moves []pathguard.Move, template audit.Record) {
-	if len(moves) == 0 {
-		return
-	}
-	// The paths have been moved even if the call was cancelled.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), filelock.Timeout)
-	defer cancel()
-	rec := s.manager.opts.Recorder
-	for _, move := range moves {
-		record := template
-		record.Event, record.Status, record.Path = audit.Quarantine, "success", rec.Text(move.To, recorder.MaxField)
-		if move.Replaced {
-			record.Status, record.Path = "replaced", rec.Text(move.From, recorder.MaxField)
-		}
-		if move.Err != nil {
-			record.Status, record.Path = "error", rec.Text(move.From, recorder.MaxField)
-			record.Error = rec.Text(move.Err.Error(), recorder.MaxField)
-		}
-		rec.AppendOrLog(ctx, record)
-	}
 }

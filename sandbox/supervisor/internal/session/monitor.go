@@ -128,6 +128,7 @@ func (s *Session) tidy(ctx context.Context, isActive bool) error {
 	return errors.Join(
 		notKeptAlive,
 		s.tidySandboxes(isActive),
+		s.checkProtectedPaths(),
 		s.repeatFailedSweep(),
 		s.releaseStageIfRequested(ctx),
 		s.Grants.Collect(ctx),

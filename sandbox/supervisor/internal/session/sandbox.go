@@ -12,7 +12,9 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/gitcopy"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/gitsettings"
@@ -47,8 +49,14 @@ type sessionSandbox struct {
 	isClosed  bool
 }
 
-func (m *Manager) newTracker(p *auth.Principal) *pathguard.Tracker {
-	return pathguard.New(authz.PathRules(p.Policy.Guarded), m.opts.Policy.StateDir, m.opts.Logger)
+func (m *Manager) newTracker(p *auth.Principal, isStaged bool) *pathguard.Tracker {
+	opts := pathguard.Options{
+		Rules: authz.PathRules(p.Policy.Guarded), StateDir: m.opts.Policy.StateDir, User: p.Name, Logger: m.opts.Logger,
+	}
+	if !isStaged {
+		opts.CopyStore = copyStoreOf(p)
+	}
+	return pathguard.New(opts)
 }
 
 func newConnectionLimit(p *auth.Principal) *egress.Limit {
@@ -155,8 +163,13 @@ func (sb *sessionSandbox) publish() (notes []string) {
 	return notes
 }
 
-// ignore adds lines to each of git's global ignore files.
+// ignore adds lines to each of git's global ignore files, and keeps git from adding a stand-in that they match.
 func (sb *sessionSandbox) ignore(lines string) error {
+	if sb.policy.Guarded.StandIns {
+		if err := sb.AppendEtc(gitsettings.AttributesFile, gitsettings.StandInAttributes(lines)); err != nil {
+			return err
+		}
+	}
 	for name := range sb.spec.Etc {
 		if !gitsettings.IsIgnoreFile(name) {
 			continue
@@ -168,17 +181,24 @@ func (sb *sessionSandbox) ignore(lines string) error {
 	return nil
 }
 
-// restrict masks and protects what a scan has found.
-func (sb *sessionSandbox) restrict(found []pathguard.Restriction) error {
+// restrict masks and protects what a scan has found, and lifts what the tracker has made writable since the last one.
+func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathguard.Tracker) error {
 	if slices.Equal(found, sb.found) {
 		return sb.Restrict(sb.restrictions)
 	}
-	var newlyMasked []string
-	restrictions := make([]sandbox.Restriction, len(found))
-	for i, r := range found {
-		restrictions[i] = sandbox.Restriction{Path: r.Path, Masked: r.Kind == pathguard.Masked}
+	var newlyMasked, lifted []string
+	var restrictions []sandbox.Restriction
+	for _, r := range found {
+		if restriction, needsMount := sb.restrictionFor(r); needsMount {
+			restrictions = append(restrictions, restriction)
+		}
 		if r.Kind == pathguard.Masked && !slices.Contains(sb.found, r) {
 			newlyMasked = append(newlyMasked, r.Path)
+		}
+	}
+	for _, r := range sb.found {
+		if r.Kind != pathguard.Masked && tracker.IsWritable(r.Path) {
+			lifted = append(lifted, r.Path)
 		}
 	}
 	if lines := ignoreLines(newlyMasked, sb.mounts); lines != "" {
@@ -186,6 +206,30 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction) error {
 			return err
 		}
 	}
-	sb.found, sb.restrictions = found, restrictions
-	return sb.Restrict(sb.restrictions)
+	sb.restrictions = restrictions
+	if err := sb.RestrictAndLift(restrictions, lifted); err != nil {
+		// The next call must lift again, and must not take its list for the one in force.
+		sb.found = append(slices.Clip(sb.found), pathguard.Restriction{})
+		return err
+	}
+	sb.found = found
+	return nil
+}
+
+func (sb *sessionSandbox) restrictionFor(r pathguard.Restriction) (_ sandbox.Restriction, needsMount bool) {
+	restriction := sandbox.Restriction{
+		Path: r.Path, Masked: r.Kind == pathguard.Masked, StandIn: r.MayStandIn && sb.policy.Guarded.StandIns,
+	}
+	if r.Kind != pathguard.Private {
+		return restriction, true
+	}
+	if sb.spec.CopyStore != "" {
+		restriction.Copy = gitcopy.Name(r.Path)
+		return restriction, true
+	}
+	// A staged change is judged when it is applied.
+	isStaged := slices.ContainsFunc(sb.mounts, func(m sandbox.Mount) bool {
+		return m.Layer != "" && safefile.Within(r.Path, m.Path)
+	})
+	return restriction, !isStaged
 }

@@ -69,6 +69,8 @@ type Session struct {
 	rw, ro *sessionSandbox
 	// leases counts the jobs in both.
 	leases int
+	// unreported lists the moves for TakeMoves.
+	unreported []pathguard.Move
 }
 
 func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Session {
@@ -76,8 +78,10 @@ func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Ses
 		Principal: p, Name: name, IsPreview: isPreview, Grants: m.opts.Approvals.NewGrantSet(p, name),
 		manager: m, logger: m.opts.Logger.With("user", p.Name, "session", name),
 		stage: m.opts.Changes.NewStage(p, name, isPreview), closed: make(chan struct{}),
-		busy: semaphore.NewWeighted(1), tracker: m.newTracker(p), connections: newConnectionLimit(p),
+		busy: semaphore.NewWeighted(1), connections: newConnectionLimit(p),
 	}
+	s.tracker = m.newTracker(p, s.stage.IsEnabled())
+	s.tracker.SetSession(name)
 	s.lifetime, s.stop = context.WithCancelCause(m.lifetime)
 	s.close = sync.OnceValue(s.tearDown)
 	s.Network = netpolicy.New(s.lifetime, netpolicy.Options{

@@ -233,7 +233,7 @@ func exitCode(job *sandbox.Job) int {
 func TestASweepThatFailedIsRepeatedBeforeTheSessionEnds(t *testing.T) {
 	f := newFixture(t, "")
 	s := f.join(f.principal("ann"), "")
-	lease, job := f.start(s, "echo planted > .envrc")
+	lease, job := f.start(s, "echo planted > .bashrc")
 	if exitCode(job) != 0 {
 		t.Fatal("the file was not written")
 	}
@@ -243,7 +243,7 @@ func TestASweepThatFailedIsRepeatedBeforeTheSessionEnds(t *testing.T) {
 		}
 	})
 	testenv.Check(t, s.Close())
-	_, err := os.Stat(filepath.Join(f.Policy.Workspace, ".envrc"))
+	_, err := os.Stat(filepath.Join(f.Policy.Workspace, ".bashrc"))
 	if records := f.Records(audit.Quarantine); err == nil || len(records) != 1 {
 		t.Errorf("the file is still there, or the log has %+v", records)
 	}

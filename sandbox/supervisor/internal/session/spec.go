@@ -29,6 +29,8 @@ type plan struct {
 	// roots are the mounts in which paths are masked and protected, each as it is for a command that
 	// may write. They come from the same look at the host as spec does, so that no mount can be without its root.
 	roots []pathguard.Root
+	// hostSettings is the host's own git configuration, whose programs are protected.
+	hostSettings []gitrepo.Setting
 }
 
 // planFor returns the plan of a principal's sandbox for commands that may write, or not.
@@ -42,7 +44,25 @@ func planFor(principal *auth.Principal, writable bool) (plan, error) {
 		mounts[i].Writable = mounts[i].Writable && writable
 	}
 	spec, err := specFor(principal, mounts, writable)
-	return plan{spec, roots}, err
+	if err != nil {
+		return plan{}, err
+	}
+	hostSettings, err := gitsettings.Host(principal.Policy)
+	return plan{spec, roots, hostSettings}, err
+}
+
+// homeStoreOf returns the directory that keeps a principal's private home.
+func homeStoreOf(principal *auth.Principal, writable bool) string {
+	p := principal.Policy
+	return filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24])
+}
+
+// copyStoreOf returns the directory that keeps a principal's private copies of git's controls, or "" if it gets none.
+func copyStoreOf(principal *auth.Principal) string {
+	if !principal.Policy.Guarded.ByClass || !principal.MayWrite() {
+		return ""
+	}
+	return homeStoreOf(principal, true) + "-git"
 }
 
 func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (sandbox.Spec, error) {
@@ -52,13 +72,19 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		Mounts: mounts, Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
 		User: account.Name, IDs: &sandbox.IDs{UID: account.UID, GID: account.GID},
 		Home: p.Home, TmpSize: int64(limits.TmpSize),
-		HomeStore: filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24]),
+		HomeStore: homeStoreOf(principal, writable),
+	}
+	if writable {
+		spec.CopyStore = copyStoreOf(principal)
 	}
 	gitFiles, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
 	if err != nil {
 		return spec, err
 	}
 	gitFiles.Ignore("*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts))
+	if p.Guarded.StandIns {
+		gitFiles.RefuseStandIns()
+	}
 	packageFiles, packageLinks, _ := p.PackageFiles()
 	spec.Etc = map[string]string{"resolv.conf": egress.ResolvConf}
 	maps.Copy(spec.Etc, gitFiles)

@@ -51,7 +51,7 @@ func (m *Manager) prewarm(p *auth.Principal, pause time.Duration) {
 		m.warm = slices.Delete(m.warm, 0, 1)
 	}
 	w := &warmSandbox{
-		principal: p, tracker: m.newTracker(p), connections: newConnectionLimit(p),
+		principal: p, tracker: m.newTracker(p, false), connections: newConnectionLimit(p),
 		logger: m.opts.Logger.With("user", p.Name), built: make(chan struct{}),
 	}
 	m.warm = append(m.warm, w)
@@ -77,6 +77,7 @@ func (w *warmSandbox) build(ctx context.Context, m *Manager) error {
 	if err != nil {
 		return err
 	}
+	w.tracker.SetHostSettings(planned.hostSettings)
 	if err := w.tracker.Add(planned.roots...); err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func (w *warmSandbox) build(ctx context.Context, m *Manager) error {
 	if err != nil {
 		return err
 	}
-	if err := sb.restrict(restrictions); err != nil {
+	if err := sb.restrict(restrictions, w.tracker); err != nil {
 		w.closeOrLog(sb)
 		return err
 	}
@@ -161,6 +162,7 @@ func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox 
 	// A session's scan has to be as of its start. If the host has changed, it makes its own.
 	if w.tracker.IsCurrent() {
 		s.tracker, w.sandbox.isScanned = w.tracker, true
+		s.tracker.SetSession(s.Name)
 	}
 	s.connections = w.connections
 	return w.sandbox

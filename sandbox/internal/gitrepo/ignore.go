@@ -1,0 +1,11 @@
+package gitrepo
+
+import "strings"
+
+var patternEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `)
+
+// IgnorePattern returns the gitignore pattern that matches only path, which starts with a slash. It returns
+// false for a path with a line break, which a gitignore file cannot express.
+func IgnorePattern(path string) (string, bool) {
+	return patternEscaper.Replace(path), !strings.ContainsAny(path, "\r\n")
+}

@@ -1,0 +1,190 @@
+package pathguard
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/gitrepo"
+	"github.com/cordon/cordon/sandbox/internal/held"
+	"github.com/cordon/cordon/sandbox/internal/hostfs"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
+)
+
+// This file hands the changes of switches.go to package held, and follows what becomes of them there.
+
+// These bound what commands can make the state directory hold for one working tree.
+// A change beyond them is quarantined, and so is still not lost.
+const maxHeldChanges, maxHeldBytes = 64, 64 << 20
+
+// hold stores the changes that the scan has found in a repository, and puts the old contents back.
+func (s *dirScan) hold(repo repository, files []held.File) {
+	t := s.tracker
+	index, _ := s.lockIndex(repo.gitDir)
+	change := held.Change{
+		ID: strings.ToLower(rand.Text()[:12]), Created: t.now().UTC(), User: t.opts.User, Session: t.session,
+		Tree: repo.tree, GitDir: repo.gitDir,
+	}
+	ids := map[string]string{}
+	for _, f := range files {
+		ids[f.Name] = t.heldAs(repo.tree, f)
+		if ids[f.Name] != "" {
+			continue
+		}
+		if index != nil {
+			f.Bits = held.OwnBits(index.Index, f.Name)
+		}
+		ids[f.Name], change.Files = change.ID, append(change.Files, f)
+	}
+	isStored := len(change.Files) == 0 || t.hasRoomFor(change) && s.check(t.held.Add(change))
+
+	for _, f := range files {
+		path := change.Path(f)
+		watched := t.paths.switches[path]
+		if isStored || ids[f.Name] != change.ID {
+			s.moves = append(s.moves, Move{From: path, Action: Held, ID: ids[f.Name]})
+		} else if f.New.Exists() && s.quarantine(path) != movedAside {
+			continue
+		}
+		s.putBack(path, watched)
+	}
+	// Without the lock, git can commit nothing either, and settleHeld does this once the lock has gone.
+	if index != nil {
+		change.Files = files
+		s.check(t.held.Overlook(change, index))
+	}
+}
+
+// heldAs returns the id of the change that holds the same contents of a file already, or "". t.mu must be held.
+func (t *Tracker) heldAs(tree string, f held.File) string {
+	isSame := func(other held.File) bool {
+		return other.Name == f.Name && other.Old.Equal(f.Old) && other.New.Equal(f.New)
+	}
+	for _, c := range t.changes {
+		if c.Tree == tree && slices.ContainsFunc(c.Files, isSame) {
+			return c.ID
+		}
+	}
+	return ""
+}
+
+func (t *Tracker) hasRoomFor(change held.Change) bool {
+	count, size := 0, 0
+	for _, c := range append(slices.Clip(t.changes), change) {
+		if c.Tree != change.Tree {
+			continue
+		}
+		count++
+		for _, f := range c.Files {
+			size += len(f.Old.Data) + len(f.New.Data)
+		}
+	}
+	return count <= maxHeldChanges && size <= maxHeldBytes
+}
+
+// isHeld reports whether a change holds a file at or beneath path. Such a file stays writable even
+// where git does not track it, so that a checkout of a branch that does can replace it. t.mu must be held.
+func (t *Tracker) isHeld(path string) bool {
+	return slices.ContainsFunc(t.changes, func(c held.Change) bool {
+		return slices.ContainsFunc(c.Files, func(f held.File) bool { return safefile.Within(c.Path(f), path) })
+	})
+}
+
+// loadHeld brings t.changes up to date. t.mu must be held.
+func (t *Tracker) loadHeld() error {
+	if !t.rules.byClass || t.heldStamps != nil && unchanged(t.host, t.heldStamps) {
+		return nil
+	}
+	stamps := t.stampAll([]string{t.held.Dir()})
+	changes, corrupt, err := t.held.List()
+	if err != nil {
+		return fmt.Errorf("cannot read the changes that wait for a person: %w", err)
+	}
+	for _, err := range corrupt {
+		t.logger.Warn("a change that waits for a person was skipped", "error", err)
+	}
+	t.changes, t.heldStamps, t.settledStamps = changes, stamps, nil
+	return nil
+}
+
+// stampAll returns the stamps of files, or nil if one of them cannot be relied on.
+func (t *Tracker) stampAll(paths []string) map[string]stamp {
+	stamps := map[string]stamp{}
+	for _, path := range paths {
+		stat, err := t.host.QuickLstat(path)
+		if hostfs.IsFailure(err) || err == nil && stampOf(stat).isRecent(t.now()) {
+			return nil
+		}
+		stamps[path] = stampOf(stat)
+	}
+	return stamps
+}
+
+// settleHeld keeps git overlooking the held files of the writable mounts. t.mu must be held.
+func (t *Tracker) settleHeld() error {
+	if err := t.loadHeld(); err != nil {
+		return err
+	}
+	if len(t.changes) == 0 || t.settledStamps != nil && unchanged(t.host, t.settledStamps) {
+		return nil
+	}
+	var ours []held.Change
+	var paths []string
+	for _, c := range t.changes {
+		if !t.rootOf(c.GitDir).Writable {
+			continue
+		}
+		ours, paths = append(ours, c), append(paths, c.GitDir+"/index")
+		for _, f := range c.Files {
+			paths = append(paths, c.Path(f))
+		}
+	}
+	t.settledStamps = t.stampAll(paths)
+	for _, c := range ours {
+		err := t.held.Settle(context.Background(), c)
+		if err != nil {
+			t.settledStamps = nil
+		}
+		// If git's lock or the repository's permissions are in the way, git cannot commit either.
+		if hostfs.IsFailure(err) && !errors.Is(err, gitrepo.ErrLocked) && !isRefusal(err) {
+			return fmt.Errorf("cannot keep git from committing a file that was put back: %w", err)
+		}
+	}
+	return nil
+}
+
+// othersCanWrite reports whether a job of another session can write to path. t.mu must be held.
+func (t *Tracker) othersCanWrite(path string) (bool, error) {
+	if t.writers > 0 {
+		return t.announcement.Reach(path)
+	}
+	writers, err := t.held.OpenWriters()
+	if err != nil {
+		return false, err
+	}
+	defer writers.Close()
+	return writers.Reach(path)
+}
+
+// KeepBeside writes a content under a free quarantine name of path, for a change that is withdrawn.
+func KeepBeside(path string, content hostfs.Content) error {
+	var host hostfs.FS
+	dir, name := filepath.Split(path)
+	for n := 1; content.Exists(); n++ {
+		beside := dir + quarantineName(name, n)
+		_, err := host.Lstat(beside)
+		if errors.Is(err, unix.ENOENT) {
+			return host.Store(beside, content)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
