@@ -91,7 +91,7 @@ func TestContainUnderAnotherListener(t *testing.T) {
 	})
 }
 
-func TestLimitsOfOwnProcessesCanBeSet(t *testing.T) {
+func TestPrlimitWorksAsOutside(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/limits.py", `import os, resource, subprocess
 child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
@@ -107,6 +107,11 @@ except ProcessLookupError:
     print("gone")
 `)
 		wantAsOutside(t, f, "true", "python3 ../limits.py")
+	})
+}
+
+func TestLimitsOfOwnProcessesCanBeSet(t *testing.T) {
+	harness.ForEachCaller(t, func(_ *testing.T, f *harness.Fixture) {
 		f.Try([]harness.Attempt{{"limit-threads init", "EPERM", harness.Untried}, {"limit-threads child", "ok", "ok"}})
 	})
 }
