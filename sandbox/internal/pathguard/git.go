@@ -57,6 +57,12 @@ func (s *dirScan) protectDotGitIn(dir *watchedDir) {
 	if s.moment == duringJob || !s.tracker.rules.byClass {
 		return
 	}
+	// Only two whole listings show that a directory is new.
+	earlier := dir.subdirs
+	dir.subdirs = nil
+	if !listing.Complete {
+		return
+	}
 	subdirs := map[string]bool{}
 	for _, entry := range listing.Entries {
 		name := entry.Name()
@@ -64,11 +70,13 @@ func (s *dirScan) protectDotGitIn(dir *watchedDir) {
 			continue
 		}
 		subdirs[name] = true
-		if !s.suspect || dir.subdirs[name] {
+		if !s.suspect || earlier == nil || earlier[name] {
 			continue
 		}
-		if isClone, _ := s.exists(dir.path + "/" + name + "/.git/HEAD"); isClone {
-			s.tracker.noteMade(dir.path + "/" + name + "/.git")
+		// A repository that was only renamed has an old HEAD.
+		dotGit := dir.path + "/" + name + "/.git"
+		if head, err := s.lstat(dotGit + "/HEAD"); err == nil && !stampOf(head).isBefore(s.tracker.writingSince) {
+			s.tracker.noteMade(dotGit)
 		}
 	}
 	dir.subdirs = subdirs

@@ -23,7 +23,7 @@ type watchedDir struct {
 	// isUnsettled says that a job was still running at the last scan. A write through mmap(2) need
 	// not change a stamp, so the directory is scanned again when a job ends.
 	isUnsettled bool
-	// subdirs holds the names of the subdirectories at the last scan.
+	// subdirs holds the names of the subdirectories at the last scan, or is nil if they are not known.
 	subdirs map[string]bool
 }
 
