@@ -34,8 +34,8 @@ type mountTable struct {
 	lastBinds map[nsops.PathAt]madeBind
 	// standIns holds the stand-ins that have been made, by the path that they mask.
 	standIns map[string]standIn
-	// linked holds the private copies that have their symlink.
-	linked map[string]bool
+	// links holds the paths of the symlinks that lead to private copies, by their target.
+	links map[string]string
 }
 
 // A madeBind is a bind with its mount id, which tells it from any other mount at its path.

@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +30,10 @@ type Restriction struct {
 	//
 	// Deprecated: Copy is exported for cordon's own use, and is not part of the stable API.
 	Copy string
+	// CopyLink, if set, is another target for that symlink.
+	//
+	// Deprecated: CopyLink is exported for cordon's own use, and is not part of the stable API.
+	CopyLink string
 }
 
 // linksDir holds the symlinks that are mounted in place of files. It is read-only, unlike the copies they lead to.
@@ -187,8 +193,8 @@ func (s *Sandbox) bindFor(r mountplan.Restriction) (b nsops.Bind, err error) {
 	case r.Masked:
 		from, fromIfDir = rootfs.PlaceholderFile, rootfs.PlaceholderDir
 	case r.Copy != "":
-		from, fromIfDir = linksDir+r.Copy, mountplan.CopiesPath+"/"+r.Copy
-		err = s.linkOnce(fromIfDir, from)
+		fromIfDir = mountplan.CopiesPath + "/" + r.Copy
+		from, err = s.linkTo(cmp.Or(r.CopyLink, fromIfDir))
 	}
 	return nsops.Bind{
 		From: s.ns.At(from), FromIfDir: s.ns.At(fromIfDir).Path, Onto: s.ns.At(r.Path),
@@ -196,24 +202,25 @@ func (s *Sandbox) bindFor(r mountplan.Restriction) (b nsops.Bind, err error) {
 	}, err
 }
 
-// linkOnce makes a symlink in the root directory. mounts.mu must be held.
-func (s *Sandbox) linkOnce(target, path string) error {
-	if s.mounts.linked[path] {
-		return nil
+// linkTo returns the path of a symlink with the target, and makes it if need be. mounts.mu must be held.
+func (s *Sandbox) linkTo(target string) (string, error) {
+	if path, found := s.mounts.links[target]; found {
+		return path, nil
 	}
 	root, err := s.layout.openRoot()
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer root.Close()
+	path := linksDir + strconv.Itoa(len(s.mounts.links))
 	if err := root.Symlink(target, path); err != nil {
-		return err
+		return "", err
 	}
-	if s.mounts.linked == nil {
-		s.mounts.linked = map[string]bool{}
+	if s.mounts.links == nil {
+		s.mounts.links = map[string]string{}
 	}
-	s.mounts.linked[path] = true
-	return nil
+	s.mounts.links[target] = path
+	return path, nil
 }
 
 // bindMissing makes those of the binds that are not in place. mounts.mu must be held.

@@ -48,6 +48,7 @@ const (
 	Quarantine Event = "quarantine"
 	// Protected is a change to protected paths that stays (status changed) or waits for a person (held). Or it is
 	// a change to a private copy that reached the host (copied), did not (private, error), or was invalid (reset).
+	// Or git's index has lost a held change (unstaged), or has content that a file was not allowed to get (overlooked).
 	Protected Event = "protected"
 	// Check and Vet are questions about a command, which run nothing.
 	Check Event = "check"
@@ -84,7 +85,7 @@ type Record struct {
 	JobID string `json:"job_id,omitempty"`
 	// Path is where a quarantined or replaced file now lies, or the file of which commands have a private copy.
 	Path string `json:"path,omitempty"`
-	// ProtectedChanges lists the paths of a Protected record with the status changed or held.
+	// ProtectedChanges lists the paths of a Protected record with the status changed, held or overlooked.
 	ProtectedChanges []string `json:"protected_changes,omitempty"`
 	Network          *Network `json:"network,omitempty"`
 	// Changes is what the set ChangesID held after a command, or what an apply carried over.

@@ -96,6 +96,57 @@ func TestNeitherContentOfASwitchIsLost(t *testing.T) {
 	})
 }
 
+func TestAConflictInASwitchCannotBeResolvedByMistake(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		withTeamBranch(f, ".mcp.json", "echo team > .mcp.json")
+		f.OnHost("echo mine > .mcp.json; git commit -qam mine")
+		id := f.Result("-c", "git merge team").ApprovalID
+		f.Cordon("run", "-c", "git commit -qam merged").Want(t, 128, "cordon approvals approve "+id)
+		f.OnHost("! git commit -qam merged")
+		f.Cordon("run", "-c", "git merge --abort && git status --short && git merge -q team").Want(t, 1, "CONFLICT")
+		f.Cordon("approvals", "approve", id).Want(t, 0)
+		f.OnHost("grep -q '^<<<' .mcp.json; echo both > .mcp.json; git commit -qam merged; test ! -e .git/info/attributes")
+	})
+}
+
+func TestLaterChangesToAHeldSwitchAreExplained(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		withTeamBranch(f, ".mcp.json", "echo team > .mcp.json")
+		first := f.Result("-c", "git switch -q team").ApprovalID
+		harness.WantHint(t, f.Result("-c", "git switch -q main"), first)
+		harness.WantHint(t, f.Result("-c", "git reset -q HEAD~1"), "commits lack the change", first)
+		second := f.Result("-c", "echo second > .mcp.json").ApprovalID
+		f.Cordon("approvals", "approve", first).Want(t, 0)
+		f.Cordon("approvals", "approve", second).Want(t, 0, "| -team")
+		wantEqual(t, "at last", f.OnHost("cat .mcp.json; git status --short"), "second\n M .mcp.json\n")
+	})
+}
+
+// Git overwrites an ignored file without asking, and goes on if it cannot.
+func TestACheckoutThatCannotReplaceAFileLeadsToNoWrongCommit(t *testing.T) {
+	t.Parallel()
+	for name, row := range map[string]struct{ change, mine string }{
+		"a setting":   {"mkdir .vscode; echo team > .vscode/settings.json", ".vscode/settings.json"},
+		"a switch":    {"echo team > .mcp.json", ".mcp.json"},
+		"a directory": {"mkdir .codex; echo team > .codex/config.toml", ".codex/mine"},
+		"a large one": {"head -c 5000000 /dev/zero > .mcp.json", "unrelated"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := harness.NewFixture(t, harness.Self())
+			withTeamBranch(f, "readme", row.change)
+			f.Write("ws/"+row.mine, "mine\n")
+			f.Write("ws/.git/info/exclude", row.mine+"\n")
+			script := "git switch -q team"
+			if strings.HasSuffix(row.mine, ".json") {
+				script += "; git commit -qam wrong"
+			}
+			harness.WantHint(t, f.Result("-c", script), "told to overlook")
+			wantEqual(t, "a later commit", f.Result("-c", mineOnTeam+"; git log --format=%s").Stdout, "file\nmine\nteam\nfirst\n")
+			wantEqual(t, "the user's file", f.Read("ws/"+row.mine), "mine\n")
+		})
+	}
+}
+
 func TestNoNewContentOfASwitchStays(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/.claude/settings.json", "old\n")
@@ -117,7 +168,8 @@ func TestNoNewContentOfASwitchStays(t *testing.T) {
 			"mv .codex aside; echo planted > aside/config.toml; ln -s aside .codex",
 			"rm -r .codex; echo planted > .codex",
 			"mkdir -p x/y; echo planted > x/y/settings.json; ln -s x/y .gemini",
-			"head -c 2000000 /dev/zero > .claude/settings.json",
+			"mkdir .codex/modules; touch .codex/modules/{1..1100}",
+			"head -c 5000000 /dev/zero > .claude/settings.json",
 			"echo planted > .claude/settings.json; echo damaged > .git/index",
 		} {
 			result := f.Result("-c", script)

@@ -56,6 +56,19 @@ func TestOnlyHarmlessGitSettingsReachTheHost(t *testing.T) {
 	})
 }
 
+func TestACopyOfARepositoryHasItsOwnConfiguration(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		f.MakeRepository()
+		f.OnHost("git config user.name Grace")
+		before := f.Read("ws/.git/config")
+		const change = "git config user.name; git config user.name Scratch; git remote add x https://example.com/x"
+		f.Cordon("run", "-c", "cp -r . /tmp/a; cp -a /tmp/a backup; cd /tmp/a; "+change).Want(t, 0, "Grace")
+		wantEqual(t, "the original", f.Read("ws/.git/config"), before)
+		wantEqual(t, "a copy, on the host", f.OnHost("git -C backup config user.name"), "Grace\n")
+		f.Cordon("run", "-c", "git -C backup config user.name").Want(t, 0, "Grace")
+	})
+}
+
 func TestAPrivateGitConfigurationRecovers(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
@@ -70,7 +83,7 @@ func TestAPrivateGitConfigurationRecovers(t *testing.T) {
 			`rm "$copy"`, `rm "$copy"; mkdir "$copy"`, `rm "$copy"; ln -s ` + f.Write("canary", before) + ` "$copy"`,
 			`rm "$copy"; mkfifo "$copy"`, `chmod 0 "$copy" "${copy%/*}" "${copy%/*/*}"`,
 		} {
-			c.Bash("copy=$(readlink .git/config); " + damage)
+			c.Bash("copy=$(readlink -f .git/config); " + damage)
 			f.OnHost("git config user.name \"$RANDOM\"")
 			wantEqual(t, damage, c.Bash("git config user.name").Stdout, f.OnHost("git config user.name"))
 		}
@@ -111,6 +124,7 @@ func TestHooksThatACommandInstallsRunOnlyInside(t *testing.T) {
 func TestTheHostRunsNoProgramThatACommandPlanted(t *testing.T) {
 	t.Parallel()
 	const commit = "git commit -qm more --allow-empty"
+	const submodule = "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib sub"
 	for _, row := range []struct{ name, setup, plant, later string }{
 		{"global hooks", "git config --global core.hooksPath hk", "put hk/pre-commit", commit},
 		{"global absolute hooks", "git config --global core.hooksPath $PWD/a/hk", "put a/hk/pre-commit", commit},
@@ -131,6 +145,8 @@ func TestTheHostRunsNoProgramThatACommandPlanted(t *testing.T) {
 			"git push origin main"},
 		{"a local remote, later", "git init -q --bare a/b/r; git remote add origin a/b/r",
 			"put a/b/r/hooks/pre-receive", "git push origin main"},
+		{"a submodule's remote", submodule, "git init -q --bare sub/up; put sub/up/hooks/pre-receive; " +
+			"git -C sub remote set-url origin up", "git -C sub push origin HEAD:refs/heads/x"},
 		{"a worktree's commondir", "git worktree add -q tree", "git clone -q . a/b; put a/b/.git/hooks/pre-commit; " +
 			"echo $PWD/a/b/.git > .git/worktrees/tree/commondir", "cd tree; " + commit},
 	} {
@@ -160,6 +176,9 @@ func TestTheHostRunsNoProgramThatACommandPlanted(t *testing.T) {
 func TestAGitConfigurationThatCannotBeParsedStopsTheCommand(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		f.MakeRepository()
+		// No git reads this one.
+		f.Write("ws/testdata/.gitconfig", "{{ if }}\n")
+		f.Cordon("run", "--", "true").Want(t, 0)
 		f.OnHost(`printf '[broken\n[core]\nhooksPath = hk\n' >> .git/config`)
 		f.Cordon("run", "-c", "touch ran").Want(t, 103, ".git/config, line 6", "--unprotect")
 		f.Cordon("run", "--unprotect", ".git/config", "-c", "test ! -e ran").Want(t, 0)

@@ -32,8 +32,11 @@ type Judge func(gitrepo.Entry) (harmless bool, err error)
 //
 // An error that wraps gitrepo.ErrLocked leaves both usable, and the next merge tries again.
 func (s *Store) MergeConfig(o Original, judge Judge) (Report, error) {
-	m := &configMerge{Store: s, Original: o, judge: judge}
-	m.Files = []string{o.Path, s.copyOf(o.Path), filepath.Dir(s.copyOf(o.Path)), s.dir}
+	m := &configMerge{Store: s, Original: o, judge: judge, copyPath: s.dir + "/" + Name(o.Path, false)}
+	m.Files = []string{o.Path}
+	for path := m.copyPath; len(path) >= len(s.dir); path = filepath.Dir(path) {
+		m.Files = append(m.Files, path)
+	}
 	last, err := s.lastMerge(o)
 	if err == nil {
 		err = m.read()
@@ -43,7 +46,7 @@ func (s *Store) MergeConfig(o Original, judge Judge) (Report, error) {
 	if isCurrent || err != nil && !errors.Is(err, errCopyIsUnusable) {
 		return m.Report, err
 	}
-	err = s.update(o, m.merge)
+	err = s.update(o, filepath.Dir(m.copyPath), m.merge)
 	return m.Report, err
 }
 
@@ -52,6 +55,7 @@ type configMerge struct {
 	Original
 	Report
 	judge    Judge
+	copyPath string
 	original []byte
 	copy     hostfs.Content
 }
@@ -64,10 +68,10 @@ func (m *configMerge) read() (err error) {
 	if _, ok := gitrepo.ParseConfig(string(m.original)); !ok {
 		return fmt.Errorf("%w: %w", ErrUnsuitable, gitrepo.ErrSyntax)
 	}
-	if err := m.checkAccess(m.Path); err != nil {
+	if err := m.checkAccess(m.copyPath); err != nil {
 		return err
 	}
-	m.copy, err = m.host.Load(m.copyOf(m.Path), gitrepo.MaxConfig)
+	m.copy, err = m.host.Load(m.copyPath, gitrepo.MaxConfig)
 	return aboutCopy(err)
 }
 
@@ -179,12 +183,12 @@ func (m *configMerge) start() (record, error) {
 	}
 	// A job that is running must not find its configuration missing, so the old copy is replaced if that is possible.
 	content := hostfs.Content{Mode: copyMode, Data: text}
-	err := aboutCopy(m.host.Store(m.copyOf(m.Path), content))
+	err := aboutCopy(m.host.Store(m.copyPath, content))
 	if err == nil {
-		err = m.checkAccess(m.Path)
+		err = m.checkAccess(m.copyPath)
 	}
 	if errors.Is(err, errCopyIsUnusable) {
-		err = errors.Join(m.discardCopy(m.Path), m.host.Store(m.copyOf(m.Path), content))
+		err = errors.Join(m.discard(m.copyPath), m.host.Store(m.copyPath, content))
 	}
 	return configRecord(m.original, text), err
 }
@@ -192,15 +196,15 @@ func (m *configMerge) start() (record, error) {
 // startAgain sets aside a copy that git cannot read either, and makes a new one.
 func (m *configMerge) startAgain() (record, error) {
 	const suffix = ".broken"
-	if err := m.host.Store(m.copyOf(m.Path)+suffix, m.copy); err != nil {
+	if err := m.host.Store(m.copyPath+suffix, m.copy); err != nil {
 		return record{}, aboutCopy(err)
 	}
-	m.Broken = Name(m.Path) + suffix
+	m.Broken = Name(m.Path, false) + suffix
 	return m.start()
 }
 
 func (m *configMerge) rewriteCopy(text []byte) error {
-	path := m.copyOf(m.Path)
+	path := m.copyPath
 	return aboutCopy(m.rewrite(path, m.copy.Data, text, func(*gitrepo.Lock, []byte) error {
 		return m.host.Store(path, hostfs.Content{Mode: copyMode, Data: text})
 	}))

@@ -7,6 +7,7 @@
 package gitcopy
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -15,6 +16,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -73,15 +75,25 @@ func New(dir string, host hostfs.FS) *Store {
 	}
 }
 
+// configDir is the directory, in the copy of a repository's hooks, that holds the copies of its configuration files.
+const configDir = ".cordon"
+
 // Name returns the path of an original's copy, relative to the store's directory.
-func Name(original string) string { return keyOf(original) + "/" + filepath.Base(original) }
+func Name(original string, isDir bool) string {
+	if isDir {
+		return keyOf(original) + "/hooks"
+	}
+	return keyOf(filepath.Dir(original)+"/hooks") + "/" + Link(original)
+}
+
+// Link returns the target for the symlink that stands for a configuration file, if the hooks directory beside it has a
+// copy too. The target is relative, so that "cp -r" of a repository gives one with a configuration of its own.
+func Link(original string) string { return "hooks/" + configDir + "/" + filepath.Base(original) }
 
 func keyOf(original string) string {
 	sum := sha256.Sum256([]byte(original))
 	return hex.EncodeToString(sum[:8])
 }
-
-func (s *Store) copyOf(original string) string { return s.dir + "/" + Name(original) }
 
 // lastMerge returns the record of an original as this process last saw it. It is empty if there is none.
 func (s *Store) lastMerge(o Original) (last record, err error) {
@@ -109,13 +121,10 @@ func read(tx store.Tx[record], o Original) (record, error) {
 }
 
 // update calls merge with the stored record, while no other process merges, and stores the result.
-func (s *Store) update(o Original, merge func(last record) (record, error)) error {
+// It first makes sure of dir, where the copy is.
+func (s *Store) update(o Original, dir string, merge func(last record) (record, error)) error {
 	delete(s.merged, o.Path)
-	owner, err := safefile.SandboxOwner()
-	if err == nil {
-		err = safefile.MakeStore(s.dir, owner)
-	}
-	if err != nil {
+	if err := s.repair(dir); err != nil {
 		return err
 	}
 	return s.records.Update(func(tx store.Tx[record]) error {
@@ -162,8 +171,8 @@ func aboutHost(err error) error {
 }
 
 // checkAccess returns an error if a command has taken its own permissions from a copy. Root would not notice.
-func (s *Store) checkAccess(original string) error {
-	for path := s.copyOf(original); len(path) >= len(s.dir); path = filepath.Dir(path) {
+func (s *Store) checkAccess(copied string) error {
+	for path := copied; len(path) >= len(s.dir); path = filepath.Dir(path) {
 		stat, err := s.host.Lstat(path)
 		if err != nil {
 			return aboutCopy(err)
@@ -179,15 +188,58 @@ func (s *Store) checkAccess(original string) error {
 	return nil
 }
 
-// discardCopy removes an original's copy, whatever a command has made of it.
-func (s *Store) discardCopy(original string) error {
-	trash := s.dir + "/" + rand.Text()
-	err := os.Rename(filepath.Dir(s.copyOf(original)), trash)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+// repair makes a directory of the store usable, with those above it, whatever a command has made of them.
+// A directory that exists is kept, since a sandbox may have it mounted.
+func (s *Store) repair(dir string) error {
+	owner, err := safefile.SandboxOwner()
 	if err == nil {
-		_ = os.RemoveAll(trash) // What a command has closed with chmod stays behind, out of the way.
+		err = safefile.MakeStore(s.dir, owner)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.inStore(func(root *os.Root) error {
+		path := "."
+		for name := range strings.SplitSeq(dir[len(s.dir)+1:], "/") {
+			path += "/" + name
+			info, err := root.Lstat(path)
+			if err == nil && !info.IsDir() {
+				err = cmp.Or(root.Remove(path), fs.ErrNotExist)
+			}
+			if errors.Is(err, fs.ErrNotExist) {
+				err = root.Mkdir(path, 0o755)
+			}
+			if err := cmp.Or(err, root.Lchown(path, owner.UID, owner.GID), root.Chmod(path, 0o755)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// inStore calls use with a root that no symlink can lead out of.
+func (s *Store) inStore(use func(*os.Root) error) error {
+	root, err := os.OpenRoot(s.dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return use(root)
+}
+
+// discard removes a file or directory of the store, if there is one.
+func (s *Store) discard(path string) error {
+	return s.inStore(func(root *os.Root) error {
+		name, trash := path[len(s.dir)+1:], rand.Text()
+		// Moving a directory needs write permission on it. If this fails, then so does the rename.
+		if info, err := root.Lstat(name); err == nil && info.IsDir() {
+			_ = root.Chmod(name, 0o700)
+		}
+		err := root.Rename(name, trash)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		_ = root.RemoveAll(trash) // What a command has closed with chmod stays behind, out of the way.
+		return err
+	})
 }

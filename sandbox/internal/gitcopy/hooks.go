@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // A hooks directory is copied if it has at most this many entries, at any depth, and this many bytes.
@@ -45,6 +46,10 @@ func (s *Store) readHooks(dir string, withSamples bool) (*hookTree, error) {
 		for _, entry := range listing.Entries {
 			name := prefix + "/" + entry.Name()
 			switch {
+			case name == "/"+configDir && safefile.Within(dir, s.dir):
+			case name == "/"+configDir:
+				// This repository was copied from inside a sandbox, and a private copy would hide its configuration.
+				err = fmt.Errorf("%s: %w", dir+name, hostfs.ErrNotRegular)
 			case entry.IsDir():
 				err = read(name)
 			case withSamples || !gitrepo.IsSampleHook(name):
@@ -73,7 +78,7 @@ func (t *hookTree) hashes() map[string][]byte {
 
 // MergeHooks merges a hooks directory with its copy, which it makes if there is none.
 func (s *Store) MergeHooks(o Original) (Report, error) {
-	m := &hooksMerge{Store: s, Original: o}
+	m := &hooksMerge{Store: s, Original: o, copyPath: s.dir + "/" + Name(o.Path, true)}
 	last, err := s.lastMerge(o)
 	if err == nil {
 		err = m.read()
@@ -83,7 +88,7 @@ func (s *Store) MergeHooks(o Original) (Report, error) {
 	if isCurrent || err != nil && !errors.Is(err, errCopyIsUnusable) {
 		return m.Report, err
 	}
-	if err := s.update(o, m.merge); err != nil {
+	if err := s.update(o, m.copyPath, m.merge); err != nil {
 		return m.Report, err
 	}
 	// This brings Files up to date.
@@ -97,6 +102,7 @@ type hooksMerge struct {
 	*Store
 	Original
 	Report
+	copyPath       string
 	original, copy *hookTree
 }
 
@@ -105,10 +111,10 @@ func (m *hooksMerge) read() (err error) {
 	if err != nil {
 		return aboutHost(err)
 	}
-	if err := m.checkAccess(m.Path); err != nil {
+	if err := m.checkAccess(m.copyPath); err != nil {
 		return err
 	}
-	m.copy, err = m.readHooks(m.copyOf(m.Path), false)
+	m.copy, err = m.readHooks(m.copyPath, false)
 	m.Files = slices.Concat(m.original.paths, m.copy.paths)
 	return aboutCopy(err)
 }
@@ -132,7 +138,7 @@ func (m *hooksMerge) merge(last record) (record, error) {
 	changedByHost := changedHooks(last.Host, m.original)
 	for _, name := range changedByHost {
 		m.copy.files[name] = m.original.files[name]
-		if err := m.host.Store(m.copyOf(m.Path)+"/"+name, m.copy.files[name]); err != nil {
+		if err := m.host.Store(m.copyPath+"/"+name, m.copy.files[name]); err != nil {
 			return record{}, aboutCopy(err)
 		}
 	}
@@ -171,18 +177,31 @@ func (m *hooksMerge) start() (record, error) {
 			source = commands
 		}
 	}
-	if err := m.discardCopy(m.Path); err != nil {
+	if err := m.clear(); err != nil {
 		return record{}, err
 	}
-	dir, err := m.host.MakeDir(m.copyOf(m.Path))
-	if err != nil {
-		return record{}, err
-	}
-	dir.Close()
 	for name, content := range source.files {
-		if err := m.host.Store(m.copyOf(m.Path)+"/"+name, content); err != nil {
+		if err := m.host.Store(m.copyPath+"/"+name, content); err != nil {
 			return record{}, err
 		}
 	}
 	return record{Host: original.hashes(), Copy: source.hashes()}, nil
+}
+
+// clear removes every hook from the copy.
+func (m *hooksMerge) clear() error {
+	dir, err := m.host.OpenDir(m.copyPath)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// A running job could add files for ever.
+	const maxEntries = 100_000
+	listing, err := dir.List(maxEntries)
+	for _, entry := range listing.Entries {
+		if entry.Name() != configDir {
+			err = errors.Join(err, m.discard(m.copyPath+"/"+entry.Name()))
+		}
+	}
+	return err
 }

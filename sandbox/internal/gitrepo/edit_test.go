@@ -96,6 +96,7 @@ func TestWhatASettingNames(t *testing.T) {
 		"[include]path=../team":                           "/tree/.git/../team",
 		"[hook \"lint\"]command=scripts/lint":             "/tree/scripts/lint",
 		"[core]fsmonitor=true":                            "",
+		"[core]pager=python3 -m tests":                    "",
 		"[core]editor=vi":                                 "",
 		"[alias]a=add src/x":                              "",
 		"[alias]a=!git add README && python3 -u check.py": "/tree/check.py",

@@ -9,3 +9,8 @@ var patternEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `
 func IgnorePattern(path string) (string, bool) {
 	return patternEscaper.Replace(path), !strings.ContainsAny(path, "\r\n")
 }
+
+// AttributePattern converts a result of IgnorePattern for a gitattributes file, where white space ends a pattern.
+func AttributePattern(pattern string) string {
+	return strings.NewReplacer(`\\`, `\\`, `\ `, "[[:space:]]", "\t", "[[:space:]]").Replace(pattern)
+}

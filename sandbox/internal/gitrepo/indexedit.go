@@ -47,11 +47,24 @@ func (x *Index) Bits(name string) Bits {
 	return Bits{}
 }
 
+// HasSeen reports whether git made a tracked file's entry from the file with this inode number, or wrote that file.
+func (x *Index) HasSeen(name string, inode uint64) bool {
+	const inodeOffset = 20
+	return inode != 0 && slices.ContainsFunc(x.run(name, bytes.Equal), func(e indexEntry) bool {
+		return binary.BigEndian.Uint32(e.stat[inodeOffset:]) == uint32(inode)
+	})
+}
+
+// IsUnmerged reports whether a file has a merge conflict.
+func (x *Index) IsUnmerged(name string) bool {
+	const stageMask = 0x3000
+	return slices.ContainsFunc(x.run(name, bytes.Equal), func(e indexEntry) bool { return e.flags&stageMask != 0 })
+}
+
 // SetBits sets the flags of a tracked file. Git allows none on a file with a merge conflict, which is left as it is.
 func (x *LockedIndex) SetBits(name string, bits Bits) {
-	const stageMask = 0x3000
 	entries := x.run(name, bytes.Equal)
-	if len(entries) != 1 || entries[0].flags&stageMask != 0 || x.Bits(name) == bits {
+	if len(entries) != 1 || x.IsUnmerged(name) || x.Bits(name) == bits {
 		return
 	}
 	e := &entries[0]

@@ -97,9 +97,13 @@ func programsOf(command, tree, home string) (paths []string) {
 		if !ok {
 			continue
 		}
-		followsInterpreter := false
+		followsInterpreter, isShell := false, false
 		for _, arg := range call.Args {
 			word, err := expand.Literal(config, arg)
+			// What follows these options is code or a module's name. To a shell, -e is only a flag.
+			if word == "-c" || word == "-m" || word == "-e" && !isShell {
+				break
+			}
 			isPrefix := word == "env" || word == "exec" || strings.HasPrefix(word, "-") || strings.Contains(word, "=")
 			if err != nil || word == "" || isPrefix {
 				continue
@@ -110,7 +114,7 @@ func programsOf(command, tree, home string) (paths []string) {
 			if followsInterpreter || !interpreter.MatchString(filepath.Base(word)) {
 				break
 			}
-			followsInterpreter = true
+			followsInterpreter, isShell = true, strings.HasSuffix(word, "sh")
 		}
 	}
 	return paths

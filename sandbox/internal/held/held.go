@@ -23,7 +23,7 @@ import (
 )
 
 // MaxFile is the size of the largest file that can be held.
-const MaxFile = 1 << 20
+const MaxFile = 4 << 20
 
 // A Change is what commands did to the switches of one working tree. The JSON names are a stored format.
 type Change struct {
@@ -130,9 +130,32 @@ func (s Store) Answer(
 			if err := record(*c); err != nil {
 				return err
 			}
-			return s.release(tx, *c, index, s.apply)
+			if err := s.release(tx, *c, index, s.apply); err != nil {
+				return err
+			}
+			return rebase(tx, *c)
 		})
 	})
+}
+
+// rebase makes the other changes to the files of one that has been approved start from its new contents.
+func rebase(tx store.Tx[Change], approved Change) error {
+	// A record that cannot be read stays as it is, and approving it gives ErrConflict.
+	all, err := tx.All()
+	for _, e := range all.Entries {
+		other, isChanged := e.Record, false
+		for i, f := range other.Files {
+			for _, done := range approved.Files {
+				if other.Path(f) == approved.Path(done) && f.Old.Equal(done.Old) {
+					other.Files[i].Old, isChanged = done.New, true
+				}
+			}
+		}
+		if isChanged {
+			err = errors.Join(err, tx.Put(e.Key, other))
+		}
+	}
+	return err
 }
 
 // Withdraw deletes a change, and lets git see its files again. keep must save each new content.

@@ -20,12 +20,12 @@ import (
 // indexWait is how long a person's answer waits for git's lock on the index.
 const indexWait = 2 * time.Second
 
-// overlooked has both bits, because in a sparse checkout git clears skip-worktree on a file that is present.
-var overlooked = gitrepo.Bits{SkipWorktree: true, AssumeUnchanged: true}
+// Overlooked has both bits, because in a sparse checkout git clears skip-worktree on a file that is present.
+var Overlooked = gitrepo.Bits{SkipWorktree: true, AssumeUnchanged: true}
 
 // OwnBits returns the bits that a file has in the index, unless they are the ones that Overlook sets.
 func OwnBits(index *gitrepo.Index, name string) gitrepo.Bits {
-	if bits := index.Bits(name); bits != overlooked {
+	if bits := index.Bits(name); bits != Overlooked {
 		return bits
 	}
 	return gitrepo.Bits{}
@@ -47,18 +47,24 @@ func (s Store) withIndex(c Change, wait time.Duration, use func(*gitrepo.LockedI
 func (s Store) Overlook(c Change, index *gitrepo.LockedIndex) error {
 	for _, f := range c.Files {
 		current, err := s.host.Load(c.Path(f), MaxFile)
-		switch {
-		case hostfs.IsFailure(err):
+		if hostfs.IsFailure(err) {
 			return err
-		case err != nil || !current.Equal(f.Old):
+		}
+		isOld := err == nil && current.Equal(f.Old)
+		// The conflict markers went with the new content, so "git add" would take the old one for a resolution.
+		if err := s.refuse(c, f.Name, isOld && index.IsUnmerged(f.Name)); err != nil {
+			return err
+		}
+		switch {
+		case !isOld:
 		case !index.Has(f.Name):
 			// The file is untracked on this branch, and "git add -A" would commit it.
 			if err := s.exclude(c, f.Name, current.Exists()); err != nil {
 				return err
 			}
 		case !current.Exists() || !index.Holds(f.Name, current.Data):
-			index.SetBits(f.Name, overlooked)
-		case index.Bits(f.Name) == overlooked:
+			index.SetBits(f.Name, Overlooked)
+		case index.Bits(f.Name) == Overlooked:
 			// Git has the old content again, as after a reset, so it has nothing to overlook.
 			index.SetBits(f.Name, gitrepo.Bits{})
 		}
@@ -69,29 +75,39 @@ func (s Store) Overlook(c Change, index *gitrepo.LockedIndex) error {
 // reveal undoes Overlook for one file.
 func (s Store) reveal(c Change, f File, index *gitrepo.LockedIndex) error {
 	index.SetBits(f.Name, f.Bits)
-	return s.exclude(c, f.Name, false)
+	return errors.Join(s.exclude(c, f.Name, false), s.refuse(c, f.Name, false))
 }
 
 // Settle calls Overlook again, since git drops the bits with a file's entry. It deletes a change whose new
 // contents have all been put in place by other means. If git has the index locked, it returns gitrepo.ErrLocked.
-func (s Store) Settle(ctx context.Context, change Change) error {
+//
+// unstaged says of each file whether the index has its old content.
+func (s Store) Settle(ctx context.Context, change Change) (unstaged map[string]bool, _ error) {
+	index, err := gitrepo.ReadIndex(s.host, change.GitDir)
+	if err != nil {
+		return nil, err
+	}
+	unstaged = map[string]bool{}
+	for _, f := range change.Files {
+		unstaged[f.Name] = index.Has(f.Name) == f.Old.Exists() && (!f.Old.Exists() || index.Holds(f.Name, f.Old.Data))
+	}
+	return unstaged, s.settle(ctx, change, index)
+}
+
+func (s Store) settle(ctx context.Context, change Change, index *gitrepo.Index) error {
 	// After an error the change is kept, and Overlook meets the error too.
 	isMissing := func(f File) bool {
 		current, err := s.host.Load(change.Path(f), MaxFile)
 		return err != nil || !current.Equal(f.New)
 	}
 	// A git that meets the lock fails, so a trial on an index that is never written shows whether it is needed.
-	index, err := gitrepo.ReadIndex(s.host, change.GitDir)
-	if err != nil {
-		return err
-	}
 	if slices.ContainsFunc(change.Files, isMissing) {
 		trial := &gitrepo.LockedIndex{Index: index}
 		if err := s.Overlook(change, trial); err != nil || !trial.IsChanged() {
 			return err
 		}
 	}
-	_, err = s.update(ctx, change.ID, func(tx store.Tx[Change], c *Change) error {
+	_, err := s.update(ctx, change.ID, func(tx store.Tx[Change], c *Change) error {
 		return s.withIndex(*c, 0, func(index *gitrepo.LockedIndex) error {
 			if slices.ContainsFunc(c.Files, isMissing) {
 				return s.Overlook(*c, index)
@@ -107,23 +123,42 @@ func (s Store) Settle(ctx context.Context, change Change) error {
 
 // exclude adds a file to the repository's info/exclude, or takes it out.
 func (s Store) exclude(c Change, name string, isWanted bool) error {
+	pattern, ok := gitrepo.IgnorePattern("/" + name)
+	if !ok {
+		return nil
+	}
+	return s.setLine(c, "exclude", pattern, isWanted)
+}
+
+// refuse makes "git add" of a file fail, or lets it work again. It gives the file an encoding that does not exist,
+// which needs no setting, and whose name git prints.
+func (s Store) refuse(c Change, name string, isWanted bool) error {
+	pattern, ok := gitrepo.IgnorePattern("/" + name)
+	if !ok {
+		return nil
+	}
+	line := gitrepo.AttributePattern(pattern) + " working-tree-encoding=waiting-for-cordon-approval-" + c.ID
+	return s.setLine(c, "attributes", line, isWanted)
+}
+
+// setLine adds a line to a file in the repository's info directory, or takes it out.
+func (s Store) setLine(c Change, infoFile, line string, isWanted bool) error {
 	// The shared directory is found by position, since a command could make commondir name any other.
 	common := c.GitDir
 	if filepath.Base(filepath.Dir(common)) == "worktrees" {
 		common = filepath.Dir(filepath.Dir(common))
 	}
-	path := common + "/info/exclude"
+	path := common + "/info/" + infoFile
 	file, err := s.host.Load(path, gitrepo.MaxConfig)
-	pattern, ok := gitrepo.IgnorePattern("/" + name)
 	if hostfs.IsFailure(err) {
 		return err
 	}
 	// Only a command that means to commit the file would make these checks fail, and it could commit it anyway.
-	if err != nil || file.IsSymlink() || !ok {
+	if err != nil || file.IsSymlink() {
 		return nil
 	}
 	text := string(file.Data)
-	lines := "\n# Cordon put this file back, and waits for an answer to request " + c.ID + ".\n" + pattern + "\n"
+	lines := "\n# Cordon put this file back, and waits for an answer to request " + c.ID + ".\n" + line + "\n"
 	if strings.Contains(text, lines) == isWanted {
 		return nil
 	}
@@ -131,7 +166,11 @@ func (s Store) exclude(c Change, name string, isWanted bool) error {
 	if isWanted {
 		text += lines
 	}
-	err = s.host.Store(path, hostfs.Content{Mode: unix.S_IFREG | 0o644 | file.Mode, Data: []byte(text)})
+	file = hostfs.Content{Mode: unix.S_IFREG | 0o644 | file.Mode, Data: []byte(text)}
+	if text == "" {
+		file = hostfs.Content{}
+	}
+	err = s.host.Store(path, file)
 	if hostfs.IsFailure(err) {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 type Restriction struct {
 	Path            string
 	Masked, StandIn bool
-	Copy            string
+	Copy, CopyLink  string
 }
 
 // A RenameLock is a directory that must not be renamed or removed, because a restricted path lies beneath it.

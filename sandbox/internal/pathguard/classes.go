@@ -90,6 +90,9 @@ func (s *dirScan) guardEntries(dir, alias, name string, c class) {
 	}
 	wasReadOnly := t.paths.protected[dir] == preexisting
 	t.paths.open(dir)
+	if wasReadOnly && s.suspect {
+		s.toOverlook = append(s.toOverlook, dir)
+	}
 	if wasReadOnly {
 		s.asHosts(guardAll)
 	} else {
@@ -114,7 +117,7 @@ func (s *dirScan) fits(dir string, limit int) bool {
 			return false
 		}
 		for _, entry := range listing.Entries {
-			if entry.IsDir() {
+			if entry.IsDir() && !isQuarantined(entry.Name()) {
 				pending = append(pending, pending[0]+"/"+entry.Name())
 			}
 		}

@@ -74,7 +74,7 @@ func TestWhateverFailsASwitchGoesBackAndNothingIsLost(t *testing.T) {
 		done := w.writing()
 		index, err := os.ReadFile(w.dir + "/index")
 		check(t, err)
-		config := w.dir + "/state/copies/" + gitcopy.Name(w.work+"/.git/config")
+		config := w.dir + "/state/copies/" + gitcopy.Name(w.work+"/.git/config", false)
 		for path, text := range map[string]string{
 			w.work + "/.mcp.json": "new\n", w.work + "/.git/index": string(index), config: "[a]\nb = c\n[user]\nname = me\n",
 		} {

@@ -154,7 +154,7 @@ func (s *dirScan) giveCopy(path, owner, quarantined string, merge func(gitcopy.O
 	}
 	for i, r := range s.restrictions {
 		if r.Path == path && r.Kind == Protected {
-			s.restrictions[i].Kind = Private
+			s.restrictions[i].Kind, s.restrictions[i].IsDir = Private, path == owner
 		}
 	}
 }

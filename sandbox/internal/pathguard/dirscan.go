@@ -44,7 +44,10 @@ type dirScan struct {
 	// locked holds the outcome of each attempt to lock an index, by git directory.
 	locked map[string]lockedIndex
 	// toHold lists the changes to switches that the end of the scan takes back.
-	toHold map[repository][]held.File
+	toHold    map[repository][]held.File
+	heldBytes int
+	// toOverlook lists the paths at which git's index may have files that the working tree was not allowed to get.
+	toOverlook []string
 
 	// restrictions, stamps and stale replace those of the watchedDir if the scan succeeds.
 	restrictions []Restriction
@@ -111,6 +114,9 @@ func (s *dirScan) finish() {
 	for repo, files := range s.toHold {
 		s.hold(repo, files)
 	}
+	for _, path := range s.toOverlook {
+		s.overlook(path)
+	}
 	for _, locked := range s.locked {
 		if locked.err == nil {
 			s.check(locked.index.Close())
@@ -168,6 +174,15 @@ func (s *dirScan) fail(err error) {
 
 func (s *dirScan) restrict(path string, kind Kind, name string) {
 	s.restrictions = append(s.restrictions, Restriction{Path: path, Kind: kind, Name: name})
+}
+
+func (s *dirScan) markUntracked(path string, kind Kind) {
+	for i, r := range slices.Backward(s.restrictions) {
+		if r.Path == path && r.Kind == kind {
+			s.restrictions[i].IsUntracked = true
+			return
+		}
+	}
 }
 
 // once reports whether this scan has yet to take the step, and marks it as taken.
@@ -290,9 +305,9 @@ func (s *dirScan) applyRules(path, alias string) {
 		isHosts := s.guard(path, alias, path, c)
 		switch {
 		case isHosts && filepath.Base(alias) == ".gitconfig" && !s.isAwaitingHold(path):
-			s.protectNamedBy(path)
+			s.protectNamedByUserFile(path)
 		case isHosts && strings.HasSuffix(alias, "/.config/git") && !s.isAwaitingHold(path+"/config"):
-			s.protectNamedBy(path + "/config")
+			s.protectNamedByUserFile(path + "/config")
 		}
 	}
 	if rules.masked.match(alias) && !rules.isUnmasked(alias) {

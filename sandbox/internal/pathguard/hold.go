@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,9 +56,46 @@ func (s *dirScan) hold(repo repository, files []held.File) {
 		s.putBack(path, watched)
 	}
 	// Without the lock, git can commit nothing either, and settleHeld does this once the lock has gone.
-	if index != nil {
-		change.Files = files
+	if index == nil {
+		return
+	}
+	for _, c := range t.changes {
+		if slices.Contains(slices.Collect(maps.Values(ids)), c.ID) {
+			s.check(t.held.Overlook(c, index))
+		}
+	}
+	if isStored {
 		s.check(t.held.Overlook(change, index))
+	}
+}
+
+// overlook makes git overlook the tracked files at and beneath path that it could not write, or that have been
+// quarantined. Otherwise the next "git commit -a" would undo what was checked out.
+func (s *dirScan) overlook(path string) {
+	t := s.tracker
+	repo, _ := s.repositoryOf(path) // A failure has been noted.
+	name := strings.TrimPrefix(path, repo.tree+"/")
+	isFile, _ := s.tracks(path, false)
+	isDir, _ := s.tracks(path, true)
+	if repo.gitDir == "" || !isFile && !isDir {
+		return
+	}
+	index, _ := s.lockIndex(repo.gitDir)
+	if index == nil {
+		return
+	}
+	for _, name := range append(index.Beneath(name), name) {
+		path := repo.tree + "/" + name
+		stat, _ := s.lstat(path) // The index has seen no file that is absent.
+		if !index.Has(name) || index.HasSeen(name, stat.Ino) || index.SkipsWorktree(name) || t.isHeld(path) {
+			continue
+		}
+		content, err := t.host.Load(path, held.MaxFile)
+		if s.note(err) && content.Exists() && index.Holds(name, content.Data) {
+			continue
+		}
+		index.SetBits(name, held.Overlooked)
+		s.moves = append(s.moves, Move{From: path, Action: Overlooked})
 	}
 }
 
@@ -147,7 +185,8 @@ func (t *Tracker) settleHeld() error {
 	}
 	t.settledStamps = t.stampAll(paths)
 	for _, c := range ours {
-		err := t.held.Settle(context.Background(), c)
+		unstaged, err := t.held.Settle(context.Background(), c)
+		t.noteUnstaged(c, unstaged)
 		if err != nil {
 			t.settledStamps = nil
 		}
@@ -157,6 +196,32 @@ func (t *Tracker) settleHeld() error {
 		}
 	}
 	return nil
+}
+
+// noteUnstaged reports the held files of which the index had a new content, and now has the old one.
+func (t *Tracker) noteUnstaged(c held.Change, unstaged map[string]bool) {
+	for name, isUnstaged := range unstaged {
+		path := c.Tree + "/" + name
+		if isUnstaged && t.paths.staged[path] && t.jobMayHaveWritten() {
+			t.unreported = append(t.unreported, Move{From: path, Action: Unstaged, ID: c.ID})
+		}
+		t.paths.staged[path] = !isUnstaged
+	}
+}
+
+// Held maps the path of each file that waits for a person to the id of its latest change.
+func (t *Tracker) Held() map[string]string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ids := map[string]string{}
+	for _, c := range t.changes {
+		for _, f := range c.Files {
+			if t.rootOf(c.Path(f)).Path != "" {
+				ids[c.Path(f)] = c.ID
+			}
+		}
+	}
+	return ids
 }
 
 // othersCanWrite reports whether a job of another session can write to path. t.mu must be held.

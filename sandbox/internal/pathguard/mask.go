@@ -61,7 +61,7 @@ func (s *dirScan) maskExisting(path, name string, isDir bool) {
 		s.restrict(path, Masked, name)
 		// Git would take a stand-in for a change to a file that it tracks, and commit it.
 		if tracked, ok := s.tracks(path, false); !isDir && ok && !tracked {
-			s.restrictions[len(s.restrictions)-1].MayStandIn = true
+			s.markUntracked(path, Masked)
 		}
 		return
 	}

@@ -15,6 +15,11 @@ const (
 	Changed
 	// Held is for a switch whose old content was put back. The new one waits for a person, under ID.
 	Held
+	// Unstaged is for a held switch whose new content git's index had, and has lost.
+	Unstaged
+	// Overlooked is for a tracked file that was not allowed to get the content in git's index, and that does not
+	// wait for a person either. Git has been told to overlook the difference.
+	Overlooked
 	// CopiedBack and KeptPrivate are for the changes to a private copy that did and did not reach the host.
 	CopiedBack
 	KeptPrivate

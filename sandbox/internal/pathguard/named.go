@@ -20,8 +20,21 @@ import (
 func (s *dirScan) protectNamedBy(path string) {
 	for _, e := range s.readConfig(path) {
 		setting := gitrepo.Setting{Entry: e, File: path}
-		s.followReference(path, reference{path, e}, func() { s.protectNamed(setting) })
+		s.followReference(path, reference{path, e}, func() { s.protectNamed(setting, s.dir) })
 		s.protectRemote(e)
+	}
+}
+
+// protectNamedByUserFile is protectNamedBy for a file that is only named like a user's configuration, as a template
+// or a test's fixture may be. It need not parse. The configuration that git does read is in hostSettings.
+func (s *dirScan) protectNamedByUserFile(path string) {
+	target, _, ok := s.resolve(path)
+	if !ok {
+		return
+	}
+	s.stamp(target)
+	if _, err := gitrepo.ReadConfig(s.tracker.host, target); !errors.Is(err, gitrepo.ErrSyntax) {
+		s.protectNamedBy(path)
 	}
 }
 
@@ -40,13 +53,18 @@ func (s *dirScan) protectNamedByHost() {
 		if isTop && safefile.Within(setting.File, s.dir) && s.once("host file", setting.File) {
 			s.guardTarget(setting.File, setting.File, switchFile)
 		}
-		s.protectNamed(setting)
+		// An alias runs only when the user types it, and "./build.sh" in one is no reason to protect every project's.
+		if setting.Section == "alias" {
+			s.protectNamed(setting, "/dev/null")
+		} else {
+			s.protectNamed(setting, s.dir)
+		}
 	}
 }
 
-func (s *dirScan) protectNamed(setting gitrepo.Setting) {
+func (s *dirScan) protectNamed(setting gitrepo.Setting, tree string) {
 	t := s.tracker
-	for _, named := range setting.Names(s.dir, os.Getenv("HOME")) {
+	for _, named := range setting.Names(tree, os.Getenv("HOME")) {
 		// The path is not cleaned, because ".." after a symlink starts at the symlink's target.
 		name := filepath.Clean(named.Path)
 		if named.Use == gitrepo.Hooks {
@@ -127,8 +145,8 @@ func (s *dirScan) protectRemote(e gitrepo.Entry) {
 		if !ok || dir == s.dir {
 			continue
 		}
-		// A command can name only a harmless repository, so any other that has just been named is the host's choice.
-		isKnown := t.paths.remotes[candidate]
+		// A command's URL can name only a harmless repository, so any other that has just been named is the host's choice.
+		isKnown := t.paths.remotes[candidate] || !isURL(e)
 		t.paths.remotes[candidate] = true
 		protect := func() {
 			if filepath.Base(candidate) == ".git" {
@@ -145,15 +163,20 @@ func (s *dirScan) protectRemote(e gitrepo.Entry) {
 	}
 }
 
+func isURL(e gitrepo.Entry) bool { return strings.HasSuffix(e.Key, "url") }
+
 // allowsRemote reports whether a push to the local remote that a command has named would run nothing
 // that a command made. For a staged change, the host's files do not show what the remote will hold.
-func (t *Tracker) allowsRemote(gitDir, path string, isStaged bool) (bool, error) {
+func (t *Tracker) allowsRemote(gitDir string, e gitrepo.Entry, isStaged bool) (bool, error) {
+	path := e.LocalRemote()
 	if !filepath.IsAbs(path) {
-		// A name with no slash is usually that of a remote. Only in a plain repository is the base of a path known.
+		// Only in a plain repository is the base of a path known. If git takes a remote's name for
+		// a path all the same, protectRemote finds that repository.
+		isName := !isURL(e) && !strings.ContainsAny(path, "/~")
 		if filepath.Base(gitDir) != ".git" {
-			return !strings.ContainsAny(path, "/~"), nil
+			return isName, nil
 		}
-		isStaged = isStaged && strings.Contains(path, "/")
+		isStaged = isStaged && !isName
 		if strings.HasPrefix(path, "~") {
 			return false, nil
 		}

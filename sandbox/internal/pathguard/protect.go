@@ -107,6 +107,9 @@ func (s *dirScan) quarantine(path string) outcome {
 	case err == nil:
 		t.paths.forget(path)
 		s.moves = append(s.moves, Move{From: path, To: to})
+		if t.rules.byClass && gitRole(path) == notGit {
+			s.toOverlook = append(s.toOverlook, path)
+		}
 		return movedAside
 	case hostfs.IsAbsent(err):
 		// A running job has removed or renamed it, and may bring it back.

@@ -86,8 +86,8 @@ func (t *Tracker) allowsSetting(gitDir string, e gitrepo.Entry, isStaged bool) (
 	if e.Name() == "core.worktree" {
 		return t.allowsWorktree(gitDir, e.Value)
 	}
-	if path := e.LocalRemote(); path != "" && e.Harmless() {
-		return t.allowsRemote(gitDir, path, isStaged)
+	if e.LocalRemote() != "" && e.Harmless() {
+		return t.allowsRemote(gitDir, e, isStaged)
 	}
 	return e.Harmless(), nil
 }

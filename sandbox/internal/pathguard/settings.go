@@ -45,12 +45,16 @@ func (s *dirScan) guardSetting(path, alias, name string, stat unix.Stat_t) {
 	if !tracked && (isNew || s.suspect && t.paths.protected[path] == ordinary) {
 		t.noteMade(path)
 	}
+	if tracked && wasReadOnly && s.suspect {
+		s.toOverlook = append(s.toOverlook, path)
+	}
 	if tracked || t.wasMade(path) {
 		t.paths.open(path)
 		return
 	}
 	t.paths.protected[path] = preexisting
 	s.restrict(path, Protected, name)
+	s.markUntracked(path, Protected)
 	if hostfs.IsKind(stat, unix.S_IFLNK) && s.once("protect target", path) {
 		s.guardTarget(path, name, projectSetting)
 	}

@@ -53,7 +53,8 @@ func (s *dirScan) guardSwitchDir(dir, alias, name string, c class) {
 	}
 	switch {
 	case !ok:
-	case isOpen && s.fits(dir, maxSwitches):
+	// A directory that is open already has the user's files in it, and must not be moved whole for having grown.
+	case t.paths.protected[dir] == ordinary && s.list(dir).Complete, isOpen && s.fits(dir, maxSwitches):
 		t.paths.switchDirs[dir] = true
 		s.guardEntries(dir, alias, name, c)
 	case c == hook && !isOpen:
@@ -155,8 +156,13 @@ func (s *dirScan) startToWatch(path, name string, canBeHeld bool) (watchedSwitch
 		return watchedSwitch{}, false
 	}
 	if !tracked || !canBeHeld || repo.gitDir == "" || s.wasReplaced(path) {
-		s.protect(path, name, nil)
+		if s.protect(path, name, nil) == restrictedNow && !tracked {
+			s.markUntracked(path, Protected)
+		}
 		return watchedSwitch{}, false
+	}
+	if s.suspect && t.paths.protected[path] == preexisting {
+		s.toOverlook = append(s.toOverlook, path)
 	}
 	return watchedSwitch{repository: repo, name: name}, true
 }
@@ -209,7 +215,8 @@ func (s *dirScan) judgeSwitch(path string, watched watchedSwitch, content hostfs
 			return
 		}
 	}
-	if !canBeHeld {
+	s.heldBytes += len(content.Data)
+	if !canBeHeld || s.heldBytes > maxHeldBytes {
 		if s.quarantine(path) == movedAside {
 			s.putBack(path, watched)
 		} else if t.paths.protected[path] == unmovable {

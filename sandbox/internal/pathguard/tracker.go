@@ -50,8 +50,11 @@ type Restriction struct {
 	Kind Kind
 	// Name is the path that a rule matched. It may be a symlink to Path, or a directory above Path.
 	Name string
-	// MayStandIn says that a masked file can be shown as a readable stand-in.
-	MayStandIn bool
+	// IsUntracked marks a file that is masked or read-only, and that git does not track. A masked one can
+	// be shown as a stand-in.
+	IsUntracked bool
+	// IsDir is set for a Private directory.
+	IsDir bool
 }
 
 // Options configure a Tracker.
@@ -93,6 +96,8 @@ type Tracker struct {
 	// files and indexes when they were last settled. Either is nil if it must be looked at again.
 	changes                   []held.Change
 	heldStamps, settledStamps map[string]stamp
+	// unreported lists the moves that no scan has made, until the refresh returns them.
+	unreported []Move
 	// refreshBegan is when the refresh that is under way began.
 	refreshBegan time.Time
 	// refreshedRoots is the number of roots, from the first, that a successful refresh has scanned.
@@ -149,6 +154,8 @@ type pathStates struct {
 	// which holds those that a scan has followed.
 	switchDirs map[string]bool
 	references map[reference]bool
+	// staged says of each held file whether git's index had another content than the old one, when it was last read.
+	staged map[string]bool
 	// made holds what this session adds to record.Made.
 	made map[string]bool
 	// remotes holds the places where git would look for the local remotes. It only grows.
@@ -181,6 +188,7 @@ func New(opts Options) *Tracker {
 			pointers:   map[string]hostfs.Content{},
 			switchDirs: map[string]bool{},
 			references: map[reference]bool{},
+			staged:     map[string]bool{},
 			made:       map[string]bool{},
 			remotes:    map[string]bool{},
 			targets:    map[string]bool{},
@@ -439,6 +447,7 @@ func (t *Tracker) refresh(when moment) (moves []Move, _ error) {
 	for _, s := range scans {
 		moves = append(moves, s.moves...)
 	}
+	moves, t.unreported = append(moves, t.unreported...), nil
 	t.unswept = err != nil && t.jobMayHaveWritten()
 	if err != nil {
 		// No job has run in these directories. If one cannot be read, it must not fail every later command.

@@ -27,6 +27,9 @@ func approvalsCommand() *cobra.Command {
 				if err == nil {
 					fmt.Printf("%s %s\n%s", done, approval.ID, display.Approval(approval))
 				}
+				if err == nil && verb == "revoke" && approval.Patch != "" {
+					fmt.Println("Git now sees the old content, and may take it for a change of yours. Check `git status`.")
+				}
 				return err
 			})
 	}

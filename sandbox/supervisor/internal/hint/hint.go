@@ -55,6 +55,7 @@ const (
 	PathReplaced    Kind = "path_replaced"
 	SettingChanged  Kind = "setting_changed"
 	ChangeHeld      Kind = "change_held"
+	Overlooked      Kind = "overlooked"
 	KeptPrivate     Kind = "kept_private"
 	ChangeLeftOut   Kind = "change_left_out"
 )

@@ -2,6 +2,7 @@ package hint
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,7 +13,7 @@ import (
 
 // Moves reports what happened to protected paths while a command ran.
 func Moves(moves []pathguard.Move) (hints []Hint) {
-	var changed, heldIDs []string
+	var changed, overlooked, heldIDs []string
 	held := map[string][]string{}
 	for _, move := range moves {
 		switch move.Action {
@@ -23,6 +24,15 @@ func Moves(moves []pathguard.Move) (hints []Hint) {
 				heldIDs = append(heldIDs, move.ID)
 			}
 			held[move.ID] = append(held[move.ID], move.From)
+		case pathguard.Overlooked:
+			overlooked = append(overlooked, move.From)
+		case pathguard.Unstaged:
+			hints = append(hints, Hint{
+				Kind: ChangeHeld, Path: move.From,
+				Text: fmt.Sprintf("Git's index has the old content of %s again, so commits lack the change that "+
+					"waits for `cordon approvals approve %s`. Once that is approved, commit the file again if the "+
+					"change is still wanted.", move.From, move.ID),
+			})
 		case pathguard.Quarantined:
 			hints = append(hints, quarantined(move))
 		case pathguard.Replaced:
@@ -37,9 +47,18 @@ func Moves(moves []pathguard.Move) (hints []Hint) {
 		hints = append(hints, Hint{
 			Kind: ChangeHeld, Path: held[id][0],
 			Text: fmt.Sprintf("The change to %s waits for a person, since it could lift an agent's confinement or "+
-				"make the host run a program. The old content is back, and git overlooks the difference, so commits "+
-				"keep what is staged. `cordon approvals list` shows the change, and `cordon approvals approve %s` "+
+				"make the host run a program. The old content is back. Until the answer, commits have the file as "+
+				"it is staged now, without later edits, and a conflict in it cannot be resolved. `cordon approvals list` shows the change, and `cordon approvals approve %s` "+
 				"applies it.", some(held[id]), id),
+		})
+	}
+	if len(overlooked) > 0 {
+		hints = append(hints, Hint{
+			Kind: Overlooked, Path: overlooked[0],
+			Text: fmt.Sprintf("These protected files do not have the content that git has for them: %s. Git has "+
+				"been told to overlook that, so that no commit undoes it. To get git's content, a person can run "+
+				"`git update-index --no-skip-worktree FILE; git update-index --no-assume-unchanged FILE; "+
+				"git restore FILE`.", some(overlooked)),
 		})
 	}
 	if len(changed) > 0 {
@@ -128,6 +147,23 @@ func StandIns(hints []Hint, f Facts, opened []string) []Hint {
 		h := restrictionHint(r)
 		h.Text = "It opened a stand-in, which has only a comment: " + h.Text
 		hints, added = append(hints, h), added+1
+	}
+	return hints
+}
+
+// StillHeld adds to the hints of a failed command one for a file that its output names, and that waits for a person.
+// held maps the path of each such file to the id of its approval.
+func StillHeld(hints []Hint, f Facts, held map[string]string) []Hint {
+	for _, path := range slices.Sorted(maps.Keys(held)) {
+		isExplained := slices.ContainsFunc(hints, func(h Hint) bool { return h.Kind == ChangeHeld })
+		name := filepath.Base(path)
+		if !isExplained && (strings.Contains(f.Stderr, name) || strings.Contains(f.Stdout, name)) {
+			return append(hints, Hint{
+				Kind: ChangeHeld, Path: path,
+				Text: fmt.Sprintf("%s has its old content, and git cannot change it, until a person answers "+
+					"`cordon approvals approve %s`.", path, held[path]),
+			})
+		}
 	}
 	return hints
 }

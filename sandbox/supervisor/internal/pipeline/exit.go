@@ -112,6 +112,9 @@ func (e *execution) setExit(
 	} else {
 		e.sweep(ctx, res)
 	}
+	if exit.Code != 0 {
+		res.Hints = hint.StillHeld(res.Hints, facts, e.lease.Held())
+	}
 }
 
 func (e *execution) setStatus(res *result.Result, exit sandbox.Exit, waitErr, cause error) {

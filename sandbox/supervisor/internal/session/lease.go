@@ -29,6 +29,9 @@ type Lease struct {
 	opens map[string]uint64
 }
 
+// Held maps the path of each file whose change waits for a person to the id of that approval.
+func (l *Lease) Held() map[string]string { return l.tracker.Held() }
+
 // OpenedStandIns returns the masked files whose stand-ins have been opened since the lease began, by any job.
 func (l *Lease) OpenedStandIns() (paths []string) {
 	// An error costs only a hint.

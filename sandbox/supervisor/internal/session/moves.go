@@ -105,6 +105,10 @@ func describeMove(rec *recorder.Recorder, move pathguard.Move, record audit.Reco
 		record.Status, record.Path, record.ProtectedChanges = "changed", "", []string{from}
 	case pathguard.Held:
 		record.Status, record.Path, record.ProtectedChanges, record.ApprovalID = "held", "", []string{from}, move.ID
+	case pathguard.Unstaged:
+		record.Status, record.ApprovalID = "unstaged", move.ID
+	case pathguard.Overlooked:
+		record.Status, record.Path, record.ProtectedChanges = "overlooked", "", []string{from}
 	case pathguard.CopiedBack:
 		record.Status = "copied"
 	case pathguard.KeptPrivate:

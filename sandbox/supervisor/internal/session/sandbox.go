@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -163,13 +164,8 @@ func (sb *sessionSandbox) publish() (notes []string) {
 	return notes
 }
 
-// ignore adds lines to each of git's global ignore files, and keeps git from adding a stand-in that they match.
+// ignore adds lines to each of git's global ignore files.
 func (sb *sessionSandbox) ignore(lines string) error {
-	if sb.policy.Guarded.StandIns {
-		if err := sb.AppendEtc(gitsettings.AttributesFile, gitsettings.StandInAttributes(lines)); err != nil {
-			return err
-		}
-	}
 	for name := range sb.spec.Etc {
 		if !gitsettings.IsIgnoreFile(name) {
 			continue
@@ -186,14 +182,17 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathg
 	if slices.Equal(found, sb.found) {
 		return sb.Restrict(sb.restrictions)
 	}
-	var newlyMasked, lifted []string
+	var newlyMasked, newlyUntracked, lifted []string
 	var restrictions []sandbox.Restriction
 	for _, r := range found {
-		if restriction, needsMount := sb.restrictionFor(r); needsMount {
+		if restriction, needsMount := sb.restrictionFor(r, found); needsMount {
 			restrictions = append(restrictions, restriction)
 		}
 		if r.Kind == pathguard.Masked && !slices.Contains(sb.found, r) {
 			newlyMasked = append(newlyMasked, r.Path)
+		}
+		if r.IsUntracked && !slices.Contains(sb.found, r) {
+			newlyUntracked = append(newlyUntracked, r.Path)
 		}
 	}
 	for _, r := range sb.found {
@@ -203,6 +202,11 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathg
 	}
 	if lines := ignoreLines(newlyMasked, sb.mounts); lines != "" {
 		if err := sb.ignore(lines); err != nil {
+			return err
+		}
+	}
+	if lines := ignoreLines(newlyUntracked, sb.mounts); lines != "" {
+		if err := sb.AppendEtc(gitsettings.AttributesFile, gitsettings.FilterAttributes(lines)); err != nil {
 			return err
 		}
 	}
@@ -216,15 +220,26 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathg
 	return nil
 }
 
-func (sb *sessionSandbox) restrictionFor(r pathguard.Restriction) (_ sandbox.Restriction, needsMount bool) {
+func (sb *sessionSandbox) restrictionFor(
+	r pathguard.Restriction, all []pathguard.Restriction,
+) (_ sandbox.Restriction, needsMount bool) {
 	restriction := sandbox.Restriction{
-		Path: r.Path, Masked: r.Kind == pathguard.Masked, StandIn: r.MayStandIn && sb.policy.Guarded.StandIns,
+		Path: r.Path, Masked: r.Kind == pathguard.Masked, StandIn: r.IsUntracked && sb.policy.Guarded.StandIns,
 	}
 	if r.Kind != pathguard.Private {
 		return restriction, true
 	}
 	if sb.spec.CopyStore != "" {
-		restriction.Copy = gitcopy.Name(r.Path)
+		restriction.Copy = gitcopy.Name(r.Path, r.IsDir)
+		hasHooks, hooksAreCopied := false, true
+		for _, other := range all {
+			if other.Path == filepath.Dir(r.Path)+"/hooks" {
+				hasHooks, hooksAreCopied = true, hooksAreCopied && other.Kind == pathguard.Private
+			}
+		}
+		if !r.IsDir && hasHooks && hooksAreCopied {
+			restriction.CopyLink = gitcopy.Link(r.Path)
+		}
 		return restriction, true
 	}
 	// A staged change is judged when it is applied.

@@ -82,9 +82,7 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		return spec, err
 	}
 	gitFiles.Ignore("*" + pathguard.Suffix + "\n" + ignoreLines(p.Hidden, spec.Mounts))
-	if p.Guarded.StandIns {
-		gitFiles.RefuseStandIns()
-	}
+	gitFiles.DefineFilter()
 	packageFiles, packageLinks, _ := p.PackageFiles()
 	spec.Etc = map[string]string{"resolv.conf": egress.ResolvConf}
 	maps.Copy(spec.Etc, gitFiles)
