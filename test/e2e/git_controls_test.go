@@ -81,7 +81,7 @@ func TestAPrivateGitConfigurationRecovers(t *testing.T) {
 		harness.WantHint(t, c.Bash("echo '[broken' >> .git/config"), "was not valid")
 		for _, damage := range []string{
 			`rm "$copy"`, `rm "$copy"; mkdir "$copy"`, `rm "$copy"; ln -s ` + f.Write("canary", before) + ` "$copy"`,
-			`rm "$copy"; mkfifo "$copy"`, `chmod 0 "$copy" "${copy%/*}" "${copy%/*/*}"`,
+			`rm "$copy"; mkfifo "$copy"`, `touch "$copy.lock"`, `chmod 0 "$copy" "${copy%/*}" "${copy%/*/*}"`,
 		} {
 			c.Bash("copy=$(readlink -f .git/config); " + damage)
 			f.OnHost("git config user.name \"$RANDOM\"")
@@ -109,6 +109,12 @@ func TestHooksThatACommandInstallsRunOnlyInside(t *testing.T) {
 		// The host's own hook replaces it, and goes on following the host's.
 		f.WriteProgram("ws/.git/hooks/pre-commit", "#!/bin/sh\necho the host says no; exit 1\n")
 		f.Cordon("run", "-c", commit).Want(t, 1, "the host says no")
+		c := f.Serve()
+		harness.WantHint(t, c.Bash("rm .git/hooks/pre-commit"), "later commands get it again")
+		for _, damage := range []string{":", "chmod 555 .git/hooks", "mkfifo .git/hooks/pipe"} {
+			c.Bash(damage)
+			harness.ExitOf(c.Bash(commit)).Want(t, 1, "the host says no")
+		}
 		f.OnHost("rm .git/hooks/pre-commit")
 		f.Cordon("run", "-c", commit).Want(t, 0)
 

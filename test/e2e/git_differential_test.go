@@ -54,6 +54,7 @@ var gitOperations = []string{
 	"git merge -q origin/BRANCH || git merge --abort",
 	"git rebase -q origin/BRANCH || git rebase --abort",
 	"git cherry-pick origin/BRANCH || git cherry-pick --abort",
+	"git reset -q --hard origin/BRANCH", "git reset -q HEAD~1 && git add -A",
 	"git stash -q", "git stash -qu", "git stash pop -q",
 	"git remote add NAME ../lib && git fetch -q NAME",
 	"git remote remove NAME",
@@ -78,11 +79,13 @@ func randomGitOperation(r *rand.Rand, template string, step int) string {
 		return words[r.IntN(len(words))]
 	}
 	return strings.NewReplacer(
-		"BRANCH", pick("main main team team old agents"), "NAME", pick("a b"), "STEP", strconv.Itoa(step),
+		"BRANCH", pick("main team old agents"), "NAME", pick("a b"), "STEP", strconv.Itoa(step),
 		"FILE", pick("src/main docs/page .vscode/settings.json .vscode/new.json .idea/misc.xml .husky/pre-commit "+
 			".envrc .claude/commands/review.md"),
 	).Replace(template)
 }
+
+const commitOwnFile = "put src/held more; git add -A; git commit -qam held"
 
 // gitSides are two equal worlds. Commands run through cordon in one, and in plain bash in the other.
 type gitSides struct {
@@ -90,7 +93,8 @@ type gitSides struct {
 	run           func(script string) supervisor.Result
 	done          []string
 	// held counts the changes that waited for a person.
-	held int
+	held             int
+	commitsWhileHeld bool
 }
 
 func newGitSides(t *testing.T, f *harness.Fixture, isOneSession bool) *gitSides {
@@ -129,6 +133,13 @@ func (s *gitSides) step(script string) int {
 	}
 	// History must be right even while a switch waits for a person.
 	compare("the history", gitHistory)
+	// So must that of a commit which is made meanwhile.
+	if got.ApprovalID != "" && s.commitsWhileHeld && !strings.Contains(script, "stash") {
+		s.done = append(s.done, "(while held) "+commitOwnFile)
+		s.plain.Finish(s.plain.Unconfined("bash", "-c", gitPreamble+commitOwnFile))
+		s.run(gitPreamble + commitOwnFile)
+		compare("the history", gitHistory)
+	}
 	if got.ApprovalID != "" {
 		for _, a := range harness.Decode[[]supervisor.Approval](t, s.inside.Cordon("approvals", "list", "--json").Stdout) {
 			s.inside.Cordon("approvals", "approve", a.ID).Want(t, 0)
@@ -196,6 +207,7 @@ func TestRandomGitOperationsEndAsTheyDoOutside(t *testing.T) {
 			s.step("git clone -q ../origin .")
 			r := rand.New(rand.NewPCG(uint64(seed), 0))
 			for step := range steps {
+				s.commitsWhileHeld = r.IntN(3) > 0
 				s.step(randomGitOperation(r, gitOperations[r.IntN(len(gitOperations))], step))
 			}
 		})

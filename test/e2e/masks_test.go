@@ -279,6 +279,11 @@ func TestSetuidFilesAreReadOnly(t *testing.T) {
 		harness.Check(t, os.Chmod(f.Write("ws/bin/tool", "canary"), 0o755|os.ModeSetuid))
 		f.Cordon("run", "-c", ": <> bin/tool").Want(t, 1, "setuid")
 		f.Cordon("run", "--unprotect", "bin/tool", "-c", ": <> bin/tool").Want(t, 0)
+		// An ACL could make this one a setgid program.
+		if f.GID == 0 {
+			harness.Check(t, os.Chmod(f.Write("ws/data", ""), 0o664|os.ModeSetgid))
+			f.Cordon("run", "-c", "echo >> data").Want(t, 1, "setgid")
+		}
 	})
 }
 

@@ -39,6 +39,9 @@ func (s *Store) MergeConfig(o Original, judge Judge) (Report, error) {
 	}
 	last, err := s.lastMerge(o)
 	if err == nil {
+		err = m.removeStaleLock()
+	}
+	if err == nil {
 		err = m.read()
 	}
 	isCurrent := err == nil && last.Repository == o.Repository && o.Quarantined == "" && m.copy.Exists() &&
@@ -46,7 +49,7 @@ func (s *Store) MergeConfig(o Original, judge Judge) (Report, error) {
 	if isCurrent || err != nil && !errors.Is(err, errCopyIsUnusable) {
 		return m.Report, err
 	}
-	err = s.update(o, filepath.Dir(m.copyPath), m.merge)
+	err = s.update(o, filepath.Dir(m.copyPath), &m.Report, m.merge)
 	return m.Report, err
 }
 
@@ -58,6 +61,18 @@ type configMerge struct {
 	copyPath string
 	original []byte
 	copy     hostfs.Content
+}
+
+// removeStaleLock removes a lock file that the user could not: git names it .git/config.lock, where it is not.
+func (m *configMerge) removeStaleLock() error {
+	_, err := m.host.Lstat(m.copyPath + ".lock")
+	if err == nil && m.IsIdle() {
+		return m.discard(m.copyPath + ".lock")
+	}
+	if hostfs.IsFailure(err) {
+		return err
+	}
+	return nil
 }
 
 func (m *configMerge) read() (err error) {
@@ -81,6 +96,7 @@ func (m *configMerge) merge(last record) (record, error) {
 		return record{}, err
 	}
 	if err != nil || last.Host == nil || !m.copy.Exists() || m.copy.IsSymlink() {
+		m.WasReset = m.WasReset || last.Host != nil
 		return m.start()
 	}
 	copied, ok := gitrepo.ParseConfig(string(m.copy.Data))
@@ -199,7 +215,7 @@ func (m *configMerge) startAgain() (record, error) {
 	if err := m.host.Store(m.copyPath+suffix, m.copy); err != nil {
 		return record{}, aboutCopy(err)
 	}
-	m.Broken = Name(m.Path, false) + suffix
+	m.WasReset, m.Broken = true, Name(m.Path, false)+suffix
 	return m.start()
 }
 

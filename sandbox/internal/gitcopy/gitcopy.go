@@ -54,6 +54,8 @@ type Original struct {
 	Repository string
 	// Quarantined, if set, is where a command's version of the original was moved to. It replaces the copy.
 	Quarantined string
+	// IsIdle reports whether no job can be writing to the copy. A lock file beside it is then a killed git's.
+	IsIdle func() bool
 }
 
 // A Report says what a merge did.
@@ -61,8 +63,12 @@ type Report struct {
 	// CopiedBack and KeptPrivate name the settings or hooks that commands have changed, as far as
 	// the changes did and did not reach the host.
 	CopiedBack, KeptPrivate []string
-	// Broken is set if the copy was not valid configuration, and was started again. Commands find the old text there.
-	Broken string
+	// WasReset says that the copy was unusable, and has been made again. If it was text that is
+	// not valid configuration, Broken says where commands find that.
+	WasReset bool
+	Broken   string
+	// Restored names the host's hooks that a command had removed from the copy, and that are back.
+	Restored []string
 	// Files lists the files and directories, of both sides, whose change calls for another merge.
 	Files []string
 }
@@ -122,7 +128,7 @@ func read(tx store.Tx[record], o Original) (record, error) {
 
 // update calls merge with the stored record, while no other process merges, and stores the result.
 // It first makes sure of dir, where the copy is.
-func (s *Store) update(o Original, dir string, merge func(last record) (record, error)) error {
+func (s *Store) update(o Original, dir string, report *Report, merge func(last record) (record, error)) error {
 	delete(s.merged, o.Path)
 	if err := s.repair(dir); err != nil {
 		return err
@@ -138,6 +144,7 @@ func (s *Store) update(o Original, dir string, merge func(last record) (record, 
 		next, err := merge(last)
 		// A command has put something in the way, or has taken permissions from its copy.
 		if last.Host != nil && errors.Is(err, errCopyIsUnusable) {
+			report.WasReset = true
 			next, err = merge(record{})
 		}
 		if err != nil {

@@ -88,7 +88,7 @@ func (s *Store) MergeHooks(o Original) (Report, error) {
 	if isCurrent || err != nil && !errors.Is(err, errCopyIsUnusable) {
 		return m.Report, err
 	}
-	if err := s.update(o, m.copyPath, m.merge); err != nil {
+	if err := s.update(o, m.copyPath, &m.Report, m.merge); err != nil {
 		return m.Report, err
 	}
 	// This brings Files up to date.
@@ -154,6 +154,12 @@ func (m *hooksMerge) merge(last record) (record, error) {
 				return record{}, err
 			}
 			m.original.files[name], m.CopiedBack = hook, append(m.CopiedBack, name)
+		case !hook.Exists():
+			// Otherwise every later commit would skip the host's hook, in silence.
+			if err := m.host.Store(m.copyPath+"/"+name, old); err != nil {
+				return record{}, aboutCopy(err)
+			}
+			m.copy.files[name], m.Restored = old, append(m.Restored, name)
 		default:
 			m.KeptPrivate = append(m.KeptPrivate, name)
 		}

@@ -36,7 +36,9 @@ type Change struct {
 	// Tree is the working tree, and GitDir holds its index. Both lay in writable mounts.
 	Tree   string `json:"tree"`
 	GitDir string `json:"git_dir"`
-	Files  []File `json:"files"`
+	// Repository is the hostfs.Instance of GitDir. A later repository at that path is left alone.
+	Repository string `json:"repository,omitempty"`
+	Files      []File `json:"files"`
 }
 
 // A File is one switch of a Change.
@@ -203,7 +205,7 @@ func (s Store) apply(path string, c hostfs.Content) error {
 		return err
 	}
 	// The person was not shown the permissions.
-	c.Mode &^= unix.S_IWOTH
+	c.Mode &^= unix.S_IWGRP | unix.S_IWOTH
 	return s.host.Store(path, c)
 }
 

@@ -23,14 +23,6 @@ const indexWait = 2 * time.Second
 // Overlooked has both bits, because in a sparse checkout git clears skip-worktree on a file that is present.
 var Overlooked = gitrepo.Bits{SkipWorktree: true, AssumeUnchanged: true}
 
-// OwnBits returns the bits that a file has in the index, unless they are the ones that Overlook sets.
-func OwnBits(index *gitrepo.Index, name string) gitrepo.Bits {
-	if bits := index.Bits(name); bits != Overlooked {
-		return bits
-	}
-	return gitrepo.Bits{}
-}
-
 // withIndex calls use with the index locked. If the repository has been deleted, the index is an empty one.
 func (s Store) withIndex(c Change, wait time.Duration, use func(*gitrepo.LockedIndex) error) error {
 	index, err := gitrepo.LockIndex(s.host, c.GitDir, wait)
@@ -64,9 +56,12 @@ func (s Store) Overlook(c Change, index *gitrepo.LockedIndex) error {
 			}
 		case !current.Exists() || !index.Holds(f.Name, current.Data):
 			index.SetBits(f.Name, Overlooked)
-		case index.Bits(f.Name) == Overlooked:
-			// Git has the old content again, as after a reset, so it has nothing to overlook.
-			index.SetBits(f.Name, gitrepo.Bits{})
+		default:
+			// Git has the old content again, so it has nothing to overlook. A reset may have left one of the two bits.
+			bits := index.Bits(f.Name)
+			bits.SkipWorktree = bits.SkipWorktree && f.Bits.SkipWorktree
+			bits.AssumeUnchanged = bits.AssumeUnchanged && f.Bits.AssumeUnchanged
+			index.SetBits(f.Name, bits)
 		}
 	}
 	return nil
@@ -83,6 +78,10 @@ func (s Store) reveal(c Change, f File, index *gitrepo.LockedIndex) error {
 //
 // unstaged says of each file whether the index has its old content.
 func (s Store) Settle(ctx context.Context, change Change) (unstaged map[string]bool, _ error) {
+	instance, err := s.host.Instance(change.GitDir)
+	if err != nil || change.Repository != "" && instance != change.Repository {
+		return nil, err
+	}
 	index, err := gitrepo.ReadIndex(s.host, change.GitDir)
 	if err != nil {
 		return nil, err

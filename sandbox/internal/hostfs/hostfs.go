@@ -9,6 +9,7 @@ package hostfs
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -122,6 +123,17 @@ func (h FS) BirthTime(path string) (born int64, known bool, err error) {
 	})
 	born = time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
 	return born, stat.Mask&unix.STATX_BTIME != 0 && born != 0, err
+}
+
+// Instance returns a text that changes when the directory at path is deleted and made again. On a filesystem that
+// keeps no birth times it may not, since an inode's number can be used again.
+func (h FS) Instance(path string) (string, error) {
+	stat, err := h.Lstat(path)
+	if err != nil {
+		return "", err
+	}
+	born, _, err := h.BirthTime(path)
+	return fmt.Sprint(stat.Ino, born), err
 }
 
 // ReadFile returns the content of a regular file of up to limit bytes. It follows no symlink.

@@ -2,6 +2,7 @@ package pathguard
 
 import (
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -39,6 +40,10 @@ func (s *dirScan) guard(path, alias, name string, c class) (isHosts bool) {
 	if alias != path {
 		s.aliases[path] = alias
 	}
+	if !s.suspect && s.isContested(path) {
+		s.suspect = true
+		defer func() { s.suspect = false }()
+	}
 	if !t.rules.byClass || c == fixed || t.rules.fixed.matchAbove(path, t.rootOf(path).Path) {
 		return s.protect(path, name, nil) == restrictedNow
 	}
@@ -71,6 +76,30 @@ func (s *dirScan) guard(path, alias, name string, c class) (isHosts bool) {
 	return t.paths.protected[path] != 0
 }
 
+// isContested reports whether a running job may have written a path that this scan would take for the host's, and
+// that the scan of another directory is responsible for. A job could otherwise have its content accepted, by leading a
+// later command to it from a new working directory.
+func (s *dirScan) isContested(path string) bool {
+	t := s.tracker
+	if !t.jobMayHaveWritten() {
+		return false
+	}
+	if _, isWatched := t.paths.switches[path]; isWatched {
+		return true
+	}
+	if !s.first {
+		return false
+	}
+	root := t.rootOf(path).Path
+	isOthers := !safefile.Within(path, s.dir) || t.rules.protected.matchAbove(s.dir, root) ||
+		len(t.rules.protected.appendNext(nil, strings.Split(s.dir, "/"), false)) > 0
+	for dir := path; len(dir) > len(root); dir = filepath.Dir(dir) {
+		isOthers = isOthers || t.paths.targets[dir] != "" && t.paths.targets[dir] != s.dir
+	}
+	stat, err := s.lstat(path)
+	return isOthers && err == nil && !stampOf(stat).isBefore(t.writingSince)
+}
+
 // guardEntries guards what a directory holds. An entry has the directory's class, unless a rule gives it a greater one.
 func (s *dirScan) guardEntries(dir, alias, name string, c class) {
 	t := s.tracker
@@ -78,7 +107,7 @@ func (s *dirScan) guardEntries(dir, alias, name string, c class) {
 		for _, entry := range s.list(dir).Entries {
 			path, alias := dir+"/"+entry.Name(), alias+"/"+entry.Name()
 			// A path that git's configuration names has a greater class, which the scan of the repository applies.
-			if c == projectSetting && t.paths.targets[path] || s.classes[path] > c || isQuarantined(path) {
+			if c == projectSetting && t.paths.targets[path] != "" || s.classes[path] > c || isQuarantined(path) {
 				continue
 			}
 			if own := t.rules.classOf(alias); own > c {
@@ -166,8 +195,8 @@ func (s *dirScan) guardTarget(path, name string, c class) {
 
 // guardNamed guards a path that is protected only because a symlink or a git setting leads to it.
 func (s *dirScan) guardNamed(path, name string, c class) {
-	if c != projectSetting {
-		s.tracker.paths.targets[path] = true
+	if targets := s.tracker.paths.targets; c != projectSetting && targets[path] == "" {
+		targets[path] = s.dir
 	}
 	s.guard(path, path, name, c)
 }

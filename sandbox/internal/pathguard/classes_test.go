@@ -102,3 +102,23 @@ func TestWhateverFailsASwitchGoesBackAndNothingIsLost(t *testing.T) {
 		w.equal(in.hit, strings.Join(strings.Fields(got+" "+string(kept)), " "), "old user.name=me new")
 	})
 }
+
+func TestANewWorkingDirectoryDoesNotVouchForARunningJobsSwitch(t *testing.T) {
+	for dir, script := range map[string]string{
+		"d":       "echo new > .mcp.json; mkdir d; ln -s ../.mcp.json d/.mcp.json",
+		"e":       "mkdir e .codex; echo new > .codex/a; ln -s ../.codex e/.codex",
+		".claude": "mkdir .claude; echo new > .claude/settings.json",
+	} {
+		w := newWorldByClass(t, "git init -q --template=; put .mcp.json; git add .")
+		w.newSession()
+		done := w.writing()
+		w.sh("touch .git/index.lock; " + script)
+		_, _, err := w.Refresh(w.work + "/" + dir)
+		check(t, err)
+		w.sh("rm .git/index.lock")
+		_, err = w.Sweep()
+		check(t, err)
+		done()
+		w.equal(script, w.sh("cat .mcp.json .codex/a .claude/settings.json 2>&- || :"), "x")
+	}
+}

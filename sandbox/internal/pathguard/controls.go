@@ -2,7 +2,6 @@ package pathguard
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -140,14 +139,18 @@ func (s *dirScan) giveCopy(path, owner, quarantined string, merge func(gitcopy.O
 	if !t.rules.byClass || t.paths.protected[path] != preexisting || t.rules.fixed.matchAbove(path, t.rootOf(path).Path) {
 		return
 	}
-	stat, err := s.lstat(owner)
-	born, _, bornErr := t.host.BirthTime(owner)
-	if own, _ := s.lstat(path); err != nil || !s.note(bornErr) || hostfs.IsKind(own, unix.S_IFLNK) {
+	instance, err := t.host.Instance(owner)
+	if stat, _ := s.lstat(path); !s.note(err) || hostfs.IsKind(stat, unix.S_IFLNK) {
 		return
 	}
 	if t.copies != nil {
-		original := gitcopy.Original{Path: path, Repository: fmt.Sprint(stat.Ino, born), Quarantined: quarantined}
-		report, err := merge(original)
+		report, err := merge(gitcopy.Original{
+			Path: path, Repository: instance, Quarantined: quarantined,
+			IsIdle: func() bool {
+				isBusy, err := t.othersCanWrite(path)
+				return s.check(err) && !isBusy && (t.writers == 0 || t.writers == 1 && s.moment == afterJob)
+			},
+		})
 		if !s.reportMerge(path, report, err) {
 			return
 		}
@@ -183,8 +186,8 @@ func (s *dirScan) reportMerge(path string, report gitcopy.Report, err error) boo
 	if len(report.KeptPrivate) > 0 {
 		s.moves = append(s.moves, Move{From: path, Action: KeptPrivate, Names: report.KeptPrivate})
 	}
-	if report.Broken != "" {
-		s.moves = append(s.moves, Move{From: path, Action: CopyReset, To: report.Broken})
+	if report.WasReset || len(report.Restored) > 0 {
+		s.moves = append(s.moves, Move{From: path, Action: CopyReset, To: report.Broken, Names: report.Restored})
 	}
 	return true
 }

@@ -32,15 +32,15 @@ func (s *dirScan) hold(repo repository, files []held.File) {
 		ID: strings.ToLower(rand.Text()[:12]), Created: t.now().UTC(), User: t.opts.User, Session: t.session,
 		Tree: repo.tree, GitDir: repo.gitDir,
 	}
+	// After an error the change is taken for one of whichever repository is there.
+	change.Repository, _ = t.host.Instance(repo.gitDir)
 	ids := map[string]string{}
 	for _, f := range files {
 		ids[f.Name] = t.heldAs(repo.tree, f)
 		if ids[f.Name] != "" {
 			continue
 		}
-		if index != nil {
-			f.Bits = held.OwnBits(index.Index, f.Name)
-		}
+		f.Bits = t.ownBits(change.Path(f), f.Name, index)
 		ids[f.Name], change.Files = change.ID, append(change.Files, f)
 	}
 	isStored := len(change.Files) == 0 || t.hasRoomFor(change) && s.check(t.held.Add(change))
@@ -49,7 +49,7 @@ func (s *dirScan) hold(repo repository, files []held.File) {
 		path := change.Path(f)
 		watched := t.paths.switches[path]
 		if isStored || ids[f.Name] != change.ID {
-			s.moves = append(s.moves, Move{From: path, Action: Held, ID: ids[f.Name]})
+			s.moves = append(s.moves, Move{From: path, Action: Held, ID: ids[f.Name], Err: s.locked[repo.gitDir].err})
 		} else if f.New.Exists() && s.quarantine(path) != movedAside {
 			continue
 		}
@@ -97,6 +97,19 @@ func (s *dirScan) overlook(path string) {
 		index.SetBits(name, held.Overlooked)
 		s.moves = append(s.moves, Move{From: path, Action: Overlooked})
 	}
+}
+
+// ownBits returns the bits that a file has in the index, apart from those of an earlier change. index may be nil.
+func (t *Tracker) ownBits(path, name string, index *gitrepo.LockedIndex) gitrepo.Bits {
+	for _, c := range t.changes {
+		if i := slices.IndexFunc(c.Files, func(f held.File) bool { return c.Path(f) == path }); i >= 0 {
+			return c.Files[i].Bits
+		}
+	}
+	if index == nil || index.Bits(name) == held.Overlooked {
+		return gitrepo.Bits{}
+	}
+	return index.Bits(name)
 }
 
 // heldAs returns the id of the change that holds the same contents of a file already, or "". t.mu must be held.

@@ -25,7 +25,8 @@ const (
 	KeptPrivate
 	// NotMerged is for a private copy that could not be merged, because of Err. The next refresh tries again.
 	NotMerged
-	// CopyReset is for a private copy that git could not read, and that was made anew. To names the old text.
+	// CopyReset is for a private copy that was unusable, and was made anew. To may name the old text.
+	// With Names, only those hooks of the host were put back.
 	CopyReset
 )
 
@@ -38,6 +39,7 @@ type Move struct {
 	Salvaged, HasCopy bool
 	// Err, for Quarantined, says why the filesystem refused the rename. The path is then read-only for later jobs.
 	// The rename is tried again at each refresh, and reported again only when it succeeds.
+	// For Held, it says why git's index could not be changed.
 	Err error
 	// ID names a held change.
 	ID string

@@ -77,7 +77,7 @@ func (s *dirScan) protect(path, name string, isHarmless func() bool) outcome {
 func (s *dirScan) judge(path string, stat unix.Stat_t, id identity, isHarmless func() bool) outcome {
 	t := s.tracker
 	known := t.paths.protected[path]
-	suspect := s.suspect || known == unmovable
+	suspect := s.suspect || known == unmovable || s.first && s.isContested(path)
 	// A repository that the session made is more useful writable, even in a directory that was not watched then.
 	isSessions := suspect || known == tolerated || s.first && t.hadWriter && stat.Ctim.Nano() > t.began.UnixNano()
 	if isSessions && isHarmless != nil {

@@ -20,7 +20,7 @@ func TestWhatIsRestricted(t *testing.T) {
 		"any depth":       {"put k.pem vault/{k.pem,k.txt,a/b/k.pem}", "m:vault/a/b/k.pem m:vault/k.pem"},
 		"generated":       {"put node_modules/.env", ""},
 		"venv":            {"put .env/pyvenv.cfg", ""},
-		"setuid":          {"put a b c free/d; chmod u+s a free/d; chmod g+xs b; chmod g+s c", "s:a s:b"},
+		"setuid":          {"put a b c free/d; chmod u+s a free/d; chmod g+xs b; chgrp -f 1000 c || :; chmod g+s c", "s:a s:b"},
 		"masked symlink":  {"put real; ln -s real hop; ln -s hop .env", "l:.env l:hop m:real"},
 		"symlinked dir":   {"put dots/gh/x; ln -s dots .config", "l:.config m:dots/gh"},
 		"protected link":  {"put real; ln -s real .envrc", "p:.envrc p:real"},

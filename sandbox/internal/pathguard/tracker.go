@@ -161,8 +161,8 @@ type pathStates struct {
 	// remotes holds the places where git would look for the local remotes. It only grows.
 	remotes map[string]bool
 	// targets holds the paths that preexisting symlinks and git settings lead to, whether or not they
-	// exist. It only grows.
-	targets map[string]bool
+	// exist, each with the watched directory whose scan found it first. It only grows.
+	targets map[string]string
 	// unsalvaged maps a quarantined git configuration to its new name, until its harmless settings have
 	// been written back. It has entries between calls only after a failure.
 	unsalvaged map[string]string
@@ -191,7 +191,7 @@ func New(opts Options) *Tracker {
 			staged:     map[string]bool{},
 			made:       map[string]bool{},
 			remotes:    map[string]bool{},
-			targets:    map[string]bool{},
+			targets:    map[string]string{},
 			unsalvaged: map[string]string{},
 		},
 	}

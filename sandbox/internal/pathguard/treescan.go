@@ -136,8 +136,11 @@ func (s *treeScan) noteSetuid(dir *hostfs.Dir, path, name string) error {
 	if err != nil {
 		return onlyFailure(err)
 	}
-	const setgid = unix.S_ISGID | unix.S_IXGRP
-	if stat.Mode&unix.S_ISUID != 0 || stat.Mode&setgid == setgid {
+	// Without group execute, the setgid bit means nothing, and "chmod -R g+s" leaves it on every file of a team's
+	// directory. But an ACL can add that permission and keep the bit, so the system's own groups count all the same.
+	const firstUserGroup = 1000
+	isSetgid := stat.Mode&unix.S_ISGID != 0 && (stat.Mode&unix.S_IXGRP != 0 || stat.Gid < firstUserGroup)
+	if stat.Mode&unix.S_ISUID != 0 || isSetgid {
 		s.setuid = append(s.setuid, path+"/"+name)
 	}
 	return nil

@@ -127,7 +127,7 @@ func (t *Tracker) withholds(path string, staged Staged) (bool, error) {
 func (t *Tracker) isWithinSwitch(path string) bool {
 	for root := t.rootOf(path).Path; len(path) > len(root); path = filepath.Dir(path) {
 		_, isWatched := t.paths.switches[path]
-		if isWatched || t.paths.targets[path] || t.paths.switchDirs[path] || t.rules.switches.match(path) {
+		if isWatched || t.paths.targets[path] != "" || t.paths.switchDirs[path] || t.rules.switches.match(path) {
 			return true
 		}
 	}

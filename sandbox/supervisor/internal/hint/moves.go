@@ -20,6 +20,14 @@ func Moves(moves []pathguard.Move) (hints []Hint) {
 		case pathguard.Changed:
 			changed = append(changed, move.From)
 		case pathguard.Held:
+			isExplained := slices.ContainsFunc(hints, func(h Hint) bool { return h.Kind == Overlooked })
+			if move.Err != nil && !isExplained {
+				hints = append(hints, Hint{
+					Kind: Overlooked, Path: move.From,
+					Text: fmt.Sprintf("Git could not be told to overlook %s (%v). Until that is fixed and cordon has "+
+						"run another command, a commit on the host may record its old content.", move.From, move.Err),
+				})
+			}
 			if held[move.ID] == nil {
 				heldIDs = append(heldIDs, move.ID)
 			}
@@ -92,11 +100,16 @@ func unprotecting(kind Kind, path string) Hint {
 
 func privateCopy(move pathguard.Move) Hint {
 	h := unprotecting(KeptPrivate, move.From)
-	switch move.Action {
-	case pathguard.NotMerged:
+	switch isReset := move.Action == pathguard.CopyReset; {
+	case move.Action == pathguard.NotMerged:
 		h.Text = fmt.Sprintf("Commands have a private copy of %s, which could not be merged with the host's (%v). "+
 			"The next command tries again.", move.From, move.Err)
-	case pathguard.CopyReset:
+	case isReset && move.Names != nil:
+		h.Text = fmt.Sprintf("The host has the hook %s in %s, so later commands get it again. A person can remove "+
+			"it there, or allow that with %s (%s).", some(move.Names), move.From, h.Flag, h.Setting)
+	case isReset && move.To == "":
+		h.Text = fmt.Sprintf("The private copy of %s was unusable, and has been made again from the host's.", move.From)
+	case isReset:
 		h.Text = fmt.Sprintf("The private copy of %s was not valid, and has been made again from the host's. "+
 			"Commands can read the old text in %s/%s.", move.From, mountplan.CopiesPath, move.To)
 	default:

@@ -118,7 +118,10 @@ func describeMove(rec *recorder.Recorder, move pathguard.Move, record audit.Reco
 	case pathguard.NotMerged:
 	}
 	if move.Err != nil {
-		record.Status, record.Error = "error", rec.Text(move.Err.Error(), recorder.MaxField)
+		record.Error = rec.Text(move.Err.Error(), recorder.MaxField)
+	}
+	if move.Err != nil && move.Action != pathguard.Held {
+		record.Status = "error"
 	}
 	return record
 }
