@@ -105,7 +105,11 @@ func (r *resolver) findPackageSettings() error {
 	}
 	c := r.Config
 	c.packages = pkgsettings.Collect(pkgsettings.Host{
-		Home: r.Home, Workspace: r.Workspace, Env: c.environ, Read: read, Prefix: r.prefixOf, IsMounted: r.isMounted,
+		Home: r.Home, Workspace: r.Workspace, Env: c.environ, Read: read, Prefix: r.prefixOf,
+		IsMounted: func(path string) bool {
+			found, err := hostpath.Resolve(path)
+			return r.isMounted(path) && (err != nil || r.isMounted(found.Path))
+		},
 	}, r.TakesSettings)
 	r.Warnings = append(r.Warnings, c.packages.Warnings...)
 	for _, name := range slices.Sorted(maps.Keys(c.packages.Etc)) {

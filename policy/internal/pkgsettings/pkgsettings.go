@@ -126,10 +126,14 @@ func (c *collector) clean(k kind, value string) string {
 }
 
 // copyCertificates copies the certificates in a file, and not a private key that may lie among them. It returns the
-// path of the copy, or the given path if no certificate was read there.
+// path of the copy, or the given path if that is mounted or no certificate was read there.
 func (c *collector) copyCertificates(path string) string {
 	if rest, found := strings.CutPrefix(path, "~/"); found {
 		path = filepath.Join(c.Home, rest)
+	}
+	// Copying the system's own bundle would add milliseconds to every start, and hide nothing.
+	if c.IsMounted(path) {
+		return path
 	}
 	var copied []byte
 	for block, rest := pem.Decode([]byte(c.read(path))); block != nil; block, rest = pem.Decode(rest) {
