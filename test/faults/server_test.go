@@ -153,7 +153,12 @@ func (s *server) holdings() holdings {
 	for _, c := range s.clients {
 		c.http.CloseIdleConnections()
 	}
-	return holdings{len(slices.DeleteFunc(s.openFiles(), isExecFIFO)), len(s.leftovers())}
+	files := slices.DeleteFunc(s.openFiles(), isExecFIFO)
+	// libcontainer opens /proc once, when it first needs to, and keeps it. A clean pass may never need to.
+	if i := slices.Index(files, "/proc"); i >= 0 {
+		files = slices.Delete(files, i, i+1)
+	}
+	return holdings{len(files), len(s.leftovers())}
 }
 
 // measureAtRest returns the baseline. That is taken after a clean pass and not at the start, because the server opens

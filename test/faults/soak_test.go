@@ -4,11 +4,12 @@ package faults
 
 import (
 	"fmt"
+	"math/bits"
 	"regexp"
 	"testing"
 )
 
-// TestSoakFaults makes every open, ioctl, mount and fsync fail. With -short it runs a sample of a few trials.
+// TestSoakFaults makes each kind of open, ioctl, mount and fsync fail. With -short it runs a sample of a few trials.
 func TestSoakFaults(t *testing.T) {
 	if testing.Short() {
 		sweep(t, func(p plannedTrial) string { return p.caller.Name + " " + p.fault.family.name })
@@ -23,6 +24,9 @@ const (
 	burstStride = 150
 	// crowdStride is the distance between the limits that are tried with many clients.
 	crowdStride = 5
+	// everyRepeat is how many like calls of a target each fail. The scans make some calls hundreds of times, and of
+	// the later ones, one fails for each doubling of their count.
+	everyRepeat = 8
 )
 
 var (
@@ -31,7 +35,7 @@ var (
 	randomPart = regexp.MustCompile(`[^/]*\d[^/]*|(changes|approvals|homes)/[^/]+`)
 )
 
-// longClass covers every N in the time that there is. The scenarios make some 35,000 calls, a trial takes half a second
+// longClass covers what it can in the time that there is. The scenarios make over 50,000 calls, a trial takes half a second
 // of CPU, and most calls are the same in each scenario that builds a sandbox, and for each caller. So a call that
 // several targets make fails in one of them, which the seed picks.
 func longClass() classifier {
@@ -59,7 +63,10 @@ func longClass() classifier {
 		if family == opens || family == mounts {
 			key := p.target.String() + call
 			repeats[key]++
-			return fmt.Sprint(call, repeats[key])
+			if repeats[key] <= everyRepeat {
+				return fmt.Sprint(call, repeats[key])
+			}
+			return fmt.Sprint(call, "doubling", bits.Len(uint(repeats[key])))
 		}
 		// Of the other families, one call for each path that concerns a canary fails.
 		if p.concernsCanaries() {

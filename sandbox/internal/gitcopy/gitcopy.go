@@ -130,10 +130,10 @@ func read(tx store.Tx[record], o Original) (record, error) {
 // It first makes sure of dir, where the copy is.
 func (s *Store) update(o Original, dir string, report *Report, merge func(last record) (record, error)) error {
 	delete(s.merged, o.Path)
-	if err := s.repair(dir); err != nil {
-		return err
-	}
 	return s.records.Update(func(tx store.Tx[record]) error {
+		if err := s.repair(dir); err != nil {
+			return err
+		}
 		last, err := read(tx, o)
 		if err != nil {
 			return err
