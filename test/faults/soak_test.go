@@ -26,7 +26,7 @@ const (
 	crowdStride = 5
 	// everyRepeat is how many like calls of a target each fail. The scans make some calls hundreds of times, and of
 	// the later ones, one fails for each doubling of their count.
-	everyRepeat = 8
+	everyRepeat = 2
 )
 
 var (
@@ -35,9 +35,9 @@ var (
 	randomPart = regexp.MustCompile(`[^/]*\d[^/]*|(changes|approvals|homes)/[^/]+`)
 )
 
-// longClass covers what it can in the time that there is. The scenarios make over 50,000 calls, a trial takes half a second
-// of CPU, and most calls are the same in each scenario that builds a sandbox, and for each caller. So a call that
-// several targets make fails in one of them, which the seed picks.
+// longClass covers what it can in the time that there is. The scenarios make tens of thousands of calls, a trial takes
+// most of a second of CPU, and most calls are the same in each scenario that builds a sandbox, and for each caller.
+// So a call that several targets make fails in one of them, which the seed picks.
 func longClass() classifier {
 	// repeats counts the calls of a target that are alike. Trials are classified in the order of their N.
 	repeats := map[string]int{}
