@@ -254,11 +254,22 @@ func (r *resolver) locateException(path string) (string, error) {
 	return filepath.Join(dir.Path, filepath.Base(path)), r.checkSymlinks(dir)
 }
 
-// GuardedIn returns as much of a policy as says what is masked and protected in a workspace, under a profile. That
-// has no mounts. The workspace's path must have no symlink in it. An empty profile means that of the configuration.
+// GuardedIn returns the patterns that hold for commands in a workspace, under a profile. The workspace's path
+// must have no symlink in it. An empty profile means that of the configuration.
 //
 // Deprecated: GuardedIn is exported for cordon's own use, and is not part of the stable API.
-func (c *Config) GuardedIn(workspace, profile string) (_ *Policy, err error) {
+func (c *Config) GuardedIn(workspace, profile string) (Guarded, error) {
+	p, err := c.PolicyWithoutMounts(workspace, profile)
+	if err != nil {
+		return Guarded{}, err
+	}
+	return p.Guarded, nil
+}
+
+// PolicyWithoutMounts is GuardedIn, with enough of a policy around the patterns to find the user's own settings.
+//
+// Deprecated: PolicyWithoutMounts is exported for cordon's own use, and is not part of the stable API.
+func (c *Config) PolicyWithoutMounts(workspace, profile string) (_ *Policy, err error) {
 	if opts := c.flags; profile != "" && profile != c.Profile {
 		opts.Profile = profile
 		c, err = build(opts, c.files)

@@ -60,7 +60,7 @@ func TestSpellingsBecomePatterns(t *testing.T) {
 		}
 		// A staged set is applied under these.
 		g, err := p.Config.GuardedIn(p.Workspace, "")
-		if got := s.ownPatterns(row.key, g.Guarded); got != row.want || err != nil {
+		if got := s.ownPatterns(row.key, g); got != row.want || err != nil {
 			t.Errorf("%+v: GuardedIn gives %q (%v)", row, got, err)
 		}
 	}

@@ -79,7 +79,7 @@ func Rules(t *pathguard.Tracker) stage.Rules {
 
 // freshRules scans a set's directories for what is masked and protected now.
 func (s *Store) freshRules(info stage.Info) (stage.Rules, error) {
-	p, err := s.config.GuardedIn(info.Workspace, info.Profile)
+	p, err := s.config.PolicyWithoutMounts(info.Workspace, info.Profile)
 	if err != nil {
 		return stage.Rules{}, err
 	}
