@@ -37,9 +37,12 @@ func (r *request) remove(name string) {
 	r.fields = slices.DeleteFunc(r.fields, func(f field) bool { return f.name == name })
 }
 
-// followHTTP checks and passes requests. It returns nil after one that asks for another protocol.
+// followHTTP checks and passes requests. It returns nil after one that asks for a protocol other than HTTP/2.
 func (i *inspection) followHTTP() error {
 	for {
+		if i.startsHTTP2() {
+			return i.followHTTP2()
+		}
 		r, err := i.readRequest()
 		if err != nil {
 			return err
@@ -51,8 +54,10 @@ func (i *inspection) followHTTP() error {
 		if err != nil {
 			return err
 		}
-		// HTTP/2 names hosts in frames that the gate does not read. A server that is not offered it stays with HTTP/1.
-		if strings.Contains(strings.ToLower(strings.Join(r.values("upgrade"), ",")), "h2") {
+		// After an offer of h2c alone, only HTTP/1 or HTTP/2 can follow, and this loop reads both. Among other offers
+		// the gate could not tell which the server chose. A server that is offered nothing stays with HTTP/1.
+		offers := strings.ToLower(strings.Join(r.values("upgrade"), ","))
+		if offers != "h2c" && strings.Contains(offers, "h2") {
 			r.remove("upgrade")
 		}
 		if i.ViaProxy {
@@ -68,7 +73,7 @@ func (i *inspection) followHTTP() error {
 		} else {
 			err = i.pass(length)
 		}
-		if err != nil || r.method == "CONNECT" || r.values("upgrade") != nil {
+		if err != nil || r.method == "CONNECT" || r.values("upgrade") != nil && offers != "h2c" {
 			return err
 		}
 	}
@@ -84,11 +89,13 @@ func (i *inspection) readLine() (line, end string, err error) {
 		return "", "", err
 	}
 	line = strings.TrimSuffix(string(raw[:len(raw)-1]), "\r")
-	if strings.ContainsFunc(line, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }) {
+	if strings.ContainsFunc(line, isControl) {
 		return "", "", UnreadableError("a line of HTTP has a control character")
 	}
 	return line, string(raw[len(line):]), nil
 }
+
+func isControl(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }
 
 func (i *inspection) readRequest() (r *request, err error) {
 	r = new(request)
@@ -173,7 +180,11 @@ func (i *inspection) checkRequest(r *request) error {
 			authority = authority[:end]
 		}
 	}
-	// Such a target asks the server to connect onwards, so its port counts too.
+	return i.checkOnwardTarget(authority, usualPort)
+}
+
+// checkOnwardTarget checks an authority that asks the server to connect onwards, so that its port counts too.
+func (i *inspection) checkOnwardTarget(authority, usualPort string) error {
 	host, port := splitAuthority(authority)
 	if port == "" {
 		port = usualPort

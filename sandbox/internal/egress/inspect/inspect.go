@@ -96,7 +96,7 @@ func (i *inspection) follow() error {
 				return err
 			}
 		case found == opaque && strict:
-			return UnreadableError("ports 80 and 443 carry only TLS, HTTP/1 and SSH")
+			return UnreadableError("ports 80 and 443 carry only TLS, HTTP and SSH")
 		default:
 			return nil
 		}

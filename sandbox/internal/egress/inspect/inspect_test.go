@@ -116,7 +116,6 @@ func inspectionCases() []inspectionCase {
 		{"declined upgrade", 80, upgrade, getOther, mismatch},
 		{"declined upgrade, then blanks", 80, upgrade, " \x00\r\n" + getOther, unreadable},
 		{"declined upgrade, then a long method", 80, upgrade, strings.Repeat("A", maxHead) + getOther, unreadable},
-		{"HTTP/2", 8080, "", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", unreadable},
 		{"two hosts", 80, "", post + "Host: other.test\r\n\r\n", unreadable},
 		{"space before the colon", 80, "", post + "Host : other.test\r\n\r\n", unreadable},
 		{"folded", 80, "", post + " .other.test\r\n\r\n", unreadable},
@@ -130,7 +129,7 @@ func inspectionCases() []inspectionCase {
 }
 
 func TestInspection(t *testing.T) {
-	for _, c := range inspectionCases() {
+	for _, c := range append(inspectionCases(), http2Cases()...) {
 		to := Target{Name: "allowed.test", Port: c.port}
 		if passed, reason := inspected(to, io.MultiReader(strings.NewReader(c.passes),
 			strings.NewReader(c.refused))); passed != c.passes || reason != c.reason {
@@ -151,7 +150,7 @@ func TestInspection(t *testing.T) {
 func TestWhatServersReadDifferentlyIsRewritten(t *testing.T) {
 	for in, want := range map[string]string{
 		"GET / HTTP/1.1\nHost: allowed.test\n\n":                get,
-		post + "Upgrade: h2c\r\n\r\n":                           post + "\r\n",
+		post + "Upgrade: a, h2c\r\n\r\n":                        post + "\r\n",
 		chunked + "01;a=\"\r\nx\r\n0\r\nHost: other.test\r\n\n": chunked + "1\r\nx\r\n0\r\n\r\n",
 	} {
 		if passed, _ := inspected(Target{Name: "allowed.test", Port: 80}, strings.NewReader(in)); passed != want {
