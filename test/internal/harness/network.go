@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,6 +22,8 @@ import (
 
 // Greeting is what the tests' servers answer.
 const Greeting = "hello from outside"
+
+const anyLoopbackPort = "127.0.0.1:0"
 
 // Greet answers a request with Greeting.
 func Greet(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, Greeting) }
@@ -54,7 +57,7 @@ func OriginAt(address string) *Origin {
 // FreePort returns a loopback port that was free a moment ago.
 func FreePort(t testing.TB) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", anyLoopbackPort)
 	Check(t, err)
 	defer listener.Close()
 	return portOf(listener.Addr().String())
@@ -63,7 +66,13 @@ func FreePort(t testing.TB) string {
 // TCPOrigin starts a server that calls handle for each connection.
 func TCPOrigin(t testing.TB, handle func(*net.TCPConn)) *Origin {
 	t.Helper()
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	return TCPOriginOn(t, anyLoopbackPort, handle)
+}
+
+// TCPOriginOn is TCPOrigin on a given address and port, for a test under [InNetworkNamespace].
+func TCPOriginOn(t testing.TB, address string, handle func(*net.TCPConn)) *Origin {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(address)))
 	Check(t, err)
 	t.Cleanup(func() { listener.Close() })
 	o := OriginAt(listener.Addr().String())
@@ -88,8 +97,10 @@ func EchoOrigin(t testing.TB) *Origin {
 	return TCPOrigin(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
 }
 
-func unstartedOrigin(t testing.TB, handle http.HandlerFunc) (*Origin, *httptest.Server) {
-	server := httptest.NewUnstartedServer(nil)
+func unstartedOrigin(t testing.TB, address string, handle http.HandlerFunc) (*Origin, *httptest.Server) {
+	listener, err := net.Listen("tcp", address)
+	Check(t, err)
+	server := &httptest.Server{Listener: listener, Config: new(http.Server)}
 	t.Cleanup(server.Close)
 	o := OriginAt(server.Listener.Addr().String())
 	// Handshakes that the gate cuts short are expected.
@@ -103,7 +114,12 @@ func unstartedOrigin(t testing.TB, handle http.HandlerFunc) (*Origin, *httptest.
 
 // HTTPOrigin starts an HTTP server.
 func HTTPOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
-	o, server := unstartedOrigin(t, handle)
+	return HTTPOriginOn(t, anyLoopbackPort, handle)
+}
+
+// HTTPOriginOn is HTTPOrigin on a given address and port, for a test under [InNetworkNamespace].
+func HTTPOriginOn(t testing.TB, address string, handle http.HandlerFunc) *Origin {
+	o, server := unstartedOrigin(t, address, handle)
 	server.Start()
 	return o
 }
@@ -111,6 +127,12 @@ func HTTPOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 // HTTPSOrigin starts an HTTPS server. One certificate is valid for both names, so that only the gate can tell them
 // apart.
 func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
+	t.Helper()
+	return HTTPSOriginOn(t, anyLoopbackPort, handle)
+}
+
+// HTTPSOriginOn is HTTPSOrigin on a given address and port, for a test under [InNetworkNamespace].
+func HTTPSOriginOn(t testing.TB, address string, handle http.HandlerFunc) *Origin {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Check(t, err)
@@ -121,7 +143,7 @@ func HTTPSOrigin(t testing.TB, handle http.HandlerFunc) *Origin {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	Check(t, err)
-	o, server := unstartedOrigin(t, handle)
+	o, server := unstartedOrigin(t, address, handle)
 	server.EnableHTTP2 = true
 	server.TLS = &tls.Config{
 		NextProtos:   []string{"h2", "http/1.1"},
