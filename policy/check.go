@@ -49,6 +49,9 @@ func (c *Config) check() error {
 	if err != nil {
 		return err
 	}
+	if err := c.compileSecrets(); err != nil {
+		return err
+	}
 	network, err := c.Network.Rules()
 	if bad, ok := errors.AsType[*networkError](err); ok {
 		return fmt.Errorf("%s: %w", c.origin(bad.key), err)

@@ -13,8 +13,9 @@ const configVersion = 1
 // Config is the merged configuration. The json tag of a field is its key.
 //
 // The tag "oneof" lists a key's values. A list tagged merge:"add" accumulates
-// over the layers; any other list in a file replaces the one below. A key tagged
-// omitzero leaves Policy.Hash as it is unless the key is set.
+// over the layers; any other list in a file replaces the one below. A list tagged
+// merge:"nonempty" may be left out, but not be empty. A key tagged omitzero leaves
+// Policy.Hash as it is unless the key is set.
 type Config struct {
 	Version  int64  `json:"version"`
 	Profile  string `json:"profile" oneof:"workspace readonly strict ci"`
@@ -31,6 +32,7 @@ type Config struct {
 	Output      Output      `json:"output"`
 	Vet         Vet         `json:"vet"`
 	Audit       Audit       `json:"audit"`
+	Secrets     []Secret    `json:"secrets,omitzero" merge:"add"`
 
 	// origins holds, for each key that was set, the layers that its value came from.
 	origins map[string][]origin

@@ -122,7 +122,16 @@ func (c *Config) commandEnv(user Account, home string) []string {
 	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)
 	delete(env, "PWD")
+	// A wildcard or an old --env must not hand over the value of a secret.
+	for _, s := range c.Secrets {
+		delete(env, s.Name)
+		delete(env, s.variable())
+	}
+	return env.list()
+}
 
+// list returns the variables as NAME=VALUE, sorted by name.
+func (env environ) list() []string {
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
@@ -131,7 +140,8 @@ func (c *Config) commandEnv(user Account, home string) []string {
 }
 
 // Secrets returns the values to keep out of the log: what the operator passed
-// with Options.Env, and any variable of commands whose name suggests a secret.
+// with Options.Env, any variable of commands whose name suggests a secret, and
+// the variables that Config.Secrets come from.
 //
 // Deprecated: Secrets is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Secrets() []string {
@@ -147,6 +157,9 @@ func (p *Policy) Secrets() []string {
 		if named && name != "PATH" && name != "HOME" || looksSecret {
 			secrets = append(secrets, value)
 		}
+	}
+	for _, s := range p.Config.Secrets {
+		secrets = append(secrets, p.Config.environ[s.variable()])
 	}
 	return append(secrets, p.Config.environ[APIKeyVariable])
 }

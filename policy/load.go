@@ -34,6 +34,8 @@ type Options struct {
 	Unmask, Unprotect []string
 	// AllowHosts adds to network.allow.
 	AllowHosts []string
+	// Secrets adds to secrets. Each is NAME@HOST or NAME@HOST:PORT, and takes the value of the variable NAME.
+	Secrets []string
 	// Stage sets stage.enabled.
 	Stage bool
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
@@ -222,7 +224,7 @@ func (c *Config) mergeFlags() (err error) {
 		c.setVariable(name, value)
 		c.record("environment.set", origin{place: "--env"}, true)
 	}
-	return err
+	return errors.Join(err, c.mergeSecretFlags())
 }
 
 // field returns a key that is known to exist.

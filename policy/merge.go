@@ -113,6 +113,9 @@ func (m *merger) section(section field, node *yaml.Node, keepOrigins bool) {
 				name = section.key + "." + name
 			}
 			m.fail(key, "unknown key %q; %s", name, suggest(key.Value, section, m.config.root()))
+		case children[i].tag.Get("merge") == "nonempty" && value.Value == "" && len(value.Content) == 0:
+			// Such a list narrows something, and so an empty one must not pass for none.
+			m.fail(key, "%s is empty; give it entries, or leave it out", children[i].key)
 		case children[i].isSection():
 			m.section(children[i], value, keepOrigins)
 		// A key with no value is ignored, unless it picks one of several words: a template with an unset variable

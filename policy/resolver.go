@@ -90,6 +90,11 @@ func (r *resolver) findOwnFiles() error {
 	if c.Server.TLSKey != "" {
 		paths = append(paths, c.Server.TLSKey)
 	}
+	for _, s := range c.Secrets {
+		if s.From.File != "" {
+			paths = append(paths, s.From.File)
+		}
+	}
 	for _, path := range paths {
 		if _, err := r.hide(path); err != nil {
 			return err

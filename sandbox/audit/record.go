@@ -123,7 +123,7 @@ type Record struct {
 
 // Network describes a Connection.
 type Network struct {
-	// Kind is connection, lookup, inbound, or overflow for a record that holds only Unrecorded.
+	// Kind is connection, request, lookup, inbound, or overflow for a record that holds only Unrecorded.
 	Kind string `json:"kind"`
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
@@ -135,6 +135,12 @@ type Network struct {
 	// Reason says why it was refused or cut short, and Claimed which other host the client named.
 	Reason  string `json:"reason,omitempty"`
 	Claimed string `json:"claimed,omitempty"`
+	// These describe a request to a host that has a secret. Path has no query. Status is the one that the client got.
+	// Secrets names those that were sent, with commas between them, or else the one that Reason concerns.
+	Method  string `json:"method,omitempty"`
+	Path    string `json:"path,omitempty"`
+	Status  int    `json:"status,omitempty"`
+	Secrets string `json:"secrets,omitempty"`
 	// Unrecorded counts the refusals before it that came too fast to be recorded.
 	Unrecorded int64 `json:"unrecorded,omitempty"`
 }

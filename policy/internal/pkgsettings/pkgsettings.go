@@ -38,6 +38,8 @@ type Settings struct {
 	Inherited, Env map[string]string
 	// GoEnv holds the settings for Go's env file, which must lie in the private home.
 	GoEnv map[string]string
+	// Authorities lists the host's files of trusted certificates that the settings name.
+	Authorities []string
 	// MavenHosts lists the hosts of Maven's mirrors and repositories.
 	MavenHosts []string
 	// Warnings name the files that could not be parsed.
@@ -131,6 +133,7 @@ func (c *collector) copyCertificates(path string) string {
 	if rest, found := strings.CutPrefix(path, "~/"); found {
 		path = filepath.Join(c.Home, rest)
 	}
+	c.out.Authorities = append(c.out.Authorities, path)
 	// Copying the system's own bundle would add milliseconds to every start, and hide nothing.
 	if c.IsMounted(path) {
 		return path

@@ -17,7 +17,8 @@ import (
 // A handler carries one outbound connection, which the gate has checked, dialled and admitted.
 //
 // It returns when the connection is over, or soon after the gate's context ends, and leaves no goroutine behind. It
-// neither reports the connection nor closes its sockets. The gate does both, even if the handler panics.
+// neither reports the connection nor closes the client's socket. The gate does both, and closes the server's socket if
+// that is still open, even if the handler panics.
 type handler interface {
 	carry(t target, client *net.TCPConn, server upstream.Conn) outcome
 }
@@ -81,9 +82,7 @@ func (g *Gate) connect(e Event, t target, attempt intercept.Attempt) {
 		g.report(e, err)
 		return
 	}
-	// This is the one place where a connection gets its handler.
-	var h handler = passthrough{g}
-	g.finish(e, client, server.Socket, func() outcome { return h.carry(t, client, server) })
+	g.finish(e, client, server.Socket, func() outcome { return g.handlerFor(t, e).carry(t, client, server) })
 }
 
 // finish calls carry, reports the connection, and only then closes both its sockets.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cordon/cordon/sandbox/internal/egress/decrypt"
 	"github.com/cordon/cordon/sandbox/internal/egress/inspect"
 )
 
@@ -17,6 +18,7 @@ type Kind string
 const (
 	Lookup     Kind = "lookup" // only refused ones are reported
 	Connection Kind = "connection"
+	Request    Kind = "request"  // one in HTTP, to a host that has a secret
 	Inbound    Kind = "inbound"  // a connection to a published port
 	Overflow   Kind = "overflow" // carries only Dropped, when the gate closes
 )
@@ -24,7 +26,7 @@ const (
 // A Reason says why something was refused, or did not end normally.
 type Reason string
 
-// These reasons are refusals.
+// These reasons are refusals. So is each decrypt.Cause that is not named below.
 const (
 	NotAllowed Reason = "not_allowed"     // no entry allows the host on this port
 	Denied     Reason = "denied"          // network.deny has the host, or else Address, or else Claimed
@@ -40,9 +42,10 @@ const (
 const (
 	Failed Reason = "failed" // it could not be made, or the gate itself failed
 	Idle   Reason = "idle"
+	Echoed        = Reason(decrypt.Echoed)
 )
 
-// An Event records a connection or a refused lookup. Host and Claimed hold only letters, digits and "-_.:".
+// An Event records a connection, a decrypted request or a refused lookup. Host and Claimed hold only letters, digits and "-_.:".
 type Event struct {
 	Kind Kind
 	// Host is the name or address that the client asked for, and Port its port, which a lookup lacks.
@@ -58,6 +61,10 @@ type Event struct {
 	// Reason is empty for a connection that was allowed and ran its course. Detail adds to it, for people.
 	Reason Reason
 	Detail string
+	// These describe a Request. Status is the one that the client got. Secrets names, with commas between them, those
+	// that were sent, or else the one that Reason concerns.
+	Method, Path, Secrets string
+	Status                int
 	// Sent counts the bytes that left the sandbox, and Received those that entered.
 	Sent, Received int64
 	Start          time.Time
@@ -67,7 +74,9 @@ type Event struct {
 }
 
 // Refused reports whether the gate was the obstacle.
-func (e Event) Refused() bool { return e.Reason != "" && e.Reason != Failed && e.Reason != Idle }
+func (e Event) Refused() bool {
+	return e.Reason != "" && e.Reason != Failed && e.Reason != Idle && e.Reason != Echoed
+}
 
 // AllowHost returns the value of --allow-host that lifts a refusal for [NotAllowed], and otherwise "".
 func (e Event) AllowHost() string {
@@ -105,7 +114,8 @@ func (g *Gate) report(e Event, err error) {
 	now := time.Now()
 	e.Duration = now.Sub(e.Start)
 	// A connection that carried data is always reported. Otherwise a flood of refusals could hide a transfer.
-	if e.Refused() && e.Sent == 0 && e.Received == 0 && !g.throttle.admit(now) {
+	hasLeft := e.Sent > 0 || e.Received > 0 || e.Reason == Reason(decrypt.Unsearchable)
+	if e.Refused() && !hasLeft && !g.throttle.admit(now) {
 		return
 	}
 	e.Dropped = g.throttle.takeDropped()

@@ -55,7 +55,7 @@ func checkName(rules Rules, name string, port uint16) error {
 }
 
 // checkRequestedName judges a name that the client requested in TLS or HTTP, on a connection to an address.
-// The client may request any name that it could have connected to.
+// The client may request any name that it could have connected to, unless that has a secret.
 func (t target) checkRequestedName(name string) error {
 	allowed, denied := t.rules.Name(name, t.port)
 	switch {
@@ -63,6 +63,9 @@ func (t target) checkRequestedName(name string) error {
 		return &refusal{reason: Denied, requestedHost: name}
 	case !allowed:
 		return &refusal{reason: Mismatch, requestedHost: name}
+	case keyringFor(t.rules, name, netip.Addr{}, t.port) != nil:
+		// Its requests would pass unread, and so get round the secret's rules.
+		return &refusal{reason: Mismatch, requestedHost: name, detail: "a host that has a secret is reached by its name"}
 	}
 	return nil
 }

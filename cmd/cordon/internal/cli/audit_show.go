@@ -126,9 +126,16 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 	detail("dir", r.Directory)
 	if n := r.Network; n != nil {
 		detail("kind", n.Kind)
-		if n.Port == 0 {
+		switch {
+		case n.Port == 0:
 			detail("host", n.Host)
-		} else {
+		case n.Method != "":
+			detail("host", net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
+			detail("method", n.Method)
+			detail("path", n.Path)
+			detail("status", strconv.Itoa(n.Status))
+			detail("secrets", n.Secrets)
+		default:
 			detail("host", net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
 			detail("sent", strconv.FormatInt(n.BytesSent, 10))
 			detail("received", strconv.FormatInt(n.BytesReceived, 10))

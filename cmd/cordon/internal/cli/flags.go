@@ -36,6 +36,8 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 		"let commands change the protected `PATH`, such as .git/config")
 	flags.StringArrayVar(&opts.AllowHosts, "allow-host", nil,
 		"let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
+	flags.StringArrayVar(&opts.Secrets, "secret", nil,
+		"let commands send $NAME to a host, and give them only a placeholder: `NAME@HOST[:PORT]`")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
 	flags.StringVar(&opts.User, "user", "", "who commands take themselves to be: a `NAME` or a uid")
 	flags.BoolVar(&opts.Stage, "stage", false,

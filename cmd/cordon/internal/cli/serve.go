@@ -46,6 +46,9 @@ func serve(ctx context.Context, p *policy.Policy, sets []string, address string)
 	routeLibraryLog(logger)
 	s := supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
 	defer closeSupervisor(s)
+	if err := s.CheckSecrets(ctx); err != nil {
+		return err
+	}
 	s.AcceptKey(os.Getenv(policy.APIKeyVariable))
 	options := mcpserver.Options{Version: version(), Tools: sets, HTTP: address != "", Log: logger, Metrics: metrics}
 	if !options.HTTP {

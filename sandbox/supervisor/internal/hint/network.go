@@ -38,7 +38,7 @@ func Network(refusals []Refusal, command, out string, failed bool) []Hint {
 		if r.Reason == egress.NotAllowed {
 			hints = append(hints, notAllowedHint(r.Event, text))
 		} else {
-			hints = append(hints, gateHint(r.Event))
+			hints = append(hints, cmp.Or(secretHint(r.Event), gateHint(r.Event)))
 		}
 	}
 	return hints

@@ -9,10 +9,12 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/egress/decrypt"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
@@ -48,6 +50,8 @@ type Network struct {
 	opts Options
 	// lifetime is the session's. It ends a wait for the approvals' lock.
 	lifetime context.Context
+	// keyring is nil unless the session has secrets.
+	keyring atomic.Pointer[decrypt.Keyring]
 
 	// mu is never held across I/O.
 	mu             sync.Mutex
@@ -141,7 +145,11 @@ func (n *Network) record(e egress.Event) audit.Record {
 		Network: &audit.Network{
 			Kind: string(e.Kind), Host: text(e.Host), Port: e.Port, BytesSent: e.Sent, BytesReceived: e.Received,
 			Proxy: e.Proxy, Claimed: text(e.Claimed), Reason: string(e.Reason), Unrecorded: e.Dropped,
+			Method: text(e.Method), Path: text(e.Path), Status: e.Status, Secrets: e.Secrets,
 		},
+	}
+	if e.Kind == egress.Request {
+		record.Command = text(fmt.Sprintf("%s %s %s%s", e.Kind, e.Method, hint.Target(e), e.Path))
 	}
 	if e.Address.IsValid() {
 		record.Network.Address = e.Address.String()

@@ -16,13 +16,17 @@ type Refusals struct {
 	// added has a value if the list has grown since Added was last received from.
 	added chan struct{}
 
-	mu   sync.Mutex
-	list []hint.Refusal
+	mu     sync.Mutex
+	list   []hint.Refusal
+	unsent hint.Unsent
 }
 
 func newRefusals() *Refusals { return &Refusals{added: make(chan struct{}, 1)} }
 
 func (rs *Refusals) add(r hint.Refusal) {
+	if r.Kind == egress.Request {
+		rs.noteRequest(r.Event)
+	}
 	// A host that is down is not the sandbox's doing, and the client can say so itself.
 	if r.Reason == "" || r.Kind == egress.Inbound || r.Reason == egress.Failed && r.Proxy == "" {
 		return

@@ -80,11 +80,15 @@ func (op commandOperation) describe(r *request, a *approval.Record) {
 }
 
 func (op commandOperation) reserve(ctx context.Context, r *request) error {
+	if err := r.session.LoadSecrets(ctx); err != nil {
+		return err
+	}
 	return op.pipeline.reserveJob(ctx, r, op.command.Background)
 }
 
 func (op commandOperation) act(ctx, setup context.Context, r *request) {
-	op.pipeline.execute(ctx, setup, r, op.command, programOf(op.command, r.principal.Policy, r.result.Cwd))
+	prog := r.withSecrets(programOf(op.command, r.principal.Policy, r.result.Cwd))
+	op.pipeline.execute(ctx, setup, r, op.command, prog)
 }
 
 // A program is what a job executes.

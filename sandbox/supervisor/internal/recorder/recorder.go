@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
@@ -35,8 +37,12 @@ const sampledLines = 20
 type Recorder struct {
 	log      *audit.Log
 	enabled  bool
-	redactor *redact.Redactor
 	logger   *slog.Logger
+	redactor atomic.Pointer[redact.Redactor]
+
+	// mu guards the values that redactor is made from. Learn adds to learned.
+	mu             sync.Mutex
+	given, learned []string
 }
 
 // New returns a recorder for the configuration's log. Besides what looks like a
@@ -44,7 +50,21 @@ type Recorder struct {
 func New(c *policy.Config, secrets []string, logger *slog.Logger) *Recorder {
 	log := audit.New(c.StateDir)
 	log.SetRotation(audit.Rotation{MaxBytes: int64(c.Audit.MaxSize), Keep: int(c.Audit.Keep)})
-	return &Recorder{log, c.Audit.Enabled, redact.New(secrets), logger}
+	r := &Recorder{log: log, enabled: c.Audit.Enabled, logger: logger, given: secrets}
+	r.redactor.Store(redact.New(secrets))
+	return r
+}
+
+// Learn has one more value redacted from now on.
+func (r *Recorder) Learn(secret string) {
+	// maxLearned bounds the cost of redacting on a server whose secrets keep changing.
+	const maxLearned = 256
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.learned, secret) {
+		r.learned = append(r.learned[max(0, len(r.learned)+1-maxLearned):], secret)
+		r.redactor.Store(redact.New(slices.Concat(r.given, r.learned)))
+	}
 }
 
 // Append writes a record, unless the log is turned off. Its error has the kind failure.Audit.
@@ -85,7 +105,7 @@ func notWritten(err error) error {
 }
 
 // Redact replaces the secrets in text.
-func (r *Recorder) Redact(text string) string { return r.redactor.Redact(text) }
+func (r *Recorder) Redact(text string) string { return r.redactor.Load().Redact(text) }
 
 // Text returns a caller's text as a record may hold it: redacted, at most about size
 // bytes long, and valid UTF-8. It redacts first, since half a secret would not be recognised.

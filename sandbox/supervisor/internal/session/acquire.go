@@ -110,6 +110,9 @@ func (s *Session) ready(
 			return nil, nil, s.giveUpDirectory(dir, err)
 		}
 	}
+	if err := sb.writeSecretFiles(s.Secrets()); err != nil {
+		return nil, nil, err
+	}
 	if sb.gateErr != nil && len(granted.Hosts) > 0 {
 		news.Notes = append(news.Notes, fmt.Sprintf("The approved hosts cannot be reached: %v.", sb.gateErr))
 	}

@@ -41,6 +41,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/secrets"
 )
 
 // MaxName bounds a session's name, in bytes.
@@ -72,6 +73,7 @@ type Manager struct {
 	background sync.WaitGroup
 	// opening is held while the host is being opened.
 	opening *semaphore.Weighted
+	secrets *secrets.Store
 
 	mu   sync.Mutex
 	host *sandbox.Host
@@ -88,6 +90,7 @@ func NewManager(lifetime context.Context, opts Options) *Manager {
 	return &Manager{
 		opts: opts, reviewInterval: reviewInterval, lifetime: lifetime, opening: semaphore.NewWeighted(1),
 		joinable: map[key]*Session{}, open: map[*Session]bool{},
+		secrets: secrets.NewStore(lifetime, secrets.Options{Learn: opts.Recorder.Learn, Logger: opts.Logger, Now: opts.Now}),
 	}
 }
 
@@ -240,6 +243,7 @@ func (m *Manager) Close(ctx context.Context) error {
 		closing.Go(w.discard)
 	}
 	closing.Go(m.background.Wait)
+	closing.Go(m.secrets.Wait)
 	if err := Wait(ctx, &closing); err != nil {
 		return fmt.Errorf("not all sandboxes were removed: %w", err)
 	}

@@ -47,7 +47,9 @@ type sessionSandbox struct {
 	gateErr error
 	// published says, of each host port that has been tried, whether it leads to this sandbox.
 	published map[uint16]bool
-	isClosed  bool
+	// hasSecretFiles says that /etc has the files of the session's secrets.
+	hasSecretFiles bool
+	isClosed       bool
 }
 
 func (m *Manager) newTracker(p *auth.Principal, isStaged bool) *pathguard.Tracker {

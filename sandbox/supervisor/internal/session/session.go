@@ -19,6 +19,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/secrets"
 )
 
 // closeTimeout is how long Close waits for a build or a scan that is under way.
@@ -35,6 +36,9 @@ type Session struct {
 	Jobs    jobs.Table
 	// Detached counts the jobs that go on without a call.
 	Detached jobs.Slots
+
+	// secrets is nil until LoadSecrets has found some.
+	secrets atomic.Pointer[secrets.Set]
 
 	manager *Manager
 	logger  *slog.Logger

@@ -1,0 +1,60 @@
+package netpolicy
+
+import (
+	"cmp"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/egress/decrypt"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+)
+
+var _ egress.SecretRules = (*Network)(nil)
+
+// SetKeyring gives the gates the session's secrets. It must come before the session's first command.
+func (n *Network) SetKeyring(k *decrypt.Keyring) { n.keyring.Store(k) }
+
+// KeyringFor implements egress.SecretRules.
+func (n *Network) KeyringFor(name string, addr netip.Addr, port uint16) *decrypt.Keyring {
+	keyring := n.keyring.Load()
+	if keyring == nil || keyring.Covers(name, addr, port) {
+		return keyring
+	}
+	host := egress.Event{Host: cmp.Or(name, addr.String()), Port: port, Reason: egress.NotAllowed}.AllowHost()
+	for _, running := range n.spansAt(n.opts.Now()) {
+		if running.refusals != nil {
+			running.refusals.noteUndecrypted(host)
+		}
+	}
+	return nil
+}
+
+func (rs *Refusals) noteUndecrypted(host string) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if hosts := &rs.unsent.Undecrypted; len(*hosts) < maxRefusals && !slices.Contains(*hosts, host) {
+		*hosts = append(*hosts, host)
+	}
+}
+
+// noteRequest remembers a request that its server refused for want of a secret, until one with a secret follows.
+// Git, for one, always tries without its login first.
+func (rs *Refusals) noteRequest(e egress.Event) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	switch {
+	case e.Secrets != "":
+		rs.unsent.Unauthorized = ""
+	case e.Status == http.StatusUnauthorized:
+		rs.unsent.Unauthorized = e.Host
+	}
+}
+
+// Unsent returns where the job may have needed a secret that was not sent.
+func (rs *Refusals) Unsent() hint.Unsent {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return hint.Unsent{Undecrypted: slices.Clone(rs.unsent.Undecrypted), Unauthorized: rs.unsent.Unauthorized}
+}

@@ -1,0 +1,34 @@
+package pipeline
+
+import (
+	"context"
+	"strings"
+
+	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+)
+
+// CheckSecrets is session.Manager.CheckSecrets.
+func (p *Pipeline) CheckSecrets(ctx context.Context) error { return p.sessions.CheckSecrets(ctx) }
+
+// withSecrets returns the program with the session's placeholders in its environment, if there are any.
+func (r *request) withSecrets(prog program) program {
+	set := r.session.Secrets()
+	if set == nil {
+		return prog
+	}
+	prog.env = set.Env(prog.env)
+	var exposed []string
+	// The command runs as it was checked, but a result may go to a file or to a model.
+	r.result.Command, exposed = set.Keyring.Scrub(r.result.Command)
+	r.result.Hints = append(r.result.Hints, hint.SecretsInText(exposed)...)
+	return prog
+}
+
+// unsentSecretHints explains a failure to log in that comes from where the job sent a placeholder.
+func (e *execution) unsentSecretHints(facts hint.Facts) []hint.Hint {
+	if e.session.Secrets() == nil {
+		return nil
+	}
+	out := strings.Join([]string{facts.Stderr, facts.Stdout}, "\n")
+	return hint.UnsentSecrets(facts.Policy, e.refusals.Unsent(), out, facts.Exit.Code != 0)
+}
