@@ -23,6 +23,8 @@ type input struct {
 	// offset back to just past what the job has read. "while read line; do cordon run ...; done < list" needs that.
 	file        *os.File
 	startOffset int64
+	// proxy is set instead if from stands for a regular file in another process.
+	proxy fileProxy
 	// childEnd is a copy of the job's end of the pipe, for asking how much is unread.
 	childEnd *os.File
 
@@ -30,8 +32,17 @@ type input struct {
 	copied chan int64
 }
 
+// A fileProxy is a reader of a regular file that another process has open. It is told how many bytes the job has
+// read, and has that process move the offset.
+type fileProxy interface{ Consumed(n int64) }
+
 // prepareRewind records the offset of in.from if that is a regular file.
-func (in *input) prepareRewind(childEnd *os.File) error {
+func (in *input) prepareRewind(childEnd *os.File) (err error) {
+	if proxy, ok := in.from.(fileProxy); ok {
+		in.proxy = proxy
+		in.childEnd, err = Duplicate(childEnd)
+		return err
+	}
 	file, ok := in.from.(*os.File)
 	if !ok {
 		return nil
@@ -73,7 +84,7 @@ func (in *input) start() {
 
 func (in *input) close() {
 	in.to.Close()
-	if in.file != nil && in.copied != nil {
+	if in.childEnd != nil && in.copied != nil {
 		if err := in.rewind(); err != nil {
 			in.logger.Warn("the input that a job did not read could not be given back", "error", err)
 		}
@@ -94,7 +105,12 @@ func (in *input) rewind() error {
 		return err
 	}
 	// The job can reopen the pipe and write to it, so more may be unread than was written.
-	_, err = in.file.Seek(in.startOffset+max(written-int64(unread), 0), io.SeekStart)
+	consumed := max(written-int64(unread), 0)
+	if in.proxy != nil {
+		in.proxy.Consumed(consumed)
+		return nil
+	}
+	_, err = in.file.Seek(in.startOffset+consumed, io.SeekStart)
 	return err
 }
 

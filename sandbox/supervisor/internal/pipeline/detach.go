@@ -21,7 +21,9 @@ func (e *execution) detach(r *request, unlink func() bool) bool {
 		return true
 	}
 
+	stopRequesting := e.requestHostsWhileRunning(r.call.OnHint)
 	exit, hasOrphans := e.process.WaitMain()
+	stopRequesting()
 	if !hasOrphans {
 		return false
 	}
@@ -42,8 +44,13 @@ func (e *execution) detach(r *request, unlink func() bool) bool {
 	e.setOutput(&r.result)
 	e.setExit(e.job.Context(), &r.result, exit, nil, r.timeout)
 	r.output = e.sample()
-	r.result.Note("Processes that the command left running go on as job %s: "+
-		"job_output reads their output, and job_kill ends them.", r.result.ID)
+	if r.call.LacksJobTools {
+		r.result.Note("Processes that the command left running go on as job %[1]s. "+
+			"Their further output is not shown, and `cordon kill %[1]s` ends them.", r.result.ID)
+	} else {
+		r.result.Note("Processes that the command left running go on as job %s: "+
+			"job_output reads their output, and job_kill ends them.", r.result.ID)
+	}
 	e.goOn(r, audit.Job, lifetime)
 	return true
 }
@@ -55,8 +62,10 @@ func (e *execution) goOn(r *request, event audit.Event, timeout time.Duration) {
 	r.result.JobID = r.result.ID
 	final := result.Result{ID: r.result.ID, JobID: r.result.ID, ExitCode: -1}
 	reserved := r.reserved.take()
-	reserved.add(e.requestHostsWhileRunning())
-	e.session.Jobs.Add(e.job)
+	reserved.add(e.requestHostsWhileRunning(nil))
+	if e.job.Output != nil {
+		e.session.Jobs.Add(e.job)
+	}
 	// The session must outlast the record too, which is written after the release.
 	e.session.Hold()
 

@@ -73,8 +73,12 @@ func reserveDetached(r *request) error {
 	limit := r.principal.Policy.Config.Limits.MaxBackgroundJobs
 	release, ok := r.session.Detached.TryAcquire(limit)
 	if !ok {
+		tool := "job_kill"
+		if r.call.LacksJobTools {
+			tool = "`cordon kill`"
+		}
 		return failure.New(failure.Capacity,
-			"the session already has %d jobs in the background (limits.max_background_jobs); end one with job_kill", limit)
+			"the session already has %d jobs in the background (limits.max_background_jobs); end one with %s", limit, tool)
 	}
 	r.reserved.add(release)
 	return nil
@@ -139,6 +143,7 @@ func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, pr
 		}
 		return nil
 	}
+	r.reserved.add(p.executions.add(e))
 	signals.forward(e.job.Context(), e.process)
 	if e.detach(r, unlink) {
 		return e
@@ -182,7 +187,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 	r.result.Isolation = new(lease.Sandbox.Isolation())
 
 	opts := jobs.Options{ID: r.result.ID, Command: e.command.Command, Decision: r.decision, Now: p.stores.Now}
-	if !e.command.KillOrphans {
+	if !e.command.KillOrphans && (e.command.Background || !r.call.LacksJobTools) {
 		opts.Output = output.NewSpool(p.policy.StateDir, int64(config.Output.SpoolSize))
 	}
 	e.job = jobs.New(r.session.Lifetime(), opts)

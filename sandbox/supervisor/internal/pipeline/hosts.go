@@ -53,7 +53,8 @@ type round struct {
 
 // requestHostsWhileRunning asks a person about each host that the gate refuses, until stop
 // is called. Reading the job's output then shows those requests, and files none itself.
-func (e *execution) requestHostsWhileRunning() (stop func()) {
+// onHint, unless it is nil, gets each hint about the gate once.
+func (e *execution) requestHostsWhileRunning(onHint func(text string)) (stop func()) {
 	ctx, cancel := context.WithCancel(e.job.Context())
 	var latest atomic.Pointer[round]
 	latest.Store(&round{replaced: make(chan struct{})})
@@ -73,11 +74,14 @@ func (e *execution) requestHostsWhileRunning() (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
+		told := map[string]bool{}
 		for e.awaitRefusal(ctx, latest.Load()) {
 			refusals := e.refusals.List()
 			next := &round{e.networkHints(refusals, false), len(refusals), make(chan struct{})}
 			if !slices.Equal(next.hints, latest.Load().hints) {
-				e.session.Network.RequestHosts(ctx, e.pipeline.evaluator, next.hints)
+				// stop lets a round finish, so that a command which ends just then leaves no request half filed.
+				e.session.Network.RequestHosts(e.job.Context(), e.pipeline.evaluator, next.hints)
+				e.tell(onHint, next.hints, told)
 			}
 			close(latest.Swap(next).replaced)
 		}
@@ -85,6 +89,21 @@ func (e *execution) requestHostsWhileRunning() (stop func()) {
 	return func() {
 		cancel()
 		<-stopped
+	}
+}
+
+// tell gives onHint those of the hints that are not in told yet, with the state of their requests, and adds them.
+func (e *execution) tell(onHint func(text string), hints []hint.Hint, told map[string]bool) {
+	if onHint == nil {
+		return
+	}
+	hints = slices.DeleteFunc(slices.Clone(hints), func(h hint.Hint) bool { return told[h.Text] })
+	annotated, _ := e.session.Network.Annotate(e.job.Context(), e.pipeline.evaluator, hints)
+	for i, h := range hints {
+		if !told[h.Text] {
+			onHint(annotated[i].Text)
+		}
+		told[h.Text] = true
 	}
 }
 
@@ -96,12 +115,19 @@ func (e *execution) awaitRefusal(ctx context.Context, last *round) bool {
 	if len(last.hints) < last.count {
 		recheck = time.After(time.Second)
 	}
+	// The refusals from before the first round may have been announced already, to the rounds of the job's call.
+	if last.count == len(e.refusals.List()) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-e.refusals.Added():
+		case <-recheck:
+		}
+	}
 	select {
 	case <-ctx.Done():
 		return false
-	case <-e.refusals.Added():
-		time.Sleep(refusalPause)
-	case <-recheck:
+	case <-time.After(refusalPause):
+		return true
 	}
-	return true
 }

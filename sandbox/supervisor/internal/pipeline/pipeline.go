@@ -70,6 +70,10 @@ type Call struct {
 	Approver Approver
 	// MayPreapprove says that the operator stands behind Command.Approved, although the credential is another's.
 	MayPreapprove bool
+	// OnHint, if not nil, gets hints while the call's command runs. It must not block.
+	OnHint func(text string)
+	// LacksJobTools says that the caller can neither read nor end a job through its session.
+	LacksJobTools bool
 }
 
 // A Pipeline serves requests under one policy, or a token's variant of it. It is safe for concurrent use.
@@ -80,7 +84,8 @@ type Pipeline struct {
 	evaluator     *authz.Evaluator
 	sessions      *session.Manager
 	// running counts the jobs of all sessions.
-	running jobs.Slots
+	running    jobs.Slots
+	executions executionTable
 
 	// lifetime ends when Close begins, and every request with it.
 	lifetime context.Context

@@ -1,0 +1,68 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+)
+
+// Hold builds a session's sandbox, and keeps the session from ending for idleness until ctx ends. The lifetime ends
+// with the session, as when its token is revoked. It is nil unless the result is a success.
+func (p *Pipeline) Hold(ctx context.Context, call Call, dir string) (lifetime context.Context, _ result.Result) {
+	r := newRequest(call, "session start")
+	r.lastEvent = audit.Job
+	op := &holdOperation{pipeline: p, until: ctx, dir: dir}
+	res := p.perform(ctx, r, op)
+	if res.Status != result.Success {
+		return nil, res
+	}
+	return op.lifetime, res
+}
+
+// A holdOperation runs nothing. It is decided on as an empty script in its directory would be.
+type holdOperation struct {
+	pipeline *Pipeline
+	until    context.Context
+	dir      string
+	// act sets lifetime.
+	lifetime context.Context
+}
+
+func (*holdOperation) timeout(*policy.Policy) time.Duration { return 0 }
+
+func (op *holdOperation) subject(context.Context, *request) (authz.Subject, error) {
+	return authz.Command{Script: ":", Dir: op.dir}, nil
+}
+
+func (*holdOperation) describe(r *request, a *approval.Record) {
+	a.Command, a.Writable = r.result.Command, r.decision.Writable
+}
+
+func (*holdOperation) reserve(context.Context, *request) error { return nil }
+
+func (op *holdOperation) act(ctx, setup context.Context, r *request) {
+	if err := op.build(setup, r); err != nil {
+		r.fail(ctx, fmt.Errorf("the session did not start: %w", err), failure.Sandbox)
+		return
+	}
+	r.session.Hold()
+	context.AfterFunc(op.until, r.session.Leave)
+	op.lifetime, r.result.Status, r.result.ExitCode = r.session.Lifetime(), result.Success, 0
+}
+
+func (op *holdOperation) build(ctx context.Context, r *request) error {
+	p := op.pipeline
+	if _, err := p.checkLimits(ctx, r); err != nil {
+		return err
+	}
+	news, err := r.session.Prepare(ctx, p.needsOf(r))
+	p.report(ctx, r, news)
+	return err
+}
