@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"net/http"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -126,4 +127,61 @@ func TestNetworkTokenHolderCannotApproveAHost(t *testing.T) {
 		harness.ExitOf(s.Client(f.CreateToken(), "").Bash(harness.Curl(o.Host))).Want(t, 6)
 		c.WantOutput(harness.Curl(o.Host), harness.Greeting)
 	})
+}
+
+// retrying returns a script that fetches from o until that works.
+func retrying(o *harness.Origin) string {
+	return "until " + harness.Curl(o.Host) + " 2>/dev/null; do sleep 0.1; done"
+}
+
+// approveWhileRunning starts cordon with args, whose command must be retrying. It approves the request that cordon
+// names on standard error, and checks that the command then succeeds, and that the request is named only once.
+func approveWhileRunning(f *harness.Fixture, args ...string) {
+	f.T.Helper()
+	stderr, err := os.Create(f.Path("stderr"))
+	harness.Check(f.T, err)
+	defer stderr.Close()
+	var stdout strings.Builder
+	cmd := f.Command(args...)
+	cmd.Stdout, cmd.Stderr = &stdout, stderr
+	harness.Check(f.T, cmd.Start())
+	harness.Eventually(f.T, "the hint", func() bool { return strings.Contains(f.Read("stderr"), "then try again") })
+	f.ApproveIn(harness.Outcome{Stderr: f.Read("stderr")})
+	harness.Check(f.T, cmd.Wait())
+	said := f.Read("stderr")
+	if !strings.Contains(stdout.String(), harness.Greeting) || strings.Count(said, "may not") != 1 {
+		f.T.Errorf("got %q and %q", stdout.String(), said)
+	}
+}
+
+func TestNetworkApprovalReachesARunningRun(t *testing.T) {
+	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.PinNames()
+		approveWhileRunning(f, "run", "-c", retrying(o))
+
+		// A hint that was printed at once is not repeated, and the result file has it all the same.
+		slow := harness.Curl(o.Host) + "; sleep 0.5"
+		said := f.Cordon("run", "--result", f.Path("result.json"), "-c", slow).Want(t, 0).Stderr
+		if strings.Count(said, "approvals approve") != 1 {
+			t.Errorf("got %q", said)
+		}
+		harness.WantHint(t, harness.Decode[supervisor.Result](t, f.Read("result.json")), "approvals approve")
+		if said := f.Cordon("run", "--json", "-c", slow).Want(t, 0, "approvals approve").Stderr; said != "" {
+			t.Errorf("with --json, got %q", said)
+		}
+	})
+}
+
+func TestNetworkHintIsReadableOnARawTerminal(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	o := harness.HTTPOrigin(t, harness.Greet)
+	f.PinNames()
+	f.Env = append(f.Env, "SCRIPT=printf unfinished; "+retrying(o))
+	p := openPane(f, t)
+	p.enter(harness.BinDir + `/cordon run -c "$SCRIPT"`)
+	p.shows("unfinished\ncordon: hint: The sandbox may not reach")
+	f.ApproveIn(harness.Outcome{Stdout: p.tmux("capture-pane", "-pJ")})
+	p.shows("\n" + harness.Greeting)
 }

@@ -76,10 +76,15 @@ func (o *ciOutput) fail(request supervisor.Request, err error) error {
 	if !ok {
 		failure = &supervisor.Error{Code: supervisor.CodeConfig, Message: err.Error()}
 	}
-	return errors.Join(err, o.write(supervisor.Result{
+	return errors.Join(err, o.write(failedResult(request, failure)))
+}
+
+// failedResult returns the result of a request for which no supervisor has given one.
+func failedResult(request supervisor.Request, failure *supervisor.Error) supervisor.Result {
+	return supervisor.Result{
 		ID: strings.ToLower(rand.Text()[:12]), Status: supervisor.StatusError, ExitCode: -1, Error: failure,
 		Command: policy.Request{Argv: request.Argv, Script: request.Script}.Command(),
-	}))
+	}
 }
 
 // finish passes the step's files on to the runner, writes the result file, and returns the result to report.

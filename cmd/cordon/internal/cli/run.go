@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"os"
 
@@ -37,36 +36,24 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 			}
 			s := newSupervisor(p)
 			request.Approved, request.KillOrphans = yes, true
-			var console *console
-			if !isSameFile(os.Stdin, os.DevNull) {
-				request.Stdin = os.Stdin
-			}
-			if !flags.json {
-				request.Stdout, request.Stderr = os.Stdout, os.Stderr
-				// Two pipes into one file would lose the order of the writes.
-				request.MergeOutput = isSameFile(os.Stdout, "/dev/stderr")
-				console = attachConsole(&request)
-			}
-			ctx, cancel := context.WithCancel(cmd.Context())
-			defer cancel()
-			request.Signals = catchSignals(cancel, console)
+			attached := attach(cmd.Context(), &request, flags.json)
+			published, unlisted := publishJobs(s, p, "run")
 
 			// Whoever runs this command is the operator, and may give --yes for a token too.
-			caller := s.WithPreapproval(s.As(localPrincipal(flags.secret())))
-			if !flags.json && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-				caller = s.WithApprover(caller, (&prompt{signals: request.Signals, cancel: cancel}).ask)
+			caller := s.WithPreapproval(s.As(localPrincipal(flags.secret()))).WithHints(attached.onHint)
+			if attached.approver != nil {
+				caller = s.WithApprover(caller, attached.approver)
 			}
-			result := caller.Run(ctx, request)
-			if console != nil {
-				console.close(result.Signal != "" || result.TimedOut || result.Error != nil)
-			}
+			result := caller.Run(attached.ctx, request)
+			attached.detach(result)
 			closeSupervisor(s)
-			result = output.finish(result)
-			status := report(result, flags.json)
-			if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
-				dieOfInterrupt(console != nil && console.interrupting.Load())
+			if unlisted == nil {
+				published.Close()
+			} else if result.Error == nil {
+				// Beside an error, this would most likely say the same about the state directory again.
+				say("warning: " + unlisted.Error())
 			}
-			return status
+			return attached.exit(output.finish(result))
 		},
 	}
 	flags.add(cmd)

@@ -59,6 +59,13 @@ func (m *screenModes) set(mode string, on bool) {
 	}
 }
 
+// isAlternate reports whether the program has switched to the alternate screen, as an editor does.
+func (m *screenModes) isAlternate() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Contains(m.changed, "47") || slices.Contains(m.changed, "1047") || slices.Contains(m.changed, "1049")
+}
+
 // undo returns the output that puts the modes back, and the colours with them.
 func (m *screenModes) undo() (output string) {
 	m.mu.Lock()

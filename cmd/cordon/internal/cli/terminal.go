@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -25,6 +26,8 @@ type console struct {
 	// These record that the user pressed Ctrl-Z or Ctrl-C. A job must not be able to stop or interrupt its caller
 	// by signalling itself.
 	suspending, interrupting atomic.Bool
+	// midLine says that the job's output so far does not end with a newline.
+	midLine atomic.Bool
 
 	mu          sync.Mutex
 	raw, closed bool
@@ -131,7 +134,26 @@ func (c *console) isClosed() bool {
 func (c *console) Write(p []byte) (int, error) {
 	c.take()
 	c.screen.note(p)
+	if len(p) > 0 {
+		c.midLine.Store(p[len(p)-1] != '\n')
+	}
 	return os.Stdout.Write(p)
+}
+
+// say prints a line of cordon's own amid the job's output. It reports whether the line will still be there when the
+// job has ended, which one on the alternate screen is not.
+func (c *console) say(message string) (stays bool) {
+	if !isTerminal(os.Stderr) {
+		say(message)
+		return true
+	}
+	// In raw mode a newline does not return the cursor. In any other, a second carriage return does no harm.
+	line := "cordon: " + display.Line(message) + "\r\n"
+	if c.midLine.Swap(false) {
+		line = "\r\n" + line
+	}
+	_, _ = os.Stderr.WriteString(line) // This fails only on a terminal that has hung up.
+	return !c.screen.isAlternate()
 }
 
 // suspend stops our process group, as Ctrl-Z would have, until the shell continues it.
