@@ -36,6 +36,7 @@ type Session struct {
 	Jobs    jobs.Table
 	// Detached counts the jobs that go on without a call.
 	Detached jobs.Slots
+	Memory   Memory
 
 	// secrets is nil until LoadSecrets has found some.
 	secrets atomic.Pointer[secrets.Set]
