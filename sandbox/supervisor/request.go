@@ -17,6 +17,13 @@ type Request struct {
 	Script string
 	// Dir is the working directory, absolute or relative to the workspace.
 	Dir string
+	// Env has NAME=value for each variable to add to those of the policy. It is checked, approved and logged as a
+	// part of the command: "export NAME=value; " before a script, and "env NAME=value " before a program.
+	Env []string
+	// KeepState starts a script with the directory and the exported variables that the session's last script with
+	// KeepState ended with. They are checked as Dir and Env are, and those override them. A background script starts
+	// from that state, and leaves it as it is. Check does not look at it.
+	KeepState bool
 	// Token is the caller's secret, for Supervisor.Run and Supervisor.Check. A Caller refuses a request that has one.
 	//
 	// Deprecated: Use Supervisor.As with a Principal.
@@ -64,12 +71,13 @@ func (r Request) command() pipeline.Command {
 	return pipeline.Command{
 		Command: authz.Command{
 			Argv: r.Argv, Script: r.Script, Input: r.Input, Dir: r.Dir, ReadOnly: r.ReadOnly, Timeout: r.Timeout,
+			Env: r.Env,
 		},
 		Stdio: pipeline.Stdio{
 			Stdin: r.Stdin, Stdout: r.Stdout, Stderr: r.Stderr,
 			MergeOutput: r.MergeOutput, Signals: r.Signals, Terminal: r.Terminal,
 		},
-		Background: r.Background, KillOrphans: r.KillOrphans || r.NoJob, Approved: r.Approved,
+		Background: r.Background, KillOrphans: r.KillOrphans || r.NoJob, KeepState: r.KeepState, Approved: r.Approved,
 	}
 }
 

@@ -38,6 +38,8 @@ const (
 	Read  Op = "read_file"
 	Write Op = "write_file"
 	List  Op = "list_workspace"
+	// Take belongs to no tool. It fetches a file that a command wrote for cordon.
+	Take Op = "take"
 )
 
 // A Request arrives as JSON on standard input.
@@ -54,6 +56,10 @@ type Request struct {
 // A Response leaves as JSON on standard output.
 type Response struct {
 	Error string
+	// IsMissing says that the error of a Take is ENOENT.
+	IsMissing bool
+	// Data is the whole file.
+	Data []byte
 	// Text holds numbered lines. Paths are relative to the listed directory.
 	Text  string
 	Paths []string
@@ -84,6 +90,8 @@ func answer(r io.Reader) Response {
 		err = write(request)
 	case List:
 		err = response.list(request)
+	case Take:
+		err = response.take(request)
 	default:
 		err = fmt.Errorf("unknown operation %q", request.Op)
 	}
@@ -91,7 +99,7 @@ func answer(r io.Reader) Response {
 		err = failure.Err // the path may be that of a temporary file, and the caller names the real one
 	}
 	if err != nil {
-		return Response{Error: err.Error()}
+		return Response{Error: err.Error(), IsMissing: request.Op == Take && errors.Is(err, fs.ErrNotExist)}
 	}
 	return response
 }
@@ -101,20 +109,30 @@ var (
 	errMasked   = fmt.Errorf("%w: it is masked", syscall.EACCES)
 )
 
-func (r *Response) read(request Request) error {
+// openRegular opens a regular file for reading.
+func openRegular(path string) (*os.File, error) {
 	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
-	f, err := os.OpenFile(request.Path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = errNotAFile
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (r *Response) read(request Request) error {
+	f, err := openRegular(request.Path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return errNotAFile
-	}
 
 	reader := bufio.NewReaderSize(f, 64<<10)
 	// A read that fails here fails again below.

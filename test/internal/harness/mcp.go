@@ -106,6 +106,9 @@ type Arguments struct {
 	SessionID  string   `json:"session_id,omitempty"`
 	Background bool     `json:"background,omitempty"`
 	PTY        bool     `json:"pty,omitempty"`
+
+	Env       map[string]string `json:"env,omitempty"`
+	KeepState bool              `json:"keep_state,omitempty"`
 }
 
 // TextOf returns the text of a result, which must have exactly one block.

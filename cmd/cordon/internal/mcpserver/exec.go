@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +17,22 @@ import (
 )
 
 type where struct {
-	WorkingDir string `json:"working_dir,omitempty" jsonschema:"Directory to run in, absolute or relative to the workspace. Default: the workspace."`
+	Env        map[string]string `json:"env,omitempty" jsonschema:"Variables to set."`
+	WorkingDir string            `json:"working_dir,omitempty" jsonschema:"Directory to run in, absolute or relative to the workspace. Default: the workspace."`
 	inSession
+}
+
+// variables returns Env as NAME=value, in an order that is the same each time, since it is a part of an approval's
+// identity.
+func (w where) variables() ([]string, error) {
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(w.Env)) {
+		if strings.Contains(name, "=") {
+			return nil, fmt.Errorf("env has the name %.80q, which contains =", name)
+		}
+		list = append(list, name+"="+w.Env[name])
+	}
+	return list, nil
 }
 
 type runOptions struct {
@@ -29,6 +45,7 @@ type runBashInput struct {
 	Stdin      string `json:"stdin,omitempty" jsonschema:"Text for standard input."`
 	Background bool   `json:"background,omitempty" jsonschema:"Return a job_id at once, for servers and long work. Then use job_output, job_input and job_kill."`
 	PTY        bool   `json:"pty,omitempty" jsonschema:"Give it a terminal of 24 rows and 80 columns. All output then comes as stdout."`
+	KeepState  bool   `json:"keep_state,omitempty" jsonschema:"Carry cd and export over between calls that set this."`
 	runOptions
 }
 
@@ -52,6 +69,7 @@ func (s *Server) addExecTools() {
 			"commands are refused with the reason. " + lifetime,
 	}, func(ctx context.Context, caller supervisor.Caller, in runBashInput) (reply[supervisor.Result], error) {
 		request := supervisor.Request{Script: in.Command, Input: in.Stdin, Background: in.Background}
+		request.KeepState = in.KeepState
 		if in.PTY {
 			request.Terminal = &supervisor.Terminal{Size: supervisor.WindowSize{Rows: 24, Columns: 80}}
 			request.MergeOutput = true
@@ -82,7 +100,12 @@ func (s *Server) addExecTools() {
 		Description: "Say whether run_bash would allow a script and why, with the mounts " +
 			"and limits that it would get. Runs nothing.",
 	}, func(ctx context.Context, caller supervisor.Caller, in checkInput) (reply[supervisor.Explanation], error) {
-		explanation, err := in.session(caller).Check(ctx, supervisor.Request{Script: in.Command, Dir: in.WorkingDir})
+		env, err := in.variables()
+		if err != nil {
+			return reply[supervisor.Explanation]{}, err
+		}
+		request := supervisor.Request{Script: in.Command, Dir: in.WorkingDir, Env: env}
+		explanation, err := in.session(caller).Check(ctx, request)
 		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy.Config.Limits).Milliseconds())
 		return reply[supervisor.Explanation]{value: explanation}, err
 	})
@@ -105,7 +128,11 @@ func callTimeout(limits policy.Limits) time.Duration {
 func (s *Server) run(
 	ctx context.Context, caller supervisor.Caller, request supervisor.Request, opts runOptions,
 ) reply[supervisor.Result] {
-	request.Dir, request.Timeout = opts.WorkingDir, seconds(opts.Timeout)
+	env, err := opts.variables()
+	if err != nil {
+		return resultReply(caller.Reject(ctx, request.Script+vet.Quote(request.Argv), err.Error()))
+	}
+	request.Dir, request.Env, request.Timeout = opts.WorkingDir, env, seconds(opts.Timeout)
 	if request.Timeout == 0 && !request.Background {
 		request.Timeout = callTimeout(s.policy.Config.Limits)
 	}

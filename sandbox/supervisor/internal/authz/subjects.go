@@ -43,12 +43,18 @@ type Command struct {
 	Dir           string
 	ReadOnly      bool
 	Timeout       time.Duration
+	// Env has NAME=value for each variable to set. Unset names those that a script is to start without.
+	Env, Unset []string
 }
 
-// Text returns the command as bash text.
-func (c Command) Text() string { return policy.Request{Argv: c.Argv, Script: c.Script}.Command() }
+// Text returns the command as bash text, with the assignments of its variables.
+func (c Command) Text() string {
+	c = c.Inlined()
+	return policy.Request{Argv: c.Argv, Script: c.Script}.Command()
+}
 
 func (c Command) vettedBytes() int {
+	c = c.Inlined()
 	size := len(c.Script) + len(c.Input)
 	for _, arg := range c.Argv {
 		size += len(arg) + 1
@@ -57,6 +63,7 @@ func (c Command) vettedBytes() int {
 }
 
 func (c Command) policyRequest(p *auth.Principal, granted policy.Grants) policy.Request {
+	c = c.Inlined()
 	return policy.Request{
 		Argv: c.Argv, Script: c.Script, Input: c.Input,
 		Dir: p.Policy.Locate(c.Dir), Locate: p.Policy.LocateOperand,
@@ -67,6 +74,10 @@ func (c Command) policyRequest(p *auth.Principal, granted policy.Grants) policy.
 func (c Command) decide(p *auth.Principal, granted policy.Grants) Decision {
 	request := c.policyRequest(p, granted)
 	d := Decision{p.Policy.Decide(request), request.Dir.Path}
+	if problem := c.malformedVariables(); problem != "" {
+		// Whatever else was found, it was found in text that makes no sense.
+		d.Decision = deny(policy.AboutCommand, problem)
+	}
 	if longest := LongestTimeout(p.Policy); c.Timeout < 0 || c.Timeout > longest {
 		d.overrule(policy.AboutCommand,
 			fmt.Sprintf("a timeout of %v is not between 0 and limits.max_timeout (%v)", c.Timeout, longest))

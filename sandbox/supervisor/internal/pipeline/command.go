@@ -24,7 +24,7 @@ type Command struct {
 	// Command is the part that is decided on. It is plain data.
 	authz.Command
 	Stdio
-	Background, KillOrphans, Approved bool
+	Background, KillOrphans, KeepState, Approved bool
 }
 
 // Stdio is the part of a Command that connects it to the caller.
@@ -44,7 +44,12 @@ func (p *Pipeline) Run(ctx context.Context, call Call, c Command) result.Result 
 	}
 	r := newRequest(call, c.Text())
 	r.operatorApproves = c.Approved && (call.MayPreapprove || call.Credential == auth.Operator())
-	return p.perform(ctx, r, commandOperation{p, c})
+	if c.KeepState {
+		p.runKeepingState(ctx, r, c)
+	} else {
+		p.perform(ctx, r, commandOperation{p, c})
+	}
+	return r.result
 }
 
 // A commandOperation runs a script or an argument vector.
@@ -74,7 +79,7 @@ func (op commandOperation) subject(context.Context, *request) (authz.Subject, er
 
 func (op commandOperation) describe(r *request, a *approval.Record) {
 	a.Command, a.Input, a.Writable = r.result.Command, op.command.Input, r.decision.Writable
-	a.Argv, a.IsScript = op.command.Argv, op.command.Argv == nil
+	a.Argv, a.IsScript = op.command.Inlined().Argv, op.command.Argv == nil
 	// Only an approval with a workspace can be previewed.
 	a.Workspace = r.principal.Policy.Workspace
 }
@@ -87,8 +92,31 @@ func (op commandOperation) reserve(ctx context.Context, r *request) error {
 }
 
 func (op commandOperation) act(ctx, setup context.Context, r *request) {
+	op.pipeline.execute(ctx, setup, r, op.command, op.program(r))
+}
+
+// program returns what the request's job is to execute.
+func (op commandOperation) program(r *request) program {
 	prog := r.withSecrets(programOf(op.command, r.principal.Policy, r.result.Cwd))
-	op.pipeline.execute(ctx, setup, r, op.command, prog)
+	// A script has its variables in its text.
+	if op.command.Argv != nil {
+		prog.env = withVariables(prog.env, op.command.Env)
+	}
+	return prog
+}
+
+// withVariables returns the environment with the variables set in it. Of two with one name, the later holds.
+func withVariables(env, variables []string) []string {
+	all, seen := slices.Concat(env, variables), map[string]bool{}
+	slices.Reverse(all)
+	all = slices.DeleteFunc(all, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		isReplaced := seen[name]
+		seen[name] = true
+		return isReplaced
+	})
+	slices.Reverse(all)
+	return all
 }
 
 // A program is what a job executes.
@@ -109,7 +137,7 @@ func programOf(c Command, p *policy.Policy, cwd string) program {
 		prog.path = c.Argv[0]
 	} else {
 		// Bash is not sought in PATH, which may lead to a directory that commands can write to.
-		prog.path, prog.args = "/bin/bash", bashArgs(c.Script)
+		prog.path, prog.args = "/bin/bash", bashArgs(c.Inlined().Script)
 	}
 	hasTerm := slices.ContainsFunc(prog.env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") })
 	if c.Terminal != nil && !hasTerm {

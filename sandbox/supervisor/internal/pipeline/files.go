@@ -72,11 +72,9 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
 	response := output.NewCapture(maxFileResponse)
 	command := Command{Stdio: Stdio{Stdin: bytes.NewReader(input), Stdout: response}, KillOrphans: true}
-	e := op.pipeline.execute(ctx, setup, r, command, program{
-		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},
-		// Go's runtime needs a few threads and some memory, whatever the limits of commands are.
-		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, links: links, isFileTool: true,
-	})
+	prog := fileProgram()
+	prog.links = links
+	e := op.pipeline.execute(ctx, setup, r, command, prog)
 
 	res := &r.result
 	text, _, _ := response.Text()
@@ -91,4 +89,13 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 		res.Hints = append(res.Hints, hint.FileError(e.facts(), res.Error.Error())...)
 	}
 	res.Truncated = op.response.Cut
+}
+
+// fileProgram returns the program that answers one fileop.Request.
+func fileProgram() program {
+	return program{
+		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},
+		// Go's runtime needs a few threads and some memory, whatever the limits of commands are.
+		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, isFileTool: true,
+	}
 }
