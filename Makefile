@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-race test-clients test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
+.PHONY: build demo dist test test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
 
 build:
 	@$(DEPS) build
@@ -28,6 +28,11 @@ test-race:
 test-clients:
 	@$(DEPS) test
 	test/clients/run
+
+# Real coding agents, from npm. CORDON_TEST_AGENTS=claude,codex selects some of them. It needs root.
+test-agents:
+	@$(DEPS) test
+	go test -tags agents -count=1 -timeout 20m $(TESTFLAGS) ./test/agents
 
 # Chromium, docker, sudo, apt and bubblewrap, which are too large to ask of "make test".
 test-tools:
@@ -63,7 +68,7 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm,clients,install,soak,tools,fidelity ./...
+	go vet -tags vm,clients,agents,install,soak,tools,fidelity ./...
 
 apidiff:
 	@$(DEPS) build

@@ -123,7 +123,7 @@ type Record struct {
 
 // Network describes a Connection.
 type Network struct {
-	// Kind is connection, request, lookup, inbound, or overflow for a record that holds only Unrecorded.
+	// Kind is connection, request, lookup, inbound, ssh_agent, or overflow for a record that holds only Unrecorded.
 	Kind string `json:"kind"`
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
@@ -141,6 +141,9 @@ type Network struct {
 	Path    string `json:"path,omitempty"`
 	Status  int    `json:"status,omitempty"`
 	Secrets string `json:"secrets,omitempty"`
+	// User and Key, which is a fingerprint, describe a login with the SSH agent.
+	User string `json:"user,omitempty"`
+	Key  string `json:"key,omitempty"`
 	// Unrecorded counts the refusals before it that came too fast to be recorded.
 	Unrecorded int64 `json:"unrecorded,omitempty"`
 }

@@ -16,7 +16,7 @@ type Kind string
 
 // The kinds of event.
 const (
-	Lookup     Kind = "lookup" // only refused ones are reported
+	Lookup     Kind = "lookup" // a refused one, or one of SRV, TXT or MX records
 	Connection Kind = "connection"
 	Request    Kind = "request"  // one in HTTP, to a host that has a secret
 	Inbound    Kind = "inbound"  // a connection to a published port
@@ -65,6 +65,8 @@ type Event struct {
 	// that were sent, or else the one that Reason concerns.
 	Method, Path, Secrets string
 	Status                int
+	// User and Key, which is a fingerprint, describe a login with the SSH agent. User is the client's own text.
+	User, Key string
 	// Sent counts the bytes that left the sandbox, and Received those that entered.
 	Sent, Received int64
 	Start          time.Time

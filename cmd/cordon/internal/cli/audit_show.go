@@ -129,6 +129,10 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 		switch {
 		case n.Port == 0:
 			detail("host", n.Host)
+		case n.Kind == "ssh_agent":
+			detail("host", net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
+			detail("login", n.User)
+			detail("key", n.Key)
 		case n.Method != "":
 			detail("host", net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
 			detail("method", n.Method)

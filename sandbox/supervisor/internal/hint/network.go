@@ -18,6 +18,12 @@ type Refusal struct {
 	Certain bool
 }
 
+// NeedsHint reports whether the event may be the sandbox's part in a failure. A host that is down is not, and the
+// client can say so itself.
+func (r Refusal) NeedsHint() bool {
+	return r.Reason != "" && r.Kind != egress.Inbound && (r.Reason != egress.Failed || r.Proxy != "")
+}
+
 // Network returns a hint for each refusal that is likely to concern the job. out is the job's output so far, and failed
 // says that the job has ended with an error. A job that has not failed is told only of refusals that are certain to be
 // its own, or whose host it mentions.

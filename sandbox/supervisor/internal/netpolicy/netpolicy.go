@@ -146,6 +146,7 @@ func (n *Network) record(e egress.Event) audit.Record {
 			Kind: string(e.Kind), Host: text(e.Host), Port: e.Port, BytesSent: e.Sent, BytesReceived: e.Received,
 			Proxy: e.Proxy, Claimed: text(e.Claimed), Reason: string(e.Reason), Unrecorded: e.Dropped,
 			Method: text(e.Method), Path: text(e.Path), Status: e.Status, Secrets: e.Secrets,
+			User: text(e.User), Key: e.Key,
 		},
 	}
 	if e.Kind == egress.Request {

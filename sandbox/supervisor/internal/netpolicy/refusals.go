@@ -27,8 +27,7 @@ func (rs *Refusals) add(r hint.Refusal) {
 	if r.Kind == egress.Request {
 		rs.noteRequest(r.Event)
 	}
-	// A host that is down is not the sandbox's doing, and the client can say so itself.
-	if r.Reason == "" || r.Kind == egress.Inbound || r.Reason == egress.Failed && r.Proxy == "" {
+	if !r.NeedsHint() {
 		return
 	}
 	rs.mu.Lock()
