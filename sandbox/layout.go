@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -82,6 +84,19 @@ func (l layout) prepare(plan mountplan.Plan, spec Spec) (wire.Setup, error) {
 	defer root.Close()
 
 	setup := wire.Setup{Access: landlockAccess(plan)}
+	if spec.SocketDir != "" {
+		// Landlock's right to connect would extend to the host's sockets in a mount above or beneath the directory.
+		overlaps := func(e mountplan.Entry) bool {
+			return safefile.Within(e.Path, spec.SocketDir) || safefile.Within(spec.SocketDir, e.Path)
+		}
+		if slices.ContainsFunc(plan, overlaps) {
+			return wire.Setup{}, fmt.Errorf("%s is for cordon's sockets, and cannot be mounted", spec.SocketDir)
+		}
+		if err := root.MakeMountPoint(spec.SocketDir, true); err != nil {
+			return wire.Setup{}, err
+		}
+		setup.Sockets = append(setup.Sockets, spec.SocketDir)
+	}
 	if setup.Links, err = makeSymlinks(root, plan, spec); err != nil {
 		return wire.Setup{}, err
 	}

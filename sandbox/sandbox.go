@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -55,7 +56,7 @@ func (s *Sandbox) Socket(domain, kind, protocol int) (*os.File, error) {
 	return s.ns.Socket(domain, kind, protocol)
 }
 
-// AppendEtc adds text to one of the files of Spec.Etc.
+// AppendEtc adds text to one of the files of Spec.Etc, or to a new one beneath /etc.
 //
 // Deprecated: AppendEtc is exported for cordon's own use, and is not part of the stable API.
 func (s *Sandbox) AppendEtc(name, text string) error {
@@ -65,6 +66,18 @@ func (s *Sandbox) AppendEtc(name, text string) error {
 	}
 	defer root.Close()
 	return root.AppendEtc(name, text)
+}
+
+// Listen makes a Unix socket at path, in Spec.SocketDir. Commands can connect to it, and cannot replace it.
+//
+// Deprecated: Listen is exported for cordon's own use, and is not part of the stable API.
+func (s *Sandbox) Listen(path string) (net.Listener, error) {
+	root, err := s.layout.openRoot()
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return root.Listen(path)
 }
 
 // Kill sends SIGKILL to pid 1, which ends every process in the sandbox, and returns at once. It does not wait

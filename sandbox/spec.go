@@ -57,6 +57,10 @@ type Spec struct {
 	VisibleLimits *Limits
 	// Etc holds the contents of more files for /etc, by name.
 	Etc map[string]string
+	// SocketDir, if set, is an empty, read-only directory for Listen. It must lie in no mount.
+	//
+	// Deprecated: SocketDir is exported for cordon's own use, and is not part of the stable API.
+	SocketDir string
 
 	// OnNamespacesReady is called once the sandbox's namespaces exist, while pid 1 is still starting. It may call
 	// Socket and PreallocCgroup, and an error from it fails the start. It is called at most once, on the goroutine

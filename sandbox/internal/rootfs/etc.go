@@ -77,10 +77,12 @@ func groupFile(user User) string {
 	return text
 }
 
-// AppendEtc adds text to a file in /etc, which it creates if need be.
+// AppendEtc adds text to a file beneath /etc, which it creates if need be, with its directories.
 func (r *Root) AppendEtc(name, text string) error {
-	if err := checkEtcName(name); err != nil {
-		return err
+	for part := range strings.SplitSeq(name, "/") {
+		if err := checkEtcName(part); err != nil {
+			return err
+		}
 	}
 	if err := r.MakeMountPoint("/etc/"+name, false); err != nil {
 		return err

@@ -139,7 +139,7 @@ func TestBadNames(t *testing.T) {
 			t.Errorf("the path %q was accepted", path)
 		}
 	}
-	for _, name := range []string{"", ".", "..", "/", "a/b", "../dev"} {
+	for _, name := range []string{"", ".", "..", "/", "a/../b", "../dev"} {
 		if r.AppendEtc(name, "x") == nil {
 			t.Errorf("the name %q was accepted", name)
 		}
