@@ -36,6 +36,8 @@ type Options struct {
 	AllowHosts []string
 	// Secrets adds to secrets. Each is NAME@HOST or NAME@HOST:PORT, and takes the value of the variable NAME.
 	Secrets []string
+	// SSHAgent adds to network.ssh_agent, and Publish to network.publish.
+	SSHAgent, Publish []string
 	// Stage sets stage.enabled.
 	Stage bool
 	// Env holds NAME to pass a variable on, or NAME=VALUE to set one.
@@ -108,6 +110,7 @@ func build(opts Options, files []file) (*Config, error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
+	c.offerSSHAgent()
 	return c, c.expandStateDir()
 }
 
@@ -212,8 +215,17 @@ func (c *Config) mergeFlags() (err error) {
 			err = errors.Join(err, c.mergeText(c.field(flag.key), flag.text, "", flag.name))
 		}
 	}
-	for _, host := range opts.AllowHosts {
-		err = errors.Join(err, c.mergeText(c.field("network.allow"), host, ",", "--allow-host"))
+	for _, flag := range []struct {
+		name, key string
+		texts     []string
+	}{
+		{"--allow-host", "network.allow", opts.AllowHosts},
+		{"--ssh-agent", "network.ssh_agent", opts.SSHAgent},
+		{"--publish", "network.publish", opts.Publish},
+	} {
+		for _, text := range flag.texts {
+			err = errors.Join(err, c.mergeText(c.field(flag.key), text, ",", flag.name))
+		}
 	}
 	for _, variable := range opts.Env {
 		name, value, hasValue := strings.Cut(variable, "=")

@@ -1,10 +1,14 @@
 package policy
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -21,6 +25,13 @@ type Network struct {
 	// MaxConnections applies to each session. For it and IdleTimeout, zero means no limit.
 	MaxConnections int64    `json:"max_connections"`
 	IdleTimeout    Duration `json:"idle_timeout"`
+	// ProxyPorts lists the ports that go through the host's proxy like 443, or holds "all".
+	ProxyPorts []string `json:"proxy_ports,omitzero"`
+	// DNS is "addresses" to keep commands from looking up SRV, TXT and MX records. Empty means "records".
+	DNS string `json:"dns,omitzero" oneof:"records addresses"`
+	// SSHAgent lists the hosts, as HOST or HOST:PORT, at which commands may log in with the host's SSH agent.
+	// They are allowed too. The default port is 22.
+	SSHAgent []string `json:"ssh_agent,omitzero"`
 }
 
 // A networkError keeps the key apart, so that the loader can add where its value came from.
@@ -44,6 +55,16 @@ func (n Network) Rules() (*NetworkRules, error) {
 	for _, text := range n.Allow {
 		if err := rules.addAllowed(text); err != nil {
 			return nil, &networkError{"network.allow", text, err}
+		}
+	}
+	for _, text := range n.SSHAgent {
+		if err := rules.addSSHHost(text); err != nil {
+			return nil, &networkError{"network.ssh_agent", text, err}
+		}
+	}
+	for _, text := range n.ProxyPorts {
+		if err := rules.addProxyPort(strings.TrimSpace(text)); err != nil {
+			return nil, &networkError{"network.proxy_ports", text, err}
 		}
 	}
 	for _, text := range n.Deny {
@@ -97,6 +118,41 @@ func (r *NetworkRules) addAllowed(text string) error {
 			r.allow = append(r.allow, e)
 		}
 	}
+	return nil
+}
+
+// addSSHHost adds an entry of network.ssh_agent, and allows it.
+func (r *NetworkRules) addSSHHost(text string) error {
+	const sshPort = 22
+	if strings.Contains(text, "@") {
+		return errors.New("give only the host, without a user, as in github.com")
+	}
+	entries, err := parseHostEntry(text)
+	if err != nil {
+		return err
+	}
+	e := entries[0]
+	if strings.HasPrefix(e.name, "*") || e.name == "" && !e.prefix.IsSingleIP() {
+		return errors.New("give a single name or address, since each host needs its entry in known_hosts")
+	}
+	host := cmp.Or(e.name, e.prefix.Addr().String())
+	address := net.JoinHostPort(host, strconv.Itoa(int(cmp.Or(e.port, sshPort))))
+	if !slices.Contains(r.sshHosts, address) {
+		r.sshHosts = append(r.sshHosts, address)
+	}
+	return r.addAllowed(address)
+}
+
+func (r *NetworkRules) addProxyPort(text string) error {
+	if text == "all" {
+		r.proxyPorts = append(r.proxyPorts, anyPort)
+		return nil
+	}
+	port, err := parsePort(text)
+	if err != nil {
+		return fmt.Errorf(`%w, or "all"`, err)
+	}
+	r.proxyPorts = append(r.proxyPorts, port)
 	return nil
 }
 

@@ -14,6 +14,8 @@ type NetworkRules struct {
 	allow, deny []hostEntry
 	hosts       map[string]netip.Addr
 	published   map[uint16]uint16
+	proxyPorts  []uint16
+	sshHosts    []string
 }
 
 // With returns rules that also allow entries, such as the hosts approved for a session. Deny still wins.
@@ -92,3 +94,15 @@ func (r *NetworkRules) Loopback() []netip.AddrPort {
 //
 // Deprecated: Published is exported for cordon's own use, and is not part of the stable API.
 func (r *NetworkRules) Published() map[uint16]uint16 { return maps.Clone(r.published) }
+
+// IsProxyPort reports whether network.proxy_ports covers port.
+//
+// Deprecated: IsProxyPort is exported for cordon's own use, and is not part of the stable API.
+func (r *NetworkRules) IsProxyPort(port uint16) bool {
+	return slices.Contains(r.proxyPorts, port) || slices.Contains(r.proxyPorts, anyPort)
+}
+
+// SSHHosts returns the entries of network.ssh_agent, each as HOST:PORT.
+//
+// Deprecated: SSHHosts is exported for cordon's own use, and is not part of the stable API.
+func (r *NetworkRules) SSHHosts() []string { return slices.Clone(r.sshHosts) }

@@ -5,11 +5,8 @@ import (
 	"net/http"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/cordon/cordon/test/internal/harness"
 )
@@ -44,28 +41,4 @@ func BenchmarkNetworkThroughput(b *testing.B) {
 	b.ReportMetric(float64(b.N*mebibytes)/gated, "MiB/s")
 	b.ReportMetric(peakMiB(), "peak-MiB")
 	b.ReportMetric(peakMiB()/before, "of-idle-peak")
-}
-
-// BenchmarkNetworkUnusedGate alternates launches with and without a gate, and compares their median times.
-func BenchmarkNetworkUnusedGate(b *testing.B) {
-	gated, gateless := harness.NewFixture(b, harness.Self()), harness.NewFixture(b, harness.Self())
-	// When no host is allowed and the gate cannot start, the sandbox runs without a gate.
-	gateless.Env = append(gateless.Env, "ALL_PROXY=unknown://proxy.test")
-	times := map[*harness.Fixture][]time.Duration{gated: nil, gateless: nil}
-	for f := range times {
-		routes := f.Cordon("run", "--", "cat", "/proc/net/route").Want(b, 0).Stdout
-		if strings.Contains(routes, "lo\t") != (f == gated) {
-			b.Fatalf("want the gate's routes in one sandbox only:\n%s", routes)
-		}
-	}
-	for b.Loop() {
-		for _, f := range []*harness.Fixture{gated, gateless} {
-			start := time.Now()
-			f.Cordon("run", "--", "true").Want(b, 0)
-			times[f] = append(times[f], time.Since(start))
-		}
-	}
-	median := func(f *harness.Fixture) float64 { return slices.Sorted(slices.Values(times[f]))[b.N/2].Seconds() }
-	b.ReportMetric(median(gated)/median(gateless), "of-gateless")
-	b.ReportMetric(1000*(median(gated)-median(gateless)), "added-ms")
 }

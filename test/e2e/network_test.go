@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -104,54 +103,6 @@ func TestNetworkHostThatIsDownIsNotBlamedOnTheSandbox(t *testing.T) {
 	})
 }
 
-func TestNetworkUpstreamProxy(t *testing.T) {
-	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		const password, encoded = "hunter2", "bWU6aHVudGVyMg"
-		o := harness.HTTPSOrigin(t, harness.Greet)
-		proxy := harness.HTTPOrigin(t, func(w http.ResponseWriter, r *http.Request) {
-			if r.Method != http.MethodConnect || r.Host != "0.0.0.0:"+o.Port ||
-				r.Header.Get("Proxy-Authorization") != "Basic "+encoded+"==" {
-				w.WriteHeader(http.StatusProxyAuthRequired)
-				return
-			}
-			far, err := net.Dial("tcp", "127.0.0.1:"+o.Port)
-			if err != nil {
-				return
-			}
-			defer far.Close()
-			if near, _, err := http.NewResponseController(w).Hijack(); err == nil {
-				defer near.Close()
-				_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
-				go func() { _, _ = io.Copy(near, far) }()
-				_, _ = io.Copy(far, near)
-			}
-		})
-		// A loopback address never goes through a proxy. 0.0.0.0 does, and a direct dial of it reaches only the origin.
-		f.Configure("network: {hosts: {allowed.test: 0.0.0.0}, allow: ['" + o.Host + "']}")
-		f.Trust(o)
-		var seen strings.Builder
-		run := func(variables ...string) harness.Outcome {
-			cmd := f.Command("run", "-c", "env; cat /proc/*/environ /proc/*/cmdline 2>&-; curl -fsS https://"+o.Host)
-			cmd.Env = slices.Concat(cmd.Env, variables)
-			got := f.Finish(cmd)
-			seen.WriteString(got.Stdout + got.Stderr)
-			return got
-		}
-		address := "127.0.0.1:" + proxy.Port
-		right := "HTTPS_PROXY=http://me:" + password + "@" + address
-		run(right).Want(t, 0, harness.Greeting)
-		run("HTTPS_PROXY=http://you:"+password+"@"+address).Want(t, 7, "through the host's proxy failed", "407")
-		run("HTTPS_PROXY=ftp://me:"+password+"@"+address).Want(t, 103, "HTTPS_PROXY")
-		run(right, "NO_PROXY=.test").Want(t, 0, harness.Greeting)
-		proxy.WantHits(t, 2)
-		f.AwaitConnection(func(n audit.Network) bool { return n.Proxy == address && n.BytesReceived > 0 })
-		all := seen.String() + f.Read("state/audit.jsonl")
-		if strings.Contains(all, password) || strings.Contains(all, encoded) {
-			t.Errorf("the proxy's password got out:\n%s", all)
-		}
-	})
-}
-
 func TestNetworkPublish(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		port := harness.FreePort(t)
@@ -172,6 +123,22 @@ func TestNetworkPublish(t *testing.T) {
 		second.Await(second.Background(server), "Serving")
 		visit().Want(t, 0, "from inside")
 	})
+}
+
+func TestNetworkPublishFlag(t *testing.T) {
+	t.Parallel()
+	f, port, same := harness.NewFixture(t, harness.Self()), harness.FreePort(t), harness.FreePort(t)
+	f.Write("ws/index.html", "from inside")
+	held := f.Hold("for port in 3000 "+same+"; do python3 -m http.server -b 127.0.0.1 $port >&- & done; ",
+		"--publish", port+":3000", "--publish", same)
+	for _, hostPort := range []string{port, same} {
+		harness.Eventually(t, "the server", func() bool {
+			return f.Finish(f.Unconfined("curl", "-fsS", "http://127.0.0.1:"+hostPort)).Stdout == "from inside"
+		})
+	}
+	harness.Check(t, held.Input.Close())
+	held.Outcome().Want(t, 0)
+	f.Cordon("run", "--publish", "web", "--", "true").Want(t, 104, "--publish", "HOSTPORT:PORT")
 }
 
 func TestNetworkAudit(t *testing.T) {
@@ -311,6 +278,8 @@ func TestNetworkBadSettingsNameFileAndLine(t *testing.T) {
 		"deny: [10.0.0.1/8]":               "10.0.0.0/8",
 		"hosts: {db.test: '10.0.0.5:22'}":  "ports belong in network.allow",
 		"publish: [web]":                   "HOSTPORT:PORT",
+		"proxy_ports: [web]":               `or "all"`,
+		"dns: all":                         "records, addresses",
 		"max_connections: -1":              "max_connections",
 		"idle_timeout: soon":               "idle_timeout",
 	} {

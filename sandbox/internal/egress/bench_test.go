@@ -46,7 +46,7 @@ func BenchmarkThroughput(b *testing.B) {
 }
 
 // BenchmarkUnusedGate reports a median, since the kernel's removal of earlier namespaces stalls some rounds.
-// It leaves out the four calls of Options.Socket, whose cost is the caller's.
+// It leaves out the five calls of Options.Socket, whose cost is the caller's.
 func BenchmarkUnusedGate(b *testing.B) {
 	var times []time.Duration
 	b.ReportAllocs()

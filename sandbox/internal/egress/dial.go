@@ -7,8 +7,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/cordon/cordon/sandbox/internal/egress/inspect"
 	"github.com/cordon/cordon/sandbox/internal/egress/upstream"
 )
 
@@ -32,9 +34,14 @@ func (g *Gate) dial(t target, e *Event) (upstream.Conn, error) {
 	if err != nil {
 		return upstream.Conn{}, err
 	}
-	if proxy == nil || len(usable) > 0 && !slices.ContainsFunc(usable, g.opts.Proxy.Serves) {
+	isProxied := func(addr netip.Addr) bool { return g.opts.Proxy.Serves(addr, t.port) && g.suitsProxy(addr, t.port) }
+	// A name that the host cannot resolve has no way out but the proxy, whatever its port.
+	if proxy == nil || len(usable) > 0 && !slices.ContainsFunc(usable, isProxied) {
 		conn, addr, err := g.outside.HappyEyeballs(ctx, g.tasks, usable, t.port)
 		e.Address = addr
+		if err != nil && proxy != nil && g.opts.Proxy.Serves(addr, t.port) {
+			err = fmt.Errorf("%w; %s", err, proxyPassedBy)
+		}
 		return upstream.Conn{Socket: conn}, err
 	}
 	// A proxy is given the name, because its own rules go by names.
@@ -44,6 +51,25 @@ func (g *Gate) dial(t target, e *Event) (upstream.Conn, error) {
 	}
 	e.Proxy = proxy.Address
 	return proxy.Connect(ctx, g.outside, host, t.port, pinned)
+}
+
+// suitsProxy reports whether a program on the host would be likely to use the proxy for a destination.
+//
+// On the host the protocol decides: curl heeds the variables, while ssh and psql do not. The gate dials before the
+// client has sent anything, so it goes by the port.
+func (g *Gate) suitsProxy(addr netip.Addr, port uint16) bool {
+	if inspect.IsWebPort(port) || g.opts.IsProxyPort != nil && g.opts.IsProxyPort(port) {
+		return true
+	}
+	return g.opts.Proxy.IsForEveryProtocol() && !isReserved(addr)
+}
+
+// proxyPassedBy ends the Detail of a direct connection that failed, if only its port kept it from the proxy.
+const proxyPassedBy = "the host's proxy is not used for this port"
+
+// PassedProxyBy reports whether a connection failed that network.proxy_ports would have sent through the proxy.
+func (e Event) PassedProxyBy() bool {
+	return e.Reason == Failed && strings.HasSuffix(e.Detail, proxyPassedBy)
 }
 
 // resolve returns the target's addresses, and whether the operator pinned them.

@@ -283,11 +283,16 @@ func serveOn(t testing.TB, listener net.Listener, handle func(*net.TCPConn)) {
 func echo(conn *net.TCPConn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) }
 
 func (s *site) lookup(name string) ([]netip.Addr, error) {
-	resolver := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (conn net.Conn, err error) {
-		s.ns.do(func() { conn, err = net.Dial("udp", dns.Address+":53") })
+	return s.resolver().LookupNetIP(context.Background(), "ip", name+".")
+}
+
+// resolver returns a client of the sandbox's name server.
+func (s *site) resolver() *net.Resolver {
+	dial := func(_ context.Context, network, _ string) (conn net.Conn, err error) {
+		s.ns.do(func() { conn, err = net.Dial(network, dns.Address+":53") })
 		return conn, err
-	}}
-	return resolver.LookupNetIP(context.Background(), "ip", name+".")
+	}
+	return &net.Resolver{PreferGo: true, Dial: dial}
 }
 
 // connectTo connects from inside the sandbox.

@@ -3,13 +3,15 @@
 // A [Gate] runs wholly in the supervisor, on sockets that belong to the sandbox's namespace. This package makes the
 // decisions, from [Rules]. Its subpackages are the mechanisms, and a connection meets them in this order:
 //
-//  1. Package dns answers the lookup of an allowed name with a fake IP.
+//  1. Package dns answers the lookup of an allowed name with a fake IP (lookup.go).
 //  2. Package intercept shows the gate the call of connect, before the handshake.
 //  3. The gate checks the destination (target.go), resolves it once, and checks the addresses (dial.go, address.go).
 //  4. Package upstream connects to one of those addresses, or through the host's proxy.
 //  5. The gate admits the client, and gives both connections to a handler (connection.go).
 //  6. The passthrough handler relays the bytes (relay.go), while package inspect checks the host that the client
 //     requests in TLS or HTTP. It does not decrypt, so an allowed host can receive anything.
+//
+// The gate also accepts the clients of the host's SSH agent (agent.go), whom package sshagent serves.
 //
 // Package sockets makes sockets in the namespace, and package task runs the goroutines. A panic in the gate costs one
 // connection, packet or query.
@@ -56,7 +58,7 @@ type Rules interface {
 type Proxy = upstream.Proxy
 
 // ParseProxy reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, as [upstream.ParseProxy] describes.
-func ParseProxy(getenv func(string) string) (*Proxy, error) { return upstream.ParseProxy(getenv) }
+func ParseProxy(getenv func(string) string) *Proxy { return upstream.ParseProxy(getenv) }
 
 // Options configure a gate. Socket, Rules and Report are required, and are called from many goroutines.
 type Options struct {
@@ -69,6 +71,10 @@ type Options struct {
 	Report func(Event)
 	// Proxy is the host's own way out. Nil means direct.
 	Proxy *Proxy
+	// IsProxyPort reports whether a port other than 80 and 443 always goes through Proxy too. Nil means that none does.
+	IsProxyPort func(port uint16) bool
+	// AddressesOnly keeps the name server from asking the host's for SRV, TXT and MX records.
+	AddressesOnly bool
 	// Limit caps the connections. Nil means no cap.
 	Limit *Limit
 	// IdleTimeout ends a connection that has carried nothing for so long. Zero means never.
@@ -102,7 +108,7 @@ func Open(opts Options) (*Gate, error) { return open(opts, upstream.Host()) }
 
 func open(opts Options, outside upstream.Network) (*Gate, error) {
 	g := newGate(opts, outside)
-	for _, start := range []func() error{g.startInterceptor, g.startDNS, g.forwardListedPorts} {
+	for _, start := range []func() error{g.startInterceptor, g.forwardListedPorts, g.startDNS} {
 		if err := g.tasks.Try("opening the gate", start); err != nil {
 			g.Close()
 			return nil, fmt.Errorf("opening the network gate: %w", err)
@@ -132,19 +138,6 @@ func (g *Gate) startInterceptor() error {
 		g.decide(attempt)
 		return nil
 	})
-}
-
-func (g *Gate) startDNS() error {
-	conn, err := g.inside.ListenUDP(netip.AddrPortFrom(netip.MustParseAddr(dns.Address), 53))
-	if err != nil {
-		return fmt.Errorf("starting the resolver: %w", err)
-	}
-	server := &dns.Server{
-		Table:   &g.names,
-		Check:   func(name string) error { return checkName(g.opts.Rules(), name, 0) },
-		Refused: func(name string, err error) { g.report(Event{Kind: Lookup, Host: name, Start: time.Now()}, err) },
-	}
-	return g.serve(conn, "answering a lookup", func() error { return server.ServeOne(conn) })
 }
 
 // serve calls step over and over in a new goroutine, until the gate closes. It takes over socket, whose closing must

@@ -17,7 +17,7 @@ import (
 const credentials = "Basic dXNlcjpwQHNz" // user:p@ss
 
 func proxyFrom(env map[string]string) *Proxy {
-	return must(ParseProxy(func(name string) string { return env[name] }))
+	return ParseProxy(func(name string) string { return env[name] })
 }
 
 // tunnelling is a proxy whose tunnels echo.
@@ -119,4 +119,41 @@ func TestTunnelThroughSOCKS(t *testing.T) {
 	})
 	s.wantEcho("allowed.test:22")
 	s.wantOutside("allowed.test", "proxy.test:1080")
+}
+
+func TestWhatGoesThroughTheProxy(t *testing.T) {
+	const direct = ""
+	web := map[string]string{"HTTPS_PROXY": "web:1"}
+	gnome := map[string]string{"HTTPS_PROXY": "web:1", "all_proxy": "socks://all/"}
+	broken := map[string]string{"HTTPS_PROXY": "web:1", "ALL_PROXY": "ftp://all"}
+	excepted := map[string]string{"HTTPS_PROXY": "web:1", "NO_PROXY": publicAddress + ":443"}
+	rules := fakeRules{pinned: map[string]string{"db.test": "10.0.0.5"}}
+	const listedPort = 8443
+	for _, row := range []struct {
+		env  map[string]string
+		name string
+		port uint16
+		want string
+	}{
+		{web, "allowed.test", 443, "web:1"}, {web, "db.test", 443, "web:1"}, {web, "allowed.test", 80, direct},
+		{web, "allowed.test", 22, direct}, {web, "db.test", 5432, direct}, {web, "unresolved.test", 22, "web:1"},
+		{web, "allowed.test", listedPort, "web:1"}, {web, "db.test", listedPort, "web:1"},
+		{gnome, "allowed.test", 22, "all:1080"}, {gnome, "allowed.test", 80, "all:1080"},
+		{gnome, "db.test", 5432, direct},
+		{broken, "allowed.test", 443, "web:1"}, {broken, "allowed.test", 22, "$ALL_PROXY"},
+		{excepted, "allowed.test", 443, direct},
+	} {
+		// The fake dialer has no server, so every connection fails, and its event says which way it went.
+		s := &site{t: t, records: map[string][]string{"allowed.test": {publicAddress}}}
+		isListed := func(port uint16) bool { return port == listedPort }
+		g := newGate(Options{Proxy: proxyFrom(row.env), IsProxyPort: isListed}, s.fakeNetwork())
+		e := Event{Reason: Failed}
+		_, err := g.dial(target{name: row.name, port: row.port, rules: rules}, &e)
+		e.Detail = err.Error()
+		isUnusable := strings.HasPrefix(row.want, "$")
+		if e.Proxy != row.want || isUnusable != (len(s.dialled) == 0) ||
+			e.PassedProxyBy() != (row.want == direct && row.port != 80 && row.port != 443) {
+			t.Errorf("%+v: %+v, dialled %q", row, e, s.dialled)
+		}
+	}
 }

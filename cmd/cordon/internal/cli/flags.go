@@ -38,6 +38,10 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 		"let commands connect to `HOST[:PORT]`; the default ports are 80 and 443")
 	flags.StringArrayVar(&opts.Secrets, "secret", nil,
 		"let commands send $NAME to a host, and give them only a placeholder: `NAME@HOST[:PORT]`")
+	flags.StringArrayVar(&opts.SSHAgent, "ssh-agent", nil,
+		"let commands log in to `HOST[:PORT]` with your SSH agent; the default port is 22")
+	flags.StringArrayVar(&opts.Publish, "publish", nil,
+		"make the sandbox's `[HOSTPORT:]PORT` reachable on the host's 127.0.0.1")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
 	flags.StringVar(&opts.User, "user", "", "who commands take themselves to be: a `NAME` or a uid")
 	flags.BoolVar(&opts.Stage, "stage", false,

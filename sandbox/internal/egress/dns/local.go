@@ -27,5 +27,5 @@ func loopbackAnswer(q dnsmessage.Question) []dnsmessage.Resource {
 	default:
 		return nil
 	}
-	return []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: body}}
+	return answers(q, body)
 }

@@ -1,118 +1,193 @@
 // Package dns is the name server that a sandbox sees.
 //
-// It asks no other server, so a query cannot carry data out. An allowed name gets a fake IP, a name of the sandbox
-// itself gets its loopback address, and any other name gets NXDOMAIN. When a job connects to a fake IP, the gate finds
-// the name in the [Table], and only then resolves it.
+// An allowed name gets a fake IP, a name of the sandbox itself gets its loopback address, and any other name gets
+// NXDOMAIN. When a job connects to a fake IP, the gate finds the name in the [Table], and only then resolves it.
+//
+// No packet of a job is forwarded. For SRV, TXT and MX records the gate makes a lookup of its own, from the allowed
+// name and the type alone, so the rest of a query cannot carry data out.
 package dns
 
 import (
-	"fmt"
-	"net"
+	"context"
+	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/cordon/cordon/sandbox/internal/egress/task"
 )
 
 const (
-	// Address is where the server listens in the sandbox, on UDP port 53.
+	// Address is where the server listens in the sandbox, on port 53.
 	Address = "127.0.0.53"
-	// maxMessage is the size that every client can take. No answer is larger, so no client retries over TCP.
-	maxMessage = 512
+	// maxLookups bounds the lookups that wait for the host's name server, and lookupTimeout each wait.
+	maxLookups    = 32
+	lookupTimeout = 10 * time.Second
 )
 
-// A Server answers queries. Only one goroutine at a time may use it. Its exported fields are required.
-type Server struct {
+// ErrType says that the server does not look up records of the type that was asked for.
+var ErrType = errors.New("only SRV, TXT and MX records are looked up, besides addresses")
+
+// A Config says how to answer. Every field is required, and its functions are called from many goroutines.
+type Config struct {
 	Table *Table
 	// Check returns an error if the canonical name is not to be resolved.
 	Check func(name string) error
-	// Refused gets that error before the client gets its answer, once for all the queries of one lookup.
+	// Refused gets that error, or ErrType, before the client gets its answer, once for all the queries of one lookup.
 	Refused func(name string, err error)
+	// Records returns the SRV, TXT or MX records of a name that has passed Check. It may block until ctx ends.
+	Records func(ctx context.Context, name string, typ dnsmessage.Type) ([]dnsmessage.ResourceBody, error)
+	// Tasks runs the server's goroutines.
+	Tasks *task.Group
+}
 
-	// These describe the last lookup that was passed to Refused.
+// A Server answers queries. It is safe for concurrent use.
+type Server struct {
+	config Config
+	// lookups and streams hold a value for each call of Records, and each TCP connection, that is under way.
+	lookups, streams chan struct{}
+
+	// mu guards the description of the last lookup that was passed to Refused.
+	mu           sync.Mutex
 	refusedName  string
 	refusedTypes map[dnsmessage.Type]bool
 	refusedAt    time.Time
 }
 
-// ServeOne waits for a packet on conn, and answers it if it is a query.
-func (s *Server) ServeOne(conn net.PacketConn) error {
-	query := make([]byte, maxMessage)
-	n, client, err := conn.ReadFrom(query)
-	if err != nil {
-		return err
-	}
-	reply := s.reply(query[:n])
-	if reply == nil {
-		return nil
-	}
-	if _, err := conn.WriteTo(reply, client); err != nil {
-		return fmt.Errorf("sending an answer: %w", err)
-	}
-	return nil
+// NewServer returns a server that listens nowhere yet.
+func NewServer(config Config) *Server {
+	return &Server{config: config, lookups: make(chan struct{}, maxLookups), streams: make(chan struct{}, maxStreams)}
 }
 
-// reply returns nil for a packet that deserves no answer.
-func (s *Server) reply(query []byte) []byte {
+// handle calls send with the reply to query, unless the packet deserves none. If the reply needs the host's name
+// server, that happens in a goroutine which pending counts, so that a slow answer holds up no other.
+func (s *Server) handle(ctx context.Context, query []byte, pending *sync.WaitGroup, send func(dnsmessage.Message)) {
+	reply, ok := startReply(query)
+	if !ok {
+		return
+	}
+	name := ""
+	if reply.RCode == dnsmessage.RCodeSuccess {
+		name = s.answer(&reply)
+	}
+	if name == "" {
+		send(reply)
+		return
+	}
+	select {
+	case s.lookups <- struct{}{}:
+	default:
+		reply.RCode = dnsmessage.RCodeServerFailure
+		send(reply)
+		return
+	}
+	pending.Add(1)
+	s.config.Tasks.Go("looking up records", func() {
+		defer pending.Done()
+		defer func() { <-s.lookups }()
+		s.lookUp(ctx, name, &reply)
+		send(reply)
+	})
+}
+
+// startReply returns a reply without answers. If its code is a success, it has one question.
+func startReply(query []byte) (reply dnsmessage.Message, ok bool) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(query)
 	if err != nil || header.Response {
-		return nil
+		return reply, false
 	}
-	reply := dnsmessage.Message{Header: dnsmessage.Header{
+	reply.Header = dnsmessage.Header{
 		ID: header.ID, OpCode: header.OpCode, RecursionDesired: header.RecursionDesired,
 		// Without the last two, glibc and Go take an empty answer for a broken server.
 		Response: true, Authoritative: true, RecursionAvailable: true,
-	}}
+	}
 	question, err := parser.Question()
-	switch {
-	case err != nil:
-		reply.RCode = dnsmessage.RCodeFormatError
-	case header.OpCode != 0 || question.Class != dnsmessage.ClassINET:
-		reply.Questions, reply.RCode = []dnsmessage.Question{question}, dnsmessage.RCodeNotImplemented
-	default:
-		reply.Questions = []dnsmessage.Question{question}
-		reply.Answers, reply.RCode = s.answer(question)
-	}
-	packed, err := reply.Pack()
 	if err != nil {
-		return nil // Only a malformed name in the client's own question cannot be packed.
+		reply.RCode = dnsmessage.RCodeFormatError
+		return reply, true
 	}
-	return packed
+	reply.Questions = []dnsmessage.Question{question}
+	if header.OpCode != 0 || question.Class != dnsmessage.ClassINET {
+		reply.RCode = dnsmessage.RCodeNotImplemented
+	}
+	return reply, true
 }
 
-func (s *Server) answer(q dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
+// answer completes reply, or else returns the name whose records are to be looked up for it.
+func (s *Server) answer(reply *dnsmessage.Message) (toLookUp string) {
+	q := reply.Questions[0]
 	name, ok := CanonicalName(q.Name.String())
 	// Programs make reverse lookups in passing. No rule could give those an answer, so they are not reported.
 	if !ok || strings.HasSuffix(name, ".in-addr.arpa") || strings.HasSuffix(name, ".ip6.arpa") {
-		return nil, dnsmessage.RCodeNameError
+		reply.RCode = dnsmessage.RCodeNameError
+		return ""
 	}
-	err := s.Check(name)
-	if err != nil && isLocal(name) {
-		return loopbackAnswer(q), dnsmessage.RCodeSuccess
+	// The records of a service belong to its host, and are allowed with it. An address is never a service's.
+	host, isRecord := name, q.Type == dnsmessage.TypeSRV || q.Type == dnsmessage.TypeTXT || q.Type == dnsmessage.TypeMX
+	if isRecord {
+		host = ServiceHost(name)
 	}
-	if err != nil {
-		s.refuse(name, q.Type, err)
-		return nil, dnsmessage.RCodeNameError
+	err := s.config.Check(host)
+	switch {
+	case err != nil && isLocal(host):
+		reply.Answers = loopbackAnswer(q)
+	case err != nil:
+		s.refuse(host, q.Type, err)
+		reply.RCode = dnsmessage.RCodeNameError
+	case q.Type == dnsmessage.TypeA:
+		reply.Answers = answers(q, &dnsmessage.AResource{A: s.config.Table.address(name).As4()})
+	case isLocal(host), isAskedInPassing(q.Type):
+	case isRecord:
+		return name
+	default:
+		s.refuse(name, q.Type, ErrType)
 	}
-	if q.Type != dnsmessage.TypeA {
-		return nil, dnsmessage.RCodeSuccess
-	}
-	// The TTL is 0, so that a client which heeds it never holds an address that the table has forgotten.
-	return []dnsmessage.Resource{{
-		Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class},
-		Body:   &dnsmessage.AResource{A: s.Table.address(name).As4()},
-	}}, dnsmessage.RCodeSuccess
+	return ""
 }
 
-// refuse calls s.Refused, unless the query belongs to the last refused lookup. One lookup asks for several types
+// isAskedInPassing reports whether a client that asks for the type only wants to connect, which the A record serves.
+func isAskedInPassing(typ dnsmessage.Type) bool {
+	return typ == dnsmessage.TypeAAAA || typ == dnsmessage.TypeCNAME ||
+		typ == dnsmessage.TypeHTTPS || typ == dnsmessage.TypeSVCB
+}
+
+func (s *Server) lookUp(ctx context.Context, name string, reply *dnsmessage.Message) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	q := reply.Questions[0]
+	found, err := s.config.Records(ctx, name, q.Type)
+	if err != nil {
+		reply.RCode = dnsmessage.RCodeServerFailure
+		return
+	}
+	reply.Answers = answers(q, found...)
+}
+
+// answers gives every record a TTL of 0, so that a client which heeds it never holds an address that the table has
+// forgotten.
+func answers(q dnsmessage.Question, bodies ...dnsmessage.ResourceBody) (list []dnsmessage.Resource) {
+	for _, body := range bodies {
+		header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
+		list = append(list, dnsmessage.Resource{Header: header, Body: body})
+	}
+	return list
+}
+
+// refuse calls Refused, unless the query belongs to the last refused lookup. One lookup asks for several types
 // (A, AAAA, HTTPS) of one name within a second.
 func (s *Server) refuse(name string, typ dnsmessage.Type, err error) {
 	now := time.Now()
-	if name == s.refusedName && !s.refusedTypes[typ] && now.Sub(s.refusedAt) < time.Second {
-		s.refusedTypes[typ] = true
-		return
+	s.mu.Lock()
+	isNew := name != s.refusedName || s.refusedTypes[typ] || now.Sub(s.refusedAt) >= time.Second
+	if isNew {
+		s.refusedName, s.refusedTypes, s.refusedAt = name, map[dnsmessage.Type]bool{}, now
 	}
-	s.refusedName, s.refusedTypes, s.refusedAt = name, map[dnsmessage.Type]bool{typ: true}, now
-	s.Refused(name, err)
+	s.refusedTypes[typ] = true
+	s.mu.Unlock()
+	if isNew {
+		s.config.Refused(name, err)
+	}
 }

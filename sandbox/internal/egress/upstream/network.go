@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/net/dns/dnsmessage"
 )
 
 // ErrNoResources says that a lookup failed because this process could not make a socket.
@@ -22,6 +24,8 @@ var ErrNoResources = errors.New("the host is short of descriptors or memory")
 type Network struct {
 	// Resolve returns the addresses of a canonical name.
 	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
+	// Records returns a canonical name's records of the type SRV, TXT or MX. Having none is not an error.
+	Records func(ctx context.Context, name string, typ dnsmessage.Type) ([]dnsmessage.ResourceBody, error)
 	// Dial makes a TCP connection to a host and port.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 	// OwnAddresses lists the addresses of the host's interfaces, with IPv4 addresses unmapped.
@@ -37,6 +41,7 @@ func Host() Network {
 		Resolve: func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return resolve(ctx, name, dialer.DialContext)
 		},
+		Records: records,
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "tcp", address)
 		},

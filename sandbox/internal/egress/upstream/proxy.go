@@ -21,9 +21,11 @@ type Proxy struct {
 // A Server is one proxy.
 type Server struct {
 	// Address is the proxy's host and port. It holds no password, and may be logged.
+	// If unusable is set, Address is the variable that was meant to name the proxy.
 	Address      string
 	scheme, host string
 	user         *url.Userinfo
+	unusable     error
 }
 
 // An exception is an entry of NO_PROXY. An empty port means all.
@@ -33,27 +35,29 @@ type exception struct {
 }
 
 // ParseProxy reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, preferring their lower-case forms as curl does.
-// Its errors never quote a value, which may hold a password.
-func ParseProxy(getenv func(string) string) (*Proxy, error) {
-	read := func(name string) string {
-		return strings.TrimSpace(cmp.Or(getenv(strings.ToLower(name)), getenv(name)))
+// A variable that cannot be used fails only the connections that it would have carried.
+func ParseProxy(getenv func(string) string) *Proxy {
+	read := func(name string) (variable, value string) {
+		if getenv(strings.ToLower(name)) != "" {
+			name = strings.ToLower(name)
+		}
+		return name, strings.TrimSpace(getenv(name))
 	}
-	var failures error
 	server := func(name string) *Server {
-		s, err := parseServer(read(name))
+		variable, value := read(name)
+		s, err := parseServer(value)
 		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
+			// The value may hold a password, so it is never quoted.
+			return &Server{Address: "$" + variable, unusable: fmt.Errorf("%s cannot be used: %w", variable, err)}
 		}
 		return s
 	}
 	p := &Proxy{http: server("HTTP_PROXY"), https: server("HTTPS_PROXY"), all: server("ALL_PROXY")}
-	if failures != nil {
-		return nil, failures
-	}
-	for entry := range strings.FieldsSeq(strings.ReplaceAll(strings.ToLower(read("NO_PROXY")), ",", " ")) {
+	_, exceptions := read("NO_PROXY")
+	for entry := range strings.FieldsSeq(strings.ReplaceAll(strings.ToLower(exceptions), ",", " ")) {
 		p.exceptions = append(p.exceptions, parseException(entry))
 	}
-	return p, nil
+	return p
 }
 
 func parseServer(text string) (*Server, error) {
@@ -68,10 +72,11 @@ func parseServer(text string) (*Server, error) {
 	if err != nil || u.Hostname() == "" || u.User == nil && strings.Contains(text, "@") {
 		return nil, errors.New("it is not a URL such as http://user:password@proxy.example.com:3128")
 	}
-	usualPorts := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
+	// GNOME writes "socks" for SOCKS5.
+	usualPorts := map[string]string{"http": "80", "https": "443", "socks": "1080", "socks5": "1080", "socks5h": "1080"}
 	usualPort, known := usualPorts[u.Scheme]
 	if !known {
-		return nil, errors.New("its scheme must be http, https, socks5 or socks5h")
+		return nil, errors.New("its scheme must be http, https, socks, socks5 or socks5h")
 	}
 	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), usualPort))
 	return &Server{Address: address, scheme: u.Scheme, host: u.Hostname(), user: u.User}, nil
@@ -113,9 +118,12 @@ func (p *Proxy) ServerFor(name string, addr netip.Addr, port uint16) *Server {
 	return cmp.Or(p.all, p.https)
 }
 
-// Serves reports whether a resolved address is reached through the proxy.
+// Serves reports whether a resolved address may be reached through the proxy.
 // A loopback address never is, since the proxy's loopback is not the host's.
-func (p *Proxy) Serves(addr netip.Addr) bool {
-	isExcepted := func(e exception) bool { return e.port == "" && e.prefix.Contains(addr) }
+func (p *Proxy) Serves(addr netip.Addr, port uint16) bool {
+	isExcepted := func(e exception) bool { return e.matches("", addr, port) }
 	return !addr.IsLoopback() && !slices.ContainsFunc(p.exceptions, isExcepted)
 }
+
+// IsForEveryProtocol reports whether ALL_PROXY is set. The other two variables are for the web.
+func (p *Proxy) IsForEveryProtocol() bool { return p.all != nil }

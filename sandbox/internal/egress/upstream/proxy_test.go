@@ -16,7 +16,7 @@ func must[T any](value T, err error) T {
 }
 
 func proxyFrom(env map[string]string) *Proxy {
-	return must(ParseProxy(func(name string) string { return env[name] }))
+	return ParseProxy(func(name string) string { return env[name] })
 }
 
 func TestProxyChoice(t *testing.T) {
@@ -48,8 +48,10 @@ func TestProxyChoice(t *testing.T) {
 
 func TestProxyErrorsDoNotShowThePassword(t *testing.T) {
 	for _, value := range []string{"ftp://user:secret@proxy", "http://user:secret%@proxy"} {
-		if _, err := ParseProxy(func(string) string { return value }); err == nil ||
-			strings.Contains(err.Error(), "secret") {
+		server := proxyFrom(map[string]string{"https_proxy": value}).ServerFor("a.test", netip.Addr{}, 443)
+		_, err := server.Connect(t.Context(), Network{}, "a.test", 443, false)
+		if err == nil || !strings.Contains(err.Error(), "https_proxy") ||
+			strings.Contains(server.Address+err.Error(), "secret") {
 			t.Errorf("%s: %v", value, err)
 		}
 	}

@@ -32,6 +32,9 @@ type Conn struct {
 // Most proxies refuse to tunnel to port 80, so a connection to that port is forwarded. mustTunnel overrides that. It is
 // for a name that is pinned to the address in host: with forwarding, the proxy would resolve the name itself.
 func (s *Server) Connect(ctx context.Context, n Network, host string, port uint16, mustTunnel bool) (Conn, error) {
+	if s.unusable != nil {
+		return Conn{}, s.unusable
+	}
 	raw, err := n.Dial(ctx, s.Address)
 	if err != nil {
 		return Conn{}, fmt.Errorf("reaching the upstream proxy: %w", err)

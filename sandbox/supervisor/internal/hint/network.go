@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/egress/sshagent"
 )
 
 // A Refusal is something that the network gate refused or ended while a job ran.
@@ -21,7 +22,10 @@ type Refusal struct {
 // NeedsHint reports whether the event may be the sandbox's part in a failure. A host that is down is not, and the
 // client can say so itself.
 func (r Refusal) NeedsHint() bool {
-	return r.Reason != "" && r.Kind != egress.Inbound && (r.Reason != egress.Failed || r.Proxy != "")
+	if r.Reason == egress.Failed {
+		return r.Proxy != "" || r.PassedProxyBy() || r.Kind == egress.SSHAgent
+	}
+	return r.Reason != "" && r.Kind != egress.Inbound
 }
 
 // Network returns a hint for each refusal that is likely to concern the job. out is the job's output so far, and failed
@@ -41,10 +45,14 @@ func Network(refusals []Refusal, command, out string, failed bool) []Hint {
 		if !failed && (r.Reason == egress.Failed || !r.Certain && !strings.Contains(text, r.Host)) {
 			continue
 		}
+		// ssh offers every server to the agent, also one that it goes on to log in to in another way.
+		if !failed && r.Kind == egress.SSHAgent && r.Detail == string(sshagent.ErrUnknown) {
+			continue
+		}
 		if r.Reason == egress.NotAllowed {
 			hints = append(hints, notAllowedHint(r.Event, text))
 		} else {
-			hints = append(hints, cmp.Or(secretHint(r.Event), gateHint(r.Event)))
+			hints = append(hints, cmp.Or(secretHint(r.Event), agentHint(r.Event), gateHint(r.Event)))
 		}
 	}
 	return hints
@@ -161,6 +169,14 @@ func gateHint(e egress.Event) Hint {
 	case egress.Failed:
 		h.Kind = ProxyFailed
 		h.Text = fmt.Sprintf("A connection to %s through the host's proxy failed: %s.", target, e.Detail)
+		if e.PassedProxyBy() {
+			h.Setting = "network.proxy_ports"
+			h.Text = fmt.Sprintf("A connection to %s failed. It did not go through the host's proxy; "+
+				"if it has to, the operator can add %d to network.proxy_ports.", target, e.Port)
+		}
+	case egress.RecordType:
+		h.Kind = GateRefused
+		h.Text = fmt.Sprintf("A DNS query for %s got no records: %s.", target, e.Detail)
 	default:
 		h.Kind = GateRefused
 		h.Text = fmt.Sprintf("The network gate refused a connection to %s (%s): %s", target, e.Reason, e.Detail)

@@ -113,6 +113,9 @@ func (s *Session) ready(
 	if err := sb.writeSecretFiles(s.Secrets()); err != nil {
 		return nil, nil, err
 	}
+	if err := sb.relaySSHAgent(s.sshAgent.Load()); err != nil {
+		return nil, nil, err
+	}
 	if sb.gateErr != nil && len(granted.Hosts) > 0 {
 		news.Notes = append(news.Notes, fmt.Sprintf("The approved hosts cannot be reached: %v.", sb.gateErr))
 	}

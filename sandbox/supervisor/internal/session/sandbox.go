@@ -49,6 +49,7 @@ type sessionSandbox struct {
 	published map[uint16]bool
 	// hasSecretFiles says that /etc has the files of the session's secrets.
 	hasSecretFiles bool
+	hasSSHAgent    bool
 	isClosed       bool
 }
 
@@ -102,14 +103,12 @@ func (m *Manager) build(
 // network. Otherwise the gate would just explain its refusals, and without one nothing gets out.
 func (m *Manager) openGate(sb *sessionSandbox, starting *sandbox.Sandbox, connections *egress.Limit) error {
 	config := sb.policy.Config.Network
-	proxy, err := egress.ParseProxy(sb.policy.ProxyVariable)
-	if err == nil {
-		sb.gate, err = egress.Open(egress.Options{
-			Socket: starting.Socket, Rules: sb.rules, Report: sb.report, Logger: m.opts.Logger,
-			Proxy: proxy, Limit: connections, IdleTimeout: time.Duration(config.IdleTimeout),
-		})
-	}
-	sb.gateErr = err
+	gate, err := egress.Open(egress.Options{
+		Socket: starting.Socket, Rules: sb.rules, Report: sb.report, Logger: m.opts.Logger,
+		Proxy: egress.ParseProxy(sb.policy.ProxyVariable), IsProxyPort: sb.policy.Network.IsProxyPort,
+		AddressesOnly: config.DNS == "addresses", Limit: connections, IdleTimeout: time.Duration(config.IdleTimeout),
+	})
+	sb.gate, sb.gateErr = gate, err
 	if err != nil && len(config.Allow)+len(config.Publish) == 0 {
 		m.opts.Logger.Debug("a sandbox has no network gate, and needs none", "error", err)
 		return nil

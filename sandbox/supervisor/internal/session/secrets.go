@@ -7,12 +7,15 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/secrets"
 )
 
-// LoadSecrets makes sure that the session has its secrets, if its policy has any. It must come before a command's
-// Acquire. A preview has no network, and so needs none.
+// LoadSecrets makes sure that the session has its secrets and its SSH agent, if its policy has any. It must come
+// before a command's Acquire. A preview has no network, and so needs none.
 func (s *Session) LoadSecrets(ctx context.Context) error {
 	p := s.Principal.Policy
-	if len(p.Config.Secrets) == 0 || s.IsPreview {
+	if s.IsPreview {
 		return nil
+	}
+	if err := s.loadSSHAgent(ctx); err != nil || len(p.Config.Secrets) == 0 {
+		return err
 	}
 	if s.secrets.Load() == nil {
 		set, err := s.manager.secrets.NewSet(ctx, p)
@@ -29,8 +32,11 @@ func (s *Session) LoadSecrets(ctx context.Context) error {
 // Secrets returns nil until LoadSecrets has found some.
 func (s *Session) Secrets() *secrets.Set { return s.secrets.Load() }
 
-// CheckSecrets returns the error of the first of the server's secrets that has no value.
+// CheckSecrets returns the error of the first of the server's secrets that has no value, or of its SSH agent.
 func (m *Manager) CheckSecrets(ctx context.Context) error {
+	if _, err := findSSHAgent(ctx, m.opts.Policy); err != nil {
+		return err
+	}
 	for _, secret := range m.opts.Policy.Config.Secrets {
 		if _, err := m.secrets.Value(ctx, m.opts.Policy, secret); err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/cordon/cordon/sandbox/internal/egress"
+	"github.com/cordon/cordon/sandbox/internal/egress/sshagent"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
@@ -40,6 +41,8 @@ type Session struct {
 
 	// secrets is nil until LoadSecrets has found some.
 	secrets atomic.Pointer[secrets.Set]
+	// sshAgent is nil until LoadSecrets has found one.
+	sshAgent atomic.Pointer[sshagent.Relay]
 
 	manager *Manager
 	logger  *slog.Logger

@@ -77,6 +77,9 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 	if writable {
 		spec.CopyStore = copyStoreOf(principal)
 	}
+	if len(p.Network.SSHHosts()) > 0 {
+		spec.SocketDir = filepath.Dir(policy.SSHAgentSocket)
+	}
 	gitFiles, err := gitsettings.Read(p, authz.PathRules(p.Guarded))
 	if err != nil {
 		return spec, err
