@@ -24,7 +24,8 @@ var (
 	dockerPhrases = []string{"connect to the docker daemon at unix://", "connect to the docker api at unix://"}
 	cordonPhrases = []string{"cordon is itself running in a cordon sandbox"}
 
-	toolPhrases = slices.Concat(browserPhrases, dpkgPhrases, dockerPhrases, cordonPhrases, []string{"bwrap: "})
+	toolPhrases = slices.Concat(
+		browserPhrases, dpkgPhrases, dockerPhrases, cordonPhrases, credentialPhrases, []string{"bwrap: "})
 )
 
 const installOnHost = "ask the operator to install it on the host, whose /usr commands see, " +
@@ -56,6 +57,8 @@ func (d *diagnosis) toolHint(line errorLine) Hint {
 	switch {
 	case !line.certain:
 		return noHint
+	case line.says(credentialPhrases...):
+		return d.credentialsHint(line)
 	case line.says(cordonPhrases...):
 		return Hint{
 			Kind: NestedCordon,
