@@ -54,6 +54,7 @@ func (c Caller) WithoutJobOutput() Caller {
 
 // HoldSession builds the session's sandbox for commands in dir, and keeps the session from ending for idleness until
 // ctx ends. The lifetime ends with the session, as when its token is revoked. It is nil unless the Result is a success.
+// For a caller from Supervisor.WithPreapproval, dir counts as approved.
 //
 // Deprecated: HoldSession is exported for cordon's own use, and is not part of the stable API.
 func (c Caller) HoldSession(ctx context.Context, dir string) (lifetime context.Context, _ Result) {

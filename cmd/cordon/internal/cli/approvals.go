@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -40,7 +41,7 @@ func approvalsCommand() *cobra.Command {
 	}
 	return group("approvals", "Answer requests for approval",
 		listCommand("List the requests, and the approvals in use", (*supervisor.Registry).Approvals, printApprovals),
-		previewCommand(),
+		previewCommand(), watchCommand(),
 		change("approve", "Approve a request, which the caller then repeats, or a change to files", "Approved", answer(true)),
 		change("deny", "Deny a request", "Denied", answer(false)),
 		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using",
@@ -91,22 +92,28 @@ func previewCommand() *cobra.Command {
 				fmt.Print(display.Approval(approvals[i]))
 				return nil
 			}
-			opts.Workspace = cmp.Or(opts.Workspace, approvals[i].Workspace)
-			p, err := loadPolicy(opts)
-			if err != nil {
-				return err
-			}
-			s := newSupervisor(p)
-			defer closeSupervisor(s)
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
-			approval, err := s.Preview(ctx, args[0])
+			approval, err := previewApproval(ctx, opts, approvals[i])
 			if err == nil {
 				fmt.Print(display.Approval(approval))
 			}
-			return asFailure(err)
+			return err
 		},
 	}
 	addPolicyFlags(cmd, &opts)
 	return cmd
+}
+
+// previewApproval runs a request's command in a throwaway stage, and returns the request with its preview.
+func previewApproval(ctx context.Context, opts policy.Options, a supervisor.Approval) (supervisor.Approval, error) {
+	opts.Workspace = cmp.Or(opts.Workspace, a.Workspace)
+	p, err := loadPolicy(opts)
+	if err != nil {
+		return supervisor.Approval{}, err
+	}
+	s := newSupervisor(p)
+	defer closeSupervisor(s)
+	previewed, err := s.Preview(ctx, a.ID)
+	return previewed, asFailure(err)
 }

@@ -75,9 +75,9 @@ func (a *attachment) runRemote(
 	opts := control.RunOptions{Claims: claims, OnHint: a.onHint, Approver: a.approver}
 	result, err := client.Run(a.ctx, request, opts)
 	if refusal, ok := errors.AsType[*supervisor.Error](err); ok {
-		result = failedResult(request, refusal)
+		result = control.FailedResult(request, refusal)
 	} else if err != nil {
-		result = failedResult(request, explain(err))
+		result = control.FailedResult(request, explain(err))
 	}
 	a.detach(result)
 	return result

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"crypto/rand"
 	"errors"
 	"path/filepath"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/ci"
+	"github.com/cordon/cordon/cmd/cordon/internal/control"
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
@@ -76,15 +76,7 @@ func (o *ciOutput) fail(request supervisor.Request, err error) error {
 	if !ok {
 		failure = &supervisor.Error{Code: supervisor.CodeConfig, Message: err.Error()}
 	}
-	return errors.Join(err, o.write(failedResult(request, failure)))
-}
-
-// failedResult returns the result of a request for which no supervisor has given one.
-func failedResult(request supervisor.Request, failure *supervisor.Error) supervisor.Result {
-	return supervisor.Result{
-		ID: strings.ToLower(rand.Text()[:12]), Status: supervisor.StatusError, ExitCode: -1, Error: failure,
-		Command: policy.Request{Argv: request.Argv, Script: request.Script}.Command(),
-	}
+	return errors.Join(err, o.write(control.FailedResult(request, failure)))
 }
 
 // finish passes the step's files on to the runner, writes the result file, and returns the result to report.

@@ -27,14 +27,18 @@ func newServerLogger(c *policy.Config) *slog.Logger {
 }
 
 // newTerminalLogger returns a logger whose lines look like cordon's other warnings.
-func newTerminalLogger(c *policy.Config) *slog.Logger {
-	return slog.New(terminalHandler{level: logLevel(c)})
+func newTerminalLogger(c *policy.Config) *slog.Logger { return newLineLogger(c, say) }
+
+// newLineLogger is newTerminalLogger with another function in the place of say.
+func newLineLogger(c *policy.Config, say func(line string)) *slog.Logger {
+	return slog.New(terminalHandler{level: logLevel(c), say: say})
 }
 
 // A terminalHandler prints "cordon: warning: MESSAGE (key: value; ...)".
 type terminalHandler struct {
 	level slog.Level
 	attrs []slog.Attr
+	say   func(line string)
 }
 
 func (h terminalHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
@@ -61,7 +65,7 @@ func (h terminalHandler) Handle(_ context.Context, record slog.Record) error {
 	if len(details) > 0 {
 		line += fmt.Sprintf(" (%s)", strings.Join(details, "; "))
 	}
-	say(line)
+	h.say(line)
 	return nil
 }
 

@@ -1,17 +1,21 @@
 package cli
 
 import (
-	"bufio"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-// A prompt asks the person at the terminal to approve the command of "cordon run". Any signal is a no.
+// A prompt asks the person at the terminal to approve the command of "cordon run" or "cordon exec".
+// Any signal is a no.
 type prompt struct {
 	signals <-chan os.Signal
 	// cancel ends the call, and with it a preview.
@@ -37,38 +41,61 @@ func (p *prompt) ask(ctx context.Context, q supervisor.Question) (supervisor.Cho
 		}
 		fmt.Fprint(os.Stderr, display.Preview(q.Approval))
 	}
-	if offersPreview {
-		fmt.Fprintln(os.Stderr, "Answer p for a preview of what it does to files.")
-	}
-	fmt.Fprint(os.Stderr, "Run it? [y/N] ")
+	printQuestion("Run it? [y/N] ", offersPreview)
 
-	switch answer := p.readAnswer(ctx); {
-	case answer == "y" || answer == "yes":
+	answer, err := readTyped(ctx, p.signals)
+	switch {
+	case err != nil:
+		fmt.Fprintln(os.Stderr)
+	case isYes(answer):
 		return supervisor.Approve, answerer() + " at the terminal"
-	case offersPreview && (answer == "p" || answer == "preview"):
+	case offersPreview && isPreview(answer):
 		p.cancelOnSignal()
 		return supervisor.ShowPreview, ""
 	}
 	return supervisor.Withdraw, ""
 }
 
-// readAnswer returns a line from the terminal in lower case, or "" if a signal comes first.
-func (p *prompt) readAnswer(ctx context.Context) string {
-	lines := make(chan string, 1)
-	go func() {
-		// A terminal gives one line to each read, so this takes nothing that is the
-		// command's. After an error the line is empty or cut short, which is no yes.
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		lines <- line
-	}()
-	select {
-	case line := <-lines:
-		return strings.ToLower(strings.TrimSpace(line))
-	case <-p.signals:
-	case <-ctx.Done():
+func printQuestion(question string, offersPreview bool) {
+	if offersPreview {
+		fmt.Fprintln(os.Stderr, "Answer p for a preview of what it does to files.")
 	}
-	fmt.Fprintln(os.Stderr)
-	return ""
+	fmt.Fprint(os.Stderr, question)
+}
+
+func isYes(answer string) bool { return answer == "y" || answer == "yes" }
+
+func isPreview(answer string) bool { return answer == "p" || answer == "preview" }
+
+// readTyped returns a line from the terminal in lower case. It fails if a signal comes or ctx ends first, and then
+// leaves no read pending that would take the next line.
+func readTyped(ctx context.Context, signals <-chan os.Signal) (string, error) {
+	const pollMilliseconds = 50
+	var line []byte
+	for !bytes.HasSuffix(line, []byte("\n")) {
+		select {
+		case sig := <-signals:
+			return "", fmt.Errorf("got the signal %v", sig)
+		case <-ctx.Done():
+			return "", ctx.Err()
+		default:
+		}
+		// In the background the read is made at once, and fails or stops this process.
+		if isForeground() {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, pollMilliseconds)
+			if ready == 0 || errors.Is(err, unix.EINTR) {
+				continue
+			}
+		}
+		// A terminal gives at most one line to each read, so this takes nothing that is the command's.
+		var buffer [256]byte
+		n, err := os.Stdin.Read(buffer[:])
+		if err != nil {
+			return "", err
+		}
+		line = append(line, buffer[:n]...)
+	}
+	return strings.ToLower(strings.TrimSpace(string(line))), nil
 }
 
 // cancelOnSignal lets a signal end the preview, until stopWatching is called.

@@ -45,6 +45,11 @@ func serve(ctx context.Context, p *policy.Policy, sets []string, address string)
 	logger, metrics := newServerLogger(p.Config), &httpd.Metrics{}
 	routeLibraryLog(logger)
 	s := supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
+	if published, err := publishJobs(s, p, "serve"); err != nil {
+		logger.Warn("the control socket could not be made", "error", err)
+	} else {
+		defer published.Close()
+	}
 	defer closeSupervisor(s)
 	if err := s.CheckSecrets(ctx); err != nil {
 		return err

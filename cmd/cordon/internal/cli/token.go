@@ -47,19 +47,25 @@ func listCommand[T any](
 	cmd := withRegistry(&cobra.Command{Use: "list", Short: short, Args: cobra.NoArgs},
 		func(registry *supervisor.Registry, _ []string) error {
 			items, err := fetch(registry)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case asJSON:
-				return printJSON(items)
-			case len(items) == 0:
-				say("there are none")
-				return nil
 			}
-			return show(items)
+			return printList(items, asJSON, show)
 		})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON")
 	return cmd
+}
+
+// printList prints items as JSON, or for people with show.
+func printList[T any](items []T, asJSON bool, show func([]T) error) error {
+	switch {
+	case asJSON:
+		return printJSON(items)
+	case len(items) == 0:
+		say("there are none")
+		return nil
+	}
+	return show(items)
 }
 
 func tokenCommand() *cobra.Command {

@@ -59,7 +59,8 @@ func await[T any](t *testing.T, what string, from <-chan T) T {
 
 func wantKind(t *testing.T, err error, kind supervisor.ErrorKind, text string) {
 	t.Helper()
-	if typed, ok := errors.AsType[*supervisor.Error](err); !ok || typed.Kind != kind || !strings.Contains(typed.Message, text) {
+	typed, ok := errors.AsType[*supervisor.Error](err)
+	if !ok || typed.Kind != kind || !strings.Contains(typed.Message, text) {
 		t.Errorf("got %v, want an error of the kind %s with %q", err, kind, text)
 	}
 }
@@ -265,10 +266,11 @@ func TestAbandonedRequestIsNotCarriedOutLate(t *testing.T) {
 		t.Fatalf("a server that accepts nothing gave %v", err)
 	}
 	ran := make(chan string, 2)
-	server := Serve(listener, Options{AnyPeer: true, Runner: runnerFunc(func(_ context.Context, c *Call) supervisor.Result {
+	run := func(_ context.Context, c *Call) supervisor.Result {
 		ran <- c.Request().Script
 		return supervisor.Result{}
-	})})
+	}
+	server := Serve(listener, Options{AnyPeer: true, Runner: runnerFunc(run)})
 	_, err = client.Run(t.Context(), supervisor.Request{Script: "in time"}, RunOptions{})
 	check(t, err)
 	server.Close()
@@ -348,7 +350,8 @@ func FuzzServerInput(f *testing.F) {
 func BenchmarkRoundTrip(b *testing.B) {
 	client := serveRunner(b, func(context.Context, *Call) supervisor.Result { return supervisor.Result{} })
 	for b.Loop() {
-		_, err := client.Run(b.Context(), supervisor.Request{Script: "true"}, RunOptions{Claims: Claims{Env: os.Environ()}})
+		opts := RunOptions{Claims: Claims{Env: os.Environ()}}
+		_, err := client.Run(b.Context(), supervisor.Request{Script: "true"}, opts)
 		check(b, err)
 	}
 }

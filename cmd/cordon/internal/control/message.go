@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -138,6 +139,14 @@ func decodeRequest(payload []byte) (request, error) {
 		return request{}, fmt.Errorf("a command may have up to %d arguments and variables", maxStrings)
 	}
 	return r, nil
+}
+
+// FailedResult returns the result of a request for which no supervisor has given one.
+func FailedResult(request supervisor.Request, failure *supervisor.Error) supervisor.Result {
+	return supervisor.Result{
+		ID: NewID(), Status: supervisor.StatusError, ExitCode: -1, Error: failure,
+		Command: policy.Request{Argv: request.Argv, Script: request.Script}.Command(),
+	}
 }
 
 func newError(kind supervisor.ErrorKind, format string, args ...any) *supervisor.Error {

@@ -78,7 +78,8 @@ func reserveDetached(r *request) error {
 			tool = "`cordon kill`"
 		}
 		return failure.New(failure.Capacity,
-			"the session already has %d jobs in the background (limits.max_background_jobs); end one with %s", limit, tool)
+			"the session already has %d jobs in the background (limits.max_background_jobs); end one with %s",
+			limit, tool)
 	}
 	r.reserved.add(release)
 	return nil

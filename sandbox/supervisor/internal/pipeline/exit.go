@@ -98,6 +98,7 @@ func (e *execution) setExit(
 		facts.Stderr, _, _ = e.stderr.Text()
 	}
 	facts.Network = e.requestHosts(ctx, res, exit.Code != 0)
+	facts.Network = append(facts.Network, e.unsentSecretHints(facts)...)
 	limitHit, hints := hint.Explain(facts)
 	res.LimitHit, res.Hints = limitHit, append(res.Hints, hints...)
 	if !e.program.isFileTool {

@@ -2,7 +2,9 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -17,7 +19,7 @@ import (
 // with the session, as when its token is revoked. It is nil unless the result is a success.
 func (p *Pipeline) Hold(ctx context.Context, call Call, dir string) (lifetime context.Context, _ result.Result) {
 	r := newRequest(call, "session start")
-	r.lastEvent = audit.Job
+	r.lastEvent, r.operatorApproves = audit.Job, call.MayPreapprove
 	op := &holdOperation{pipeline: p, until: ctx, dir: dir}
 	res := p.perform(ctx, r, op)
 	if res.Status != result.Success {
@@ -48,6 +50,15 @@ func (*holdOperation) describe(r *request, a *approval.Record) {
 func (*holdOperation) reserve(context.Context, *request) error { return nil }
 
 func (op *holdOperation) act(ctx, setup context.Context, r *request) {
+	// A command would find this out inside the sandbox, but the session must not start only to fail them all.
+	if p := r.principal.Policy; !p.IsPrivate(p.Locate(op.dir)) {
+		_, err := os.Stat(r.result.Cwd + "/.")
+		if err != nil {
+			r.result.Fail(failure.New(failure.Directory,
+				"cannot enter the directory %s: %w", r.result.Cwd, errors.Unwrap(err)))
+			return
+		}
+	}
 	if err := op.build(setup, r); err != nil {
 		r.fail(ctx, fmt.Errorf("the session did not start: %w", err), failure.Sandbox)
 		return
