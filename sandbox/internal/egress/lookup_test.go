@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -134,4 +135,21 @@ func TestSlowNameServerHoldsUpNoOtherLookup(t *testing.T) {
 	if len(s.events) != maxLookups {
 		t.Errorf("closing the gate ended %d lookups", len(s.events))
 	}
+}
+
+func TestLookupsOverTCPAreCappedAndEndWithTheGate(t *testing.T) {
+	s := newSite(t, allow("allowed.test 443"), Options{})
+	const maxStreams = 32
+	var silent []*net.TCPConn
+	for range maxStreams + 1 {
+		silent = append(silent, must(s.connectTo(dns.Address+":53")))
+	}
+	must(io.ReadAll(silent[maxStreams]))
+	must(s.lookup("allowed.test"))
+	// The first connection is still served. An empty question gets a reply of only its header.
+	if reply, err := exchange(silent[0], "\x00\x0c"+strings.Repeat("\x00", 12)); len(reply) != 2+12 {
+		t.Errorf("%q, %v", reply, err)
+	}
+	s.Close()
+	must(io.ReadAll(silent[1]))
 }

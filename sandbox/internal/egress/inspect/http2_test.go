@@ -3,13 +3,8 @@ package inspect
 import (
 	"bytes"
 	"encoding/binary"
-	"io"
-	"log"
-	"net"
-	"net/http"
-	"runtime"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"golang.org/x/net/http2/hpack"
@@ -90,56 +85,58 @@ func TestHTTP2IsNotSentToAForwardingProxy(t *testing.T) {
 	}
 }
 
-// Go's HTTP/2 server judges what the gate passed.
-func FuzzHTTP2(f *testing.F) {
-	for _, c := range http2Cases() {
-		if frames, ok := strings.CutPrefix(c.passes+c.refused, http2Preface); ok && len(frames) < 4096 {
-			f.Add(frames)
+// hostsInFrames reads frames as a lenient server would: it decodes every fragment of a header block that it can,
+// whole or not, and validates nothing. Go's own server runs goroutines, whose changing coverage stalls the fuzzer.
+func hostsInFrames(frames []byte) (hosts []string) {
+	decoder := hpack.NewDecoder(initialTable, func(f hpack.HeaderField) {
+		if strings.EqualFold(f.Name, ":authority") || strings.EqualFold(f.Name, "host") {
+			hosts = append(hosts, f.Value)
+		}
+	})
+	decoder.SetAllowedMaxDynamicTableSize(1 << 30)
+	for len(frames) >= 9 {
+		end := min(9+int(frames[0])<<16+int(frames[1])<<8+int(frames[2]), len(frames))
+		kind, flags, payload := frames[3], frames[4], frames[9:end]
+		frames = frames[end:]
+		if kind != 1 && kind != 5 && kind != 9 {
+			continue
+		}
+		if flags&0x8 != 0 && len(payload) > 0 {
+			payload = payload[1:max(1, len(payload)-int(payload[0]))]
+		}
+		if flags&0x20 != 0 {
+			payload = payload[min(5, len(payload)):]
+		}
+		// Such a server goes on after what it cannot decode.
+		_, _ = decoder.Write(payload)
+		if flags&0x4 != 0 {
+			_ = decoder.Close()
 		}
 	}
-	var named atomic.Pointer[string]
-	conns := make(channelListener)
-	defer close(conns)
-	judge := http.Server{
-		Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0),
-		Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			host, _ := splitAuthority(r.Host)
-			if host != "" && strings.TrimSuffix(strings.ToLower(host), ".") != "allowed.test" {
-				named.Store(&host)
-			}
-		}),
+	return hosts
+}
+
+func FuzzHTTP2(f *testing.F) {
+	for _, c := range http2Cases() {
+		frames, ok := strings.CutPrefix(c.passes+c.refused, http2Preface)
+		if !ok || len(frames) > 1024 {
+			continue
+		}
+		if strings.Contains(c.name, "another name") && !slices.Contains(hostsInFrames([]byte(frames)), "other.test") {
+			f.Fatalf("%s: the judge misses the other host", c.name)
+		}
+		f.Add(frames)
 	}
-	judge.Protocols.SetUnencryptedHTTP2(true)
-	go func() { _ = judge.Serve(conns) }() // It ends when conns is closed.
 	f.Fuzz(func(t *testing.T, frames string) {
 		sent := http2Preface + frames
 		passed, _ := inspected(Target{Name: "allowed.test", Port: 80}, strings.NewReader(sent))
 		if !strings.HasPrefix(sent, passed) {
 			t.Fatalf("%q became %q", sent, passed)
 		}
-		client, server := net.Pipe()
-		defer client.Close()
-		conns <- server
-		// The server may hang up at any point, so errors mean nothing.
-		go func() { _, _ = io.Copy(io.Discard, client) }()
-		_, _ = io.WriteString(client, passed)
-		runtime.Gosched()
-		if host := named.Load(); host != nil {
-			t.Fatalf("a server read %q, in or shortly before %q", *host, passed)
+		for _, authority := range hostsInFrames([]byte(passed[len(http2Preface):])) {
+			if host, _ := splitAuthority(authority); strings.TrimSuffix(strings.ToLower(host), ".") != "allowed.test" {
+				t.Errorf("a server reads %q in %q", authority, passed)
+			}
 		}
 	})
 }
-
-// A channelListener accepts the connections that it is sent.
-type channelListener chan net.Conn
-
-func (l channelListener) Accept() (net.Conn, error) {
-	conn, ok := <-l
-	if !ok {
-		return nil, net.ErrClosed
-	}
-	return conn, nil
-}
-
-func (l channelListener) Close() error   { return nil }
-func (l channelListener) Addr() net.Addr { return new(net.TCPAddr) }
