@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -75,15 +74,7 @@ type commandFlags struct {
 
 func (f *commandFlags) add(cmd *cobra.Command) {
 	addPolicyFlags(cmd, &f.policy)
-	flags := cmd.Flags()
-	// What follows the program's name is the program's.
-	flags.SetInterspersed(false)
-	flags.StringVarP(&f.script, "command", "c", "", "bash `SCRIPT`")
-	flags.StringVar(&f.file, "script", "", "read the bash script from `FILE`")
-	flags.StringVar(&f.cwd, "cwd", "", "the `DIR` to run in (default: the current one, or else the workspace)")
-	flags.StringVar(&f.token, "token", "",
-		"act as the holder of `TOKEN` (other users can see a flag; prefer $CORDON_TOKEN)")
-	flags.BoolVar(&f.json, "json", false, "print one JSON result")
+	f.addCommand(cmd)
 }
 
 // secret returns the token that the flags or the environment give, or "".
@@ -92,25 +83,10 @@ func (f *commandFlags) secret() string { return cmp.Or(f.token, secretFromEnviro
 // parse returns the policy and the request that the flags and args describe. On success the caller must end f.step.
 // On failure the request holds as much as was understood, for the result file.
 func (f *commandFlags) parse(cmd *cobra.Command, args []string) (*policy.Policy, supervisor.Request, error) {
-	request := supervisor.Request{Script: f.script}
-	given := 0
-	for _, is := range []bool{cmd.Flags().Changed("command"), cmd.Flags().Changed("script"), len(args) > 0} {
-		if is {
-			given++
-		}
+	request, err := f.command(cmd, args)
+	if err != nil {
+		return nil, request, err
 	}
-	switch {
-	case given != 1:
-		return nil, request, errors.New("give exactly one of: -- PROGRAM ARG..., -c SCRIPT, --script FILE")
-	case cmd.Flags().Changed("token") && f.token == "":
-		// An unset variable in a script must not turn its caller into the operator.
-		return nil, request, &supervisor.Error{
-			Code: supervisor.CodeToken, Kind: supervisor.KindUnauthenticated, Message: "--token is empty",
-		}
-	case len(args) > 0:
-		request.Argv = args
-	}
-
 	p, err := f.load(f.secret())
 	if err != nil {
 		return nil, request, err
@@ -172,7 +148,7 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 // readTrustedScript is readScript, but refuses a symlink that a command made to a file outside the sandbox. Bash's
 // error messages would show that file's content to the command's author.
 func readTrustedScript(p *policy.Policy, path string) (string, error) {
-	if path != "-" && !strings.HasPrefix(path, "/dev/") {
+	if !isStream(path) {
 		trusted, err := p.Trust(path)
 		if err != nil {
 			return "", err
