@@ -31,7 +31,7 @@ A hook only vets. What it lets pass runs unconfined and is not logged.`,
 				if len(args) != 1 || args[0] != agent.Name {
 					continue
 				}
-				if err := agent.Answer(os.Stdin, os.Stdout, opts, os.Getenv("HOME")); err != nil {
+				if err := agent.Answer(os.Stdin, os.Stdout, opts); err != nil {
 					return block(err)
 				}
 				return nil
@@ -41,5 +41,7 @@ A hook only vets. What it lets pass runs unconfined and is not logged.`,
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return block(err) })
 	addConfigFlag(cmd, &opts)
+	cmd.Flags().StringVar(&opts.Workspace, "workspace", "",
+		"the project's `DIR` (default: Claude Code's project, or else the directory of the command)")
 	return cmd
 }

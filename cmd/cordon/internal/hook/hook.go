@@ -6,10 +6,9 @@
 package hook
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -18,16 +17,15 @@ import (
 	"github.com/cordon/cordon/vet"
 )
 
-// maxInput holds the longest script that is vetted, with every byte escaped.
-const maxInput = 8 * vet.MaxScriptBytes
-
 // An Agent is one hook protocol.
 type Agent struct {
 	Name string
-	// shellTool is the tool whose calls carry a command.
+	// shellTool is the tool whose every call has a command.
 	shellTool string
-	// canAsk is false where "ask" is not known to stop the command.
-	// Codex counts it as a failed hook, and runs it.
+	// projectVariable holds the project's directory, if the agent has such a variable.
+	projectVariable string
+	// canAsk is false where "ask" does harm. Codex counts it as a failed hook, and runs the command. Gemini CLI
+	// honours it, but without a terminal it then waits for ever, and its event does not say whether it has one.
 	canAsk bool
 	// silence is the answer that means "no objection".
 	// It is never "allow", which would skip the user's own permission prompt.
@@ -39,7 +37,7 @@ type Agent struct {
 // Agents lists the protocols.
 func Agents() []Agent {
 	return []Agent{
-		{Name: "claude", shellTool: "Bash", canAsk: true, object: preToolUse},
+		{Name: "claude", shellTool: "Bash", projectVariable: "CLAUDE_PROJECT_DIR", canAsk: true, object: preToolUse},
 		{Name: "codex", shellTool: "Bash", object: preToolUse},
 		{Name: "gemini", shellTool: "run_shell_command", silence: "{}\n", object: beforeTool},
 	}
@@ -65,18 +63,9 @@ func beforeTool(action policy.Action, reason string) ([]byte, error) {
 	}{action, reason, reason}, false)
 }
 
-type event struct {
-	Cwd   string `json:"cwd"`
-	Tool  string `json:"tool_name"`
-	Input struct {
-		Command json.RawMessage `json:"command"`
-		Dir     string          `json:"dir_path"`
-	} `json:"tool_input"`
-}
-
 // Answer reads one event and writes the agent's answer. After an error the caller must exit with 2, which blocks.
-func (a Agent) Answer(in io.Reader, out io.Writer, opts policy.Options, home string) error {
-	action, reason, err := a.decide(in, opts, home)
+func (a Agent) Answer(in io.Reader, out io.Writer, opts policy.Options) error {
+	action, reason, err := a.decide(in, opts)
 	if err != nil {
 		action, reason = policy.Deny, "cordon could not vet the command, and so refuses it: "+err.Error()
 	}
@@ -94,7 +83,7 @@ func (a Agent) Answer(in io.Reader, out io.Writer, opts policy.Options, home str
 	return err
 }
 
-func (a Agent) decide(in io.Reader, opts policy.Options, home string) (action policy.Action, reason string, err error) {
+func (a Agent) decide(in io.Reader, opts policy.Options) (action policy.Action, reason string, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("internal error: %v", cause)
@@ -104,51 +93,32 @@ func (a Agent) decide(in io.Reader, opts policy.Options, home string) (action po
 	if err != nil {
 		return "", "", err
 	}
-	// A wide matcher sends other tools' calls too, and Codex puts a patch in "command".
-	if e.Tool != "" && e.Tool != a.shellTool {
-		return policy.Allow, "", nil
-	}
-	var command string
-	if json.Unmarshal(e.Input.Command, &command) != nil || strings.TrimSpace(command) == "" {
-		return "", "", errors.New("tool_input.command is missing, empty or not a string")
+	command, isCommand, err := e.command(a.shellTool)
+	if err != nil || !isCommand {
+		return policy.Allow, "", err
 	}
 
 	config, err := policy.LoadConfig(opts)
 	if err != nil {
 		return "", "", err
 	}
+	if e.Tool == powerShellTool {
+		return config.Vet.ActionFor(vet.Unverified), "cordon: unverified. It vets bash, and cannot read PowerShell.", nil
+	}
 	vetter, err := config.Vetter()
 	if err != nil {
 		return "", "", err
 	}
-	report := vetter.Judge(vet.Analyze(command, e.context(home)), vet.JudgeOptions{Exempt: config.Exempt(command)})
+	project := os.Getenv(a.projectVariable)
+	if opts.Workspace != "" {
+		project, err = filepath.Abs(opts.Workspace)
+		if err != nil {
+			return "", "", err
+		}
+	}
+	where := e.context(os.Getenv("HOME"), project)
+	report := vetter.Judge(vet.Analyze(command, where), vet.JudgeOptions{Exempt: config.Exempt(command)})
 	return config.Vet.ActionFor(report.Verdict), explain(report), nil
-}
-
-func readEvent(in io.Reader) (event, error) {
-	var e event
-	data, err := io.ReadAll(io.LimitReader(in, maxInput+1))
-	if err != nil {
-		return e, err
-	}
-	if len(data) > maxInput {
-		return e, errors.New("the hook's input is larger than 8 MiB")
-	}
-	if err := json.Unmarshal(data, &e); err != nil {
-		return e, fmt.Errorf("the hook's input is not the expected JSON: %w", err)
-	}
-	return e, nil
-}
-
-func (e event) context(home string) vet.Context {
-	where := vet.Context{Home: home}
-	if filepath.IsAbs(e.Cwd) {
-		where.Workspace, where.Dir = filepath.Clean(e.Cwd), filepath.Join(e.Cwd, e.Input.Dir)
-	}
-	if filepath.IsAbs(e.Input.Dir) {
-		where.Dir = filepath.Clean(e.Input.Dir)
-	}
-	return where
 }
 
 func explain(report vet.Report) string {
