@@ -16,6 +16,39 @@ func (c Caller) ReadFile(ctx context.Context, path string, first, last int) (str
 	return response.Text, newResult(result)
 }
 
+// A FileView is what a file holds: numbered lines, or an image.
+type FileView struct {
+	Text string
+	// Image is the whole file, and ImageType its media type.
+	Image     []byte
+	ImageType string
+}
+
+// ViewFile is ReadFile for a model. It returns a PNG, JPEG, GIF or WebP file whole, and refuses any other binary file.
+func (c Caller) ViewFile(ctx context.Context, path string, first, last int) (FileView, Result) {
+	request := fileop.Request{Op: fileop.Read, Path: path, FirstLine: first, LastLine: last, Sniff: true}
+	response, _, result := c.pipeline.File(ctx, c.call, request)
+	return FileView{Text: response.Text, Image: response.Data, ImageType: response.ImageType}, newResult(result)
+}
+
+// An Edit replaces text in a file.
+type Edit struct {
+	// Old must occur in the file exactly once, or with All at least once. Unless Old or New has a carriage return, a
+	// newline in them stands for the file's own line ending.
+	Old, New string
+	All      bool
+}
+
+// EditFile changes a text file in one step, as WriteFile does. It returns the absolute path, and the number of
+// replacements.
+func (c Caller) EditFile(ctx context.Context, path string, edit Edit) (string, int, Result) {
+	request := fileop.Request{
+		Op: fileop.Edit, Path: path, Old: []byte(edit.Old), Content: []byte(edit.New), All: edit.All,
+	}
+	response, path, result := c.pipeline.File(ctx, c.call, request)
+	return path, response.Replaced, newResult(result)
+}
+
 // WriteFile replaces a file in one step, creating its parent directories, and returns its absolute path.
 func (c Caller) WriteFile(ctx context.Context, path string, content []byte, overwrite bool) (string, Result) {
 	request := fileop.Request{Op: fileop.Write, Path: path, Content: content, Overwrite: overwrite}

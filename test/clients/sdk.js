@@ -4,7 +4,7 @@
 //   node sdk.js stdio PROGRAM ARGUMENT...
 //   node sdk.js http URL
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -47,7 +47,7 @@ async function step(name, run) {
   console.log(`ok: ${name}`);
 }
 
-// Each tool has its arguments and what its result must show. read_file needs write_file to have run.
+// Each tool has its arguments and what its result must show. Each file tool needs the one before it to have run.
 const calls = {
   run_bash: [{ command: "cat; exit 3", stdin: "héllo" }, /"exit_code":3,.*"stdout":"héllo"/],
   shell_exec: [{ command: "echo", args: ["a  b"] }, /"stdout":"a {2}b\\n"/],
@@ -56,7 +56,8 @@ const calls = {
   job_input: [{ job_id: "", text: "typed\n" }, /"bytes_written":6/],
   job_output: [{ job_id: "", wait: 30 }, /"output":"typed\\n"/],
   job_kill: [{ job_id: "" }, /"signal":"SIGTERM"/],
-  write_file: [{ path: "notes/a.txt", content: "one\n" }, /"bytes_written":4/],
+  write_file: [{ path: "notes/a.txt", content: "two\n" }, /"bytes_written":4/],
+  edit_file: [{ path: "notes/a.txt", old_text: "two", new_text: "one" }, /"replacements":1/],
   read_file: [{ path: "notes/a.txt" }, /1\. one/],
   list_workspace: [{}, /notes\/a\.txt/],
   list_directories: [{}, /"session_approved_directories":\[\]/],
@@ -91,6 +92,24 @@ await step("every tool's result fits its schema", () =>
       assert.ok(!result.isError, `${name}: ${JSON.stringify(result)}`);
       assert.match(JSON.stringify(result.structuredContent), want);
     }
+  }),
+);
+
+await step("variables and the directory carry over with keep_state", () =>
+  withClient({}, async (client) => {
+    const run = (args) => client.callTool({ name: "run_bash", arguments: { keep_state: true, ...args } });
+    await run({ command: "cd /tmp", env: { A: "kept" } });
+    assert.equal((await run({ command: "echo $PWD $A" })).structuredContent.stdout, "/tmp kept\n");
+  }),
+);
+
+await step("an image is returned as one", () =>
+  withClient({}, async (client) => {
+    // The start of a WebP file is enough to tell its type.
+    const image = Buffer.from("RIFF\x10\0\0\0WEBPVP8 ");
+    writeFileSync("picture", image);
+    const { content } = await client.callTool({ name: "read_file", arguments: { path: "picture" } });
+    assert.deepEqual(content, [{ type: "image", mimeType: "image/webp", data: image.toString("base64") }]);
   }),
 );
 

@@ -1,4 +1,4 @@
-// Package fileop reads, writes and lists files on behalf of the file tools.
+// Package fileop reads, writes, edits and lists files on behalf of the file tools.
 //
 // It runs as a job inside the sandbox, so it sees exactly what a command sees,
 // and the supervisor follows no symlink that a command made.
@@ -37,6 +37,7 @@ type Op string
 const (
 	Read  Op = "read_file"
 	Write Op = "write_file"
+	Edit  Op = "edit_file"
 	List  Op = "list_workspace"
 	// Take belongs to no tool. It fetches a file that a command wrote for cordon.
 	Take Op = "take"
@@ -48,9 +49,13 @@ type Request struct {
 	Path string
 
 	FirstLine, LastLine int
-	Content             []byte
-	Overwrite           bool
-	Depth               int
+	// Sniff has a Read return an image as Data, and refuse any other binary file.
+	Sniff bool
+	// Content is the whole file for a Write. For an Edit it takes the place of Old, which must occur once unless All is
+	// set.
+	Content, Old   []byte
+	Overwrite, All bool
+	Depth          int
 }
 
 // A Response leaves as JSON on standard output.
@@ -58,8 +63,11 @@ type Response struct {
 	Error string
 	// IsMissing says that the error of a Take is ENOENT.
 	IsMissing bool
-	// Data is the whole file.
-	Data []byte
+	// Data is the whole file. ImageType is its media type, if it is an image that was read.
+	Data      []byte
+	ImageType string
+	// Replaced is the number of occurrences that an Edit replaced.
+	Replaced int
 	// Text holds numbered lines. Paths are relative to the listed directory.
 	Text  string
 	Paths []string
@@ -88,6 +96,8 @@ func answer(r io.Reader) Response {
 		err = response.read(request)
 	case Write:
 		err = write(request)
+	case Edit:
+		err = response.edit(request)
 	case List:
 		err = response.list(request)
 	case Take:
@@ -136,8 +146,12 @@ func (r *Response) read(request Request) error {
 
 	reader := bufio.NewReaderSize(f, 64<<10)
 	// A read that fails here fails again below.
-	if start, _ := reader.Peek(len(rootfs.StandInText) + 1); string(start) == rootfs.StandInText {
+	start, _ := reader.Peek(sniffSize)
+	if string(start) == rootfs.StandInText {
 		return errMasked
+	}
+	if kind := binaryKind(start); request.Sniff && kind != "" {
+		return r.readImage(reader, kind)
 	}
 	var text []byte
 	for number, atStart := 1, true; number <= request.LastLine && !r.Cut; {

@@ -76,7 +76,7 @@ func (s *Server) addChangeTools() {
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "diff_changes", Annotations: readOnly(),
+		Name: "diff_changes", Annotations: readOnly(), Meta: largeResults(),
 		Description: "Show staged changes: the counts, the paths and a unified diff.",
 	}, s.diffChanges)
 

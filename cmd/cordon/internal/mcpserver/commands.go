@@ -43,12 +43,12 @@ type execution struct {
 
 func (s *Server) addCommandTools() {
 	addTool(s, &mcp.Tool{
-		Name: "execute_command", Annotations: changes(true),
+		Name: "execute_command", Annotations: changes(true), Meta: largeResults(),
 		Description: "Run a bash command in the sandbox. list_available_commands says which " +
 			"programs are allowed. " + s.lifetimeNote(),
 	}, s.execute(false))
 	addTool(s, &mcp.Tool{
-		Name: "execute_read_command", Annotations: readOnly(),
+		Name: "execute_read_command", Annotations: readOnly(), Meta: largeResults(),
 		Description: "Run a bash command that only reads. The host's files are read-only " +
 			"for it, and it has a /tmp of its own.",
 	}, s.execute(true))

@@ -108,6 +108,8 @@ func (d *dialog) ask(_ context.Context, q supervisor.Question) (supervisor.Choic
 		return supervisor.ShowPreview, by
 	case answer.Action == "accept" && isTrue(answer, answerField):
 		return supervisor.Approve, by
+	case answer.Action == "decline" && isCodex(d.request):
+		// Codex declines without asking anybody when its approval policy is "never", as it is in "codex exec".
 	case answer.Action == "accept" || answer.Action == "decline":
 		return supervisor.Deny, by
 	}

@@ -17,8 +17,8 @@ import (
 )
 
 type where struct {
-	Env        map[string]string `json:"env,omitempty" jsonschema:"Variables to set."`
-	WorkingDir string            `json:"working_dir,omitempty" jsonschema:"Directory to run in, absolute or relative to the workspace. Default: the workspace."`
+	Env        map[string]string `json:"env,omitempty" jsonschema:"Variables."`
+	WorkingDir string            `json:"working_dir,omitempty" jsonschema:"Default: workspace."`
 	inSession
 }
 
@@ -36,37 +36,36 @@ func (w where) variables() ([]string, error) {
 }
 
 type runOptions struct {
-	Timeout float64 `json:"timeout,omitempty" jsonschema:"Seconds until the command is ended."`
+	Timeout float64 `json:"timeout,omitempty" jsonschema:"Seconds."`
 	where
 }
 
 type runBashInput struct {
-	Command    string `json:"command" jsonschema:"The bash script."`
-	Stdin      string `json:"stdin,omitempty" jsonschema:"Text for standard input."`
-	Background bool   `json:"background,omitempty" jsonschema:"Return a job_id at once, for servers and long work. Then use job_output, job_input and job_kill."`
-	PTY        bool   `json:"pty,omitempty" jsonschema:"Give it a terminal of 24 rows and 80 columns. All output then comes as stdout."`
+	Command    string `json:"command" jsonschema:"The script."`
+	Stdin      string `json:"stdin,omitempty" jsonschema:"Its input."`
+	Background bool   `json:"background,omitempty" jsonschema:"Return a job_id at once, for servers and long work."`
+	PTY        bool   `json:"pty,omitempty" jsonschema:"Use a terminal."`
 	KeepState  bool   `json:"keep_state,omitempty" jsonschema:"Carry cd and export over between calls that set this."`
 	runOptions
 }
 
 type shellExecInput struct {
-	Command string   `json:"command" jsonschema:"The program. Without args, it is split into words by shell quoting rules."`
-	Args    []string `json:"args,omitempty" jsonschema:"The arguments, each passed exactly as given."`
+	Command string   `json:"command" jsonschema:"The program. Without args, it is split into words."`
+	Args    []string `json:"args,omitempty" jsonschema:"Passed as is."`
 	runOptions
 }
 
 type checkInput struct {
-	Command string `json:"command" jsonschema:"The bash script."`
+	Command string `json:"command" jsonschema:"The script."`
 	where
 }
 
 func (s *Server) addExecTools() {
-	annotations, lifetime := changes(true), s.lifetimeNote()
+	annotations := changes(true)
 	annotations.OpenWorldHint = new(len(s.policy.Config.Network.Allow) > 0)
 	addTool(s, &mcp.Tool{
-		Name: "run_bash", Annotations: annotations,
-		Description: "Run a bash script in the sandbox, and return its exit code and output. Destructive " +
-			"commands are refused with the reason. " + lifetime,
+		Name: "run_bash", Annotations: annotations, Meta: largeResults(),
+		Description: "Run a bash script in the sandbox. Destructive commands are refused. " + s.lifetimeNote(),
 	}, func(ctx context.Context, caller supervisor.Caller, in runBashInput) (reply[supervisor.Result], error) {
 		request := supervisor.Request{Script: in.Command, Input: in.Stdin, Background: in.Background}
 		request.KeepState = in.KeepState
@@ -78,9 +77,8 @@ func (s *Server) addExecTools() {
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "shell_exec", Annotations: annotations,
-		Description: "Run one program in the sandbox with no shell: no pipes, redirections, globs or " +
-			"variables (use run_bash for those). " + lifetime,
+		Name: "shell_exec", Annotations: annotations, Meta: largeResults(),
+		Description: "Like run_bash, for one program with no shell: no pipes, globs or expansion.",
 	}, func(ctx context.Context, caller supervisor.Caller, in shellExecInput) (reply[supervisor.Result], error) {
 		argv := append([]string{in.Command}, in.Args...)
 		// The supervisor has the right words for an empty command and a NUL.
@@ -97,8 +95,7 @@ func (s *Server) addExecTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "check_command", Annotations: readOnly(),
-		Description: "Say whether run_bash would allow a script and why, with the mounts " +
-			"and limits that it would get. Runs nothing.",
+		Description: "Say whether run_bash would allow a script, and why. Runs nothing.",
 	}, func(ctx context.Context, caller supervisor.Caller, in checkInput) (reply[supervisor.Explanation], error) {
 		env, err := in.variables()
 		if err != nil {
@@ -112,9 +109,8 @@ func (s *Server) addExecTools() {
 }
 
 func (s *Server) lifetimeNote() string {
-	return fmt.Sprintf("Each call is a new process: cd and export do not outlast it, "+
-		"though files in the workspace and /tmp do, "+
-		"and processes that it leaves running go on as a job. The default timeout is %g seconds.",
+	return fmt.Sprintf("Each call is a new shell. Files stay, and processes left running become a job. "+
+		"Default timeout: %g s.",
 		callTimeout(s.policy.Config.Limits).Seconds())
 }
 

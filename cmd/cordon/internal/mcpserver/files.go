@@ -11,32 +11,40 @@ import (
 )
 
 type readFileInput struct {
-	Path      string `json:"path" jsonschema:"The file, absolute or relative to the workspace."`
-	StartLine *int   `json:"start_line,omitempty" jsonschema:"The first line, counted from 1. Default: 1."`
-	EndLine   *int   `json:"end_line,omitempty" jsonschema:"The last line. Default: 200 lines in all."`
+	Path      string `json:"path" jsonschema:"The file."`
+	StartLine *int   `json:"start_line,omitempty" jsonschema:"From 1."`
+	EndLine   *int   `json:"end_line,omitempty" jsonschema:"Default: 200 lines."`
 	inSession
 }
 
 type writeFileInput struct {
-	Path      string `json:"path" jsonschema:"The file, absolute or relative to the workspace. Its parent directories are created."`
-	Content   string `json:"content" jsonschema:"The whole text."`
-	Overwrite *bool  `json:"overwrite,omitempty" jsonschema:"false to fail if the file exists. Default: true."`
+	Path      string `json:"path" jsonschema:"The file."`
+	Content   string `json:"content" jsonschema:"All its text."`
+	Overwrite *bool  `json:"overwrite,omitempty" jsonschema:"Default: true."`
+	inSession
+}
+
+type editFileInput struct {
+	Path       string `json:"path" jsonschema:"The file."`
+	OldText    string `json:"old_text" jsonschema:"Exact text."`
+	NewText    string `json:"new_text" jsonschema:"Its replacement."`
+	ReplaceAll bool   `json:"replace_all,omitempty" jsonschema:"Else old_text must occur once."`
 	inSession
 }
 
 type listInput struct {
-	Path     string `json:"path,omitempty" jsonschema:"The directory. Default: the workspace."`
-	MaxDepth *int   `json:"max_depth,omitempty" jsonschema:"1 lists its own entries only. Default: 2."`
+	Path     string `json:"path,omitempty" jsonschema:"Default: workspace."`
+	MaxDepth *int   `json:"max_depth,omitempty" jsonschema:"Default: 2."`
 	inSession
 }
 
 type approveDirectoryInput struct {
-	Directory string `json:"directory" jsonschema:"The directory on the host."`
+	Directory string `json:"directory" jsonschema:"On the host."`
 	remembered
 }
 
 type remembered struct {
-	Remember bool `json:"remember,omitempty" jsonschema:"Ignored: an approval lasts for the session."`
+	Remember bool `json:"remember,omitempty" jsonschema:"Ignored."`
 	inSession
 }
 
@@ -47,10 +55,20 @@ type wrapped[T any] struct {
 }
 
 type written struct {
-	Path      string `json:"path"`
-	Bytes     int    `json:"bytes_written"`
-	ChangesID string `json:"changes_id,omitempty"`
-	// ProtectedChanges is as in a command's result.
+	Path  string `json:"path"`
+	Bytes int    `json:"bytes_written"`
+	effects
+}
+
+type edited struct {
+	Path         string `json:"path"`
+	Replacements int    `json:"replacements"`
+	effects
+}
+
+// effects has those fields of a command's result that a change to a file can have too.
+type effects struct {
+	ChangesID        string   `json:"changes_id,omitempty"`
 	ProtectedChanges []string `json:"protected_changes,omitempty"`
 }
 
@@ -76,21 +94,31 @@ func orDefault[T any](given *T, otherwise T) T {
 
 func (s *Server) addFileTools() {
 	addTool(s, &mcp.Tool{
-		Name: "read_file", Annotations: readOnly(),
-		Description: `Read lines of a text file, each after its number ("7. text"). It sees what a command would see.`,
+		Name: "read_file", Annotations: readOnly(), Meta: largeResults(),
+		Description: `Read numbered lines ("7. text") of a text file, or view an image.`,
 	}, s.readFile)
 
 	addTool(s, &mcp.Tool{Name: "write_file", Annotations: changes(true),
-		Description: "Create or replace a text file in one step."},
+		Description: "Create or replace a text file, with its directories."},
 		func(ctx context.Context, caller supervisor.Caller, in writeFileInput) (reply[written], error) {
 			path, result := in.session(caller).WriteFile(ctx, in.Path, []byte(in.Content), orDefault(in.Overwrite, true))
-			value := written{path, len(in.Content), result.ChangesID, result.ProtectedChanges}
+			value := written{path, len(in.Content), effects{result.ChangesID, result.ProtectedChanges}}
 			return reply[written]{value: value, from: result}, failure(result)
 		})
 
 	addTool(s, &mcp.Tool{
-		Name: "list_workspace", Annotations: readOnly(),
-		Description: "List a directory and what is beneath it, hidden files too, as sorted paths relative to the workspace.",
+		Name: "edit_file", Annotations: changes(true),
+		Description: "Replace text in a file.",
+	}, func(ctx context.Context, caller supervisor.Caller, in editFileInput) (reply[edited], error) {
+		edit := supervisor.Edit{Old: in.OldText, New: in.NewText, All: in.ReplaceAll}
+		path, count, result := in.session(caller).EditFile(ctx, in.Path, edit)
+		value := edited{path, count, effects{result.ChangesID, result.ProtectedChanges}}
+		return reply[edited]{value: value, from: result}, failure(result)
+	})
+
+	addTool(s, &mcp.Tool{
+		Name: "list_workspace", Annotations: readOnly(), Meta: largeResults(),
+		Description: "List the paths beneath a directory.",
 	}, func(ctx context.Context, caller supervisor.Caller, in listInput) (reply[wrapped[[]string]], error) {
 		paths, result := in.session(caller).ListFiles(ctx, in.Path, orDefault(in.MaxDepth, 2))
 		return reply[wrapped[[]string]]{value: wrapped[[]string]{paths, result.Truncated}, from: result}, failure(result)
@@ -98,7 +126,7 @@ func (s *Server) addFileTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "list_directories", Annotations: readOnly(),
-		Description: "List the directories that commands may work in: the whitelist, and those approved for the session.",
+		Description: "List the directories that commands may work in.",
 	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[directories], error) {
 		p, err := caller.Policy(ctx)
 		if err != nil {
@@ -110,8 +138,7 @@ func (s *Server) addFileTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "approve_directory", Annotations: changes(false),
-		Description: "Ask a person to let this session use a directory outside the whitelist. " +
-			"Calling it grants nothing by itself.",
+		Description: "Ask a person to let this session use another directory.",
 	}, func(ctx context.Context, caller supervisor.Caller, in approveDirectoryInput) (reply[asked], error) {
 		r := ask(ctx, in.session(caller), policy.Need{About: policy.AboutDirectory, Name: in.Directory})
 		r.value.Directory = cmp.Or(r.from.Cwd, in.Directory)
@@ -124,7 +151,14 @@ func (s *Server) readFile(
 ) (reply[wrapped[string]], error) {
 	const defaultLines = 200
 	first := orDefault(in.StartLine, 1)
-	text, result := in.session(caller).ReadFile(ctx, in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
+	view, result := in.session(caller).ViewFile(ctx, in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
+	if view.ImageType != "" {
+		return reply[wrapped[string]]{
+			value: wrapped[string]{Result: "an image (" + view.ImageType + ")"},
+			image: &mcp.ImageContent{Data: view.Image, MIMEType: view.ImageType}, from: result,
+		}, failure(result)
+	}
+	text := view.Text
 	if result.Truncated {
 		text += "\n[cordon: cut at 256 KiB; ask for fewer lines]"
 	}

@@ -11,22 +11,22 @@ import (
 )
 
 type namedJob struct {
-	JobID string `json:"job_id" jsonschema:"From the result that started it."`
+	JobID string `json:"job_id" jsonschema:"From a result."`
 	inSession
 }
 
 type jobOutputInput struct {
 	namedJob
-	Offset int64   `json:"offset,omitempty" jsonschema:"The byte to start at: the last page's next_offset. A negative one counts from the end. Default: 0."`
-	Wait   float64 `json:"wait,omitempty" jsonschema:"Seconds to wait for more output, or for the job's end."`
+	Offset int64   `json:"offset,omitempty" jsonschema:"In bytes. Negative counts from the end."`
+	Wait   float64 `json:"wait,omitempty" jsonschema:"Seconds to wait for output or the end."`
 }
 
 type jobInputInput struct {
 	namedJob
-	Text    string `json:"text,omitempty" jsonschema:"Sent as it is, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C."`
-	Close   bool   `json:"close,omitempty" jsonschema:"End the input after the text."`
-	Rows    uint16 `json:"rows,omitempty" jsonschema:"With columns, resizes the job's terminal."`
-	Columns uint16 `json:"columns,omitempty" jsonschema:"With rows, resizes the job's terminal."`
+	Text    string `json:"text,omitempty" jsonschema:"Sent as is. On a pty, \\u0003 is Ctrl-C."`
+	Close   bool   `json:"close,omitempty" jsonschema:"End the input."`
+	Rows    uint16 `json:"rows,omitempty" jsonschema:"New height."`
+	Columns uint16 `json:"columns,omitempty" jsonschema:"New width."`
 }
 
 type jobList struct {
@@ -41,17 +41,15 @@ type fed struct {
 func (s *Server) addJobTools() {
 	addTool(s, &mcp.Tool{
 		Name: "list_jobs", Annotations: readOnly(),
-		Description: "List the session's jobs: background commands, processes that a command left " +
-			"running, and commands whose output was cut.",
+		Description: "List background commands, leftover processes and cut outputs.",
 	}, func(ctx context.Context, caller supervisor.Caller, in inSession) (reply[jobList], error) {
 		jobs, err := in.session(caller).Jobs(ctx)
 		return reply[jobList]{value: jobList{jobs}}, err
 	})
 
 	addTool(s, &mcp.Tool{
-		Name: "job_output", Annotations: readOnly(),
-		Description: "Return a job's status and a page of its output, stdout and stderr together. There " +
-			"is more while next_offset is below output_bytes.",
+		Name: "job_output", Annotations: readOnly(), Meta: largeResults(),
+		Description: "Get a job's status and a page of output. There is more while next_offset < output_bytes.",
 	}, func(ctx context.Context, caller supervisor.Caller, in jobOutputInput) (reply[supervisor.JobPage], error) {
 		// Any longer, and the client may have given up.
 		const longestWait = 50 * time.Second
@@ -61,7 +59,7 @@ func (s *Server) addJobTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "job_input", Annotations: changes(true),
-		Description: "Write to the standard input or the terminal of a background job.",
+		Description: "Write to a background job's input, or resize its terminal.",
 	}, func(ctx context.Context, caller supervisor.Caller, in jobInputInput) (reply[fed], error) {
 		result := in.session(caller).FeedJob(ctx, in.JobID, supervisor.JobInput{
 			Text: in.Text, Close: in.Close, Size: supervisor.WindowSize{Rows: in.Rows, Columns: in.Columns},
@@ -71,7 +69,7 @@ func (s *Server) addJobTools() {
 
 	addTool(s, &mcp.Tool{
 		Name: "job_kill", Annotations: changes(true),
-		Description: "End a job with all its processes. Its output can still be read.",
+		Description: "End a job with all its processes.",
 	}, func(ctx context.Context, caller supervisor.Caller, in namedJob) (reply[supervisor.JobState], error) {
 		state, err := in.session(caller).KillJob(ctx, in.JobID)
 		return reply[supervisor.JobState]{value: state}, err

@@ -50,7 +50,7 @@ func (s *Server) middleware(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 
 		began, name := time.Now(), tool.Params.Name
-		tool.Params.Arguments = withoutNulls(tool.Params.Arguments)
+		tool.Params.Arguments = ownArguments(tool.Params.Arguments)
 		result, err = next(context.WithValue(ctx, callKey{}, c), method, request)
 		if err != nil && c.unanswered != nil {
 			result, err = c.unanswered, nil
@@ -88,13 +88,15 @@ func (s *Server) callerOf(request mcp.Request) (_ supervisor.Caller, token strin
 	return s.supervisor.As(supervisor.Bearer(token)), token
 }
 
-// withoutNulls takes a null argument as one that was not given, which is what clients mean by it.
-func withoutNulls(arguments json.RawMessage) json.RawMessage {
+// ownArguments returns the arguments that are meant for the tool. A null is one that was not given, which is what
+// clients mean by it. Any other unknown argument stays, to be refused: a call that ignored "cwd" would run elsewhere.
+func ownArguments(arguments json.RawMessage) json.RawMessage {
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(arguments, &fields) != nil {
 		return arguments
 	}
 	given := len(fields)
+	delete(fields, geminiOrdering)
 	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 	if len(fields) == given {
 		return arguments

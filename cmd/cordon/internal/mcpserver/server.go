@@ -45,7 +45,8 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
 	described := p.Config.Server
 	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do " +
-		"not exist for a command. " + networkNote(p)
+		"not exist for a command. Relative paths start at the workspace. Omit session_id, unless you want a separate " +
+		"session with its own /tmp, jobs and approvals. " + networkNote(p)
 	if p.Config.Stage.Enabled {
 		instructions += " Changes to files are staged: commands see them, and the host does not until they are applied."
 	}

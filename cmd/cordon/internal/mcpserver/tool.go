@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cordon/cordon/cmd/cordon/internal/display"
@@ -20,6 +18,8 @@ type reply[Out any] struct {
 	value Out
 	// text replaces the value's JSON as the text of the result.
 	text *string
+	// image, if not nil, takes the place of the text.
+	image *mcp.ImageContent
 	// failed marks a call that did not do its work. A command's non-zero exit is not that.
 	failed bool
 	// indented is for the tools that stand in for another server's, whose JSON was indented.
@@ -34,7 +34,7 @@ type handler[In, Out any] func(ctx context.Context, caller supervisor.Caller, in
 // addTool fills in both forms of the result itself: the SDK drops the typed one
 // from a failed call, and clients differ in which of the two they show.
 func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
-	tool.InputSchema, tool.OutputSchema = schemaFor[In](), schemaFor[Out]()
+	tool.InputSchema, tool.OutputSchema = inputSchema[In](), outputSchema[Out]()
 	mcp.AddTool(s.mcp, tool,
 		func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 			c, ok := ctx.Value(callKey{}).(*call)
@@ -50,6 +50,10 @@ func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 			var result *mcp.CallToolResult
 			if err == nil {
 				result, err = r.result()
+				// Codex shows the model only the structured content, if there is any. Other clients insist on it.
+				if r.image != nil && isCodex(request) {
+					result.StructuredContent = nil
+				}
 			}
 			if coded, ok := errors.AsType[*supervisor.Error](err); ok {
 				err = fmt.Errorf("error %d: %w", coded.Code, err)
@@ -73,8 +77,12 @@ func (r reply[Out]) result() (*mcp.CallToolResult, error) {
 	if r.text != nil {
 		text = *r.text
 	}
+	var content mcp.Content = &mcp.TextContent{Text: text}
+	if r.image != nil {
+		content = r.image
+	}
 	return &mcp.CallToolResult{
-		Content:           []mcp.Content{&mcp.TextContent{Text: text}},
+		Content:           []mcp.Content{content},
 		StructuredContent: json.RawMessage(structured), IsError: r.failed,
 	}, err
 }
@@ -91,8 +99,9 @@ func explain(result supervisor.Result) string {
 	return strings.Join(append([]string{strings.TrimSuffix(result.Error.Message, ".") + "."}, result.Hints...), " ")
 }
 
+// Nearly every tool has this argument, so the server's instructions say what it is for, once.
 type inSession struct {
-	SessionID string `json:"session_id,omitempty" jsonschema:"Any name, for a separate session with its own /tmp and approvals. Usually omit it."`
+	SessionID string `json:"session_id,omitempty" jsonschema:"Usually omit."`
 }
 
 // defaultSession is how results name the session that has no name.
@@ -105,29 +114,6 @@ func (in inSession) session(caller supervisor.Caller) supervisor.Caller {
 		return caller
 	}
 	return caller.InSession(in.SessionID)
-}
-
-func schemaFor[T any]() *jsonschema.Schema {
-	schema, err := jsonschema.For[T](nil)
-	if err != nil {
-		panic(err) // T is one of our own structs
-	}
-	dropNull(schema)
-	return schema
-}
-
-// dropNull gives a property one type, since Gemini refuses a list of them. Ours
-// are left out when they have no value, except a required one that is a pointer.
-func dropNull(schema *jsonschema.Schema) {
-	for name, property := range schema.Properties {
-		if len(property.Types) == 2 && (property.Items != nil || !slices.Contains(schema.Required, name)) {
-			property.Type, property.Types = property.Types[1], nil
-		}
-		dropNull(property)
-	}
-	if schema.Items != nil {
-		dropNull(schema.Items)
-	}
 }
 
 // list keeps a required array from being sent as null.

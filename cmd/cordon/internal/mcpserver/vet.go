@@ -13,19 +13,16 @@ import (
 )
 
 type vetInput struct {
-	Command string `json:"command" jsonschema:"The bash command or script."`
+	Command string `json:"command" jsonschema:"The script."`
 }
 
 func (s *Server) addVetTools() {
-	const verdicts = " Runs nothing. The verdict is clean, caution, review, block or " +
-		"unverified; each finding has a safer alternative."
 	for _, tool := range []struct {
 		name, description string
 		chain             bool
 	}{
-		{"vet_command", "Look for destructive patterns in a bash command." + verdicts, false},
-		{"vet_command_chain",
-			"Like vet_command, but stricter: low findings become medium, and medium ones high." + verdicts, true},
+		{"vet_command", "Find destructive patterns in a bash command. Runs nothing.", false},
+		{"vet_command_chain", "Like vet_command, but stricter.", true},
 	} {
 		addTool(s, &mcp.Tool{Name: tool.name, Description: tool.description, Annotations: readOnly()},
 			func(ctx context.Context, caller supervisor.Caller, in vetInput) (reply[vet.Report], error) {
@@ -34,7 +31,7 @@ func (s *Server) addVetTools() {
 			})
 	}
 	addTool(s, &mcp.Tool{Name: "list_detection_rules",
-		Description: "List the vetting rules, each with its severity and an example.", Annotations: readOnly()},
+		Description: "List the vetting rules.", Annotations: readOnly()},
 		func(ctx context.Context, caller supervisor.Caller, _ struct{}) (reply[display.Catalogue], error) {
 			_, err := caller.Policy(ctx)
 			rules := s.policy.Vetter().Rules()

@@ -49,6 +49,7 @@ func (p *Pipeline) Run(ctx context.Context, call Call, c Command) result.Result 
 	} else {
 		p.perform(ctx, r, commandOperation{p, c})
 	}
+	r.dropRepeatedHints()
 	return r.result
 }
 

@@ -49,7 +49,8 @@ func (op *fileOperation) timeout(p *policy.Policy) time.Duration {
 
 func (op *fileOperation) subject(context.Context, *request) (authz.Subject, error) {
 	file := op.file
-	access := authz.FileAccess{Tool: string(file.Op), Path: file.Path, Writes: file.Op == fileop.Write}
+	writes := file.Op == fileop.Write || file.Op == fileop.Edit
+	access := authz.FileAccess{Tool: string(file.Op), Path: file.Path, Writes: writes}
 	if file.Op == fileop.Read && (file.FirstLine < 1 || file.LastLine < file.FirstLine) {
 		access.Malformed = fmt.Sprintf("lines %d to %d are no range: the first line is 1", file.FirstLine, file.LastLine)
 	}

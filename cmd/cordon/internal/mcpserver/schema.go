@@ -1,0 +1,50 @@
+package mcpserver
+
+import (
+	"slices"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+func schemaFor[T any]() *jsonschema.Schema {
+	schema, err := jsonschema.For[T](nil)
+	if err != nil {
+		panic(err) // T is one of our own structs
+	}
+	return schema
+}
+
+// inputSchema returns the schema of a tool's arguments, in the form that every model's API takes.
+func inputSchema[In any]() *jsonschema.Schema {
+	schema := schemaFor[In]()
+	// OpenAI's API refuses a whole request if one tool has no "properties".
+	if schema.Properties == nil {
+		schema.Properties = map[string]*jsonschema.Schema{}
+	}
+	// Gemini's refuses a list of types. The middleware takes a null for an argument that was not given.
+	for _, property := range schema.Properties {
+		if len(property.Types) == 2 && slices.Contains(property.Types, "null") {
+			property.Type, property.Types = property.Types[1], nil
+		}
+	}
+	return schema
+}
+
+// An outline is a JSON Schema that names an object's fields, and says no more of them.
+//
+// It stands for the schema of a tool's result. The whole schemas would be more than half of the tool list, which some
+// clients give to the model with every request, and the result itself shows the types.
+type outline struct {
+	Type string `json:"type"`
+	// A jsonschema.Schema that allows anything is written as true, where the TypeScript SDK needs an object.
+	Properties map[string]struct{} `json:"properties"`
+	HasOthers  bool                `json:"additionalProperties"`
+}
+
+func outputSchema[Out any]() outline {
+	fields := map[string]struct{}{}
+	for name := range schemaFor[Out]().Properties {
+		fields[name] = struct{}{}
+	}
+	return outline{Type: "object", Properties: fields}
+}
