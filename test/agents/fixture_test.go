@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -74,6 +75,9 @@ func (f *fixture) command(args ...string) *exec.Cmd {
 	cmd := f.Unconfined("/usr/bin/env", slices.Concat(f.launcher, args)...)
 	// A process that the agent left behind would otherwise hold its output open.
 	cmd.WaitDelay = time.Second
+	// Some agents run as a child of the process that was started, and would outlive a timeout that killed only that.
+	cmd.SysProcAttr.Setpgid = true
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd
 }
 
