@@ -121,6 +121,7 @@ func (c *Config) commandEnv(user Account, home string) []string {
 	maps.Copy(env, c.settingsEnv())
 	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)
+	c.addAgentVariables(env)
 	delete(env, "PWD")
 	// A wildcard or an old --env must not hand over the value of a secret.
 	for _, s := range c.Secrets {

@@ -53,6 +53,11 @@ type Options struct {
 
 	TLSCert, TLSKey string
 
+	// Agent, if set, says that the commands are an agent's.
+	//
+	// Deprecated: Agent is exported for cordon's own use, and is not part of the stable API.
+	Agent *Agent
+
 	// Environ takes the place of os.Environ, unless it is nil.
 	Environ []string
 }

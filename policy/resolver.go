@@ -37,7 +37,8 @@ func resolve(c *Config) (*Policy, error) {
 	}}
 	for _, step := range []func() error{
 		r.findUser, r.findAccount, r.findHome, r.findOwnFiles, r.findMounts, r.checkTrustedPaths, r.findGuarded,
-		r.findEnv, r.findBlockedFiles, r.computeHash, r.blockHardLinks, r.anchorGuarded, r.findAliases,
+		r.findAgentPrograms, r.findEnv, r.findBlockedFiles, r.computeHash, r.blockHardLinks, r.anchorGuarded,
+		r.findAliases,
 	} {
 		if err := step(); err != nil {
 			return nil, err

@@ -58,14 +58,7 @@ func (p *Policy) FindSecret(s Secret) (SecretOrigin, error) {
 // findSecretProgram refuses a program, or a file among its arguments, that a command could have written. The program's
 // own PATH lacks such directories too, since "#!/usr/bin/env" and shells search it.
 func (p *Policy) findSecretProgram(argv []string) (SecretOrigin, error) {
-	var dirs []string
-	for _, dir := range filepath.SplitList(cmp.Or(p.Config.environ["PATH"], defaultPath)) {
-		// A shell also passes over a directory after any error.
-		if filepath.IsAbs(dir) && p.checkOutOfReach(dir) == nil {
-			dirs = append(dirs, dir)
-		}
-	}
-	program, err := p.lookPath(argv[0], dirs)
+	program, err := p.lookPath(argv[0])
 	if err != nil {
 		return SecretOrigin{}, err
 	}
@@ -79,12 +72,12 @@ func (p *Policy) findSecretProgram(argv []string) (SecretOrigin, error) {
 	}
 
 	env := maps.Clone(p.Config.environ)
-	env["PATH"], env["PWD"] = cmp.Or(strings.Join(dirs, ":"), defaultPath), "/"
+	env["PATH"], env["PWD"] = strings.Join(p.pathOutOfReach(env["PATH"]), ":"), "/"
 	delete(env, "OLDPWD")
 	return SecretOrigin{Program: program, Env: env.list()}, nil
 }
 
-func (p *Policy) lookPath(name string, dirs []string) (string, error) {
+func (p *Policy) lookPath(name string) (string, error) {
 	path, _ := p.Config.expand(name) // With an unset variable the path is relative, or is not found.
 	if filepath.IsAbs(path) {
 		return path, nil
@@ -92,12 +85,8 @@ func (p *Policy) lookPath(name string, dirs []string) (string, error) {
 	if strings.Contains(path, "/") {
 		return "", fmt.Errorf("the program %q is a relative path; give its name, or start it with / or ~/", name)
 	}
-	for _, dir := range dirs {
-		// A shell also goes on to the next directory after any error.
-		found, err := hostpath.Resolve(filepath.Join(dir, path))
-		if isExecutable, _ := hostpath.IsExecutable(found.Path); err == nil && isExecutable {
-			return filepath.Join(dir, path), nil
-		}
+	if found := p.FindHostProgram(path); found != "" {
+		return found, nil
 	}
 	return "", fmt.Errorf("there is no program %q in PATH, apart from directories that commands can write to; "+
 		"the command is a list, as in [gh, auth, token]", name)

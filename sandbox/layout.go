@@ -37,6 +37,8 @@ func (l layout) openRoot() (*rootfs.Root, error) { return rootfs.Open(l.rootPath
 // source returns the host path that is bound at e.Path. A tmpfs has none.
 func (l layout) source(e mountplan.Entry) string {
 	switch {
+	case e.Source != "":
+		return e.Source
 	case e.Kind == mountplan.Home:
 		return l.homeStore
 	case e.Kind == mountplan.Copies:
@@ -144,19 +146,16 @@ func (l layout) prepareEntry(root *rootfs.Root, e mountplan.Entry, parent *mount
 	switch {
 	case parent == nil:
 		err = root.MakeMountPoint(e.Path, e.File.IsDir)
-	case parent.Kind == mountplan.Home:
-		err = l.makeMountPointInHome(e, parent.Path)
+	case parent.IsStored():
+		// This clears the way, where an earlier command may have left a symlink.
+		rel := strings.TrimPrefix(e.Path, parent.Path+"/")
+		err = safefile.MakeMountPoint(l.source(*parent), rel, e.File.IsDir, l.owner)
 	}
 	// In a host mount the mount point is the host's own file. In a tmpfs libcontainer creates it.
-	if err != nil || e.Kind != mountplan.Home && e.Kind != mountplan.Copies {
+	if err != nil || !e.IsStored() {
 		return err
 	}
 	return safefile.MakeStore(l.source(e), l.owner)
-}
-
-// makeMountPointInHome clears the way in the stored home, where an earlier command may have left a symlink.
-func (l layout) makeMountPointInHome(e mountplan.Entry, home string) error {
-	return safefile.MakeMountPoint(l.homeStore, strings.TrimPrefix(e.Path, home+"/"), e.File.IsDir, l.owner)
 }
 
 // makeSymlinks creates the symlinks that lie on the root filesystem. It returns those that lie where commands can

@@ -46,6 +46,10 @@ type Spec struct {
 	//
 	// Deprecated: CopyStore is exported for cordon's own use, and is not part of the stable API.
 	CopyStore string
+	// Binds are mounted over whatever else is at their paths.
+	//
+	// Deprecated: Binds is exported for cordon's own use, and is not part of the stable API.
+	Binds []Bind
 	// TmpSize is the capacity in bytes of /tmp, and that of /dev/shm.
 	TmpSize int64
 	// Memory bounds the whole sandbox, including what its jobs leave in /tmp and in shared memory. Zero means no
@@ -107,6 +111,15 @@ type Mount struct {
 
 func (m Mount) forPlan() mountplan.Mount {
 	return mountplan.Mount{Path: m.Path, Writable: m.Writable, IDMapped: m.IDMapped || m.AsOwner, Layer: m.Layer}
+}
+
+// A Bind shows a file of the host at another path, read-only. With IsStore it shows a directory of cordon's own, which
+// commands can write to, and which several sandboxes can share.
+//
+// Deprecated: Bind is exported for cordon's own use, and is not part of the stable API.
+type Bind struct {
+	Source, Path string
+	IsStore      bool
 }
 
 // A Link is a symlink at Path.

@@ -122,6 +122,9 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 	for _, m := range spec.Mounts {
 		request.Mounts = append(request.Mounts, m.forPlan())
 	}
+	for _, b := range spec.Binds {
+		request.Binds = append(request.Binds, mountplan.Bind(b))
+	}
 
 	name := "sandbox-" + strconv.FormatInt(h.sandboxes.Add(1), 10)
 	s := &Sandbox{

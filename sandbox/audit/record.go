@@ -36,7 +36,7 @@ type Event string
 const (
 	Start  Event = "start"
 	Finish Event = "finish"
-	// Job is input for a job, or the end of the processes that a command left running.
+	// Job is input for a job, the end of the processes that a command left running, or the start of a session, or a kill.
 	Job Event = "job"
 	// Connection is a connection through the network gate, or a refused lookup. Its status is allowed or denied.
 	Connection Event = "connection"

@@ -15,6 +15,7 @@ import (
 type Request struct {
 	Mounts []Mount
 	Hidden []string
+	Binds  []Bind
 	Home   string
 	// StoredHome says that the home is kept in a host directory. Otherwise it is a tmpfs.
 	StoredHome bool
@@ -34,6 +35,11 @@ func New(r Request, stat StatFunc) (Plan, error) {
 	}
 	if err := b.addPrivate(r); err != nil {
 		return nil, err
+	}
+	for _, bind := range r.Binds {
+		if err := b.addBind(bind); err != nil {
+			return nil, err
+		}
 	}
 	if err := b.protectBinary(r.Binary); err != nil {
 		return nil, err
@@ -106,6 +112,22 @@ func (b *builder) addPrivate(r Request) error {
 	if r.HasCopies {
 		add(CopiesPath, Copies)
 	}
+	return nil
+}
+
+// addBind leaves out a store where the user asked to see a directory of their own, as addPrivate does.
+func (b *builder) addBind(bind Bind) error {
+	if err := checkPath(bind.Path); err != nil {
+		return err
+	}
+	e := Entry{Mount: Mount{Path: bind.Path}, Kind: Moved, Source: bind.Source}
+	if bind.IsStore {
+		if covered := b.plan.Innermost(bind.Path); covered != nil && covered.IDMapped {
+			return nil
+		}
+		e.Kind, e.Writable, e.File.IsDir = Store, true, true
+	}
+	b.plan = b.plan.with(e)
 	return nil
 }
 

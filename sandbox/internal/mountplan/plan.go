@@ -26,6 +26,10 @@ const (
 	Hidden
 	// Copies shows the private copies of host files, which are kept in a host directory.
 	Copies
+	// Store shows the writable host directory Source, which is cordon's own.
+	Store
+	// Moved shows the host's file Source, read-only.
+	Moved
 )
 
 // CopiesPath is where the Copies entry is mounted.
@@ -36,6 +40,12 @@ type Mount struct {
 	Path               string
 	Writable, IDMapped bool
 	Layer              string
+}
+
+// A Bind asks for a Store or a Moved entry. The fields are those of sandbox.Bind.
+type Bind struct {
+	Source, Path string
+	IsStore      bool
 }
 
 // A File is what a plan records about a host file.
@@ -54,10 +64,15 @@ type Entry struct {
 	Kind Kind
 	// File describes the host's file at Path. For a private entry, only IsDir is set.
 	File File
+	// Source is set for the kinds Store and Moved.
+	Source string
 }
 
 // IsPrivate reports whether the entry belongs to the sandbox and shows none of the host's own files.
-func (e Entry) IsPrivate() bool { return e.Kind == Home || e.Kind == Tmpfs || e.Kind == Copies }
+func (e Entry) IsPrivate() bool { return e.Kind == Tmpfs || e.IsStored() }
+
+// IsStored reports whether the entry is private, and is kept in a host directory.
+func (e Entry) IsStored() bool { return e.Kind == Home || e.Kind == Copies || e.Kind == Store }
 
 // A Plan lists a sandbox's mounts, sorted by path, so each comes after the mounts that contain it.
 // No method changes the plan that it is called on.
@@ -132,13 +147,13 @@ func (p Plan) Unstaged() Plan {
 	return p.filter(func(e Entry) bool { return staged.Innermost(e.Path) == nil })
 }
 
-// ProtectiveMounts returns the paths of the entries that hide a host file, or keep commands from writing to one
+// ProtectiveMounts returns the paths of the entries that cover a host file, or keep commands from writing to one
 // inside a writable mount. The kernel drops such a mount if the host replaces the file, so they must be checked.
 func (p Plan) ProtectiveMounts() []string {
 	var paths []string
 	for _, e := range p {
 		parent := p.EnclosingHostMount(filepath.Dir(e.Path))
-		if !e.Writable && parent != nil && (parent.Writable || e.Kind == Hidden) {
+		if !e.Writable && parent != nil && (parent.Writable || e.Kind == Hidden || e.Kind == Moved) {
 			paths = append(paths, e.Path)
 		}
 	}

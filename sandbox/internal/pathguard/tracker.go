@@ -285,6 +285,21 @@ func (t *Tracker) IsCurrent() bool {
 	return unchanged(t.host, t.treeStamps)
 }
 
+// Directories returns those in which a new entry could need a restriction. Some may be absent, or not be directories.
+func (t *Tracker) Directories() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	dirs := slices.Collect(maps.Keys(t.treeStamps))
+	for _, dir := range t.watched {
+		dirs = append(dirs, dir.path)
+	}
+	for _, r := range t.restrictions {
+		dirs = append(dirs, filepath.Dir(r.Path))
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
 // Refresh returns the restrictions for a job that is about to run in dir, sorted by path. The
 // caller must not change them. It also quarantines what running jobs have made, as Sweep does.
 //

@@ -107,7 +107,7 @@ func (d *Dir) Note(cgroups []string) error {
 
 // Remove deletes the directory.
 func (d *Dir) Remove() error {
-	return errors.Join(os.RemoveAll(d.Path), d.lock.Close())
+	return errors.Join(removeAll(d.Path), d.lock.Close())
 }
 
 // Abandon leaves the directory for a later Sweep.
@@ -151,6 +151,27 @@ func sweepOne(path string, removeCgroup func(path string) error) error {
 	if err != nil {
 		return err
 	}
+	return removeAll(path)
+}
+
+// removeAll also removes directories whose permissions a command has taken away. No command may be running in them.
+func removeAll(path string) error {
+	err := os.RemoveAll(path)
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// The walk visits a directory before it lists it. What it cannot mend, RemoveAll reports.
+	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = root.Chmod(name, 0o700)
+		}
+		return nil
+	})
 	return os.RemoveAll(path)
 }
 

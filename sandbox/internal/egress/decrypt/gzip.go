@@ -86,7 +86,7 @@ func (g *gzipCheck) decodeMore() {
 	switch {
 	case g.hasSecret:
 		g.err = errSecretInBody
-	case g.err == io.EOF:
+	case errors.Is(g.err, io.EOF):
 		g.cleared = g.held.Len()
 	case g.sincePending >= g.lag:
 		g.cleared, g.pending, g.sincePending = g.pending, g.held.Len()-g.pending, 0

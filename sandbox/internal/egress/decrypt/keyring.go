@@ -46,6 +46,8 @@ type Secret struct {
 	Username string
 	// PlainHTTP lets the secret leave the host without TLS.
 	PlainHTTP bool
+	// PlaceholderSuffix is added to the placeholder, for a client that knows a key by its end.
+	PlaceholderSuffix string
 	// Value returns the current value. That has at least scrub.MinLength bytes, and can stand in a header.
 	Value func(context.Context) (string, error)
 }
@@ -77,7 +79,7 @@ func NewKeyring(ctx context.Context, secrets []Secret) (*Keyring, error) {
 		if err != nil {
 			return nil, err
 		}
-		k.entries = append(k.entries, &entry{s, newPlaceholder(len(value)), []string{value}})
+		k.entries = append(k.entries, &entry{s, newPlaceholder(len(value)) + s.PlaceholderSuffix, []string{value}})
 		hosts = append(hosts, s.Hosts...)
 	}
 	k.compile()

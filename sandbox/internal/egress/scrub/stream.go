@@ -1,6 +1,7 @@
 package scrub
 
 import (
+	"errors"
 	"io"
 	"slices"
 )
@@ -62,7 +63,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		n, r.err = r.from.Read(p)
 		// Where Next returns a part of p, that fits, and so r.ready never keeps hold of p.
 		r.ready = r.stream.Next(p[:n])
-		if r.err == io.EOF {
+		if errors.Is(r.err, io.EOF) {
 			r.ready = append(slices.Clip(r.ready), r.stream.End()...)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/egress/decrypt"
@@ -29,10 +30,12 @@ const maxEndedJobs = 256
 type Options struct {
 	Principal *auth.Principal
 	Session   string
-	Grants    *approval.GrantSet
-	Recorder  *recorder.Recorder
-	Logger    *slog.Logger
-	Now       func() time.Time
+	// Either Grants is set, or AgentRules, which no approval adds to.
+	Grants     *approval.GrantSet
+	AgentRules *policy.NetworkRules
+	Recorder   *recorder.Recorder
+	Logger     *slog.Logger
+	Now        func() time.Time
 }
 
 // A span is the time in which a job could have made a connection.
@@ -56,6 +59,7 @@ type Network struct {
 	// mu is never held across I/O.
 	mu             sync.Mutex
 	running, ended []*span
+	tally          Tally
 }
 
 // New returns the network of a session with the given lifetime.
@@ -65,29 +69,29 @@ func New(lifetime context.Context, opts Options) *Network {
 
 // Name looks for a new approval before it refuses a name, so that a running job gets through at its next try.
 func (n *Network) Name(name string, port uint16) (allowed, denied bool) {
-	allowed, denied = n.opts.Grants.NetworkRules().Name(name, port)
-	if allowed || denied {
+	allowed, denied = n.rules().Name(name, port)
+	if allowed || denied || n.opts.AgentRules != nil {
 		return allowed, denied
 	}
 	if _, err := n.opts.Grants.CollectHost(n.lifetime, name); err != nil {
 		n.opts.Logger.Warn("the approvals could not be read, so a host stays refused", "host", name, "error", err)
 	}
 	// A concurrent lookup, such as the one for the name's other address family, may have collected it.
-	return n.opts.Grants.NetworkRules().Name(name, port)
+	return n.rules().Name(name, port)
 }
 
 // Address implements egress.Rules.
 func (n *Network) Address(addr netip.Addr, port uint16) (listed, denied bool) {
-	return n.opts.Grants.NetworkRules().Address(addr, port)
+	return n.rules().Address(addr, port)
 }
 
 // Pinned implements egress.Rules.
 func (n *Network) Pinned(name string) (netip.Addr, bool) {
-	return n.opts.Grants.NetworkRules().Pinned(name)
+	return n.rules().Pinned(name)
 }
 
 // Loopback implements egress.Rules.
-func (n *Network) Loopback() []netip.AddrPort { return n.opts.Grants.NetworkRules().Loopback() }
+func (n *Network) Loopback() []netip.AddrPort { return n.rules().Loopback() }
 
 // Follow has the gates' refusals added to a job's list, from now until stop is called.
 func (n *Network) Follow(jobID string) (_ *Refusals, stop func()) {
@@ -120,7 +124,13 @@ func (n *Network) spansAt(moment time.Time) (found []span) {
 // Report records an event of a gate. A gate cannot tell a sandbox's jobs apart, so
 // the event is attributed to a job only if no other was running.
 func (n *Network) Report(e egress.Event) {
+	if n.count(e) {
+		return
+	}
 	record := n.record(e)
+	if n.opts.AgentRules != nil {
+		record.Tool = "agent"
+	}
 	candidates := n.spansAt(e.Start)
 	for _, candidate := range candidates {
 		if len(candidates) == 1 {

@@ -22,7 +22,7 @@ func (n *Network) KeyringFor(name string, addr netip.Addr, port uint16) *decrypt
 	if keyring == nil || keyring.Covers(name, addr, port) {
 		return keyring
 	}
-	host := egress.Event{Host: cmp.Or(name, addr.String()), Port: port, Reason: egress.NotAllowed}.AllowHost()
+	host := asAllowed(cmp.Or(name, addr.String()), port)
 	for _, running := range n.spansAt(n.opts.Now()) {
 		if running.refusals != nil {
 			running.refusals.noteUndecrypted(host)

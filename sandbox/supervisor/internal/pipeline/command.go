@@ -25,6 +25,8 @@ type Command struct {
 	authz.Command
 	Stdio
 	Background, KillOrphans, KeepState, Approved bool
+	// Before and After, unless both are empty, are the text around the quoted script. See Caller.RunWrapped.
+	Before, After string
 }
 
 // Stdio is the part of a Command that connects it to the caller.
@@ -127,8 +129,8 @@ type program struct {
 	limits    sandbox.Limits
 	// links are the symlinks that the request's own path needs.
 	links []policy.Link
-	// isFileTool says that the output is cordon's own, and is neither logged nor searched for hints.
-	isFileTool bool
+	// hasPrivateOutput says that the output is a file tool's or an agent's, and is neither logged nor searched for hints.
+	hasPrivateOutput bool
 }
 
 func programOf(c Command, p *policy.Policy, cwd string) program {
@@ -138,13 +140,22 @@ func programOf(c Command, p *policy.Policy, cwd string) program {
 		prog.path = c.Argv[0]
 	} else {
 		// Bash is not sought in PATH, which may lead to a directory that commands can write to.
-		prog.path, prog.args = "/bin/bash", bashArgs(c.Inlined().Script)
+		prog.path, prog.args = "/bin/bash", bashArgs(c.wrapped())
 	}
 	hasTerm := slices.ContainsFunc(prog.env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") })
 	if c.Terminal != nil && !hasTerm {
 		prog.env = append(prog.env, "TERM=xterm")
 	}
 	return prog
+}
+
+// wrapped returns the text that bash is to run.
+func (c Command) wrapped() string {
+	script := c.Inlined().Script
+	if c.Before == "" && c.After == "" {
+		return script
+	}
+	return c.Before + "'" + strings.ReplaceAll(script, "'", `'\''`) + "'" + c.After
 }
 
 // bashArgs returns the arguments with which bash runs a script. A script that is too long

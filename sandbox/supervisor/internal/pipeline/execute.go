@@ -100,7 +100,7 @@ func (p *Pipeline) checkLimits(ctx context.Context, r *request) (areEnforced boo
 }
 
 func (p *Pipeline) needsOf(r *request) session.Needs {
-	return session.Needs{Writable: r.decision.Writable, Epoch: r.granted.Epoch, Dir: r.result.Cwd}
+	return session.Needs{Writable: r.decision.Writable, ForAgent: r.isAgent, Epoch: r.granted.Epoch, Dir: r.result.Cwd}
 }
 
 // report tells the caller and the log what happened while the sandbox was made ready.
@@ -194,9 +194,13 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 	e.job = jobs.New(r.session.Lifetime(), opts)
 	r.reserved.add(e.job.Release)
 
-	var stopFollowing func()
-	e.refusals, stopFollowing = r.session.Network.Follow(e.job.ID)
-	r.reserved.add(stopFollowing)
+	if r.isAgent {
+		e.refusals = netpolicy.NoRefusals()
+	} else {
+		var stopFollowing func()
+		e.refusals, stopFollowing = r.session.Network.Follow(e.job.ID)
+		r.reserved.add(stopFollowing)
+	}
 	if lease.Stage != nil {
 		r.reserved.add(lease.Stage.Watch(e.job.End))
 	}
@@ -208,7 +212,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 // start starts the job's first process, and its clock.
 func (e *execution) start(timeout time.Duration) (err error) {
 	c, ctx := e.command, e.job.Context()
-	if !e.program.isFileTool {
+	if !e.program.hasPrivateOutput {
 		// The next command will have the same limits, so its cgroup is made while this one runs.
 		e.lease.Sandbox.PreallocCgroup(e.program.limits)
 	}
@@ -253,7 +257,7 @@ func (e *execution) start(timeout time.Duration) (err error) {
 
 // sample returns what the log keeps of the output.
 func (e *execution) sample() []string {
-	if e.program.isFileTool {
+	if e.program.hasPrivateOutput {
 		// The log says which file, and not what is in it.
 		return nil
 	}

@@ -93,7 +93,7 @@ func (e *execution) setExit(
 	if errors.Is(cause, jobs.ErrTimeout) {
 		facts.Timeout = timeout
 	}
-	if !e.program.isFileTool {
+	if !e.program.hasPrivateOutput {
 		facts.Stdout, _, _ = e.stdout.Text()
 		facts.Stderr, _, _ = e.stderr.Text()
 	}
@@ -101,10 +101,10 @@ func (e *execution) setExit(
 	facts.Network = append(facts.Network, e.unsentSecretHints(facts)...)
 	limitHit, hints := hint.Explain(facts)
 	res.LimitHit, res.Hints = limitHit, append(res.Hints, hints...)
-	if !e.program.isFileTool {
+	if !e.program.hasPrivateOutput {
 		res.Hints = append(res.Hints, hint.Git(facts, e.job.Started)...)
 	}
-	if !e.program.isFileTool && exit.Code != 0 {
+	if !e.program.hasPrivateOutput && exit.Code != 0 {
 		res.Hints = hint.StandIns(res.Hints, facts, e.lease.OpenedStandIns())
 	}
 

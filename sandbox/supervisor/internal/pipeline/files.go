@@ -97,6 +97,6 @@ func fileProgram() program {
 	return program{
 		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},
 		// Go's runtime needs a few threads and some memory, whatever the limits of commands are.
-		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, isFileTool: true,
+		limits: sandbox.Limits{Memory: 256 << 20, Pids: 32}, hasPrivateOutput: true,
 	}
 }

@@ -41,6 +41,8 @@ type request struct {
 	operatorApproves bool
 	// tool names a file tool or a preview in the log.
 	tool string
+	// isAgent says that the request runs an agent, and not one of its commands.
+	isAgent bool
 	// lastEvent is that of the record which ends the request. It is empty if a detached job will write that record.
 	lastEvent audit.Event
 

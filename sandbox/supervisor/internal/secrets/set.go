@@ -24,12 +24,14 @@ type Set struct {
 	secrets []policy.Secret
 }
 
-// NewSet gets the value of each of the policy's secrets, and makes new placeholders for them.
-func (s *Store) NewSet(ctx context.Context, p *policy.Policy) (*Set, error) {
+// NewSet gets the value of each of the policy's secrets, and makes new placeholders for them. Those end in suffix.
+func (s *Store) NewSet(ctx context.Context, p *policy.Policy, suffix string) (*Set, error) {
 	set := &Set{secrets: p.Config.Secrets}
 	var forGate []decrypt.Secret
 	for _, secret := range set.secrets {
-		forGate = append(forGate, s.describe(p, secret))
+		described := s.describe(p, secret)
+		described.PlaceholderSuffix = suffix
+		forGate = append(forGate, described)
 	}
 	var err error
 	set.Keyring, err = decrypt.NewKeyring(ctx, forGate)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/filelock"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
@@ -21,6 +22,8 @@ var errRevoked = failure.New(failure.Conflict, "an approval was revoked while it
 // Needs say which sandbox a job is to have.
 type Needs struct {
 	Writable bool
+	// ForAgent asks for the sandbox of the session's agent.
+	ForAgent bool
 	// Epoch is that of the grants which the job's decision rests on.
 	Epoch int
 	// Dir is the job's working directory. Command, which must be redacted, is noted in a staged set.
@@ -94,34 +97,13 @@ func (s *Session) ready(
 			return nil, nil, fmt.Errorf("its changes cannot be staged: %w", err)
 		}
 	}
-	sb, err := s.sandboxFor(ctx, needs, news)
+	ready := s.readyForCommand
+	if needs.ForAgent {
+		ready = s.readyAgent
+	}
+	sb, err := ready(ctx, needs, news)
 	if err != nil {
 		return nil, nil, s.abandonUnusedStage(ctx, err)
-	}
-
-	// A revocation changes the epoch and then kills the session's sandboxes, of which this is one
-	// by now. So either it is seen here, or it kills this sandbox with whatever gets mounted below.
-	granted := s.Grants.Snapshot()
-	if granted.Epoch != needs.Epoch {
-		return nil, nil, errRevoked
-	}
-	for _, dir := range granted.Directories {
-		if err := s.mountGranted(sb, dir, needs.Writable, news); err != nil {
-			return nil, nil, s.giveUpDirectory(dir, err)
-		}
-	}
-	if err := sb.writeSecretFiles(s.Secrets()); err != nil {
-		return nil, nil, err
-	}
-	if err := sb.relaySSHAgent(s.sshAgent.Load()); err != nil {
-		return nil, nil, err
-	}
-	if sb.gateErr != nil && len(granted.Hosts) > 0 {
-		news.Notes = append(news.Notes, fmt.Sprintf("The approved hosts cannot be reached: %v.", sb.gateErr))
-	}
-	// A port can lead to only one of the two sandboxes, and a server is likelier in the one that can write.
-	if sb.gate != nil && (needs.Writable || !s.Principal.MayWrite()) {
-		news.Notes = append(news.Notes, sb.publish()...)
 	}
 
 	restrictions, err := s.refresh(needs.Dir, news)
@@ -132,6 +114,40 @@ func (s *Session) ready(
 		return nil, nil, fmt.Errorf("the masked and protected paths could not be mounted: %w", err)
 	}
 	return sb, restrictions, nil
+}
+
+// readyForCommand returns a command's sandbox, with what the session has been granted. s.busy must be held.
+func (s *Session) readyForCommand(ctx context.Context, needs Needs, news *News) (*sessionSandbox, error) {
+	sb, err := s.sandboxFor(ctx, needs, news)
+	if err != nil {
+		return nil, err
+	}
+
+	// A revocation changes the epoch and then kills the session's sandboxes, of which this is one
+	// by now. So either it is seen here, or it kills this sandbox with whatever gets mounted below.
+	granted := s.Grants.Snapshot()
+	if granted.Epoch != needs.Epoch {
+		return nil, errRevoked
+	}
+	for _, dir := range granted.Directories {
+		if err := s.mountGranted(sb, dir, needs.Writable, news); err != nil {
+			return nil, s.giveUpDirectory(dir, err)
+		}
+	}
+	if err := sb.writeSecretFiles(s.Secrets()); err != nil {
+		return nil, err
+	}
+	if err := sb.relaySSHAgent(s.sshAgent.Load()); err != nil {
+		return nil, err
+	}
+	if sb.gateErr != nil && len(granted.Hosts) > 0 {
+		news.Notes = append(news.Notes, fmt.Sprintf("The approved hosts cannot be reached: %v.", sb.gateErr))
+	}
+	// A port can lead to only one of the two sandboxes, and a server is likelier in the one that can write.
+	if sb.gate != nil && (needs.Writable || !s.Principal.MayWrite()) {
+		news.Notes = append(news.Notes, sb.publish()...)
+	}
+	return sb, nil
 }
 
 // giveUpDirectory returns the error for an approved directory that could not be mounted. Unless
@@ -182,13 +198,13 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 	sb := s.claimWarm(ctx, needs.Writable)
 	var scanning <-chan error
 	if sb == nil {
-		planned, err := planFor(s.Principal, needs.Writable)
+		planned, err := s.planFor(needs)
 		if err != nil {
 			return nil, fmt.Errorf("the sandbox could not be built: %w", remedy.For(err))
 		}
 		// The scan is quicker than the start, and runs beside it.
 		scanning = s.startScan(planned)
-		sb, err = s.build(ctx, planned)
+		sb, err = s.build(ctx, s.Principal.Policy, planned)
 		if err != nil {
 			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
 		}
@@ -198,7 +214,7 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 	s.mu.Lock()
 	*s.slot(needs.Writable) = sb
 	s.mu.Unlock()
-	if old != nil {
+	if old != nil && s.agent.Load() == nil {
 		news.Notes = append(news.Notes, "The session has a new sandbox, so /tmp is empty.")
 	}
 	if scanning != nil {
@@ -220,7 +236,7 @@ func (s *Session) stillWorks(sb *sessionSandbox, epoch int) (bool, error) {
 	return false, nil
 }
 
-func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, error) {
+func (s *Session) build(ctx context.Context, p *policy.Policy, planned plan) (*sessionSandbox, error) {
 	connections := s.connections
 	if s.IsPreview {
 		planned.spec.HomeStore, connections = "", nil
@@ -236,7 +252,7 @@ func (s *Session) build(ctx context.Context, planned plan) (*sessionSandbox, err
 			return nil, err
 		}
 	}
-	return s.manager.build(ctx, s.Principal.Policy, planned, connections)
+	return s.manager.build(ctx, p, planned, connections)
 }
 
 // startScan gives the tracker the plan's roots that it lacks. That is done on a goroutine

@@ -129,6 +129,7 @@ func (s *Session) tidy(ctx context.Context, isActive bool) error {
 		notKeptAlive,
 		s.tidySandboxes(isActive),
 		s.checkProtectedPaths(),
+		s.renewRestrictions(s.Principal.Policy.Workspace),
 		s.repeatFailedSweep(),
 		s.releaseStageIfRequested(ctx),
 		s.Grants.Collect(ctx),
@@ -140,7 +141,7 @@ func (s *Session) tidy(ctx context.Context, isActive bool) error {
 func (s *Session) tidySandboxes(isActive bool) (err error) {
 	epoch := s.Grants.Snapshot().Epoch
 	for _, sb := range s.sandboxes() {
-		if sb.epoch != epoch {
+		if sb.epoch < epoch {
 			err = errors.Join(err, sb.close())
 			continue
 		}

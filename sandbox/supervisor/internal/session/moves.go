@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,10 +25,7 @@ const (
 // checkProtectedPaths looks at what the running jobs have written so far. s.busy must be held.
 func (s *Session) checkProtectedPaths() error {
 	copies, moves, err := s.tracker.Check()
-	s.RecordMoves(context.Background(), moves, s.ownRecord())
-	s.mu.Lock()
-	s.unreported = append(s.unreported, moves[:min(len(moves), maxUnreported-len(s.unreported))]...)
-	s.mu.Unlock()
+	s.keepMoves(moves)
 	if s.rw == nil || s.rw.isClosed {
 		return err
 	}
@@ -36,6 +34,30 @@ func (s *Session) checkProtectedPaths() error {
 		return err
 	}
 	return errors.Join(err, s.rw.restrict(slices.Concat(s.rw.found, added), s.tracker))
+}
+
+// keepMoves logs moves that no request has found, and keeps them for the next result.
+func (s *Session) keepMoves(moves []pathguard.Move) {
+	s.RecordMoves(context.Background(), moves, s.ownRecord())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unreported = append(s.unreported, moves[:min(len(moves), maxUnreported-len(s.unreported))]...)
+}
+
+// ChangedPaths returns some of the protected paths that have been changed, held or quarantined in the session.
+func (s *Session) ChangedPaths() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.changed))
+}
+
+func (s *Session) noteChange(move pathguard.Move) {
+	changes := []pathguard.Action{pathguard.Changed, pathguard.Held, pathguard.CopiedBack, pathguard.Quarantined}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(changes, move.Action) && len(s.changed) < maxLoggedPaths {
+		s.changed[move.From] = true
+	}
 }
 
 // TakeMoves returns the moves that were made while jobs ran, and that are in the log but in no result yet.
@@ -66,6 +88,7 @@ func (s *Session) RecordMoves(ctx context.Context, moves []pathguard.Move, templ
 	rec := s.manager.opts.Recorder
 	var records []audit.Record
 	for _, move := range moves {
+		s.noteChange(move)
 		record := describeMove(rec, move, template)
 		if record.ProtectedChanges == nil {
 			records = append(records, record)

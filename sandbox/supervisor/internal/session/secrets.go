@@ -18,7 +18,7 @@ func (s *Session) LoadSecrets(ctx context.Context) error {
 		return err
 	}
 	if s.secrets.Load() == nil {
-		set, err := s.manager.secrets.NewSet(ctx, p)
+		set, err := s.manager.secrets.NewSet(ctx, p, "")
 		if err != nil {
 			return err
 		}

@@ -44,6 +44,9 @@ type Session struct {
 	// sshAgent is nil until LoadSecrets has found one.
 	sshAgent atomic.Pointer[sshagent.Relay]
 
+	// agent is nil unless AddAgent has been called.
+	agent atomic.Pointer[Agent]
+
 	manager *Manager
 	logger  *slog.Logger
 	stage   *changeset.Stage
@@ -70,15 +73,19 @@ type Session struct {
 	// connections caps those of both sandboxes together.
 	connections *egress.Limit
 
-	// To change rw or ro, hold both busy and mu. To read them, either is enough.
+	// To change one of the sandboxes, hold both busy and mu. To read them, either is enough.
 	mu sync.Mutex
 	// rw is for commands that may write, and ro for those that may not. In one sandbox,
 	// a read-only job could write through the /proc entry of a writable one.
 	rw, ro *sessionSandbox
-	// leases counts the jobs in both.
+	// forAgent is nil unless the session has an agent.
+	forAgent *sessionSandbox
+	// leases counts the jobs in all of them.
 	leases int
 	// unreported lists the moves for TakeMoves.
 	unreported []pathguard.Move
+	// changed holds the paths for ChangedPaths.
+	changed map[string]bool
 }
 
 func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Session {
@@ -86,7 +93,7 @@ func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Ses
 		Principal: p, Name: name, IsPreview: isPreview, Grants: m.opts.Approvals.NewGrantSet(p, name),
 		manager: m, logger: m.opts.Logger.With("user", p.Name, "session", name),
 		stage: m.opts.Changes.NewStage(p, name, isPreview), closed: make(chan struct{}),
-		busy: semaphore.NewWeighted(1), connections: newConnectionLimit(p),
+		busy: semaphore.NewWeighted(1), connections: newConnectionLimit(p), changed: map[string]bool{},
 	}
 	s.tracker = m.newTracker(p, s.stage.IsEnabled())
 	s.tracker.SetSession(name)
@@ -128,13 +135,13 @@ func (s *Session) Leave() {
 }
 
 func (s *Session) isEmpty() bool {
-	return len(s.sandboxes()) == 0 && s.Grants.IsEmpty() && s.stage.IsEmpty()
+	return len(s.sandboxes()) == 0 && s.Grants.IsEmpty() && s.stage.IsEmpty() && s.agent.Load() == nil
 }
 
 func (s *Session) sandboxes() (all []*sessionSandbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, sb := range []*sessionSandbox{s.rw, s.ro} {
+	for _, sb := range []*sessionSandbox{s.rw, s.ro, s.forAgent} {
 		if sb != nil {
 			all = append(all, sb)
 		}
@@ -212,5 +219,5 @@ func (s *Session) tearDown() error {
 	defer s.unlock()
 	// The grants go after the sandboxes, whose gates could otherwise collect a new one.
 	err := errors.Join(s.releaseStage(context.Background()), s.Grants.Release())
-	return errors.Join(err, s.repeatFailedSweep())
+	return errors.Join(err, s.repeatFailedSweep(), s.closeAgent())
 }
