@@ -1,5 +1,5 @@
 // Package profiles holds the data that is built into cordon: the policy
-// profiles, the system call lists and the AppArmor profile.
+// profiles, the agents' presets, the system call lists and the AppArmor profile.
 //
 // The names of the policy profiles are stable, as values of the configuration key "profile". Their contents may
 // change between releases. The Go API here is exported only because cordon's other packages need it.
@@ -14,6 +14,9 @@ import (
 
 //go:embed policy/*.yaml
 var policies embed.FS
+
+//go:embed agents/*.yaml
+var agents embed.FS
 
 //go:embed seccomp.json
 var seccomp string
@@ -60,6 +63,21 @@ func Policy(name string) ([][]byte, error) {
 		layers = append(layers, data)
 	}
 	return layers, nil
+}
+
+// AgentNames lists the presets of "cordon agent".
+//
+// Deprecated: AgentNames is exported for cordon's own use, and is not part of the stable API.
+func AgentNames() []string { return []string{"claude", "codex", "gemini", "opencode", "custom"} }
+
+// Agent returns the named preset, in YAML.
+//
+// Deprecated: Agent is exported for cordon's own use, and is not part of the stable API.
+func Agent(name string) ([]byte, error) {
+	if !slices.Contains(AgentNames(), name) {
+		return nil, fmt.Errorf("there is no preset for %q: choose one of %s", name, strings.Join(AgentNames(), ", "))
+	}
+	return agents.ReadFile("agents/" + name + ".yaml")
 }
 
 // StarterConfig returns a commented configuration file that changes nothing.

@@ -9,6 +9,7 @@ import (
 )
 
 func main() {
+	cli.InitAgent()
 	supervisor.Init()
 	os.Exit(cli.Main(os.Args[1:]))
 }

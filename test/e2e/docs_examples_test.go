@@ -23,6 +23,7 @@ var shellExamples = []shellExample{
 	{page: "README.md", has: "make demo", elsewhere: ".ci/run"},
 	{page: "README.md", has: "cordon doctor", try: tryFirstSteps},
 	{page: "docs/audit.md", has: "audit show", try: tryAudit},
+	{page: "docs/agent.md", elsewhere: "make test-agents"},
 	{page: "docs/ci.md", has: "--result", try: tryStep},
 	{page: "docs/ci.md", has: "apparmor_parser", elsewhere: "it changes the host"},
 	{page: "docs/ci.md", has: "enable-linger", elsewhere: "it changes the host"},
@@ -35,6 +36,7 @@ var shellExamples = []shellExample{
 	{page: "docs/secrets.md", has: "git push", elsewhere: "TestSecretGitPush"},
 	{page: "docs/server.md", has: "token create", try: tryServer},
 	{page: "docs/server.md", has: "approvals list", try: tryApprovals},
+	{page: "docs/sessions.md", has: "session start", try: trySession},
 	{page: "docs/staging.md", has: "--stage", try: tryStaging},
 }
 
@@ -132,6 +134,12 @@ func tryApprovals(t *testing.T, f *harness.Fixture, block string) {
 	id := f.Result("-c", needsApproval).ApprovalID
 	runTyped(f, block, " ID ", " "+id+" ").Want(t, 0, id+"  pending", "adds 1 file (runs)", "Approved")
 	f.Cordon("run", "-c", needsApproval).Want(t, 105, "approval required")
+}
+
+func trySession(t *testing.T, f *harness.Fixture, block string) {
+	f.Write("ws/index.html", harness.Greeting)
+	// If the example fails half way, this ends its session.
+	runTyped(f, `trap 'cordon session stop $id 2>/dev/null || true' EXIT; `+block).Want(t, 0, harness.Greeting)
 }
 
 func tryStaging(t *testing.T, f *harness.Fixture, block string) {

@@ -65,7 +65,7 @@ func Root() *cobra.Command {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(), serveCommand(),
-		sessionCommand(), execCommand(), psCommand(), killCommand(),
+		agentCommand(), sessionCommand(), execCommand(), psCommand(), killCommand(),
 		approvalsCommand(), changesCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(),
 		versionCommand())
 	return root
