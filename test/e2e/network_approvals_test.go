@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -167,7 +168,15 @@ func TestNetworkApprovalReachesARunningRun(t *testing.T) {
 			t.Errorf("got %q", said)
 		}
 		harness.WantHint(t, harness.Decode[supervisor.Result](t, f.Read("result.json")), "approvals approve")
-		if said := f.Cordon("run", "--json", "-c", slow).Want(t, 0, "approvals approve").Stderr; said != "" {
+
+		// With --json nothing is printed, but the request is filed in time all the same.
+		_, wait := inBackground(f, "run", "--json", "-c", retrying(&harness.Origin{Host: o.Other}))
+		harness.Eventually(t, "the request", func() bool {
+			all := harness.Decode[[]supervisor.Approval](t, f.Cordon("approvals", "list", "--json").Stdout)
+			i := slices.IndexFunc(all, func(a supervisor.Approval) bool { return a.Needs[0].Name == o.Other })
+			return i >= 0 && f.Cordon("approvals", "approve", all[i].ID).Status == 0
+		})
+		if said := wait().Want(t, 0, harness.Greeting).Stderr; said != "" {
 			t.Errorf("with --json, got %q", said)
 		}
 	})

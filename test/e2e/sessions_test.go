@@ -324,6 +324,13 @@ func TestControlSocketRefusesAnotherUserOrNamespace(t *testing.T) {
 	nested.SysProcAttr.Cloneflags |= syscall.CLONE_NEWPID
 	f.Finish(nested).Want(t, 103, "own PID namespace")
 	s.exec("--", "true").Want(t, 0)
+
+	// Root can look after another user's cordon, as after a service's.
+	service := startSession(harness.NewFixture(t, harness.UnprivilegedUser()))
+	stop := f.Command("session", "stop", service.ID)
+	stop.Env = append(stop.Env, "CORDON_STATE_DIR="+service.Fixture.State)
+	f.Finish(stop).Want(t, 0)
+	wantNoSockets(service.Fixture)
 }
 
 func TestExecInATerminal(t *testing.T) {

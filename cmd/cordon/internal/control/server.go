@@ -60,7 +60,7 @@ type Options struct {
 	Manager Manager
 	Session Session
 	// AnyPeer admits whoever can reach the socket, for one that lies in a sandbox. Otherwise the peer must be
-	// the server's user or root, in the server's PID namespace.
+	// the server's user, in the server's PID namespace. Root may also use another user's server.
 	AnyPeer bool
 	// MaxCommands bounds the calls of Runner.Run at one time. Zero means 256.
 	MaxCommands int64

@@ -59,8 +59,8 @@ func dial(path string) (*net.UnixConn, error) {
 	return conn, withRealPath(err, dir, filepath.Base(path))
 }
 
-// checkOperator refuses a peer that is neither this user nor root, or is in another PID namespace. An unprivileged
-// user's commands have that user's uid, and a socket takes connections even through a read-only mount.
+// checkOperator admits root to another user's cordon, and the user themselves from the same PID namespace. An
+// unprivileged user's commands have that user's uid, and a socket may take connections even through a read-only mount.
 func checkOperator(conn *net.UnixConn) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
@@ -74,7 +74,11 @@ func checkOperator(conn *net.UnixConn) error {
 	if err := errors.Join(err, peerErr); err != nil {
 		return err
 	}
-	if int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
+	if peer.Uid == 0 && os.Geteuid() != 0 {
+		// No command has root's uid, and a service's /proc may hide root's processes (ProtectProc=invisible).
+		return nil
+	}
+	if int(peer.Uid) != os.Geteuid() {
 		return fmt.Errorf("it takes requests only from uid %d, who started it, and from root", os.Geteuid())
 	}
 	errElsewhere := errors.New("it takes requests only from its own PID namespace, and so from no sandbox")
