@@ -174,7 +174,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 		return err
 	}
 	if !areEnforced {
-		r.result.Note("Resource limits are not enforced here; `cordon doctor` says why.")
+		r.result.Note(limitsAreNotEnforced)
 	}
 	needs := p.needsOf(r)
 	needs.Command = output.Truncate(e.record.Command, recorder.MaxLine)

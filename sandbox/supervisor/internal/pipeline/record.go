@@ -53,7 +53,7 @@ func (p *Pipeline) recordOf(r *request, event audit.Event) audit.Record {
 // finish writes the request's last record, unless a detached job will.
 func (p *Pipeline) finish(ctx context.Context, r *request) {
 	if !p.policy.Config.Audit.Enabled {
-		r.result.Note("The audit log is off (audit.enabled), so this was not recorded.")
+		r.result.Note(auditLogIsOff)
 	}
 	if r.lastEvent != "" {
 		p.recordResult(ctx, r.timeout, p.recordOf(r, r.lastEvent), r.output, &r.result)
