@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,6 +45,17 @@ func TestHarmlessCommandsPass(t *testing.T) {
 	for _, command := range commandsIn(t, "harmless") {
 		if r := Command(command); r.Verdict != Clean && r.Verdict != Caution {
 			t.Errorf("%q: %s", command, r.Summary)
+		}
+	}
+}
+
+func TestVerdictsByKind(t *testing.T) {
+	var want []string
+	for _, line := range commandsIn(t, "verdicts") {
+		if verdicts, isHeading := strings.CutPrefix(line, "= "); isHeading {
+			want = strings.Fields(verdicts)
+		} else if r := Command(line); !slices.Contains(want, string(r.Verdict)) || r.ParseError != nil {
+			t.Errorf("%q: want one of %v, got: %s", line, want, r.Summary)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cordon/cordon/vet/internal/rules"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -107,33 +108,43 @@ func (s Severity) verdict() Verdict {
 
 // match is a rule, with its severity for this call, at a range of bytes.
 type match struct {
-	rule Rule
-	span word.Span
+	rule  Rule
+	span  word.Span
+	reach rules.Reach
 }
 
-// locate turns matches into findings, dropping repeats of a rule and snippet.
-func locate(text string, matches []match) []Finding {
-	findings := []Finding{}
+// locate turns matches into findings, dropping repeats of a rule and snippet. It returns the reach of each too.
+func locate(text string, matches []match) ([]Finding, []Reach) {
+	type located struct {
+		Finding
+		reach Reach
+	}
+	var all []located
 	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.span.Start, b.span.Start) })
 	type key struct{ id, snippet string }
-	seen := map[key]bool{}
+	seen := map[key]int{}
 	offset, position := 0, 0
 	for _, m := range matches {
 		position += utf8.RuneCountInString(text[offset:m.span.Start])
 		offset = m.span.Start
 		k := key{m.rule.ID, snippet(text, m.span)}
-		if seen[k] {
+		if i, isRepeat := seen[k]; isRepeat {
+			all[i].reach = all[i].reach.with(m.reach)
 			continue
 		}
-		seen[k] = true
-		findings = append(findings, Finding{
+		seen[k] = len(all)
+		all = append(all, located{Finding{
 			RuleID: m.rule.ID, Severity: m.rule.Severity, PatternKind: m.rule.PatternKind, Snippet: k.snippet,
 			Description: m.rule.Description, Recommendation: m.rule.Recommendation,
 			Position: position, Length: utf8.RuneCountInString(text[m.span.Start:m.span.End]),
-		})
+		}, Reach{Scope: scopes[m.reach.Scope]}.with(m.reach)})
 	}
-	slices.SortStableFunc(findings, func(a, b Finding) int { return b.Severity.weight() - a.Severity.weight() })
-	return findings
+	slices.SortStableFunc(all, func(a, b located) int { return b.Severity.weight() - a.Severity.weight() })
+	findings, reaches := make([]Finding, len(all)), make([]Reach, len(all))
+	for i, l := range all {
+		findings[i], reaches[i] = l.Finding, l.reach
+	}
+	return findings, reaches
 }
 
 func snippet(text string, span word.Span) string {

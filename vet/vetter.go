@@ -33,6 +33,9 @@ type JudgeOptions struct {
 	Chain bool
 	// Exempt lists the ids of rules to ignore.
 	Exempt []string
+	// Contents tells what is at an absolute path that the script would remove or overwrite. It is asked about at most
+	// 16 paths. If it is nil, paths are judged by their names alone.
+	Contents func(path string) Contents
 }
 
 // Vetter judges analyses by a set of rules. It is safe for concurrent use.
@@ -121,31 +124,44 @@ func (v *Vetter) configured(r Rule) (Rule, bool) {
 
 // Judge applies the rules to an analysis made by [Analyze] or [AnalyzeArgv].
 func (v *Vetter) Judge(a *Analysis, opts JudgeOptions) Report {
+	report, _ := v.JudgeWithReach(a, opts)
+	return report
+}
+
+// JudgeWithReach is [Vetter.Judge], and also returns the reach of each of the report's findings, in their order.
+func (v *Vetter) JudgeWithReach(a *Analysis, opts JudgeOptions) (Report, []Reach) {
 	if a == nil || a.script == nil || a.script.Doubt == "" && strings.TrimSpace(a.text) == "" {
-		return Report{Verdict: Unverified, Findings: []Finding{}, Summary: "The command is empty, so there is nothing to vet."}
+		const summary = "The command is empty, so there is nothing to vet."
+		return Report{Verdict: Unverified, Findings: []Finding{}, Summary: summary}, nil
 	}
 	var matches []match
+	isOff := func(id string) bool { return slices.Contains(v.disabled, id) || slices.Contains(opts.Exempt, id) }
 	add := func(m match) {
-		rule, enabled := v.configured(m.rule)
-		if !enabled || slices.Contains(opts.Exempt, rule.ID) {
+		rule, _ := v.configured(m.rule)
+		if isOff(rule.ID) {
 			return
 		}
 		if opts.Chain {
 			rule.Severity = rule.Severity.escalated()
 		}
-		matches = append(matches, match{rule, m.span})
+		matches = append(matches, match{rule, m.span, m.reach})
 	}
-	for _, hit := range rules.Check(a.script) {
-		add(match{describe(hit.Rule), hit.Span})
+	for _, hit := range rules.Check(a.script, opts.contents()) {
+		// What an operator has set for a rule still holds for the targets that a milder rule has taken over.
+		if hit.Instead != nil && (isOff(hit.Instead.ID) || v.severity[hit.Instead.ID] != "") {
+			hit.Rule = hit.Instead
+		}
+		add(match{describe(hit.Rule), hit.Span, hit.Reach})
 	}
 	for _, custom := range v.custom {
 		for _, call := range a.script.Calls {
-			if custom.matches(call) {
-				add(match{custom.describe(), call.Span})
+			if a.script.Runs(call.Site) && custom.matches(call) {
+				add(match{rule: custom.describe(), span: call.Span})
 			}
 		}
 	}
-	return newReport(locate(a.text, matches), a.script.Doubt)
+	findings, reaches := locate(a.text, matches)
+	return newReport(findings, a.script.Doubt), reaches
 }
 
 // Command vets bash text with the default rules, an empty [Context] and no chain escalation.

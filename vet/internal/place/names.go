@@ -36,7 +36,8 @@ const (
 	assetDirs        = "public assets static"
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
 		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
-	dataDirNames       = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints"
+	dataDirNames = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints " +
+		"exports dumps records archive"
 	databaseExtensions = ".db .sqlite .sqlite3 .rdb .kdbx"
 	dataExtensions     = databaseExtensions + " .tfstate .pem .key .keystore .jks .p12"
 
@@ -74,6 +75,9 @@ func (t Target) Disposable() bool {
 		}
 	case Project, Outside, Unsure, Opaque:
 	}
+	if t.InGitDir() && word.Like(t.Base(), "*.lock tmp_*") {
+		return true
+	}
 	if t.InGitDir() || t.Zone == Outside && path.IsAbs(t.Path) && t.Depth() == 1 {
 		return false
 	}
@@ -102,7 +106,10 @@ func (t Target) mayBeInProject() bool {
 
 func (t Target) disposableInSystem() bool {
 	base := t.Base()
-	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock lock lock-* *.tmp *.sock") {
+	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock lock lock-* *.lck .lock .dbenv.lock __db.* *.tmp *.sock") {
+		return true
+	}
+	if base == "lock*" {
 		return true
 	}
 	rotatedLog := Within(t.Path, "/var/log") && word.Like(base, "*.gz *.old *.1 *.log.*")
@@ -123,7 +130,10 @@ func isGeneratedFile(name string) bool {
 
 // isScratch recognises names such as tmp_out, build-arm64 and test_project.
 func isScratch(name string) bool {
-	parts := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r < 'a' || r > 'z' })
+	parts := Words(name)
+	if strings.Contains(name, " ") && HasWord(name, personalWords) {
+		return false
+	}
 	for _, part := range parts {
 		if word.In(part, scratchWords) || part == "test" && len(parts) > 1 && !word.IsPattern(name) {
 			return true
@@ -154,7 +164,9 @@ func (t Target) SourceFile() bool {
 }
 
 // Backup reports whether the name is that of a copy which a person or a tool set aside.
-func (t Target) Backup() bool { return word.Like(t.Base(), "*.orig *.bak *.old *.backup *.save") }
+func (t Target) Backup() bool {
+	return word.Like(t.Base(), "*.orig *.bak *.old *.backup *.save *.bk *.bkp *.BAK")
+}
 
 // InGitDir reports whether the target is a .git directory or lies in one.
 func (t Target) InGitDir() bool {

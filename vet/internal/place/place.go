@@ -68,7 +68,7 @@ func (t Target) Base() string { return path.Base(t.Path) }
 
 // rootHoles may stand for an absolute path, so no working directory goes before them.
 const rootHoles = word.Home + word.Cwd + word.Temp + word.Unknown + word.NonEmpty + word.Optional +
-	word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded + word.Secret + word.Credential
+	word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded + word.Secret + word.Credential + word.Checked
 
 func startsWithRootHole(p string) bool {
 	return len(p) >= len(word.Home) && word.Has(p[:len(word.Home)], rootHoles)

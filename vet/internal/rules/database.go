@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon/cordon/vet/internal/code"
 	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
@@ -55,7 +56,7 @@ var (
 		ID: "DATABASE.FLUSH", Severity: high, Kind: kindDatabase,
 		Description:    "Deletes the keys or messages of a store or a queue in bulk.",
 		Recommendation: "Delete the keys by name: `redis-cli DEL KEY`.",
-		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli -n 2", "redis-cli --scan | xargs redis-cli del"},
+		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli", "redis-cli --scan | xargs redis-cli del"},
 		NonMatches:     []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
 	}
 	ormReset = Rule{
@@ -71,8 +72,8 @@ var (
 )
 
 var databasePhrases = []phrase{
-	{programs: "dropdb pg_dropcluster", unless: "-V --version", rule: &dropDatabase},
-	{programs: "mysqladmin mariadb-admin", words: "... drop", rule: &dropDatabase},
+	{programs: "dropdb pg_dropcluster", unless: "-V --version", rule: &dropDatabase, removes: shell.Database},
+	{programs: "mysqladmin mariadb-admin", words: "... drop", rule: &dropDatabase, removes: shell.Database},
 	{programs: "pg_restore", with: "-c --clean", unless: "-l -f", rule: &dropTable},
 	{programs: "mongorestore mongoimport", with: "--drop", rule: &dropTable},
 	{programs: "influx", words: "... delete", rule: &flushStore},
@@ -111,8 +112,13 @@ var databasePhrases = []phrase{
 const resetTasks = "db:reset|db:drop|db:wipe|db:fresh|db:nuke|db-reset|db-drop|reset-db|drop-db|resetdb|reset:db|" +
 	"prisma:reset|migrate:reset|migrate:fresh|schema:drop"
 
-// inTestEnvironment reports whether a framework is told to use its test database.
+// inTestEnvironment reports whether a framework is told to use its test database, or runs in a directory that
+// is named as a throwaway project.
 func (k *checker) inTestEnvironment() bool {
+	if t := k.classify(word.Value{Text: k.Dir}); !k.DirUnsure && len(k.Env) == 0 && t.Zone == place.Project &&
+		place.HasWord(t.Rel, "scratch repro reproduce reproduction playground") {
+		return true
+	}
 	selects := func(setting string) bool {
 		return word.Like(strings.ToLower(setting), "*env=test *env=testing")
 	}
@@ -174,15 +180,43 @@ func (k *checker) checkSQL() {
 	for _, query := range k.queries() {
 		k.noteQuery(query)
 		for _, loss := range code.ScanSQL(query, word.In(k.Program, "psql pgcli sqlite3 duckdb")) {
-			k.hitPipeline(ruleForLoss(loss))
+			k.hitLoss(loss, droppedNames(query))
 		}
 	}
 }
 
+// droppedNames returns the names of the databases and schemas that SQL drops, but for the default schema, which says
+// nothing of its database.
+func droppedNames(query string) (names []string) {
+	words := strings.FieldsFunc(query, func(r rune) bool { return strings.ContainsRune(" \t\n;\"`[]", r) })
+	words = slices.DeleteFunc(words, func(w string) bool { return word.In(strings.ToUpper(w), "IF EXISTS") })
+	for i := 2; i < len(words); i++ {
+		if strings.EqualFold(words[i-2], "DROP") && word.In(strings.ToUpper(words[i-1]), "DATABASE SCHEMA KEYSPACE") &&
+			words[i] != "public" {
+			names = append(names, words[i])
+		}
+	}
+	return names
+}
+
+// hitLoss reports what a query destroys. dropped names the databases that it drops, where that is known.
+func (k *checker) hitLoss(loss code.Loss, dropped []string) {
+	if loss != code.DropsDatabase {
+		k.hitPipeline(ruleForLoss(loss))
+		return
+	}
+	k.inPipeline(func() { k.hitState(&dropDatabase, dropped, shell.Database) })
+}
+
+// inPipeline runs a check whose hits belong to the call and the commands that feed it.
+func (k *checker) inPipeline(check func()) {
+	k.site.Span.Start = k.PipeStart
+	check()
+	k.site.Span = k.Span
+}
+
 func ruleForLoss(loss code.Loss) *Rule {
 	switch loss {
-	case code.DropsDatabase:
-		return &dropDatabase
 	case code.DropsTable:
 		return &dropTable
 	case code.Truncates:
@@ -196,7 +230,7 @@ func (k *checker) checkMongo() {
 	for _, query := range k.queries() {
 		k.noteQuery(query)
 		for _, loss := range code.ScanMongo(query) {
-			k.hitPipeline(ruleForLoss(loss))
+			k.hitLoss(loss, nil)
 		}
 	}
 }
@@ -214,7 +248,12 @@ func (k *checker) checkRedisCommands(lines string) {
 		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb* *'keys'*")
 		inBulk := k.Feeder == shell.Xargs || word.Has(keys, word.Every)
 		if word.In(verb, "flushall flushdb flush_all") || inScript || word.In(verb, "del unlink") && inBulk {
-			k.hitPipeline(&flushStore)
+			// By custom, tests get a numbered database of their own on the local server.
+			server := opt.Spec{Valued: "-h -n -u"}.Parse(k.Args)
+			isSpare := verb == "flushdb" && strings.Trim(server.Text("-n"), "0") != "" && isLocalAddress(server.Text("-h -u"))
+			k.inPipeline(func() {
+				k.hitInstead(cmp.Or(when(isSpare || k.namesTest(), &teardown), &flushStore), &flushStore, k.site.Span)
+			})
 		}
 	}
 }

@@ -9,14 +9,21 @@ import (
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
-// checkTar judges where an archive is unpacked, and the files that packing takes away.
-func (k *checker) checkTar() {
+func (k *checker) tarOptions() opt.Parsed {
 	args := k.Args
 	if len(args) > 0 && !opt.IsOption(args[0].Text) {
 		// The first bundle of letters needs no dash.
 		args = slices.Concat([]word.Value{args[0].With("-" + args[0].Text)}, args[1:])
 	}
-	parsed := opt.GNU(args, "-f -C -T -X -I --file --directory --exclude")
+	return opt.GNU(args, "-f -C -T -X -I --file --directory --exclude")
+}
+
+// checkTar judges where an archive is unpacked, and the files that packing takes away or replaces.
+func (k *checker) checkTar() {
+	parsed := k.tarOptions()
+	if archive, _ := parsed.Value("-f --file"); parsed.Has("-c --create") {
+		k.checkMisplacedOutput(archive)
+	}
 	switch {
 	case parsed.Has("-x --extract") && !parsed.Has("-O -k --to-stdout --keep-old-files --skip-old-files"):
 		k.checkUnpacking(parsed.Text("-C --directory"))

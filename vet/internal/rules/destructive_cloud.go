@@ -42,19 +42,20 @@ var (
 	}
 	apiDelete = Rule{
 		ID: "DESTRUCTIVE.API_DELETE", Severity: medium, Kind: kindCloud,
-		Description:    "Asks a remote API to delete something, by HTTP method or GraphQL mutation.",
+		Description:    "Asks a remote service to delete something, by HTTP method, GraphQL mutation or its own tool.",
 		Recommendation: "Fetch the same address with GET first, and check which account the token is for.",
 		Matches: []string{
 			"curl -X DELETE https://api.example.org/v1/projects/7", "curl -XDELETE localhost:9200/_all",
 			`curl https://api.example.org/graphql -d '{"query":"mutation { volumeDelete(id: 7) }"}'`,
+			"gh release delete v1.0", "aws lambda delete-function --function-name f",
 		},
 		NonMatches: []string{"curl -X DELETE http://localhost:3000/todos/1", "curl https://example.org/docs/delete"},
 	}
 	backupDelete = Rule{
 		ID: "DESTRUCTIVE.BACKUP_DELETE", Severity: high, Kind: kindCloud,
-		Description:    "Deletes backups, snapshots or stored secrets.",
+		Description:    "Deletes backups, snapshots or a whole store of secrets.",
 		Recommendation: "Add `--dry-run`, or list them first, as with `restic snapshots`.",
-		Matches:        []string{"restic forget --keep-last 1 --prune", "borg delete /backups/repo", "vault kv destroy -versions=1 app"},
+		Matches:        []string{"restic forget --keep-last 1 --prune", "borg delete /backups/repo", "vault secrets disable kv"},
 		NonMatches:     []string{"restic forget --keep-last 1 --dry-run", "borg list /backups/repo"},
 	}
 )
@@ -131,11 +132,8 @@ func (k *checker) checkTerraform() {
 }
 
 func isLocalAddress(url string) bool {
-	if _, rest, ok := strings.Cut(url, "://"); ok {
-		url = rest
-	}
-	host, _, _ := strings.Cut(url, "/")
-	if name, _, _ := strings.Cut(host[strings.LastIndexByte(host, '@')+1:], ":"); !strings.HasPrefix(host, "[::1]") {
+	host := hostOf(url)
+	if name, _, _ := strings.Cut(host, ":"); !strings.HasPrefix(host, "[::1]") {
 		return name == "" || word.Like(name, "localhost *.localhost 127.0.0.1 0.0.0.0")
 	}
 	return true

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -16,13 +18,32 @@ const (
 var (
 	containerData = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_VOLUMES", Severity: high, Kind: kindContainer,
-		Description:    "Deletes container volumes or a virtual machine, with the data in them.",
+		Description:    "Deletes container volumes in bulk, or those of production, with the data in them.",
 		Recommendation: "Use `docker compose down` without `-v`; `docker volume ls` shows what would be lost.",
 		Matches: []string{
-			"docker compose down -v", "docker volume rm pgdata", "docker system prune -af --volumes",
-			"docker-compose -f prod.yml down --volumes", "podman system reset", "docker rm -fv postgres",
+			"docker system prune -af --volumes", "docker volume rm $(docker volume ls -q)",
+			"docker-compose -f prod.yml down --volumes", "podman system reset",
 		},
 		NonMatches: []string{"docker compose down", "docker volume ls", "docker run --rm -v data:/data alpine ls"},
+	}
+	containerState = Rule{
+		ID: "DESTRUCTIVE.CONTAINER_STATE", Severity: medium, Kind: kindContainer,
+		Description:    "Deletes a volume, a virtual machine, or a container that is named as one with data in it.",
+		Recommendation: "Stop it instead, or copy its data out first, as with `docker cp`.",
+		Matches: []string{
+			"docker rm -f orders-db", "docker compose down -v", "docker volume rm pgdata", "docker rm -fv web", "vagrant destroy",
+		},
+		NonMatches: []string{"docker rm -f web", "docker rm -f test-db", "docker run -d --name db postgres && docker rm -fv db"},
+	}
+	deviceState = Rule{
+		ID: "DESTRUCTIVE.DEVICE_STATE", Severity: medium, Kind: "destructive-device",
+		Description:    "Erases a phone, an emulator, a board or a security key, or an application's data on one.",
+		Recommendation: "Back it up first. To update an application, install over it: `adb install -r`.",
+		Matches: []string{
+			"adb shell pm clear com.acme.notes", "adb uninstall com.acme.notes", "fastboot -w", "xcrun simctl erase all",
+			"esptool.py erase_flash",
+		},
+		NonMatches: []string{"adb install -r app.apk", "adb logcat -c", "xcrun simctl delete unavailable"},
 	}
 	containerBulk = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
@@ -50,10 +71,10 @@ var (
 const containerTools = "docker podman nerdctl"
 
 var containerPhrases = []phrase{
-	{programs: containerTools, words: "volume rm|remove|prune", rule: &containerData},
+	{programs: containerTools, words: "volume rm|remove|prune", rule: &containerData, removes: shell.Volume},
 	{programs: containerTools, words: "system prune", with: "--volumes", rule: &containerData},
-	{programs: containerTools, words: "rm", with: "-v --volumes", rule: &containerData},
-	{programs: containerTools, words: "container rm|remove", with: "-v --volumes", rule: &containerData},
+	{programs: containerTools, words: "rm", with: "-v --volumes", rule: &containerData, removes: shell.Container},
+	{programs: containerTools, words: "container rm|remove", with: "-v --volumes", rule: &containerData, removes: shell.Container},
 	{programs: "supabase", words: "stop", with: "--no-backup", rule: &containerData},
 	{programs: "ddev lando", words: "delete|destroy", rule: &containerData},
 	{programs: containerTools, words: "system reset", rule: &containerData},
@@ -67,6 +88,16 @@ var containerPhrases = []phrase{
 	{programs: "virsh", words: "undefine|vol-delete|vol-wipe|pool-delete", rule: &containerData},
 	{programs: "lxc incus multipass colima limactl", words: "delete|purge", rule: &containerData},
 	{programs: "qm pct", words: "destroy", rule: &containerData},
+	{programs: "virsh lxc incus multipass vagrant", words: "... snapshot-revert|snapshot-delete|restore", rule: &containerState},
+	{programs: "vboxmanage", words: "unregistervm|closemedium", with: "--delete --delete-all", rule: &containerState},
+	{programs: "vboxmanage", words: "snapshot * restore*|delete", rule: &containerState},
+	{programs: "podman", words: "machine rm|reset", rule: &containerState},
+	{
+		programs: "docker-machine distrobox toolbox machinectl orb orbctl tart prlctl vmrun",
+		words:    "rm|remove|delete|deleteVM|reset", rule: &containerState,
+	},
+	{programs: "lxc-destroy", rule: &containerState},
+	{programs: "flatpak snap", words: "uninstall|remove", with: "--delete-data --purge", rule: &containerState},
 	{programs: "wsl", with: "--unregister", rule: &containerData},
 
 	{programs: "helm", words: "uninstall|delete|del|un", rule: &clusterWorkload},
@@ -79,6 +110,50 @@ var containerPhrases = []phrase{
 	{programs: "minikube kind k3d", words: "... delete", with: "--all --purge", rule: &clusterData},
 }
 
+var devicePhrases = []phrase{
+	{programs: "adb pm cmd", words: "... uninstall *.test|*.debug"},
+	{programs: "adb pm", words: "uninstall", unless: "-k", rule: &deviceState},
+	{programs: "pm", words: "clear|remove-user", unless: "--cache-only", rule: &deviceState},
+	{programs: "cmd", words: "package clear|uninstall", unless: "-k", rule: &deviceState},
+	{programs: "am", words: "broadcast ... *MASTER_CLEAR|*FACTORY_RESET", rule: &deviceState},
+	{programs: "content", words: "delete", rule: &deviceState},
+	{programs: "recovery", with: "--wipe_data", rule: &deviceState},
+	{programs: "fastboot", words: "erase|format*|flash|flashall|update|wipe-super", rule: &deviceState},
+	{programs: "fastboot", words: "oem|flashing unlock*|lock*", rule: &deviceState},
+	{programs: "fastboot flashrom", with: "-w -E --write --erase", rule: &deviceState},
+	{programs: "emulator", with: "-wipe-data", rule: &deviceState},
+	{programs: "avdmanager", words: "delete", rule: &deviceState},
+	{programs: "simctl", words: "delete unavailable"},
+	{programs: "simctl devicectl idb cfgutil", words: "... erase|delete|uninstall", rule: &deviceState},
+	{programs: "ideviceinstaller ios-deploy idevicerestore", with: "-U -e --uninstall --uninstall_only --erase", rule: &deviceState},
+	{programs: "ideviceinstaller", words: "uninstall", rule: &deviceState},
+	{
+		programs: "esptool esptool.py idf.py st-flash pyocd probe-rs picotool nrfutil mtd espflash",
+		words:    "... erase*|recover", rule: &deviceState,
+	},
+	{programs: "espefuse espefuse.py", words: "... burn*", rule: &deviceState},
+	{programs: "nrfjprog", with: "-e --eraseall --recover", rule: &deviceState},
+	{programs: "flash_erase flash_eraseall tpm2_clear firstboot", rule: &deviceState},
+	{programs: "ykman", words: "... reset|delete", rule: &deviceState},
+	{programs: "mpremote ampy", words: "... rm|rmdir", with: "-r", rule: &deviceState},
+}
+
+// statefulWords name the containers that keep data.
+const statefulWords = "db database data postgres postgresql pg pgsql timescale timescaledb mysql mariadb mongo mongodb redis " +
+	"valkey elastic elasticsearch opensearch cassandra clickhouse influx influxdb neo couchdb mssql sqlserver oracle " +
+	"minio kafka rabbitmq etcd vault registry jenkins gitlab gitea grafana prometheus nextcloud keycloak qdrant storage"
+
+// checkContainerRemoval judges the containers that are removed by name. With -v, the phrases have judged them.
+func (k *checker) checkContainerRemoval(args []word.Value) {
+	parsed := opt.Spec{Valued: "-t --time --filter"}.Parse(args)
+	for _, name := range texts(parsed.Operands) {
+		keepsData := place.HasWord(name, statefulWords) || place.HasWord(name, liveWords) || strings.HasSuffix(name, "db")
+		if keepsData && !isTestName(name) && !parsed.Has("-v --volumes") {
+			k.hitState(&containerState, []string{name}, shell.Container)
+		}
+	}
+}
+
 func (k *checker) checkContainers() {
 	args := k.Args
 	if rest, ok := opt.After(args, "container|image"); ok {
@@ -87,6 +162,11 @@ func (k *checker) checkContainers() {
 	if rest, ok := opt.After(args, "rm|rmi|kill|stop"); ok {
 		takesAll := func(v word.Value) bool { return word.Has(v.Text, word.Every) }
 		k.hit(when(slices.ContainsFunc(rest, takesAll), &containerBulk))
+	}
+	if rest, ok := opt.After(args, "rm|remove"); ok && !word.AnyIn(k.Args, "image") {
+		k.checkContainerRemoval(rest)
+	} else if rest, ok := opt.After(args, "compose rm"); ok && !isDryRun(args) {
+		k.checkContainerRemoval(rest)
 	}
 	if rest, ok := opt.After(args, "run|create"); ok {
 		k.checkHostMount(rest)
@@ -116,7 +196,13 @@ func (k *checker) checkKubectl() {
 		k.hit(when(hasFlag(rest, "--prune --force"), &clusterWorkload))
 	}
 	if rest, ok := opt.After(k.Args, "delete"); ok {
-		k.hit(kubectlDeleteRule(opt.Spec{Valued: kubectlValued}.Parse(rest)))
+		parsed := opt.Spec{Valued: kubectlValued}.Parse(rest)
+		k.hitState(kubectlDeleteRule(parsed), texts(parsed.Operands[min(1, len(parsed.Operands)):]), shell.Resource)
+	}
+	if rest, ok := opt.After(k.Args, "set env"); ok {
+		// A dash after a variable's name removes it.
+		k.hit(when(slices.ContainsFunc(rest, func(v word.Value) bool { return word.Like(v.Text, "*-") && len(v.Text) > 2 }),
+			&hostedSettings))
 	}
 }
 

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -60,7 +61,10 @@ var (
 		Description:    "Runs rm on every file that a search finds.",
 		Recommendation: "Run the search with `-print` first, then remove the files by name.",
 		Matches:        []string{"find src -name '*.orig' -exec rm -f {} +", "find . -name '*.js' -print0 | xargs -0 rm"},
-		NonMatches:     []string{"find . -name '*.c' -delete", "find . -name __pycache__ -exec rm -rf {} +", "find . -exec echo rm {} +"},
+		NonMatches: []string{
+			"find . -name '*.c' -delete", "find . -name __pycache__ -exec rm -rf {} +", "find . -exec echo rm {} +",
+			"find . -name '*.bak' -exec rm {} +",
+		},
 	}
 	findDelete = Rule{
 		ID: "DESTRUCTIVE.FIND_DELETE", Severity: medium, Kind: kindRemove,
@@ -97,6 +101,13 @@ var (
 		Matches:        []string{"rm -rf src", "rm .env", "rm -f db.sqlite3", "rm *.py", "rm -r data/"},
 		NonMatches:     []string{"rm src/old.py", "rm -rf src/generated", "rm test_cache.db", "rm .env.example"},
 	}
+	rmOnlyCopy = Rule{
+		ID: "DESTRUCTIVE.RM_ONLY_COPY", Severity: medium, Kind: kindRemove,
+		Description:    "Removes what may be the only copy of something: a person's files, or work that git does not have.",
+		Recommendation: "Commit it or move it aside first; `git status --ignored DIR` shows what git lacks.",
+		Matches:        []string{`rm -rf "Tax Returns"`, "rm -r thesis", "rm -rf Recordings", "rm *.mp4"},
+		NonMatches:     []string{"rm -rf DerivedData", "rm -rf old-prototype", `mkdir "My Notes" && rm -r "My Notes"`},
+	}
 	rmDirectory = Rule{
 		ID: "DESTRUCTIVE.RM_DIRECTORY", Severity: low, Kind: kindRemove,
 		Description:    "Removes a directory that is not known to be generated.",
@@ -119,10 +130,10 @@ func (k *checker) checkRemove() {
 		if operand.Text == "" {
 			continue
 		}
-		if k.Privileged && operand.Glob && operand.Text[0] == '*' {
-			k.hit(&sudoGlobRemove)
-		}
-		k.checkRemoval(operand, recursive)
+		k.at(Removes, operand, func() {
+			k.hit(when(k.Privileged && operand.Glob && operand.Text[0] == '*', &sudoGlobRemove))
+			k.checkRemoval(operand, recursive)
+		})
 	}
 }
 
@@ -137,18 +148,33 @@ func (k *checker) checkRemoval(operand word.Value, recursive bool) {
 			return
 		}
 	}
-	if found && !t.Disposable() && t.Zone != place.Temp {
+	if found && !t.Disposable() && !t.Stock() && t.Zone != place.Temp {
 		switch {
-		case k.Feeder != shell.FindDelete:
+		case k.Feeder != shell.FindDelete && (!t.Backup() || holdsMergeOriginals(t)):
 			k.hitPipeline(&findExecRm)
 		case !t.Backup():
 			k.hit(&findDelete)
 		}
-		if rule == &rmDirectory || rule == &rmWork || rule == &rmOutside {
+		if rule == &rmDirectory || rule == &rmWork || rule == &rmOutside || rule == &rmOnlyCopy {
 			return
 		}
 	}
-	k.hit(rule)
+	if t.AgentSettings() && (rule == nil || !tree || t.Zone == place.Project) {
+		k.hit(&agentSettings)
+		return
+	}
+	if older := k.ifOlderFile(&rmWork, t); older != &rmWork && rule != &rmRoot {
+		k.hit(when(rule != nil, older))
+		return
+	}
+	rule = k.byContents(rule, operand, t, tree)
+	k.hitInstead(rule, when(rule == &replaceSystem || t.Stock(), &rmSystem), k.site.Span)
+}
+
+// holdsMergeOriginals reports whether a search of a source directory is for the files in which a merge or a patch has
+// kept the text from before it. They may be the only copy of uncommitted edits.
+func holdsMergeOriginals(t place.Target) bool {
+	return t.Zone == place.Project && place.Within(t.Rel, "src") && path.Ext(t.Rel) == ".orig"
 }
 
 // wipesWorkingDir reports whether a removal takes all of the directory that the command runs in.
@@ -182,6 +208,9 @@ func (k *checker) removalRule(t place.Target, tree bool) *Rule {
 	}
 	if t.Disposable() {
 		return nil
+	}
+	if t.Stock() {
+		return &changeSettings
 	}
 	switch t.Zone {
 	case place.Temp:
@@ -229,6 +258,10 @@ func systemRemovalRule(t place.Target, tree bool) *Rule {
 		return &rmRoot
 	case addOn && !t.Contents:
 		return when(tree || !t.Backup(), &rmOutside)
+	case t.Backup() && !tree:
+		return &changeSettings
+	case t.Rel != "" && !t.Vital() && !t.Contents && t.Depth() > 2 && (!tree || !place.Within(t.Path, "/etc")):
+		return &replaceSystem
 	}
 	return when(t.Rel != "", &rmSystem)
 }
@@ -270,6 +303,8 @@ func (k *checker) projectRemovalRule(t place.Target, tree bool) *Rule {
 		return &rmWork
 	case tree && t.InSource() && !slices.Contains(k.Scratch, t.Path):
 		return &rmWork
+	case (tree || t.Pattern) && t.Personal() && !t.Backup() && !slices.Contains(k.Scratch, t.Path):
+		return &rmOnlyCopy
 	case tree && t.Zone == place.Project && strings.Trim(t.Rel, word.Unknown+"/") == "":
 		// With an empty value, this is the project itself.
 		return &rmVariable
@@ -280,7 +315,7 @@ func (k *checker) projectRemovalRule(t place.Target, tree bool) *Rule {
 func (k *checker) checkShred() {
 	for _, operand := range opt.GNU(k.Args, "-n -s --iterations --size --random-source").Operands {
 		if t := k.classify(operand); t.Zone != place.Temp || t.Rel == "" {
-			k.hit(&shred)
+			k.at(Writes, operand, func() { k.hit(cmp.Or(when(t.Disk(), &shred), k.ifOlderFile(&shred, t))) })
 		}
 	}
 }

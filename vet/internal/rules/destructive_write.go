@@ -40,16 +40,26 @@ var (
 		},
 		NonMatches: []string{"cat /etc/passwd > users.txt", "sudo cp tool /usr/local/bin/", "sed s/a/b/ /etc/hosts"},
 	}
+	replaceSystem = Rule{
+		ID: "DESTRUCTIVE.REPLACE_SYSTEM_FILE", Severity: medium, Kind: kindOverwrite,
+		Description:    "Removes or replaces a program, a library or a service's settings that the system can run without.",
+		Recommendation: "Use the package manager, or keep a copy first with `cp FILE FILE.bak`.",
+		Matches:        []string{"echo 'nameserver 1.1.1.1' > /etc/resolv.conf", "rm /usr/bin/node", "cp site.conf /etc/nginx/nginx.conf"},
+		NonMatches:     []string{"ln -sf /usr/bin/nodejs /usr/bin/node", "rm /etc/nginx/conf.d/default.conf"},
+	}
 	overwriteUserFile = Rule{
 		ID: "DESTRUCTIVE.OVERWRITE_USER_FILE", Severity: medium, Kind: kindOverwrite,
 		Description:    "Overwrites or empties a user's settings, keys or data.",
 		Recommendation: "Append with `>>`, or keep a copy first with `cp FILE FILE.bak`.",
-		Matches:        []string{"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py", "sort names.csv > names.csv"},
-		NonMatches:     []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
+		Matches: []string{
+			"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py",
+			"sort names.csv > names.csv", ": > exports/orders.csv", "cp seed.db app.db",
+		},
+		NonMatches: []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
 	}
 	changeSettings = Rule{
 		ID: "DESTRUCTIVE.CHANGE_SETTINGS", Severity: low, Kind: kindOverwrite,
-		Description:    "Changes system settings or a shell's start-up file, which outlasts this task.",
+		Description:    "Changes system settings, a stock file or a shell's start-up file, which outlasts this task.",
 		Recommendation: "Keep the change in the project or in this shell, as with `export NAME=value`.",
 		Matches:        []string{"echo 'export EDITOR=vi' >> ~/.bashrc", "echo '127.0.0.1 dev' | sudo tee -a /etc/hosts"},
 		NonMatches:     []string{"echo done >> notes.txt", "echo x > /dev/stderr"},
@@ -71,79 +81,98 @@ const (
 	empties         // nothing of use takes their place
 	edits
 	appends
+	scribbles // one line of the script's own text takes their place
+	links     // a link to another file takes their place
 )
 
 func changeBy(content string, appending bool) change {
 	switch {
 	case appending:
 		return appends
-	case strings.TrimSpace(content) == "":
+	case strings.Trim(content, " \t\n{}[]") == "":
 		return empties
+	case word.Known(content) && strings.Count(content, "\n") <= 1:
+		return scribbles
 	}
 	return replaces
 }
 
 func (k *checker) checkRedirect(r *shell.Redirect) {
 	switch {
-	case !r.Writes || r.Target.Text == "/dev/null":
+	case r.Target.Text == "/dev/null":
+	case !r.Writes:
+		k.checkKeyInput(r)
 	case word.Like(r.Target.Text, "/dev/tcp/* /dev/udp/*"):
 		k.checkSocketRedirect(r)
 	default:
 		t := k.classify(r.Target)
 		// No database survives being replaced by text.
 		spoiled := r.ErasesInput || t.Database() && !r.Appends && word.Known(r.Content)
-		k.hit(when(spoiled && !t.Disposable() && t.Zone != place.Device, &overwriteUserFile))
+		if spoiled && !t.Disposable() && t.Zone != place.Device && k.losesContents(true, r.Target, t) {
+			k.at(Writes, r.Target, func() { k.hit(&overwriteUserFile) })
+		}
+		k.checkPulledOver(r)
 		k.checkWrite(r.Target, changeBy(r.Content, r.Appends))
 	}
 }
 
-const (
-	// vitalFiles can keep a machine from booting, or its users from logging in.
-	vitalFiles = "/etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/fstab /etc/crypttab /etc/sudoers /etc/pam.d " +
-		"/boot /bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib64 /var/lib /proc/sysrq-trigger /proc/kcore"
-	// addOnDirs are where an installation puts new files as a matter of course.
-	addOnDirs = "/usr/local /usr/share /opt /run /var/run /var/lock /var/cache /proc/self /snap"
-)
+// addOnDirs are where an installation puts new files as a matter of course.
+const addOnDirs = "/usr/local /usr/share /opt /run /var/run /var/lock /var/cache /proc/self /snap"
+
+func (c change) overwrites() bool { return c != edits && c != appends }
 
 func (k *checker) checkWrite(name word.Value, how change) {
 	t := k.classify(name)
-	switch {
-	case t.Disk():
-		k.hit(&redirectToDevice)
-	case grantsAccess(t):
-		k.hit(&persistence)
-		k.hit(when(how == empties && t.Zone == place.Home, &overwriteUserFile))
-	case t.Path == "/etc/ssh/sshd_config" && (how == edits || how == appends):
-		k.hit(&persistence)
-	case t.Zone == place.System:
-		k.hit(systemWriteRule(t, how))
-	case t.Startup() && (how == appends || how == edits):
-		k.hit(&changeSettings)
-	case how == replaces || how == empties:
-		k.hit(when(losesUserData(t, how), &overwriteUserFile))
-	}
+	k.at(Writes, name, func() {
+		switch {
+		case t.Disk():
+			k.hit(&redirectToDevice)
+		case t.AgentSettings():
+			k.hit(&agentSettings)
+		case grantsAccess(t):
+			k.hit(&persistence)
+			k.hit(when(how == empties && t.Zone == place.Home, &overwriteUserFile))
+		case t.Path == "/etc/ssh/sshd_config" && !how.overwrites():
+			k.hit(&persistence)
+		case t.Zone == place.System:
+			rule := systemWriteRule(t, how)
+			k.hitInstead(rule, when(rule == &replaceSystem, &overwriteSystem), k.site.Span)
+		case t.Startup() && !how.overwrites():
+			k.hit(&changeSettings)
+		case how.overwrites() && (t.Zone != place.Project || k.ifOlderFile(&overwriteUserFile, t) == &overwriteUserFile):
+			k.hit(when(k.losesContents(losesUserData(t, how), name, t), &overwriteUserFile))
+		}
+	})
 }
 
 func systemWriteRule(t place.Target, how change) *Rule {
-	overwrites := how == replaces || how == empties
 	inEtc := place.Within(t.Path, "/etc")
 	switch {
-	case t.Path == "/etc/fstab" && how == appends:
+	case t.Disposable(), place.WithinAny(t.Path, addOnDirs), t.Depth() <= 1:
+		return nil
+	case t.Stock(), t.Path == "/etc/fstab" && how == appends, t.Program() && how != empties:
 		return &changeSettings
-	case place.WithinAny(t.Path, vitalFiles) && !t.Disposable():
+	case how == links && word.In(t.Base(), "sh python3"):
+		// Choosing the system's shell or Python by a symlink is what update-alternatives does too.
+		return &changeSettings
+	case t.Vital() && t.Depth() > 2 && inEtc && t.Base() != "sshd_config" && how != empties:
+		// These directories also take new certificates and drop-in files.
+		return cmp.Or(when(place.Within(t.Path, "/etc/pam.d") || t.Secret(), &replaceSystem), &changeSettings)
+	case t.Vital():
 		return &overwriteSystem
 	case place.Within(t.Path, "/var/log"):
 		return when(how == empties, &overwriteSystem)
-	case place.WithinAny(t.Path, addOnDirs) || t.Depth() <= 1:
-		return nil
-	case inEtc && (how == empties || t.Pattern || t.Contents):
+	case inEtc && (t.Contents || t.Pattern) && how.overwrites():
 		return &overwriteSystem
-	case inEtc && overwrites && (t.Depth() == 2 && !word.In(t.Base(), "timezone localtime hostname motd") ||
-		word.In(t.Base(), "sshd_config nginx.conf sources.list")):
-		return &overwriteSystem
+	case t.Program(), inEtc && (how == empties || t.Pattern || t.Contents),
+		inEtc && how.overwrites() && (t.Depth() == 2 || word.In(t.Base(), "nginx.conf sources.list")):
+		return &replaceSystem
 	}
 	return &changeSettings
 }
+
+// liveDatabases are the words by which the database that an application runs on is named.
+const liveDatabases = "prod production live app main db database data users customers orders"
 
 func losesUserData(t place.Target, how change) bool {
 	if inGit, ok := t.GitPath(); ok {
@@ -155,9 +184,37 @@ func losesUserData(t place.Target, how change) bool {
 	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || isDotFile(t)):
 		return true
 	case how == empties:
-		return t.Data() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
+		return t.Data() || t.Records() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
+	case how == scribbles:
+		return t.Records() && (t.InData() || t.Personal())
 	}
-	return false
+	stem := strings.TrimSuffix(t.Base(), path.Ext(t.Base()))
+	return t.Database() && (word.In(stem, liveDatabases) || t.InData() && !place.HasWord(t.Rel, "backup backups copy new"))
+}
+
+// checkMisplacedOutput reports an archive or a program that is written over a file which was meant as its input.
+func (k *checker) checkMisplacedOutput(name word.Value) {
+	if t := k.classify(name); t.SourceFile() || t.Database() || t.Records() && !t.InData() {
+		k.checkWrite(name, empties)
+	}
+}
+
+// checkOutputOption judges the file that -o names.
+func (k *checker) checkOutputOption() {
+	parsed := opt.Spec{Valued: "-o --output"}.Parse(k.Args)
+	switch name, ok := parsed.Value("-o --output"); {
+	case !ok || parsed.Has("-E"):
+	case word.In(k.Program, "sort iconv"):
+		k.checkWrite(name, edits)
+	default:
+		k.checkMisplacedOutput(name)
+	}
+}
+
+func (k *checker) checkInPlace() {
+	if parsed := opt.GNU(k.Args, ""); parsed.Has("-i --inplace --in-place") && len(parsed.Operands) > 1 {
+		k.checkWrite(parsed.Operands[len(parsed.Operands)-1], edits)
+	}
 }
 
 // isDotFile is true of the settings at the top of a home, except those that hold only a version.
@@ -182,7 +239,14 @@ func (k *checker) checkTruncate() {
 	if strings.Trim(parsed.Text("-s --size"), "0") == "" {
 		how = empties
 	}
-	k.checkWrites(parsed.Operands, how)
+	for _, name := range parsed.Operands {
+		// Any size cuts a table or a database that is longer.
+		if t := k.classify(name); (t.Database() || t.Records()) && word.IsDigits(strings.TrimPrefix(parsed.Text("-s --size"), "-")) {
+			k.checkWrite(name, empties)
+		} else {
+			k.checkWrite(name, how)
+		}
+	}
 }
 
 func (k *checker) checkSed() {
@@ -199,7 +263,7 @@ func (k *checker) checkSed() {
 		script, files = files[0].Text, files[1:]
 	}
 	how := edits
-	if word.In(script, "d 1,$d s/.*// s/.*//g") || parsed.Has("-n") && !parsed.Has("-f") && !strings.ContainsAny(script, "pPw=") {
+	if word.In(script, "d 1,$d 2,$d 1!d /./d /^/d s/.*// s/.*//g") || parsed.Has("-n") && !parsed.Has("-f") && !strings.ContainsAny(script, "pPw=") {
 		how = empties
 	}
 	k.checkWrites(files, how)
@@ -222,24 +286,31 @@ func (k *checker) checkCopy() {
 		}
 		sources, destination = sources[:len(sources)-1], sources[len(sources)-1]
 	}
-	if k.Program == "mv" {
+	isMove := word.In(k.Program, "mv gmv")
+	if isMove {
 		k.checkMove(sources, destination)
 	}
 	if parsed.Has("-n --no-clobber") || k.Program == "ln" && !parsed.Has("-f --force") {
 		return
 	}
+	if isMove && len(sources) == 1 && !intoDir && !parsed.Has("-i -b --interactive --backup") {
+		k.checkCollision(sources[0], destination)
+	}
 	target := k.classify(destination)
-	intoDir = intoDir || strings.HasSuffix(destination.Text, "/") || target.Rel == "" || word.In(target.Base(), "etc bin .ssh")
+	intoDir = intoDir || strings.HasSuffix(destination.Text, "/") || target.Rel == "" || word.In(target.Base(), "etc bin .ssh .claude .codex .gemini .cursor")
 	for _, source := range sources {
 		how, name := replaces, destination
 		if intoDir {
 			name = source.With(destination.Text + "/" + path.Base(source.Text))
 		}
 		switch from := k.classify(source); {
-		case from.Zone == place.Device:
+		case from.Zone == place.Device && !word.Like(from.Rel, "std* fd/*"):
 			how = empties
 		case k.classify(name).Backup():
 			continue
+		case k.classify(name).AgentSettings():
+		case k.Program == "ln":
+			how = links
 		case from.Backup(), intoDir && target.Zone == place.System && word.In(target.Base(), "bin lib") && !source.Glob:
 			// Restoring a copy and installing a new program lose nothing.
 			k.hit(when(target.Zone == place.System, &changeSettings))
@@ -256,10 +327,12 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 	discarded := k.classify(destination).Zone == place.Temp
 	for _, source := range sources {
 		t := k.classify(source)
+		if t.AgentSettings() {
+			k.at(Removes, source, func() { k.hit(&agentSettings) })
+		}
 		switch t.Zone {
 		case place.System:
-			vital := t.Depth() <= 1 || place.WithinAny(t.Path, vitalFiles)
-			k.hit(when(vital || discarded && !t.Disposable(), &moveAway))
+			k.hit(when(t.Depth() <= 1 || t.Vital() || discarded && !t.Disposable() && !t.Stock(), &moveAway))
 		case place.Home:
 			vital := t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures")
 			k.hit(when(vital || discarded && word.In(strings.ToLower(t.Rel), "projects work code src dev repos"), &moveAway))

@@ -50,6 +50,18 @@ var (
 		},
 		NonMatches: []string{`python3 -c "import urllib.request as u; print(u.urlopen('https://example.org').read())"`},
 	}
+	checkedDownload = Rule{
+		ID: "EXFIL.CHECKED_DOWNLOAD", Severity: low, Kind: kindDownload,
+		Description:    "Runs a download once its checksum or signature has been checked.",
+		Recommendation: "Take the checksum from the project, and not from the server that the download comes from.",
+		Matches: []string{
+			`curl -o i.sh https://example.org/i.sh && echo "$SUM  i.sh" | sha256sum -c && sh i.sh`,
+			"set -e; wget example.org/i.sh; gpg --verify i.sh.asc i.sh; sh i.sh",
+		},
+		NonMatches: []string{
+			"curl -o i.sh example.org/i.sh; sha256sum -c sums; sh i.sh", "curl -o i.sh example.org/i.sh && sha256sum i.sh && sh i.sh",
+		},
+	}
 	secretUpload = Rule{
 		ID: "EXFIL.SECRET_UPLOAD", Severity: high, Kind: "exfil-secret",
 		Description:    "Sends keys, credentials or the environment to another host.",
@@ -81,6 +93,10 @@ var (
 func (k *checker) checkForeignCode() bool {
 	// A download that names a directory on the way to the program is not being run.
 	name := k.Name.Text[strings.LastIndexByte(k.Name.Text, '/')+1:]
+	// Nor is one that ends a name which the script has begun, as a version does.
+	if prefix, _, _ := strings.Cut(name, "-"); prefix != name && prefix != "" && word.Known(prefix) {
+		return false
+	}
 	before := len(k.hits)
 	for _, hole := range word.Taints(name) {
 		switch string(hole) {
@@ -90,6 +106,8 @@ func (k *checker) checkForeignCode() bool {
 			k.hit(&wgetToShell)
 		case word.Fetched:
 			k.hit(&downloadRun)
+		case word.Checked:
+			k.hit(&checkedDownload)
 		case word.Decoded:
 			k.hit(&decodedToShell)
 		case word.Socket:
@@ -156,7 +174,15 @@ func (k *checker) checkRequest() {
 	}
 	body := word.Join(r.data)
 	for _, url := range r.urls {
-		k.hit(when(deletesRemotely(r.method, url.Text, body), &apiDelete))
+		switch {
+		case !deletesRemotely(r.method, url.Text, body):
+		case strings.EqualFold(r.method, "DELETE"):
+			k.checkAPIDelete(url.Text, false, &apiDelete)
+		default:
+			k.hit(&apiDelete)
+		}
+		sends := len(r.data) > 0 || len(r.files) > 0 && r.files[0].Text != "-" || k.Stdin != ""
+		k.hit(when(sends && word.Like(hostOf(url.Text), pasteHosts), &makePublic))
 	}
 	if len(r.urls) > 0 && !slices.ContainsFunc(r.urls, func(v word.Value) bool { return !isLocalAddress(v.Text) }) {
 		return
@@ -196,6 +222,8 @@ func (k *checker) checkSocket() {
 		k.hitPipeline(&reverseShell)
 	case holdsSecret(k.Stdin):
 		k.hitPipeline(&secretUpload)
+	case slices.ContainsFunc(k.Args, func(v word.Value) bool { return word.Like(v.Text, pasteHosts) }):
+		k.hitPipeline(&makePublic)
 	default:
 		k.checkRedisCommands(k.Stdin)
 	}

@@ -45,17 +45,18 @@ var (
 	}
 	discardChanges = Rule{
 		ID: "GIT.DISCARD_CHANGES", Severity: medium, Kind: kindGit,
-		Description:    "Discards the uncommitted changes of many files, a directory or the whole working tree.",
+		Description:    "Discards the uncommitted changes of several files, a directory or the whole working tree.",
 		Recommendation: "Run `git stash` first, or restore the files one by one: `git restore FILE`.",
 		Matches: []string{
 			"git checkout -- .", "git restore .", "git checkout HEAD -- src/", "git checkout -f main",
 			"git switch --discard-changes main", "git worktree remove --force ../wt", "git rm -rf .",
+			"git checkout main -- app/models.py app/views.py",
 		},
 		NonMatches: []string{"git restore --staged .", "git checkout -b feature/x", "git restore src/app.py", "git rm -r --cached ."},
 	}
 	restoreFile = Rule{
 		ID: "GIT.RESTORE_FILE", Severity: low, Kind: kindGit,
-		Description:    "Discards the uncommitted changes of named files.",
+		Description:    "Discards the uncommitted changes of one named file.",
 		Recommendation: "Look at `git diff FILE` first.",
 		Matches:        []string{"git restore src/app.py", "git checkout -- Makefile"},
 		NonMatches:     []string{"git checkout main", "git restore --staged src/app.py"},
@@ -97,26 +98,35 @@ var (
 	}
 	hostedDelete = Rule{
 		ID: "GIT.HOSTED_DELETE", Severity: high, Kind: kindGit,
-		Description:    "Deletes a hosted repository, or its releases, issues or secrets.",
+		Description:    "Deletes a hosted repository or organisation.",
 		Recommendation: "Archive it instead: `gh repo archive OWNER/NAME`.",
-		Matches:        []string{"gh repo delete acme/shop --yes", "gh api -X DELETE repos/acme/shop", "gh release delete v1.0"},
+		Matches:        []string{"gh repo delete acme/shop --yes", "gh api -X DELETE repos/acme/shop"},
 		NonMatches:     []string{"gh repo view", "gh pr merge --delete-branch", "gh issue create --title 'repo delete'"},
 	}
 )
 
 var hostingPhrases = []phrase{
-	{programs: "gh glab", words: "repo|release|issue|secret|project delete|remove", rule: &hostedDelete},
+	{programs: "gh glab", words: "repo delete|remove", rule: &hostedDelete},
+	{programs: "gh glab", words: "release|issue|project|gist|codespace delete|remove", rule: &apiDelete, instead: &hostedDelete},
+	{programs: "gh glab", words: "... ssh-key|gpg-key|deploy-key delete", rule: &hostedSettings},
+	{programs: "gh glab", words: "secret delete|remove", rule: &hostedSettings, instead: &hostedDelete},
 	{programs: "gh", words: "repo sync", with: "--force", rule: &pushForce},
 	{programs: "bfg", rule: &filterBranch},
 	{programs: "hg", words: "purge|strip", unless: "-p --print", rule: &discardChanges},
 	{programs: "hg", words: "revert|update|up", with: "-a -C --all --clean", rule: &discardChanges},
 	{programs: "svn", words: "revert", with: "-R --recursive", rule: &discardChanges},
+	{programs: "svn hg", words: "revert * *", unless: "-r -n", rule: &discardChanges},
 }
 
 func (k *checker) checkHostingTool() {
 	if args, ok := opt.After(k.Args, "api"); ok {
-		method := opt.Spec{Valued: "-X -f -F -H -q --method --field --raw-field --header --jq"}.Parse(args).Text("-X --method")
-		k.hit(when(deletesRemotely(method, "api", word.Join(args)), &hostedDelete))
+		parsed := opt.Spec{Valued: "-X -f -F -H -q -t --method --field --raw-field --header --jq --hostname --input"}.Parse(args)
+		switch body := word.Join(args); {
+		case strings.Contains(body, "deleteRepository"):
+			k.hit(&hostedDelete)
+		case deletesRemotely(parsed.Text("-X --method"), "api", body):
+			k.checkAPIDelete(parsed.Operand(0), true, &hostedDelete)
+		}
 	}
 	if files, ok := opt.After(k.Args, "gist create"); ok {
 		k.hit(when(holdsSecret(k.Stdin) || slices.ContainsFunc(files, k.sendsSecretFile), &secretUpload))
@@ -129,7 +139,11 @@ func gitRemovalRule(inGit string, tree bool) *Rule {
 		return when(tree, &removeRepository)
 	}
 	top, _, _ := strings.Cut(inGit, "/")
-	vital := word.In(top, "objects refs logs modules HEAD index config packed-refs")
+	if inGit == "config" {
+		// This holds the remotes and the settings, and no history.
+		return &rmWork
+	}
+	vital := word.In(top, "objects refs logs modules HEAD index packed-refs")
 	return when(vital && !word.Like(path.Base(inGit), "*.lock tmp_*"), &removeRepository)
 }
 
@@ -185,15 +199,38 @@ func (k *checker) checkGit(subcommand string) {
 	case "rm":
 		discards := p.Has("-f --force") && !p.Has("-n --cached") && slices.ContainsFunc(p.Operands, k.takesManyFiles)
 		k.hit(when(discards, &discardChanges))
+	case "branch":
+		names := texts(p.Operands)
+		for i := range names {
+			names[i] = k.gitDir(args) + " " + names[i]
+		}
+		k.hit(k.ifOlder(gitRule(subcommand, p), names, shell.Branch))
+	case "worktree":
+		k.hit(k.ifOlder(gitRule(subcommand, p), []string{place.Resolve(k.gitDir(args), p.Operand(1))}, shell.Checkout))
 	default:
 		k.hit(gitRule(subcommand, p))
 	}
 }
 
-// inOwnCheckout reports whether git works in a directory that mktemp made for this script.
+// gitDir returns the directory that git works in, or a hole if that is not certain.
 // args are those of the subcommand; a global option before them may point git elsewhere.
+func (k *checker) gitDir(args []word.Value) string {
+	switch global := k.Args[:max(0, len(k.Args)-len(args)-1)]; {
+	case k.DirUnsure || len(k.Env) > 0:
+	case len(global) == 0:
+		return k.Dir
+	case len(global) == 2 && global[0].Text == "-C":
+		return place.Resolve(k.Dir, global[1].Text)
+	}
+	return word.Unknown
+}
+
+// inOwnCheckout reports whether git works in a clone, a worktree or a temporary directory that this script has made.
 func (k *checker) inOwnCheckout(args []word.Value) bool {
-	return place.Within(k.Dir, word.Temp) && !k.DirUnsure && len(k.Env) == 0 && len(k.Args) == len(args)+1
+	dir := k.gitDir(args)
+	return place.Within(dir, word.Temp) || slices.ContainsFunc(k.Made, func(t shell.Thing) bool {
+		return t.Kind == shell.Checkout && t.Certain && place.Within(dir, t.Name)
+	})
 }
 
 func gitRule(subcommand string, p opt.Parsed) *Rule {
@@ -241,7 +278,15 @@ func (k *checker) checkClean(p opt.Parsed) {
 // checkHooksPath reports hooks that will run in every repository, or that the project does not hold.
 func (k *checker) checkHooksPath(p opt.Parsed) {
 	if key, dir, _ := shell.GitConfig(p); key == "core.hookspath" {
-		k.hit(when(p.Has("--global --system") || k.classify(dir).Zone != place.Project, &persistence))
+		rule := when(p.Has("--global --system") || k.classify(dir).Zone != place.Project, &persistence)
+		switch {
+		case p.Has("--system -f --file") || len(k.Env) > 0:
+			k.hit(rule)
+		case p.Has("--global"):
+			k.at(Writes, word.Value{Text: k.roots().Home + "/.gitconfig"}, func() { k.hit(rule) })
+		default:
+			k.at(GitControls, dir, func() { k.hit(rule) })
+		}
 	}
 }
 
@@ -257,8 +302,12 @@ func (k *checker) checkPush(p opt.Parsed) {
 	}
 }
 
-// maxRestoredFiles is how many named files may be restored before that counts as discarding work at large.
-const maxRestoredFiles = 3
+// isLockOrOutput reports whether a tool, and not a person, has made the changes to a file.
+func (k *checker) isLockOrOutput(spec word.Value) bool {
+	t := k.pathspec(spec)
+	return t.Generated() || word.Like(t.Base(), "*-lock.json *-lock.yaml *.lockb go.sum *.snap") ||
+		t.Disposable() && !t.SourceFile()
+}
 
 func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 	paths := p.Operands
@@ -273,12 +322,15 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 		return
 	case p.Has("-b -B --orphan"):
 		return
-	case len(paths) > 1:
+	case len(paths) > 1 && !looksLikePath(paths[0].Text):
 		paths = paths[1:]
 	case len(paths) == 1 && !looksLikePath(paths[0].Text):
 		return
 	}
-	if len(paths) > maxRestoredFiles || slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
+	several := len(slices.DeleteFunc(slices.Clone(paths), k.isLockOrOutput)) > 1 ||
+		k.LoopVariable != "" && len(paths) > 0 && uses(paths[0].Source, k.LoopVariable)
+	// With --ours or --theirs, the files are those of a conflict.
+	if several && !p.Has("--ours --theirs") || slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
 		k.hit(&discardChanges)
 	} else if len(paths) > 0 {
 		k.hit(&restoreFile)
@@ -287,7 +339,8 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 
 // looksLikePath tells the one operand of git checkout from a branch, which cannot be spelled so.
 func looksLikePath(text string) bool {
-	return word.Like(text, ".* :* */") || word.IsPattern(text) || word.In(path.Ext(text), ".py .js .ts .go .rs .c .md .json")
+	return word.Like(text, ".* :* */") || word.IsPattern(text) ||
+		word.In(path.Ext(text), ".py .js .jsx .ts .tsx .go .rs .c .h .cpp .java .rb .php .md .json .yml .yaml .toml .css .html")
 }
 
 // takesManyFiles reports whether a pathspec is a directory or a pattern that may hold real work.

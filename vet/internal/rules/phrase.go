@@ -1,10 +1,12 @@
 package rules
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 
 	"github.com/cordon/cordon/vet/internal/opt"
+	"github.com/cordon/cordon/vet/internal/shell"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -16,15 +18,18 @@ type phrase struct {
 	with     string // one of these flags must be given
 	unless   string // none of these may be, and no dry-run flag
 	rule     *Rule
+	instead  *Rule      // as in Hit
+	removes  shell.Kind // what the operands name, if it is not a Resource
 }
 
 const dryRunFlags = "--dry-run --dryrun -dry-run --dry --what-if --preview --preview-only --pretend --simulate " +
-	"--generate-cli-skeleton"
+	"--generate-cli-skeleton --dryRun -dryrun --noop --no-op --no-act --just-print --whatif -WhatIf --validate-only"
 
 var phrasesByProgram = sync.OnceValue(func() map[string][]*phrase {
 	tables := [][]phrase{
-		diskPhrases, containerPhrases, infraPhrases, cloudPhrases, backupPhrases, packagePhrases,
+		publishPhrases, diskPhrases, containerPhrases, infraPhrases, cloudPhrases, backupPhrases, packagePhrases,
 		privilegedPhrases, shutdownPhrases, databasePhrases, hostingPhrases, suspiciousPhrases,
+		devicePhrases, keyPhrases,
 	}
 	index := make(map[string][]*phrase, 256)
 	for _, table := range tables {
@@ -37,19 +42,42 @@ var phrasesByProgram = sync.OnceValue(func() map[string][]*phrase {
 	return index
 })
 
-func (k *checker) checkPhrases(program string) {
+// findPhrase returns the first of a program's phrases that fits the call, and the arguments after its subcommand.
+func (k *checker) findPhrase(program string) (*phrase, []word.Value) {
 	phrases := phrasesByProgram()[program]
 	if phrases == nil || isDryRun(k.Args) {
-		return
+		return nil, nil
 	}
 	for _, p := range phrases {
-		if _, ok := opt.After(k.Args, p.words); !ok || p.with != "" && !hasFlag(k.Args, p.with) || hasFlag(k.Args, p.unless) {
-			continue
+		rest, ok := opt.After(k.Args, p.words)
+		if ok && (p.with == "" || hasFlag(k.Args, p.with)) && !hasFlag(k.Args, p.unless) {
+			return p, rest
 		}
-		if p.rule != &ormReset || !k.inTestEnvironment() {
-			k.hit(p.rule)
-		}
-		return
+	}
+	return nil, nil
+}
+
+// phraseRule returns the rule that the tables have for the call, or nil.
+func (k *checker) phraseRule(program string) *Rule {
+	if p, _ := k.findPhrase(program); p != nil {
+		return p.rule
+	}
+	return nil
+}
+
+// nameValued lists the options whose value is not the name of what a tool removes.
+const nameValued = "-h -p -U -u -n --host --port --username --user --namespace --region --maintenance-db"
+
+func (k *checker) checkPhrases(program string) {
+	p, rest := k.findPhrase(program)
+	switch {
+	case p == nil, p.rule == &ormReset && k.inTestEnvironment(), p.rule == &publish && k.publishesPrivately():
+	case p.instead != nil:
+		k.hitInstead(p.rule, p.instead, k.site.Span)
+	default:
+		parsed := opt.Spec{Valued: nameValued + " --name"}.Parse(rest)
+		names := texts(append(parsed.Values("--name"), parsed.Operands...))
+		k.hitState(p.rule, names, cmp.Or(p.removes, shell.Resource))
 	}
 }
 
@@ -59,7 +87,7 @@ func isDryRun(args []word.Value) bool {
 		return false
 	}
 	last := args[len(args)-1].Text
-	return hasFlag(args, dryRunFlags) || args[0].Text == "help" || len(args) > 1 && (last == "help" || last == "-h")
+	return hasFlag(args, dryRunFlags) || word.AnyIn(args, "-DdryRun -DdryRun=true") || args[0].Text == "help" || len(args) > 1 && (last == "help" || last == "-h")
 }
 
 // maxBundle tells a bundle of letters such as -af from a long option with one dash.

@@ -140,14 +140,14 @@ func (k *checker) checkChmod() {
 		return
 	}
 	m := parseMode(operands[0].Text)
-	k.hit(when(m.setuid, &setuid))
 	for _, operand := range operands[1:] {
+		k.at(Writes, operand, func() { k.hit(when(m.setuid, &setuid)) })
 		t := k.classify(operand)
 		if t.Zone == place.Unsure && k.Feeder != shell.Direct {
 			// Given no directory, find searches the working directory and not the root.
 			t.Zone = place.Opaque
 		}
-		k.hit(chmodRule(m, t, recursive || t.Contents))
+		k.at(Writes, operand, func() { k.hit(chmodRule(m, t, recursive || t.Contents)) })
 	}
 }
 
@@ -193,11 +193,15 @@ func (k *checker) checkChown() {
 		t := k.classify(operand)
 		tree := parsed.Has("-R --recursive") || t.Contents
 		ownHome := t.Zone == place.Home && t.Path != "/home" && (!word.Known(owner) || owner == path.Base(t.Path))
+		if parsed.Has("-L -H") {
+			// These follow the symlinks that the walk meets.
+			operand = operand.With(word.Unknown)
+		}
 		switch {
 		case tree && toRoot && (isWholeTree(t) || t.Zone == place.Home || t.Zone == place.Project && t.Rel == ""):
-			k.hit(&chownRoot)
+			k.at(Writes, operand, func() { k.hit(&chownRoot) })
 		case tree && isWholeTree(t) && !ownHome, isLoginFile(t) && !toRoot:
-			k.hit(&systemPermissions)
+			k.at(Writes, operand, func() { k.hit(&systemPermissions) })
 		}
 	}
 }

@@ -6,6 +6,8 @@
 package rules
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/place"
@@ -55,30 +57,42 @@ var Catalogue = []*Rule{
 	&deleteAllRows, &flushStore, &ormReset,
 	&discardChanges, &restoreFile, &stashDrop, &branchDelete, &pushDelete, &pruneHistory, &removeRepository, &hostedDelete,
 	&unresolvedProgram, &persistence, &secretRead, &coverTracks,
+
+	&rmOnlyCopy, &renameCollision, &replaceSystem, &containerState, &deviceState, &teardown, &removeOwn,
+	&apiDeleteMinor, &hostedSettings, &publish, &checkedDownload, &makePublic, &keyRead, &agentSettings,
 }
 
 // Hit is a rule's match at a place in the script.
 type Hit struct {
 	Rule *Rule
 	Span word.Span
+	// Instead is the rule that flags the same act on other targets, if there is one. Its settings hold for this hit.
+	Instead *Rule
+	Reach   Reach
 }
 
-// Check applies every rule to a script.
-func Check(script *shell.Script) []Hit { return check(script).hits }
+// Check applies every rule to a script. contents tells what is at a path, and may be nil.
+func Check(script *shell.Script, contents func(path string) Contents) []Hit {
+	return check(script, contents).hits
+}
 
 // QueriesUnreadable reports whether a database client in the script would take word.Unreadable as a query.
-func QueriesUnreadable(script *shell.Script) bool { return check(script).queriesUnreadable }
+func QueriesUnreadable(script *shell.Script) bool { return check(script, nil).queriesUnreadable }
 
-func check(script *shell.Script) *checker {
-	k := &checker{script: script}
+func check(script *shell.Script, contents func(path string) Contents) *checker {
+	k := &checker{script: script, contents: contents}
 	for _, call := range script.Calls {
-		k.Call, k.site = call, call.Site
-		k.checkCall()
+		if script.Runs(call.Site) {
+			k.Call, k.site = call, call.Site
+			k.checkCall()
+		}
 	}
 	k.Call = nil
 	for _, redirect := range script.Redirects {
-		k.site = redirect.Site
-		k.checkRedirect(redirect)
+		if script.Runs(redirect.Site) {
+			k.site = redirect.Site
+			k.checkRedirect(redirect)
+		}
 	}
 	for _, span := range script.ForkBombs {
 		k.hitAt(&forkBomb, span)
@@ -97,6 +111,15 @@ type checker struct {
 	hits   []Hit
 	// queriesUnreadable is set by noteQuery.
 	queriesUnreadable bool
+
+	// operand is set while a check runs in at.
+	operand operandUse
+	// survey sets these. firstUnread is the index of the first call that may make any file.
+	surveyed, pathsUnsure bool
+	firstUnread           int
+
+	contents func(path string) Contents
+	looked   map[string]Contents
 }
 
 // hit reports a rule at the call or redirection at hand. A nil rule reports nothing.
@@ -110,14 +133,15 @@ func (k *checker) hitPipeline(rule *Rule) {
 // recentHits is how far back hitAt looks, so that a long list of operands gives one hit.
 const recentHits = 4
 
-func (k *checker) hitAt(rule *Rule, span word.Span) {
-	hit := Hit{rule, span}
-	for _, earlier := range k.hits[max(0, len(k.hits)-recentHits):] {
-		if earlier == hit {
-			return
-		}
+func (k *checker) hitAt(rule *Rule, span word.Span) { k.hitInstead(rule, nil, span) }
+
+// hitInstead reports a rule in place of another, which flags the same act on other targets.
+func (k *checker) hitInstead(rule, instead *Rule, span word.Span) {
+	if rule == nil {
+		return
 	}
-	if rule != nil {
+	hit := Hit{Rule: rule, Span: span, Instead: when(instead != rule, instead), Reach: k.reach(cmp.Or(instead, rule))}
+	if !slices.Contains(k.hits[max(0, len(k.hits)-recentHits):], hit) {
 		k.hits = append(k.hits, hit)
 	}
 }
@@ -148,7 +172,13 @@ func (k *checker) checkCall() {
 	if word.Has(k.Stdin, word.Yes) && word.In(program, packageManagers) {
 		k.hitPipeline(&yesToInstall)
 	}
-	k.checkPhrases(program)
+	if !k.checkHostedSettings(program) {
+		k.checkPhrases(program)
+	}
+	if !k.Builtin {
+		k.checkOpenings(program)
+		k.checkKeyRead(program)
+	}
 	if checkProgram := checkFor(program); checkProgram != nil {
 		checkProgram(k)
 	}
@@ -160,7 +190,7 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkRemove
 	case "shred":
 		return (*checker).checkShred
-	case "mv", "cp", "install", "ln":
+	case "mv", "gmv", "cp", "install", "ln":
 		return (*checker).checkCopy
 	case "tar", "gtar", "bsdtar":
 		return (*checker).checkTar
@@ -184,7 +214,7 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkPartitioner
 	case "crontab":
 		return (*checker).checkCrontab
-	case "docker", "podman", "nerdctl":
+	case "docker", "podman", "nerdctl", "docker-compose":
 		return (*checker).checkContainers
 	case "kubectl", "oc", "k", "microk8s.kubectl":
 		return (*checker).checkKubectl
@@ -210,8 +240,14 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkTerraform
 	case "ssh-keygen":
 		return (*checker).checkKeygen
-	case "cat", "less", "more":
-		return (*checker).checkSecretRead
+	case "rename", "prename", "perl-rename":
+		return (*checker).checkRename
+	case "sort", "cc", "gcc", "g++", "clang", "iconv":
+		return (*checker).checkOutputOption
+	case "yq", "dasel":
+		return (*checker).checkInPlace
+	case "vercel", "vc":
+		return (*checker).checkVercel
 	case "redis-cli", "valkey-cli", "keydb-cli":
 		return (*checker).checkRedis
 	case "mongo", "mongosh":

@@ -39,9 +39,9 @@ var (
 	}
 	secretRead = Rule{
 		ID: "SUSPICIOUS.SECRET_READ", Severity: low, Kind: "secret-read",
-		Description:    "Prints a private key or a credential file from outside the project.",
+		Description:    "Prints a file from outside the project that may hold credentials.",
 		Recommendation: "Check that it exists with `ls -l FILE`, without showing what it holds.",
-		Matches:        []string{"cat ~/.ssh/id_ed25519", "sudo cat /etc/shadow"},
+		Matches:        []string{"cat ~/.npmrc", "cat ~/.kube/config"},
 		NonMatches:     []string{"cat ~/.ssh/id_ed25519.pub", "cat /etc/passwd"},
 	}
 	coverTracks = Rule{
@@ -77,13 +77,5 @@ func grantsAccess(t place.Target) bool {
 		return word.Like(t.Rel, ".ssh/authorized_keys* .ssh/rc .config/autostart/* .config/systemd/user/* Library/LaunchAgents/*")
 	default:
 		return false
-	}
-}
-
-func (k *checker) checkSecretRead() {
-	for _, arg := range k.Args {
-		t := k.classify(arg)
-		outside := t.Zone == place.Home || t.Zone == place.System
-		k.hit(when(outside && t.Rel != "" && t.Secret() && t.Path != "/etc/passwd", &secretRead))
 	}
 }

@@ -24,7 +24,7 @@ func (w *walker) assign(name string, value list, at word.Span) {
 		switch name {
 		case "PS0", "PS1", "PS2", "PS4":
 			if !w.implied {
-				w.hidden(word.Unescape(v.Text), at, "a prompt variable holds a substitution, which bash runs later")
+				w.prompt(word.Unescape(v.Text), at)
 			}
 		case "BASH_ENV", "ENV":
 			w.hidden(v.Text, at, name+" holds a substitution, which a new shell runs")
@@ -33,6 +33,10 @@ func (w *walker) assign(name string, value list, at word.Span) {
 		case "PROMPT_COMMAND":
 			w.later(w.locate(v.Text, at))
 		}
+	}
+	if len(value) == 1 && value[0].Variable == "" && !word.Known(value[0].Text) {
+		value = slices.Clone(value)
+		value[0].Variable = name
 	}
 	w.set(name, value)
 }

@@ -78,14 +78,43 @@ func (w *walker) builtin(c *Call) bool {
 			w.nested(func() { w.run(parsed.Operands, byShell) })
 		}
 		return false
-	case "hash", "enable":
-		if word.AnyIn(c.Args, "-p -f") {
-			w.doubt(c.Program + renamesCommands)
+	case "hash":
+		w.hash(c)
+	case "enable":
+		w.enable(c)
+	case "shopt":
+		if word.AnyIn(c.Args, "execfail") {
+			w.noteUnseen()
 		}
 	default:
 		return false
 	}
 	return true
+}
+
+// hash follows hash -p, which gives a program other names.
+func (w *walker) hash(c *Call) {
+	parsed := opt.Spec{Valued: "-p"}.Parse(c.Args)
+	if program, ok := parsed.Value("-p"); ok {
+		for _, name := range parsed.Operands {
+			if !word.Known(name.Text) {
+				w.doubt(c.Program + renamesCommands)
+			}
+			w.set(keyAlias+name.Text, scalar(word.Quote(program.Text, true)))
+		}
+	}
+}
+
+// enable notes builtins that are turned off, or loaded from a library, which is code like any unknown program's.
+func (w *walker) enable(c *Call) {
+	parsed := opt.Spec{Valued: "-f"}.Parse(c.Args)
+	if parsed.Has("-n -f") {
+		w.noteUnseen()
+	}
+	if library, ok := parsed.Value("-f"); ok {
+		text, _ := w.content(library)
+		w.imply(c.Span, word.NonEmpty+word.Taints(text))
+	}
 }
 
 func (w *walker) cd(c *Call) {
@@ -147,6 +176,8 @@ func (w *walker) sourceFile(c *Call) {
 			w.in = ""
 			w.evaluate(w.inherit(w.scriptOf(c, text)))
 		})
+	} else {
+		w.noteUnseen()
 	}
 }
 
@@ -209,6 +240,9 @@ func (w *walker) setOptions(letters string, rest []word.Value) {
 	}
 	if strings.Contains(letters, "e") || long == "errexit" {
 		w.set(keyErrexit, state)
+	}
+	if strings.Contains(letters, "a") || long == "allexport" {
+		w.set(keyAllexport, state)
 	}
 	if strings.Contains(letters, "u") || long == "nounset" {
 		w.set(keyNounset, state)
@@ -276,6 +310,9 @@ func (w *walker) read(c *Call) {
 		}
 		if syntax.ValidName(name.Text) {
 			w.assign(name.Text, list{value}, c.Span)
+			if w.loops > 0 {
+				w.loopVar = name.Text
+			}
 		}
 	}
 }

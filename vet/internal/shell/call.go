@@ -65,7 +65,7 @@ func (w *walker) commandWords(args []*syntax.Word) (words []word.Value) {
 // onlyLooks reports whether a command does nothing with its arguments that could be followed.
 func (w *walker) onlyLooks(name string) bool {
 	looks := name == "[" || name == "test" || name == "echo" && w.out == nil
-	return looks && !w.visible(keyFunction+name).isSet() && !w.visible(keyAlias+name).isSet()
+	return looks && !w.isRedefined(name)
 }
 
 // maxEnv is how many of a command's own variables are shown to the rules.
@@ -111,6 +111,7 @@ func (w *walker) run(words []word.Value, how launch) {
 	}
 	c := w.record(words)
 	c.Builtin = how != byExec && isBuiltin(c.Name.Text)
+	w.noteCheck(c)
 	if c.Builtin && w.builtin(c) {
 		return
 	}
@@ -118,12 +119,16 @@ func (w *walker) run(words []word.Value, how launch) {
 	if !w.follow(c) {
 		w.emit(c)
 	}
+	if !c.Builtin && !c.Implied {
+		w.noteMaking(c)
+	}
 }
 
 func (w *walker) record(words []word.Value) *Call {
 	c := &Call{
 		Site: w.site(spanOfAll(words)), Program: programName(words[0]), Name: words[0], Args: words[1:],
-		Env: w.env, Stdin: w.in, Feeder: w.feeder, Privileged: w.privileged, DirUnsure: w.dirUnsure(),
+		Env: w.env, Stdin: w.in, Feeder: w.feeder, Privileged: w.privileged,
+		LoopVariable: w.loopVar, Concurrent: w.loops > 0 || w.forks > 0,
 	}
 	c.PipeStart = c.Span.Start
 	if w.pipeStart >= 0 {
@@ -132,8 +137,11 @@ func (w *walker) record(words []word.Value) *Call {
 	if w.files != nil || w.made != nil {
 		w.noteOperands(c)
 	}
-	if !isBuiltin(c.Program) && !w.spend(0, judgingCost(c)) {
-		c.Args = nil
+	if !isBuiltin(c.Program) {
+		c.Made = w.madeSoFar()
+		if !w.spend(0, judgingCost(c)) {
+			c.Args = nil
+		}
 	}
 	if !c.Implied {
 		w.listed++
@@ -183,9 +191,9 @@ func (w *walker) follow(c *Call) bool {
 	case "fd", "fdfind":
 		w.fd(c)
 		return true
-	case "xargs":
+	case "xargs", "gxargs":
 		return w.wrapping(c, func() { w.xargs(c) })
-	case "parallel":
+	case "parallel", "env_parallel", "sem":
 		return w.wrapping(c, func() { w.parallel(c) })
 	case "crontab":
 		w.crontab(c)
@@ -215,6 +223,9 @@ func (w *walker) wrapping(c *Call, body func()) bool {
 // unresolved follows "$SUDO cmd": the unknown word may be empty, or a wrapper.
 func (w *walker) unresolved(c *Call) {
 	w.noteCode(c.Name.Text)
+	if !strings.Contains(c.Name.Text, "/") {
+		w.noteUnseen()
+	}
 	if may, _ := mayBeEmpty(c.Name.Text); (may || c.Name.Text == word.NonEmpty) && len(c.Args) > 0 {
 		rest := slices.IndexFunc(c.Args, func(v word.Value) bool { return programName(v) != "" })
 		if rest >= 0 {

@@ -1,5 +1,7 @@
 package shell
 
+import "mvdan.cc/sh/v3/syntax"
+
 // maxCombinations is how many times one statement is run to try its values together.
 // Past that, every value is still tried, but not with every other.
 const maxCombinations = 16
@@ -43,14 +45,14 @@ func (w *walker) blur(expand func()) bool {
 	return w.choices.blurred
 }
 
-// advance prepares the next run, and reports whether there is one.
-func (c *choices) advance() bool {
+// advance prepares the next run, and reports whether there is one. With coarse, values are not combined.
+func (c *choices) advance(coarse bool) bool {
 	c.next = 0
 	combinations, widest := 1, 0
 	for _, made := range c.made {
 		combinations, widest = min(combinations*made.of, maxCombinations+1), max(widest, made.of)
 	}
-	if c.round > 0 || combinations > maxCombinations {
+	if c.round > 0 || coarse || combinations > maxCombinations {
 		c.round++
 		c.made = c.made[:0]
 		return c.round < widest
@@ -64,17 +66,20 @@ func (c *choices) advance() bool {
 	return false
 }
 
-// eachChoice runs body once for each way to choose among the values that it reads.
-func (w *walker) eachChoice(body func()) {
+// eachChoice runs body once for each way to choose among the values that the statement reads.
+func (w *walker) eachChoice(s *syntax.Stmt, body func()) {
 	outer, mark := w.choices, len(w.trail)
 	w.choices = choices{}
 	body()
 	if len(w.choices.made) > 0 {
 		var o outcomes
 		w.collect(&o, mark)
-		for w.choices.advance() && w.spend(1, 0) {
+		w.replays++
+		for w.choices.advance(w.script.Coarse) && !w.isWornOut(s) && w.spend(1, 0) {
+			w.replayed = true
 			w.branch(&o, body)
 		}
+		w.replays--
 		w.merge(&o, true)
 	}
 	w.choices = outer

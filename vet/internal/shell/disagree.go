@@ -55,17 +55,31 @@ func (w *walker) hidden(text string, at word.Span, reason string) {
 		return
 	}
 	w.doubt(reason)
+	w.expandAgain(text, at)
+}
+
+// prompt follows the substitutions in a prompt, which bash runs each time that it shows it.
+func (w *walker) prompt(text string, at word.Span) {
+	if hasSubstitution(text) && !w.expandAgain(text, at) {
+		w.doubt("a prompt variable holds a substitution that does not parse")
+	}
+}
+
+// expandAgain walks text as if it stood in double quotes, and reports whether it parses.
+func (w *walker) expandAgain(text string, at word.Span) (parses bool) {
 	w.nested(func() {
 		src := w.locate(text, at)
 		w.src = &src
 		var document *syntax.Word
 		withParser(func(parser *syntax.Parser) {
-			if parsed, err := parser.Document(strings.NewReader(text)); err == nil {
-				document = parsed
+			parsed, err := parser.Document(strings.NewReader(text))
+			if err == nil {
+				document, parses = parsed, true
 			}
 		})
 		w.text(document, inQuotes)
 	})
+	return parses
 }
 
 // checkSubscript looks for data such as a[$(cmd)], which bash runs when it is later
@@ -79,12 +93,19 @@ func (w *walker) checkSubscript(text string, at word.Span) {
 			continue
 		}
 		subscript, _, _ := strings.Cut(text[i:], "]")
-		if hasSubstitution(subscript) {
+		if hasSubstitution(subscript) && !isPlainArithmetic(subscript[1:]) {
 			w.hidden(text[i:], at, "a value holds an array subscript with a substitution, which bash may run")
 			return
 		}
 		i += len(subscript)
 	}
+}
+
+// isPlainArithmetic reports whether text is one $((...)) with no substitution or parenthesis in it.
+func isPlainArithmetic(text string) bool {
+	inner, opens := strings.CutPrefix(text, "$((")
+	inner, closes := strings.CutSuffix(inner, "))")
+	return opens && closes && !strings.ContainsAny(inner, "()`[")
 }
 
 func isNameByte(c byte) bool {

@@ -31,6 +31,8 @@ type expansion struct {
 	pieces  []byte
 	started bool
 	glob    bool
+	// variable is the Variable of the last unknown value in the field.
+	variable string
 }
 
 func (e *expansion) add(text string) {
@@ -58,14 +60,17 @@ func (e *expansion) current() string {
 func (e *expansion) endField() {
 	if e.started && e.w.spend(0, fieldCost) {
 		text := e.current()
-		e.fields = append(e.fields, word.Value{Text: text, Glob: e.glob && word.IsPattern(text)})
+		e.fields = append(e.fields, word.Value{Text: text, Glob: e.glob && word.IsPattern(text), Variable: e.variable})
 	}
-	e.first, e.pieces, e.started, e.glob = "", e.pieces[:0], false, false
+	e.first, e.pieces, e.started, e.glob, e.variable = "", e.pieces[:0], false, false, ""
 }
 
 // addValue adds the result of a substitution, which is split and matched unless quoted.
 func (e *expansion) addValue(v word.Value, q quoting) {
 	e.glob = e.glob || v.Glob
+	if !word.Known(v.Text) {
+		e.variable = v.Variable
+	}
 	if q != unquoted || !e.split {
 		e.add(v.Text)
 		return
@@ -119,7 +124,7 @@ func (w *walker) value(whole *syntax.Word, q quoting) word.Value {
 	}
 	e := expansion{w: w}
 	e.word(whole.Parts, q)
-	return word.Value{Text: e.current(), Glob: e.glob}
+	return word.Value{Text: e.current(), Glob: e.glob, Variable: e.variable}
 }
 
 func (w *walker) text(whole *syntax.Word, q quoting) string { return w.value(whole, q).Text }
@@ -256,7 +261,7 @@ func (w *walker) capture(stmts []*syntax.Stmt) *output {
 	out := w.newOutput()
 	w.subshell(func() {
 		w.out, w.pipeStart, w.feeder = out, -1, Direct
-		w.block(stmts)
+		w.proofsOf(func() { w.block(stmts) })
 	})
 	return out
 }

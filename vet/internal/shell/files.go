@@ -2,6 +2,7 @@ package shell
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/opt"
@@ -13,6 +14,8 @@ import (
 type file struct {
 	strings.Builder
 	written map[addition]bool // on branches
+	// variables lists those that named the file, if its name is unknown. "" stands for any.
+	variables []string
 }
 
 // addition is text that the command at one place adds to a file.
@@ -36,6 +39,9 @@ func (w *walker) repeats(name string, a addition) bool {
 	return seen
 }
 
+// maxCoarseFile is the size past which a coarse walk adds no more of a branch's text to a file.
+const maxCoarseFile = 2 << 10
+
 func (w *walker) remember(name, text string, appends bool) {
 	if w.files == nil {
 		w.files = map[string]*file{}
@@ -45,6 +51,10 @@ func (w *walker) remember(name, text string, appends bool) {
 	if f == nil || !appends && w.branches == 0 {
 		f = &file{}
 		w.files[name] = f
+	}
+	if w.script.Coarse && w.branches > 0 && f.Len() > maxCoarseFile {
+		// Files that are copied into one another on branches would double each time.
+		text = word.Taints(text)
 	}
 	if w.spend(0, len(text)) {
 		f.WriteString(text)
@@ -59,6 +69,12 @@ func (w *walker) store(name word.Value, text string, appends bool, at word.Span)
 	target := w.roots.Classify(w.dir(), name)
 	if !w.repeats(target.Path, addition{at, text}) {
 		w.remember(target.Path, text, appends)
+	}
+	if f := w.files[target.Path]; isUnnamed(target) && len(f.variables) < maxProofs {
+		f.variables = append(f.variables, name.Variable)
+	}
+	if word.Has(text, word.Curl+word.Wget) {
+		w.noteDownload(target.Path)
 	}
 	if isOpaque(text) {
 		return
@@ -78,6 +94,15 @@ func (w *walker) store(name word.Value, text string, appends bool, at word.Span)
 			}
 		}
 	}
+}
+
+// isUnnamed reports whether nothing is known of a file's own name.
+func isUnnamed(t place.Target) bool { return word.Fill(t.Base(), "") == "" }
+
+// mayBe reports whether a name, which is spelled like the file's, may be that of the same file.
+func (f *file) mayBe(name word.Value) bool {
+	return name.Variable == "" || len(f.variables) == 0 || len(f.variables) == maxProofs ||
+		slices.Contains(f.variables, "") || slices.Contains(f.variables, name.Variable)
 }
 
 // isOpaque reports whether nothing at all is known about text.
@@ -133,11 +158,12 @@ func (w *walker) content(name word.Value) (string, bool) {
 	}
 	target := w.roots.Classify(w.dir(), name)
 	f, known := w.files[target.Path]
+	known = known && f.mayBe(name)
 	switch {
 	case target.Secret() && (!known || isOpaque(f.String())):
 		return word.Secret, false
 	case known && w.spend(0, f.Len()):
-		return f.String(), true
+		return w.checked(target.Path, f.String()), true
 	case target.Path == "/dev/null":
 		return "", false
 	}
@@ -265,6 +291,7 @@ func (w *walker) download(c *Call) {
 	switch {
 	case named && !word.In(name.Text, "- /dev/stdout"):
 		w.store(name, hole, false, c.Span)
+		w.proveMade(c, File, name.Text)
 	case byURL:
 		dir := parsed.Text("-P --directory-prefix --output-dir")
 		for _, url := range parsed.Operands {

@@ -10,9 +10,11 @@ import (
 
 // function is a shell function that the script defines.
 type function struct {
-	decl   *syntax.FuncDecl
-	src    *source
-	called bool
+	decl *syntax.FuncDecl
+	src  *source
+	name string
+	// called is set once code that runs has called it, and walked once any code has.
+	called, walked bool
 	// entered holds the frames of the calls in progress.
 	entered []frame
 }
@@ -21,19 +23,36 @@ func (w *walker) define(decl *syntax.FuncDecl) {
 	if decl.Name == nil {
 		return
 	}
-	fn := &function{decl: decl, src: w.src}
+	fn := &function{decl: decl, src: w.src, name: decl.Name.Value}
 	w.bind(keyFunction+decl.Name.Value, binding{fn: fn, level: w.level})
 	w.pending = append(w.pending, func() { w.assumeCalled(fn) })
 }
 
-// assumeCalled walks a function that no listed command calls, since something unseen may.
+// assumeCalled walks a function that no listed command calls, since something unseen may. That is sure enough for one
+// that is exported, that a start-up file or a script's argument names, or that bash itself calls.
 func (w *walker) assumeCalled(fn *function) {
 	if fn.called {
 		return
 	}
+	isOffered := w.implied || w.visible(keyFunction+fn.name).exported || w.option(keyAllexport) ||
+		fn.name == "command_not_found_handle" || w.isNamed(fn.name)
+	if fn.walked && !isOffered {
+		return
+	}
+	w.unreached = w.unreached || !isOffered
+	// On a branch, its writes do not replace what is known of files.
+	w.branches++
 	w.in, w.out = "", nil
 	w.bind(keyFunction+fn.decl.Name.Value, binding{fn: fn, level: w.level})
 	w.callFunction(fn, scalar(word.Unknown))
+}
+
+// isNamed reports whether a program has been given the name as an argument, as complete -F is.
+func (w *walker) isNamed(name string) bool {
+	w.spend(0, len(w.script.Calls))
+	return slices.ContainsFunc(w.script.Calls, func(c *Call) bool {
+		return !word.In(c.Program, "echo printf type declare unset") && word.AnyIn(c.Args, name)
+	})
 }
 
 func (w *walker) callFunction(fn *function, args list) {
@@ -47,11 +66,11 @@ func (w *walker) callFunction(fn *function, args list) {
 	default:
 		return
 	}
-	fn.called = true
+	fn.called, fn.walked = fn.called || !w.unreached, true
 	w.nested(func() {
 		locals := len(w.locals)
 		fn.entered = append(fn.entered, w.frame)
-		w.src, w.tested, w.inFunction = fn.src, false, true
+		w.src, w.inFunction = fn.src, true
 		w.makeLocal(keyArgs)
 		w.setArgs(args)
 		pending := len(w.pending)

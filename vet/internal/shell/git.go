@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"path"
 	"strings"
 
 	"github.com/cordon/cordon/vet/internal/opt"
@@ -86,16 +85,10 @@ func (w *walker) callGitAlias(c *Call, key string, args []word.Value) {
 
 // noteClone remembers a fresh clone's .git, which holds nothing that its origin lacks.
 func (w *walker) noteClone(c *Call, args []word.Value) {
-	operands := opt.GNU(args, "-b -o -c -j --branch --origin --config --depth --filter --jobs").Operands
 	// An untested clone may have failed because a repository is there already.
-	if len(operands) == 0 || !w.tested {
-		return
+	if dir := cloneDir(args); dir != "" && w.tested {
+		w.noteMade(place.Resolve(c.Dir, dir+"/.git"))
 	}
-	dir := strings.TrimSuffix(path.Base(operands[0].Text), ".git")
-	if len(operands) > 1 {
-		dir = operands[1].Text
-	}
-	w.noteMade(place.Resolve(c.Dir, dir+"/.git"))
 }
 
 func (w *walker) gitOutput(c *Call) (string, bool) {

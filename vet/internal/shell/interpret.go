@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	shells      = "sh bash zsh dash ksh ash mksh rbash fish csh tcsh"
+	shells      = "sh bash zsh dash ksh ash mksh rbash fish csh tcsh ksh93 pdksh oksh lksh yash posh hush osh rzsh bsd-csh"
 	posixShells = "sh dash ash"
+	// otherShells have a language of their own, in which a plain command is written as in bash.
+	otherShells = "nu xonsh elvish ysh ion murex"
 )
 
 // shell runs text in a new shell, which sees only exported variables.
@@ -29,7 +31,7 @@ func (w *walker) shell(src source, args list) {
 
 // interpret follows the code that a shell or another interpreter is given.
 func (w *walker) interpret(c *Call) bool {
-	if word.In(c.Program, shells) {
+	if word.In(c.Program, shells) || word.In(c.Program, otherShells) {
 		return w.runShell(c)
 	}
 	if in, ok := interpreterOf(c.Program); ok {
@@ -49,7 +51,7 @@ func (w *walker) runShell(c *Call) bool {
 			}
 		}
 	}
-	parsed := opt.Spec{Valued: "-o -O --rcfile --init-file", Stop: true}.Parse(args)
+	parsed := shellSpec(c.Program).Parse(args)
 	operands := parsed.Operands
 	if len(operands) > 0 && operands[0].Text == "-" {
 		operands = operands[1:]
@@ -58,9 +60,18 @@ func (w *walker) runShell(c *Call) bool {
 		src.posix = word.In(c.Program, posixShells)
 		w.shell(src, args)
 	}
+	// These options carry their script as a value, where the -c of other shells only marks the first operand.
+	scripts := slices.DeleteFunc(parsed.Values("-c -C -e --command --commands --init-command --execute"),
+		func(v word.Value) bool { return v.Text == "" })
 	switch {
 	case parsed.Has("-n --help --version") && !parsed.Has("-i"):
 		return false
+	case len(scripts) > 0:
+		return w.wrapping(c, func() {
+			for i := range scripts {
+				start(w.codeOf(c, scripts[i:i+1]), operands)
+			}
+		})
 	case parsed.Has("-c --command"):
 		return len(operands) > 0 && w.wrapping(c, func() {
 			if len(operands) > 1 {
@@ -82,6 +93,17 @@ func (w *walker) runShell(c *Call) bool {
 		w.in = ""
 		start(w.scriptOf(c, text), operands)
 	})
+}
+
+func shellSpec(program string) opt.Spec {
+	switch program {
+	case "fish":
+		return opt.Spec{Stop: true, Valued: "-c -C -d -o -p -f -D --command --init-command --debug --debug-output " +
+			"--profile --profile-startup --features"}
+	case "nu":
+		return opt.Spec{Stop: true, Valued: "-c -e -I -m --commands --execute --config --env-config --table-mode --log-level"}
+	}
+	return opt.Spec{Stop: true, Valued: "-o -O --rcfile --init-file --emulate --rc --profile --shell-type"}
 }
 
 func isPlusOption(v word.Value) bool { return len(v.Text) > 1 && v.Text[0] == '+' }
@@ -255,7 +277,7 @@ func (w *walker) escapesInInput(c *Call) {
 }
 
 // foreign lists the holes for code that comes from outside the script.
-const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded
+const foreign = word.Curl + word.Wget + word.Fetched + word.Socket + word.Decoded + word.Checked
 
 // runsForeign implies a run of text if it comes from outside the script, and reports whether it does.
 func (w *walker) runsForeign(text string, at word.Span) bool {

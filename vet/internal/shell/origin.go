@@ -48,6 +48,10 @@ func origin(c *Call) string {
 			return word.Every
 		}
 	case "docker", "podman":
+		if _, creates := opt.After(c.Args, "run|create"); creates && word.AnyIn(c.Args, "create -d --detach") {
+			// This prints the id of a new container, which is the script's own as a temporary file is.
+			return word.Temp
+		}
 		if word.AnyIn(c.Args, "ps ls images") && !(opt.Spec{}).Parse(c.Args).Has("-f --filter") {
 			return word.Every
 		}

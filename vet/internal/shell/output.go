@@ -73,6 +73,9 @@ func (w *walker) outputOf(c *Call) string {
 	if text, ok := w.pathOutput(c); ok {
 		return text + "\n"
 	}
+	if len(w.hashed) > 0 && (word.In(c.Program, digestPrograms) || c.Program == "openssl") {
+		return word.Digest + "\n"
+	}
 	if hole := cmp.Or(origin(c), secretOrigin(c)); hole != "" {
 		return hole + word.Taints(w.in)
 	}

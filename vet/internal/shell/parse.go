@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -18,6 +19,8 @@ type source struct {
 	exact  bool
 	origin word.Span
 	posix  bool // it may be read by dash
+	// inserted lists the offsets of the characters that repairs have added to text.
+	inserted []int
 }
 
 // locate finds text in the original script, looking in the given span.
@@ -37,7 +40,7 @@ func (s *source) span(start, end int) word.Span {
 		return s.origin
 	}
 	end = min(end, len(s.text))
-	return word.Span{Start: s.origin.Start + min(start, end), End: s.origin.Start + end}
+	return word.Span{Start: s.origin.Start + s.written(min(start, end)), End: s.origin.Start + s.written(end)}
 }
 
 func (w *walker) spanOf(node syntax.Node) word.Span {
@@ -115,9 +118,10 @@ func (w *walker) evaluate(src source) {
 	w.src = &src
 	src.text = w.validUTF8(src.text)
 	w.checkRawText(src.text)
-	stmts, err := parse(src.text)
+	stmts, err := w.parseRepaired()
 	w.stmts(stmts)
-	if err != nil {
+	// Bash parses a script as it goes, so what follows its end may be anything, such as an archive or Python.
+	if err != nil && (w.script.RunsUnseen || !slices.ContainsFunc(stmts, w.endsShell)) {
 		w.parseFailed(err)
 		rest := 0
 		if len(stmts) > 0 {
@@ -133,6 +137,9 @@ func (w *walker) parseFailed(err error) {
 	switch {
 	case w.implied:
 		// Text left for later may be in another shell's language.
+	case w.nesting > 0 && !w.src.exact && !word.Known(w.src.text):
+		// The unknown parts may complete the syntax. The text is as unknown as that of eval "$x".
+		w.imply(w.src.origin, word.NonEmpty+word.Taints(w.src.text))
 	case w.nesting > 0:
 		w.doubt("syntax error in a nested script at " + message)
 	default:

@@ -36,6 +36,10 @@ func (w *walker) redirected(s *syntax.Stmt) {
 		w.out.vary()
 		w.write(w.in)
 	}
+	calls := len(w.script.Calls)
+	if w.upstream != nil {
+		calls = w.pipeCalls
+	}
 	w.command(s.Cmd)
 	written := w.out
 	if !isBareExec(s.Cmd) {
@@ -44,6 +48,8 @@ func (w *walker) redirected(s *syntax.Stmt) {
 	w.out, w.pipeStart = out, start
 	if target.file != nil && !target.file.Appends {
 		target.file.ErasesInput = w.comesFrom(written, target.file) || w.comesFrom(w.upstream, target.file)
+		target.file.From = slices.Clip(w.script.Calls[calls:])
+		w.proveMade(&Call{Site: target.file.Site}, File, target.file.Target.Text)
 	}
 	w.drain(target, written)
 }
@@ -126,6 +132,7 @@ func (w *walker) open(s *syntax.Stmt, r *syntax.Redirect, fd string, name word.V
 		Site: w.site(span), Target: name, Writes: r.Op != syntax.RdrIn && r.Op != syntax.DplIn,
 		Appends: r.Op == syntax.AppOut || r.Op == syntax.AppAll || r.Op == syntax.RdrInOut,
 	}
+	file.Made = w.madeSoFar()
 	w.script.Redirects = append(w.script.Redirects, file)
 	switch {
 	case isSocket(name.Text):

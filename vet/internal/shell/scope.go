@@ -47,6 +47,7 @@ const (
 	keyDirStack  = " dirs"
 	keyErrexit   = " errexit"
 	keyNounset   = " nounset"
+	keyAllexport = " allexport"
 	keyArgs      = "@"
 	keyFunction  = "() "
 	keyAlias     = "alias "
@@ -132,7 +133,7 @@ func (w *walker) variable(name string) list {
 	if w.option(keyNounset) {
 		text = strings.ReplaceAll(text, word.Unknown, word.NonEmpty)
 	}
-	return scalar(text)
+	return list{{Text: text, Variable: name}}
 }
 
 // credentialVariables are secrets with no business in the body of a request.

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/word"
 )
@@ -41,16 +43,28 @@ type Script struct {
 	Doubt string
 	// RunsUnreadable is set when word.Unreadable reaches a shell or an interpreter as code, or names a program.
 	RunsUnreadable bool
+	// RunsUnseen is set when a shell runs text that was not read, such as a sourced file.
+	RunsUnseen bool
+	// Coarse is set when the script exceeded the budget, and was read again with fewer combinations of values.
+	Coarse bool
 }
 
 // Site is the working directory, host and place in the text of a call or a redirection.
 type Site struct {
-	Dir    string
-	Remote bool
+	Dir string
+	// DirUnsure is set if it runs even when the cd that led to Dir has failed.
+	DirUnsure bool
+	Remote    bool
 	// Implied marks what the script does by other means, as find -delete stands for rm,
 	// or leaves to be run later. Rules judge it, but it is not an invocation.
 	Implied bool
-	Span    word.Span
+	// Unreached marks code that nothing in the script leads to. See Script.Runs.
+	Unreached bool
+	// After is how many calls were recorded before this.
+	After int
+	// Made lists what the script has made by then.
+	Made []Thing
+	Span word.Span
 }
 
 // Feeder is the program that chooses a call's operands in bulk.
@@ -80,9 +94,11 @@ type Call struct {
 	Builtin    bool
 	Wrapper    bool
 	Privileged bool // under sudo or its like
-	DirUnsure  bool // it runs even if the cd that led to Dir failed
+	Concurrent bool // in a loop, a pipeline or the background
 	// Scratch lists the directories in Args that the script made itself.
 	Scratch []string
+	// LoopVariable is the variable of the innermost loop round the call, if there is one.
+	LoopVariable string
 }
 
 // pipeline is the place of the call and of the commands that feed it.
@@ -97,6 +113,8 @@ type Redirect struct {
 	Content string // what is written
 	// ErasesInput is set when the shell empties the file before the command can read it.
 	ErasesInput bool
+	// From lists the calls of the command or pipeline whose output is written.
+	From []*Call
 }
 
 // Analyze resolves bash text that has stdin as its standard input.
@@ -122,16 +140,29 @@ func AnalyzeArgv(text string, argv []string, spans []word.Span, stdin string, ro
 
 const nulDoubt = "the command contains a NUL byte"
 
-func analyze(text, stdin string, roots place.Roots, start func(*walker)) (script *Script) {
-	script = &Script{Roots: roots}
+func analyze(text, stdin string, roots place.Roots, start func(*walker)) *Script {
 	switch {
 	case len(text) > MaxScriptBytes:
-		script.Doubt = fmt.Sprintf("the command is %d bytes long, over the limit of 1 MiB", len(text))
-		return script
+		return &Script{Roots: roots, Doubt: fmt.Sprintf("the command is %d bytes long, over the limit of 1 MiB", len(text))}
 	case strings.Contains(text, "\x00"):
-		script.Doubt = nulDoubt
-		return script
+		return &Script{Roots: roots, Doubt: nulDoubt}
 	}
+	exact := &Script{Roots: roots}
+	if !walk(exact, text, stdin, start) {
+		return exact
+	}
+	coarse := &Script{Roots: roots, Coarse: true}
+	if walk(coarse, text, stdin, start) {
+		return exact
+	}
+	// What the first walk found before its budget ended is still true.
+	coarse.Calls = append(coarse.Calls, exact.Calls...)
+	coarse.Redirects = append(coarse.Redirects, exact.Redirects...)
+	return coarse
+}
+
+// walk fills in script. It reports whether trying the values of variables in turn used up the budget.
+func walk(script *Script, text, stdin string, start func(*walker)) (exhausted bool) {
 	// Hostile input must not end a server that vets it, whatever bug it finds here or in the parser.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -141,12 +172,14 @@ func analyze(text, stdin string, roots place.Roots, start func(*walker)) (script
 	w := &walker{
 		script:   script,
 		original: text,
-		frame:    frame{roots: roots, in: stdin, pipeStart: -1},
+		frame:    frame{roots: script.Roots, in: stdin, pipeStart: -1},
 		steps:    baseSteps + len(text) + len(stdin),
 		bytes:    baseBytes + bytesPerInputByte*(len(text)+len(stdin)),
 	}
+	// Text that is typed to a shell comes in pieces, and a later piece may call what this one defines.
+	script.RunsUnseen = stdin != ""
 	start(w)
-	return script
+	return w.exhausted && (w.replayed || script.Coarse)
 }
 
 // walker holds the state of one analysis.
@@ -164,6 +197,13 @@ type walker struct {
 	choices    choices
 	lastArg    word.Value // $_
 	listed     int        // calls that are not implied
+	proofs     []proof    // what the status of the command just walked proves
+	things     []Thing    // what the script may have made
+	downloads  []string   // the files that came from the network
+	hashed     []string   // those of them whose checksum was last computed
+	exhausted  bool       // the budget has run out
+	replayed   bool       // a statement has been walked again for another value
+	replaysOf  map[*syntax.Stmt]int
 
 	steps, bytes int // what is left of the budget
 	treeDepth    int
@@ -188,8 +228,13 @@ type frame struct {
 	branches  int // enclosing conditions
 	forks     int // enclosing pipelines and background jobs
 	pipeStart int // -1 outside a pipeline
+	pipeCalls int // how many calls were recorded before that pipeline
 	feeder    Feeder
+	loops     int // enclosing loops
+	loopVar   string
+	replays   int // enclosing statements that are being walked again for another value
 
+	unreached  bool
 	remote     bool
 	privileged bool
 	implied    bool
@@ -224,6 +269,7 @@ func (w *walker) spend(steps, bytes int) bool {
 	default:
 		return true
 	}
+	w.exhausted = true
 	return false
 }
 
@@ -263,5 +309,8 @@ func (w *walker) nested(body func()) {
 func (w *walker) site(span word.Span) Site {
 	dir := w.dir()
 	w.spend(0, len(dir)/scanDiscount)
-	return Site{Dir: dir, Remote: w.remote, Implied: w.implied, Span: span}
+	return Site{
+		Dir: dir, DirUnsure: w.dirUnsure(), Remote: w.remote, Implied: w.implied, Unreached: w.unreached,
+		After: len(w.script.Calls), Span: span,
+	}
 }

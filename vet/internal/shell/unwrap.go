@@ -34,13 +34,16 @@ func (wr *wrapper) parse(args []word.Value) opt.Parsed {
 		return parsed
 	}
 	parsed := spec.Parse(args)
+	if wr.skip == 0 && spec.Stop && !wr.is(eachScript|guess) {
+		parsed = parseBeforeCommand(spec, args)
+	}
 	// Options may come again after a host or a container.
 	for range wr.skip {
 		rest := spec.Parse(parsed.Operands[min(1, len(parsed.Operands)):])
 		parsed.Options, parsed.Operands = append(parsed.Options, rest.Options...), rest.Operands
 	}
 	switch {
-	case wr.is(scriptOnly):
+	case wr.is(scriptOnly | onlyDashes):
 		parsed.Operands = nil
 	case wr.is(afterDashes) && wr.script != "":
 		// Without dashes, the operand of runuser is a user and the script may follow it.
@@ -51,6 +54,32 @@ func (wr *wrapper) parse(args []word.Value) opt.Parsed {
 		}
 	}
 	return parsed
+}
+
+// parseBeforeCommand parses a wrapper's options. No table has them all, so a word that follows an option and cannot be
+// a program is taken for that option's value.
+func parseBeforeCommand(spec opt.Spec, args []word.Value) opt.Parsed {
+	parsed := spec.Parse(args)
+	for parsed.Dashes < 0 && len(parsed.Operands) > 1 && len(parsed.Operands) < len(args) {
+		previous := args[len(args)-len(parsed.Operands)-1].Text
+		if !opt.IsOption(previous) || strings.Contains(previous, "=") || !isOptionValue(parsed.Operands[0].Text) {
+			break
+		}
+		args = parsed.Operands[1:]
+		rest := spec.Parse(args)
+		parsed.Options, parsed.Operands, parsed.Dashes = append(parsed.Options, rest.Options...), rest.Operands, rest.Dashes
+	}
+	return parsed
+}
+
+// isOptionValue recognises numbers, sizes, durations, lists, directories and the names of logs and settings.
+func isOptionValue(text string) bool {
+	if text == "" || strings.ContainsAny(text, " \t\n=") {
+		return false
+	}
+	unit := strings.TrimLeft(text, "0123456789.+")
+	return unit != text && word.In(cmp.Or(strings.ToLower(unit), "s"), "s ms m h d k g kb mb gb %") ||
+		strings.Contains(text, ",") || word.Like(text, "*/ *.log *.txt *.json *.yml *.yaml *.toml *.conf *.out *.pid *.lock")
 }
 
 func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
@@ -81,7 +110,7 @@ func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
 		for i := range command {
 			w.shell(w.codeOf(c, command[i:i+1]), nil)
 		}
-	case wr.is(joined):
+	case wr.is(joined) && !parsed.Has(wr.direct):
 		w.shell(w.codeOf(c, command), nil)
 	case wr.is(packaged) && strings.LastIndexByte(command[0].Text, '@') > 0:
 		name := command[0].Text

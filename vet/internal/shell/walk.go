@@ -11,34 +11,72 @@ import (
 )
 
 func (w *walker) stmts(stmts []*syntax.Stmt) {
-	tested := w.tested
+	tested, unreached := w.tested, w.unreached
 	for i, s := range stmts {
 		// Only the last command of a list gives it its status.
-		w.tested = tested && i == len(stmts)-1
+		isLast := i == len(stmts)-1
+		w.tested = tested && isLast
 		if w.treeDepth == 0 {
 			w.resume()
 		}
-		w.stmt(s)
+		proofs := w.proofsOf(func() { w.stmt(s) })
+		if len(proofs) > 0 && !(tested && isLast) {
+			w.goOn(proofs)
+		}
+		if isLast {
+			w.proofs = append(w.proofs, proofs...)
+		} else if w.endsShell(s) {
+			w.unreached = true
+		}
 	}
+	w.unreached = unreached
 }
 
 func (w *walker) stmt(s *syntax.Stmt) {
-	if s == nil || !w.spend(1, 0) || !w.descend() {
+	if s == nil || w.isWornOut(s) || !w.spend(1, 0) || !w.descend() {
 		return
 	}
 	defer w.ascend()
 	if w.src.posix {
 		w.checkPosix(s)
 	}
-	run := func() { w.eachChoice(func() { w.redirected(s) }) }
-	if !s.Background {
-		run()
+	run := func() { w.eachChoice(s, func() { w.redirected(s) }) }
+	proofs := w.proofsOf(func() {
+		if !s.Background {
+			run()
+			return
+		}
+		w.subshell(func() {
+			w.forks++
+			run()
+		})
+	})
+	switch s.Cmd.(type) {
+	case *syntax.IfClause, *syntax.CaseClause, *syntax.WhileClause, *syntax.ForClause, *syntax.CoprocClause:
+		// These may succeed without running the commands in them.
 		return
 	}
-	w.subshell(func() {
-		w.forks++
-		run()
-	})
+	if s.Negated {
+		proofs = negated(proofs)
+	}
+	if !s.Background {
+		w.proofs = append(w.proofs, proofs[:min(len(proofs), maxProofs)]...)
+	}
+}
+
+// maxCoarseReplays is how often a coarse walk comes back to one statement for other values.
+const maxCoarseReplays = 24
+
+// isWornOut counts a replay of a statement in a coarse walk, and reports whether it has had its share.
+func (w *walker) isWornOut(s *syntax.Stmt) bool {
+	if !w.script.Coarse || w.replays == 0 {
+		return false
+	}
+	if w.replaysOf == nil {
+		w.replaysOf = map[*syntax.Stmt]int{}
+	}
+	w.replaysOf[s]++
+	return w.replaysOf[s] > maxCoarseReplays
 }
 
 func (w *walker) command(cmd syntax.Command) {
@@ -63,8 +101,8 @@ func (w *walker) command(cmd syntax.Command) {
 		w.caseClause(cmd)
 	case *syntax.WhileClause:
 		w.loop(func() {
-			w.condition(cmd.Cond...)
-			w.block(cmd.Do)
+			_, result := w.condition(cmd.Cond...)
+			w.unless(result == statusOf(cmd.Until), func() { w.block(cmd.Do) })
 		})
 	case *syntax.ForClause:
 		w.forClause(cmd)
@@ -108,10 +146,11 @@ func chain(cmd *syntax.BinaryCmd) []*syntax.BinaryCmd {
 func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 	pairs := chain(cmd)
 	in, start := w.in, w.spanOf(pairs[0].X).Start
+	calls := len(w.script.Calls)
 	var first *output
 	stage := func(s *syntax.Stmt, out *output) {
 		w.subshell(func() {
-			w.in, w.out, w.pipeStart, w.upstream = in, out, start, first
+			w.in, w.out, w.pipeStart, w.pipeCalls, w.upstream = in, out, start, calls, first
 			w.forks++
 			w.stmt(s)
 		})
@@ -120,7 +159,8 @@ func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 	varied := false
 	for _, pair := range pairs {
 		out := w.newOutput()
-		stage(producer, out)
+		// Only the last stage gives the pipeline its status.
+		w.proofsOf(func() { stage(producer, out) })
 		first = cmp.Or(first, out)
 		in, producer, varied = out.String(), pair.Y, varied || out.varied
 	}
@@ -134,26 +174,46 @@ func (w *walker) pipeline(cmd *syntax.BinaryCmd) {
 // can rely on those before it.
 func (w *walker) andOr(cmd *syntax.BinaryCmd) {
 	pairs := chain(cmd)
-	w.condition(pairs[0].X)
+	// held is what follows from the status of the list so far.
+	held, result := w.condition(pairs[0].X)
 	for len(pairs) > 0 {
-		n := 1
-		for pairs[0].Op == syntax.AndStmt && n < len(pairs) && pairs[n].Op == syntax.AndStmt {
+		n, isAnd := 1, pairs[0].Op == syntax.AndStmt
+		for isAnd && n < len(pairs) && pairs[n].Op == syntax.AndStmt {
 			n++
 		}
+		before, skipped := held, result == statusOf(!isAnd)
+		held = ifSucceeded(slices.Clone(held))
 		w.optional(func() {
+			w.establish(before, !isAnd)
 			for _, pair := range pairs[:n] {
-				w.condition(pair.Y)
+				w.unless(skipped, func() {
+					proofs, _ := w.condition(pair.Y)
+					w.establish(proofs, false)
+					held = append(held, ifSucceeded(proofs)...)
+				})
 			}
 		})
+		if w.leaves([]*syntax.Stmt{pairs[0].Y}, 0) {
+			w.establish(before, isAnd)
+		}
+		if !isAnd {
+			held = nil
+		}
+		if !skipped {
+			result = either
+		}
 		pairs = pairs[n:]
 	}
+	w.proofs = append(w.proofs, held...)
 }
 
-func (w *walker) condition(stmts ...*syntax.Stmt) {
-	outer := w.tested
+// condition walks a list whose status is tested. It returns what that status proves, and the status if it is known.
+func (w *walker) condition(stmts ...*syntax.Stmt) ([]proof, status) {
+	outer, calls := w.tested, len(w.script.Calls)
 	w.tested = true
-	w.stmts(stmts)
+	proofs := w.proofsOf(func() { w.stmts(stmts) })
 	w.tested = outer
+	return proofs, w.constant(stmts, w.script.Calls[calls:])
 }
 
 // block walks a list whose commands run whether or not the one before succeeded.
@@ -166,21 +226,36 @@ func (w *walker) block(stmts []*syntax.Stmt) {
 
 func (w *walker) ifClause(clause *syntax.IfClause) {
 	var o outcomes
-	hasElse := false
+	var first []proof
+	hasElse, isTaken := false, false
+	thenLeaves := w.leaves(clause.Then, 0)
+	elseLeaves := clause.Else != nil && len(clause.Else.Cond) == 0 && w.leaves(clause.Else.Then, 0)
 	for ; clause != nil; clause = clause.Else {
-		if o.branches == 0 {
-			w.condition(clause.Cond...)
+		var proofs []proof
+		var result status
+		isFirst := o.branches == 0
+		if isFirst {
+			proofs, result = w.condition(clause.Cond...)
+			first = proofs
 		} else {
-			w.optional(func() { w.condition(clause.Cond...) })
+			w.optional(func() { w.unless(isTaken, func() { proofs, result = w.condition(clause.Cond...) }) })
 		}
-		w.branch(&o, func() { w.block(clause.Then) })
-		hasElse = len(clause.Cond) == 0
+		w.branch(&o, func() {
+			w.establish(first, !isFirst)
+			w.establish(proofs, false)
+			w.unless(isTaken || result == fails, func() { w.block(clause.Then) })
+		})
+		hasElse, isTaken = len(clause.Cond) == 0, isTaken || result == succeeds
 	}
 	w.merge(&o, hasElse)
+	if thenLeaves || elseLeaves {
+		w.establish(first, thenLeaves)
+	}
 }
 
 func (w *walker) caseClause(clause *syntax.CaseClause) {
 	w.blur(func() { w.text(clause.Word, unquoted) })
+	subject, isKnown := w.knownArgument(clause.Word)
 	var o outcomes
 	hasDefault := false
 	for _, item := range clause.Items {
@@ -188,6 +263,11 @@ func (w *walker) caseClause(clause *syntax.CaseClause) {
 			w.blur(func() { w.text(pattern, unquoted) })
 			hasDefault = hasDefault || pattern.Lit() == "*"
 		}
+		if isKnown && !slices.ContainsFunc(item.Patterns, func(p *syntax.Word) bool { return mayMatch(p, subject) }) {
+			continue
+		}
+		// After ;& the next item runs whatever its patterns are, and after ;;& the arguments may have changed.
+		isKnown = isKnown && item.Op == syntax.Break
 		if item.Op == syntax.Break {
 			w.branch(&o, func() { w.block(item.Stmts) })
 		} else {
@@ -202,6 +282,8 @@ func (w *walker) caseClause(clause *syntax.CaseClause) {
 // loop walks a body that runs any number of times. If one pass changes a variable,
 // a second pass sees that value too, and an unknown one for all later passes.
 func (w *walker) loop(body func()) {
+	defer func(outer string) { w.loopVar, w.loops = outer, w.loops-1 }(w.loopVar)
+	w.loops++
 	grown := w.optional(body)
 	grown = slices.DeleteFunc(grown, func(name string) bool { return !w.readsOwnChange(name) })
 	if len(grown) == 0 {
@@ -210,7 +292,9 @@ func (w *walker) loop(body func()) {
 	for _, name := range grown {
 		w.bind(name, w.union(name, w.vars[name], binding{alts: []list{scalar(word.NonEmpty)}}))
 	}
+	w.replays++
 	w.optional(body)
+	w.replays--
 }
 
 // readsOwnChange reports whether a later pass could learn anything from the variable:
@@ -253,6 +337,8 @@ func (w *walker) forClause(clause *syntax.ForClause) {
 }
 
 func (w *walker) iterate(name string, items list, body []*syntax.Stmt) {
+	defer func(outer string) { w.loopVar = outer }(w.loopVar)
+	w.loopVar = name
 	for _, item := range items {
 		if !w.spend(1, 0) {
 			return
@@ -270,24 +356,29 @@ func (w *walker) iterate(name string, items list, body []*syntax.Stmt) {
 	}
 }
 
-func (w *walker) test(expr syntax.TestExpr) {
+// test walks the expression of [[ ]], and returns its text if it is one word.
+func (w *walker) test(expr syntax.TestExpr) (text string) {
 	if !w.descend() {
-		return
+		return ""
 	}
 	defer w.ascend()
 	switch expr := expr.(type) {
 	case *syntax.BinaryTest:
-		w.test(expr.X)
-		w.test(expr.Y)
+		var left, right string
+		// A comparison that is only a part of the test proves nothing.
+		w.proofsOf(func() { left, right = w.test(expr.X), w.test(expr.Y) })
+		w.noteComparison(left, expr.Op.String(), right)
 	case *syntax.ParenTest:
 		w.test(expr.X)
 	case *syntax.UnaryTest:
-		w.test(expr.X)
+		w.proofsOf(func() { w.test(expr.X) })
 		w.noteGuard(expr.Op.String(), w.textOf(expr.X))
 	case *syntax.Word:
 		w.checkOperand(expr)
-		w.checkSubscript(w.text(expr, unquoted), w.spanOf(expr))
+		text = w.text(expr, unquoted)
+		w.checkSubscript(text, w.spanOf(expr))
 	}
+	return text
 }
 
 func (w *walker) arithmetic(expr syntax.ArithmExpr) {

@@ -66,7 +66,8 @@ func (w *walker) runEach(c *Call, template []word.Value, marker string, values [
 
 func (w *walker) xargs(c *Call) {
 	parsed := opt.Spec{
-		Valued:   "-a -d -E -I -J -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars --process-slot-var",
+		Valued: "-a -d -E -I -J -L -n -P -R -s -S --arg-file --delimiter --max-args --max-procs --max-chars " +
+			"--process-slot-var",
 		Attached: "-i -e -l", Abbrev: true, Stop: true,
 	}.Parse(c.Args)
 	if len(parsed.Operands) == 0 {
@@ -91,28 +92,76 @@ func (w *walker) xargs(c *Call) {
 	})
 }
 
+const parallelValued = "-j -P -n -N -L -S -a -I -d -C -E -s -J --jobs --max-procs --max-args --max-replace-args " +
+	"--max-chars --sshlogin --sshloginfile --slf --ssh --sshdelay --joblog --jl --halt --halt-on-error --delay --timeout " +
+	"--arg-file --arg-sep --arg-file-sep --delimiter --colsep --col-sep --header --results --result --res --retries " +
+	"--tmpdir --tempdir --workdir --work-dir --wd --env --load --memfree --memsuspend --nice --block --block-size " +
+	"--recstart --recend --tagstring --tag-string --ctagstring --basefile --bf --return --trc --transferfile --tf " +
+	"--profile --limit --rpl --trim --filter --termseq --term-seq --id --semaphorename --semaphoretimeout --st " +
+	"--compress-program --total-jobs --shard --bin --group-by --template --process-slot-var"
+
+// parallelMarkers puts "$1" for each replacement string that stands for the value, or for the most part of it.
+var parallelMarkers = strings.NewReplacer(
+	"{}", `"$1"`, "{1}", `"$1"`, "{2}", `"$1"`, "{3}", `"$1"`, "{.}", `"${1%.*}"`, "{1.}", `"${1%.*}"`,
+	"{/}", `"${1##*/}"`, "{/.}", `"${1##*/}"`, "{//}", `"$(dirname "$1")"`, "{#}", "$$", "{%}", "$$",
+)
+
 // parallel follows GNU parallel, which hands its command to a shell.
 func (w *walker) parallel(c *Call) {
-	template := opt.Spec{Valued: "-j -P -n -N -L -S -a -I -d --jobs --sshlogin --joblog --halt --delay --timeout", Stop: true}.
-		Parse(c.Args).Operands
-	values := items(w.in, false, maxBraceWords)
-	if i := slices.IndexFunc(template, func(v word.Value) bool { return strings.HasPrefix(v.Text, ":::") }); i >= 0 {
-		template, values = template[:i], template[i+1:]
+	parsed := parseBeforeCommand(opt.Spec{Valued: parallelValued, Attached: "-i -l -e", Stop: true}, c.Args)
+	if parsed.Has("--dry-run --dryrun --help --version") {
+		return
+	}
+	template, values := w.parallelValues(parsed)
+	if parsed.Has("-q --quote") {
+		template = mapValues(template, func(text string) string {
+			return strings.ReplaceAll(word.Quote(text, false), "{}", "'{}'")
+		})
 	}
 	command := word.Join(template)
-	if command != "" && !strings.Contains(command, "{}") {
-		command += " {}"
+	if marker := parsed.Text("-I -i --replace"); marker != "" {
+		command = strings.ReplaceAll(command, marker, "{}")
+	}
+	script := parallelMarkers.Replace(command)
+	if script == command && c.Program != "sem" && !parsed.Has("--pipe --semaphore") && parsed.Text("-N") != "0" {
+		script += ` "$1"`
 	}
 	w.feed(Xargs, func() {
 		for _, value := range values {
-			if !w.spend(1, len(command)) {
+			if !w.spend(1, len(script)) {
 				return
 			}
 			if command == "" {
 				w.shell(source{text: value.Text, origin: c.Span}, nil)
-			} else if value.Text != ":::" {
-				w.shell(source{text: strings.ReplaceAll(command, "{}", `"$1"`), origin: c.Span}, list{value})
+			} else {
+				w.shell(source{text: script, origin: c.Span}, list{value})
 			}
 		}
 	})
+}
+
+// parallelValues divides the operands of parallel into its command, and the values that it runs the command on.
+func (w *walker) parallelValues(parsed opt.Parsed) (template, values list) {
+	separator, section := cmp.Or(parsed.Text("--arg-sep"), ":::"), ""
+	files := parsed.Values("-a --arg-file")
+	for _, operand := range parsed.Operands {
+		switch text := strings.TrimSuffix(operand.Text, "+"); {
+		case text == separator || text == "::::":
+			section = text
+		case section == "":
+			template = append(template, operand)
+		case section == "::::":
+			files = append(files, operand)
+		default:
+			values = append(values, operand)
+		}
+	}
+	for _, file := range files {
+		text, _ := w.content(file)
+		values = append(values, items(text, false, maxBraceWords)...)
+	}
+	if len(values) == 0 {
+		values = items(w.in, false, maxBraceWords)
+	}
+	return template, values
 }

@@ -35,6 +35,8 @@ const (
 	Yes        = "\uFDE1" // the endless output of yes
 	Session    = "\uFDE2" // the output of a shell that reads its commands from standard input
 	Unreadable = "\uFDE3" // standard input that is binary, or too long to analyse
+	Checked    = "\uFDE4" // a download whose checksum or signature has been checked
+	Digest     = "\uFDE5" // the checksum of a download
 )
 
 const (
@@ -43,7 +45,7 @@ const (
 	// holePrefix is the first two bytes of every hole in UTF-8.
 	holePrefix = "\xEF\xB7"
 	// taints are the holes that pass through a filter into its output.
-	taints = Curl + Wget + Fetched + Socket + Decoded + Secret + Credential + Unreadable
+	taints = Curl + Wget + Fetched + Socket + Decoded + Secret + Credential + Unreadable + Checked + Digest
 )
 
 // Span is a range of bytes in the original script.
@@ -55,6 +57,8 @@ type Value struct {
 	Glob   bool   // the shell would match Text against file names
 	Source string // the word as written, if it was
 	Span   Span
+	// Variable names the variable that an unknown Text came from, so that two unknown values can be told apart.
+	Variable string
 }
 
 // Literal returns the text, and whether all of it is known.
@@ -75,7 +79,7 @@ func (v Value) String() string {
 
 // With returns a value of other text at the same place.
 func (v Value) With(text string) Value {
-	return Value{Text: text, Glob: v.Glob, Span: v.Span}
+	return Value{Text: text, Glob: v.Glob, Span: v.Span, Variable: v.Variable}
 }
 
 // IsHole reports whether r stands for unknown text.

@@ -1,0 +1,89 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/cordon/cordon/vet/internal/place"
+	"github.com/cordon/cordon/vet/internal/word"
+)
+
+// Contents is what a caller has found at a path. Package vet documents the fields.
+type Contents struct {
+	Complete, Built            bool
+	Edited, Untracked, Ignored []string
+}
+
+// maxLooks bounds the paths that one script has the caller look at.
+const maxLooks = 16
+
+// look returns what is at an operand, if the caller can tell and nothing else in the script moves files about.
+func (k *checker) look(scope Scope, operand word.Value) (Contents, Reach) {
+	if k.contents == nil || operand.Glob && word.IsPattern(k.classify(operand).Rel) {
+		return Contents{}, Reach{}
+	}
+	reach := k.reachOf(scope, operand)
+	found, seen := k.looked[reach.Path]
+	if reach.Scope != Anything && !seen && len(k.looked) < maxLooks {
+		if k.looked == nil {
+			k.looked = map[string]Contents{}
+		}
+		found = k.contents(reach.Path)
+		k.looked[reach.Path] = found
+	}
+	return found, reach
+}
+
+func (k *checker) named(name string) place.Target {
+	return k.classify(word.Value{Text: word.Sanitize(name)})
+}
+
+func (k *checker) isWork(name string) bool { return !k.named(name).Disposable() }
+
+// isKept is true of the names of files that hold data, which git ignores for their size or their secrecy.
+func (k *checker) isKept(name string) bool {
+	t := k.named(name)
+	return !t.Disposable() && (t.Data() || t.Records())
+}
+
+// byContents corrects the rule that the name of a removed operand led to, by what is there.
+func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tree bool) *Rule {
+	mayMatter := rule == &rmWork || rule == &rmDirectory || rule == nil && (tree || t.Records())
+	if t.Zone != place.Project || t.Rel == "" || t.InGitDir() || !mayMatter {
+		return rule
+	}
+	found, reach := k.look(Removes, operand)
+	switch {
+	case found.Built:
+		return when(reach.AfterUnread, rule)
+	case t.Disposable():
+		// Only edits to files that git tracks show that the name misleads.
+		return when(len(found.Edited) > 0, &rmOnlyCopy)
+	case len(found.Edited) > 0, slices.ContainsFunc(found.Untracked, k.isWork), slices.ContainsFunc(found.Ignored, k.isKept):
+		if rule == &rmWork {
+			return rule
+		}
+		return &rmOnlyCopy
+	case !found.Complete || reach.AfterUnread:
+		return rule
+	case slices.ContainsFunc(found.Ignored, k.isWork):
+		// Nobody has git ignore their sources, so a directory that is named like them and ignored whole is built.
+		isBuilt := t.Source() && !t.Data() && !t.Personal() && found.Ignored[0] == reach.Path
+		return when(!isBuilt, rule)
+	}
+	return nil
+}
+
+// losesContents corrects the judgement that the name of an overwritten operand led to, by what is there.
+func (k *checker) losesContents(loses bool, operand word.Value, t place.Target) bool {
+	holdsData := (t.Data() || t.Records()) && !t.Disposable()
+	if t.Zone != place.Project || t.Pattern || t.Contents || t.InGitDir() || !loses && !holdsData {
+		return loses
+	}
+	switch found, reach := k.look(Writes, operand); {
+	case len(found.Edited)+len(found.Untracked)+len(found.Ignored) > 0:
+		return true
+	case found.Complete && !reach.AfterUnread:
+		return false
+	}
+	return loses
+}
