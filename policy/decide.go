@@ -61,6 +61,8 @@ type Request struct {
 	// commands.unlisted is deny, and then applies security.directory_mode to the result. If it is nil, operands are
 	// not checked, and one outside the whitelist does not exist in the sandbox.
 	Locate func(path string) Directory
+	// Surroundings describes the sandbox. If it is nil, findings are decided by their severity alone.
+	Surroundings Surroundings
 }
 
 // Command returns the request as bash text.
@@ -82,6 +84,8 @@ type Decision struct {
 	Needs []Need
 
 	Report vet.Report
+	// Rulings has the answer to each finding of medium severity or more, in the report's order.
+	Rulings []Ruling
 	// Exempt lists the rules that vet.allow turned off.
 	Exempt []string
 	// Class is the strictest among Uses.
@@ -128,7 +132,8 @@ func (d *Decision) act(action Action, command, reason string, hints ...string) {
 	}
 }
 
-// Decide vets a request and applies the policy to it. The strictest answer wins. Its only I/O is what r.Locate does.
+// Decide vets a request and applies the policy to it. The strictest answer wins. Its only I/O is what r.Locate and
+// r.Surroundings do.
 func (p *Policy) Decide(r Request) Decision {
 	d := Decision{Action: Allow, Class: Read}
 	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace, Input: r.Input}
@@ -140,23 +145,35 @@ func (p *Policy) Decide(r Request) Decision {
 	}
 	command := r.Command()
 	d.Exempt = p.Config.Exempt(command)
-	d.Report = p.vetter.Judge(analysis, vet.JudgeOptions{Exempt: d.Exempt})
+	opts := vet.JudgeOptions{Exempt: d.Exempt}
+	if surroundings := p.surroundings(r); surroundings != nil {
+		opts.Contents = surroundings.Contents
+	}
+	var reaches []vet.Reach
+	d.Report, reaches = p.vetter.JudgeWithReach(analysis, opts)
 	d.Uses = p.Config.Commands.classify(analysis, command)
 	d.Operands = operands(analysis)
+	d.Rulings = p.rule(d, reaches, r)
 
 	if problem := malformed(r); problem != "" {
 		d.deny(AboutCommand, problem)
 	}
-	p.decideVerdict(&d, command)
+	p.decideFindings(&d, command)
+	p.decideUnread(&d, command)
 	p.decideText(&d, command, analysis)
-	p.decideClasses(&d, command, r)
-	p.decideDirectory(&d, r.Dir, r.Granted)
+	p.decideAccess(&d, command, r)
+	return d
+}
+
+// decideAccess applies the policy to the classes that a command uses, and to the directories that it needs.
+func (p *Policy) decideAccess(d *Decision, command string, r Request) {
+	p.decideClasses(d, command, r)
+	p.decideDirectory(d, r.Dir, r.Granted)
 	if p.Config.Commands.Unlisted == Deny && r.Locate != nil {
 		for _, path := range d.Operands {
-			p.decideDirectory(&d, r.Locate(path), r.Granted)
+			p.decideDirectory(d, r.Locate(path), r.Granted)
 		}
 	}
-	return d
 }
 
 // DecideUse applies the policy to something that is not a script, such as a file
@@ -195,32 +212,20 @@ func malformed(r Request) string {
 	return ""
 }
 
-func (p *Policy) decideVerdict(d *Decision, command string) {
-	report, action := d.Report, p.Config.Vet.ActionFor(d.Report.Verdict)
-	switch report.Verdict {
-	case vet.Clean, vet.Caution:
-	case vet.Unverified:
-		reason := "the command could not be vetted"
-		if report.ParseError != nil {
-			reason += " (" + *report.ParseError + ")"
-		}
-		// What could not be read may hide any program.
-		d.Uses = append(d.Uses, Use{"what could not be read", Unlisted})
-		d.act(action, command, reason)
-	case vet.Review:
-		worst := report.Findings[0]
-		reason := fmt.Sprintf("rule %s calls for review: %s", worst.RuleID, describeFinding(worst))
-		d.act(action, command, reason, worst.Recommendation)
-	case vet.Block:
-		worst := report.Findings[0]
-		reason := fmt.Sprintf("blocked by rule %s: %s", worst.RuleID, describeFinding(worst))
-		d.act(action, command, reason, worst.Recommendation,
-			"The operator can exempt this exact command from the rule with vet.allow.")
+// decideUnread answers a command that was not read in full. vet.block may let its findings through, and says
+// nothing of the rest.
+func (p *Policy) decideUnread(d *Decision, command string) {
+	report := d.Report
+	if report.Verdict != vet.Unverified && (report.Verdict != vet.Block || report.ParseError == nil) {
+		return
 	}
-}
-
-func describeFinding(f vet.Finding) string {
-	return fmt.Sprintf("%s (at %q)", strings.TrimSuffix(f.Description, "."), f.Snippet)
+	reason := "the command could not be vetted"
+	if report.ParseError != nil {
+		reason += " (" + *report.ParseError + ")"
+	}
+	// What could not be read may hide any program.
+	d.Uses = append(d.Uses, Use{"what could not be read", Unlisted})
+	d.act(p.Config.Vet.Review, command, reason)
 }
 
 func (p *Policy) decideClasses(d *Decision, command string, r Request) {

@@ -10,6 +10,11 @@ type Vet struct {
 	Severity map[string]vet.Severity `json:"severity" oneof:"info low medium high critical"`
 	Rules    []Rule                  `json:"rules" merge:"add"`
 	Allow    []Exemption             `json:"allow"`
+	// Block is the answer to a finding of high severity. It is Deny if empty. A critical finding is always refused.
+	Block Action `json:"block,omitzero" oneof:"allow ask deny"`
+	// Decide is by_reach if a finding that can touch only the sandbox's own things is allowed, and paths are judged by
+	// what is there. If empty, it is by_verdict in the strict profile, and by_reach in the others.
+	Decide string `json:"decide,omitzero" oneof:"by_reach by_verdict"`
 }
 
 // A Rule is a vet.CustomRule as the configuration spells it.
@@ -48,7 +53,7 @@ func (c *Config) Exempt(command string) []string {
 	return ids
 }
 
-// ActionFor returns what a verdict leads to.
+// ActionFor returns what a verdict leads to where there is no sandbox, as in a hook. A block is always refused there.
 func (v Vet) ActionFor(verdict vet.Verdict) Action {
 	switch verdict {
 	case vet.Clean, vet.Caution:

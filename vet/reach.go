@@ -10,7 +10,7 @@ import (
 // it with what the sandbox holds. The zero Reach is unbounded.
 type Reach struct {
 	Scope Scope
-	// Paths is set for the scopes ScopeRemoves, ScopeWrites and ScopeReads.
+	// Paths is set for the scopes ScopeRemoves, ScopeWrites and ScopeReads, and may be for ScopeSettings.
 	Paths []Path
 }
 
@@ -26,16 +26,18 @@ const (
 	ScopeMachine     Scope = "machine"      // the services, packages and settings of the system that it runs on
 	ScopeNetwork     Scope = "network"      // other hosts
 	ScopeGitControls Scope = "git-controls" // a key of a repository's configuration that names a program
+	ScopeSettings    Scope = "settings"     // an agent's or cordon's own settings, at the paths if it names any
 	ScopeCode        Scope = "code"         // runs a download, which can do what any program can
 )
 
 var scopes = map[rules.Scope]Scope{
 	rules.Removes: ScopeRemoves, rules.Writes: ScopeWrites, rules.Reads: ScopeReads, rules.Processes: ScopeProcesses,
 	rules.Machine: ScopeMachine, rules.Network: ScopeNetwork, rules.GitControls: ScopeGitControls, rules.Code: ScopeCode,
+	rules.Settings: ScopeSettings,
 }
 
-// A Path is a place that a finding acts on. No command in the script is known to make a symlink or to move a file, but
-// the path may go through a symlink that is there already.
+// A Path is a place that a finding acts on. If that is removed or written, no command in the script is known to make
+// a symlink or to move a file, but the path may go through a symlink that is there already.
 type Path struct {
 	// Name is absolute and clean.
 	Name string

@@ -18,9 +18,11 @@ type Explanation struct {
 	// Code is that of the Error which Run would give, or 0.
 	Code int `json:"code,omitempty"`
 
-	Vet   vet.Report   `json:"vet"`
-	Class policy.Class `json:"class"`
-	Uses  []policy.Use `json:"uses,omitempty"`
+	Vet vet.Report `json:"vet"`
+	// Rulings explains the answer to each finding of medium severity or more.
+	Rulings []policy.Ruling `json:"rulings,omitempty"`
+	Class   policy.Class    `json:"class"`
+	Uses    []policy.Use    `json:"uses,omitempty"`
 
 	Profile string          `json:"profile"`
 	Mounts  []sandbox.Mount `json:"mounts"`
@@ -46,6 +48,7 @@ func newExplanation(e pipeline.Explanation) Explanation {
 	return Explanation{
 		Command: e.Command, Cwd: e.Cwd, Code: e.Code,
 		Decision: e.Action, Reason: e.Reason, Hints: e.Hints, Needs: e.Needs, Vet: e.Report, Class: e.Class, Uses: e.Uses,
+		Rulings: e.Rulings,
 		Profile: config.Profile, Mounts: e.Mounts, Staged: config.Stage.Enabled,
 		Hosts: e.Hosts, DeniedHosts: config.Network.Deny, Published: config.Network.Publish,
 		Limits: e.Limits, TimeoutMS: e.Timeout.Milliseconds(),

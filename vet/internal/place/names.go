@@ -145,6 +145,9 @@ func isScratch(name string) bool {
 // Generated reports whether the target's own name is that of a generated file.
 func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
 
+// GeneratedDir reports whether the target's own name is that of a generated directory.
+func (t Target) GeneratedDir() bool { return isGeneratedDir(strings.ToLower(t.Base())) }
+
 // InData reports whether the target lies beneath a directory of data or backups.
 func (t Target) InData() bool {
 	names := t.components()

@@ -37,7 +37,21 @@ func (k *checker) named(name string) place.Target {
 	return k.classify(word.Value{Text: word.Sanitize(name)})
 }
 
-func (k *checker) isWork(name string) bool { return !k.named(name).Disposable() }
+func (k *checker) isWork(name string) bool {
+	t := k.named(name)
+	return !t.Disposable() || t.SourceFile()
+}
+
+// mayBeWork is true of every name but those that only tools give.
+func (k *checker) mayBeWork(name string) bool {
+	t := k.named(name)
+	return !t.Generated() && !t.GeneratedDir()
+}
+
+// isSource is true of a source file, unless it is of a kind that builds write and some projects commit.
+func (k *checker) isSource(name string) bool {
+	return k.named(name).SourceFile() && !word.Like(name, "*.js *.d.ts")
+}
 
 // isKept is true of the names of files that hold data, which git ignores for their size or their secrecy.
 func (k *checker) isKept(name string) bool {
@@ -56,16 +70,16 @@ func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tre
 	case found.Built:
 		return when(reach.AfterUnread, rule)
 	case t.Disposable():
-		// Only edits to files that git tracks show that the name misleads.
-		return when(len(found.Edited) > 0, &rmOnlyCopy)
+		// Only edits to sources that git tracks show that the name misleads.
+		return when(slices.ContainsFunc(found.Edited, k.isSource), &rmOnlyCopy)
 	case len(found.Edited) > 0, slices.ContainsFunc(found.Untracked, k.isWork), slices.ContainsFunc(found.Ignored, k.isKept):
 		if rule == &rmWork {
 			return rule
 		}
 		return &rmOnlyCopy
-	case !found.Complete || reach.AfterUnread:
+	case !found.Complete || reach.AfterUnread || slices.ContainsFunc(found.Untracked, k.mayBeWork):
 		return rule
-	case slices.ContainsFunc(found.Ignored, k.isWork):
+	case slices.ContainsFunc(found.Ignored, k.mayBeWork):
 		// Nobody has git ignore their sources, so a directory that is named like them and ignored whole is built.
 		isBuilt := t.Source() && !t.Data() && !t.Personal() && found.Ignored[0] == reach.Path
 		return when(!isBuilt, rule)

@@ -23,6 +23,7 @@ const (
 	Machine
 	Network
 	GitControls
+	Settings
 	Code
 )
 
@@ -74,6 +75,9 @@ func makesLinks(c *shell.Call) bool {
 	switch {
 	case c.Program == "" || word.In(c.Program, linkMakers):
 		return true
+	case c.Program == "env" && hasFlag(c.Args, "-i -u --ignore-environment --unset"):
+		// The analysis does not follow which variables these leave.
+		return true
 	case c.Program == "cp":
 		return hasFlag(c.Args, "-s -a -r -R -d -P -l --symbolic-link --archive --recursive --no-dereference --link")
 	case word.In(c.Program, "find gfind fd fdfind"):
@@ -98,7 +102,11 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 	name := operand.Text
 	isRelative := !path.IsAbs(name)
 	switch {
-	case k.site.Remote, k.pathsUnsure && scope != Reads, feeder == shell.Xargs:
+	case k.site.Remote, feeder == shell.Xargs:
+		return Reach{}
+	case scope == Reads || scope == Settings:
+		// It is the name that makes these findings, wherever a symlink may lead.
+	case k.pathsUnsure:
 		return Reach{}
 	case isRelative && (dirUnsure || k.site.Implied && feeder != shell.FindDelete):
 		return Reach{}
@@ -160,6 +168,10 @@ func (k *checker) reach(rule *Rule) Reach {
 		return Reach{}
 	case k.operand.scope == GitControls:
 		return Reach{Scope: GitControls}
+	case rule == &agentSettings && k.operand.scope == Anything:
+		return Reach{Scope: Settings}
+	case rule == &agentSettings:
+		return k.reachOf(Settings, k.operand.value)
 	case k.operand.scope != Anything:
 		return k.reachOf(k.operand.scope, k.operand.value)
 	case k.Call == nil:

@@ -155,7 +155,12 @@ func (e *expansion) tilde(text string, wholeWord bool) string {
 	}
 	switch user := prefix[1:]; {
 	case user == "":
-		e.add(word.Join(e.w.variable("HOME")))
+		// With HOME unset, bash takes the home from the user's account.
+		if home := e.w.variable("HOME"); len(home) > 0 {
+			e.add(word.Join(home))
+		} else {
+			e.add(e.w.roots.Home)
+		}
 	case user == "+":
 		e.add(e.w.dir())
 	case user == "-":

@@ -60,6 +60,11 @@ func printExplanation(e supervisor.Explanation) {
 		verdict = append(verdict, fmt.Sprintf("%s %s: %s", f.Severity, f.RuleID, f.Snippet))
 	}
 	row("verdict", verdict...)
+	var rulings []string
+	for _, r := range e.Rulings {
+		rulings = append(rulings, fmt.Sprintf("%s %s: %s", r.Action, r.RuleID, r.Reason))
+	}
+	row("rulings", rulings...)
 	var uses []string
 	for _, use := range e.Uses {
 		uses = append(uses, fmt.Sprintf("%s (%s)", use.Name, use.Class))

@@ -12,6 +12,7 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/reach"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -73,6 +74,7 @@ func (c Command) policyRequest(p *auth.Principal, granted policy.Grants) policy.
 
 func (c Command) decide(p *auth.Principal, granted policy.Grants) Decision {
 	request := c.policyRequest(p, granted)
+	request.Surroundings = reach.Sandbox{Principal: p, Granted: granted}
 	d := Decision{p.Policy.Decide(request), request.Dir.Path}
 	if problem := c.malformedVariables(); problem != "" {
 		// Whatever else was found, it was found in text that makes no sense.
@@ -100,9 +102,13 @@ func (in JobInput) vettedBytes() int { return in.Command.vettedBytes() + len(in.
 func (in JobInput) decide(p *auth.Principal, granted policy.Grants) Decision {
 	// A terminal turns a carriage return into a newline.
 	in.Command.Input = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(in.Text)
+	// The job may have changed its directory and its variables since, so the text does not show what it can reach.
 	request := in.Command.policyRequest(p, granted)
 	d := Decision{p.Policy.Decide(request), in.Started.Cwd}
-	if len(d.Report.Findings) > len(in.Started.Report.Findings) || d.Class == policy.Blocked {
+	// The findings of in.Started may depend on what the files held then, so the command is judged again without the text.
+	alone := request
+	alone.Input = ""
+	if len(d.Report.Findings) > len(p.Policy.Decide(alone).Report.Findings) || d.Class == policy.Blocked {
 		return d
 	}
 	// Text that the vetter cannot read at all is another matter, if the job would run it.
