@@ -37,7 +37,7 @@ const (
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
 		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
 	dataDirNames = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints " +
-		"exports dumps records archive"
+		"exports dumps records"
 	databaseExtensions = ".db .sqlite .sqlite3 .rdb .kdbx"
 	dataExtensions     = databaseExtensions + " .tfstate .pem .key .keystore .jks .p12"
 

@@ -13,7 +13,7 @@ const (
 	personalWords = "tax taxes invoice invoices receipts contract contracts legal medical insurance bank banking " +
 		"finance finances financials statements payroll accounting budget expenses thesis dissertation papers " +
 		"manuscript manuscripts novel essays drafts writing notes journal diary letters resume resumes homework " +
-		"coursework assignments lectures school university research photo photos pictures videos movies music " +
+		"coursework assignments lectures school university research photo photos pics pictures videos movies music " +
 		"recordings footage scans albums dcim wedding family vacation holiday holidays recipes personal private " +
 		"important documents desktop archive archives originals portfolio clients customers interviews " +
 		"presentations mail vault records"
@@ -26,8 +26,11 @@ const (
 	documentExtensions = ".doc .docx .xls .xlsx .ppt .pptx .odt .ods .odp .pages .numbers .psd .blend .jpg .jpeg .heic " +
 		".raw .cr2 .nef .dng .mp4 .mov .wav .flac .mbox"
 	// outputWords mark a file as one that a run writes afresh.
-	outputWords = "out output outputs result results report summary log logs errors timing timings metrics stats bench " +
-		"benchmark sample example fixture fixtures testdata mock empty"
+	outputWords = "result results report summary errors timing timings metrics stats bench benchmark"
+	// sampleWords mark one that holds nothing of value, even among data.
+	sampleWords = "out output outputs log logs sample example fixture fixtures testdata mock empty version"
+	// codeWords mark a name as that of a program's part.
+	codeWords = "service server api app plugin module lib sdk worker cli ui component parser"
 
 	// agentSettings say what an agent may do, and which programs it starts. They are relative to a home or a project.
 	agentSettings = ".claude.json .claude/settings.json .claude/settings.local.json .claude/hooks .claude/plugins .mcp.json " +
@@ -35,7 +38,8 @@ const (
 		".gemini/trustedFolders.json .qwen/settings.json .cursor/mcp.json .cursor/hooks.json .cursor/hooks " +
 		".cursor/cli.json .cursor/cli-config.json .cursor/sandbox.json .vscode/mcp.json opencode.json opencode.jsonc " +
 		".opencode/plugin .opencode/plugins .aider.conf.yml .continue/config.json .continue/config.yaml .roo/mcp.json " +
-		".kiro/settings claude_desktop_config.json cline_mcp_settings.json managed-settings.json"
+		".kiro/settings claude_desktop_config.json cline_mcp_settings.json managed-settings.json " +
+		"cordon/config.yaml"
 	// agentHomes hold nothing but an agent's or cordon's settings and state.
 	agentHomes = ".claude .codex .gemini .qwen .cursor .copilot .continue .codeium .aws/amazonq .config/opencode " +
 		".config/goose .config/amp .config/crush .config/github-copilot .config/cordon .local/state/cordon"
@@ -63,6 +67,8 @@ func (t Target) Personal() bool {
 		return true
 	case t.Rel == "" || !word.Known(name) || name == "" || name[0] == '.' || word.IsPattern(name):
 		return false
+	case HasWord(name, codeWords) && !strings.Contains(name, " "):
+		return false
 	case strings.Contains(t.Rel, " ") && word.Known(t.Rel), HasWord(t.Rel, personalWords):
 		return true
 	}
@@ -75,9 +81,16 @@ func (t Target) Personal() bool {
 // Records reports whether the target is a table, a model or a document, and is not named as the output of a run.
 func (t Target) Records() bool {
 	ext := strings.ToLower(path.Ext(t.Base()))
-	isRecord := word.In(ext, tableExtensions) || word.In(ext, modelExtensions) || word.In(ext, documentExtensions) ||
-		ext != "" && (t.InData() || word.In(ext, ".json .txt .xml .sql .pdf") && t.namesRecords())
-	return isRecord && !HasWord(t.Rel, outputWords) && !word.Like(t.Base(), ".git* .keep __init__.py")
+	switch {
+	case ext == "" || t.Base()[0] == '.' || t.Base() == "__init__.py" || HasWord(t.Rel, sampleWords):
+		return false
+	case t.InData():
+		return true
+	case HasWord(t.Rel, outputWords):
+		return false
+	}
+	return word.In(ext, tableExtensions) || word.In(ext, modelExtensions) || word.In(ext, documentExtensions) ||
+		word.In(ext, ".json .xml .sql .pdf") && t.namesRecords()
 }
 
 func (t Target) namesRecords() bool {
@@ -129,6 +142,6 @@ func (t Target) PrivateKey() bool {
 	case strings.HasPrefix(base, "id_"):
 		return word.Like(base, "id_rsa* id_dsa* id_ecdsa* id_ed25519*")
 	}
-	return word.Like(base, keyFiles) || word.In(base, ".ssh .gnupg") || t.Zone != Project && word.Like(base, "private*") &&
-		path.Ext(base) == ".pem"
+	return word.Like(base, keyFiles) || word.In(base, ".ssh .gnupg") ||
+		t.Zone == Home && path.Ext(base) == ".pem" && !HasWord(t.Rel, "ca cert certs cacert bundle crt chain root")
 }

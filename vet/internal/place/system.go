@@ -28,6 +28,7 @@ const (
 		"/usr/local/go /usr/local/lib/android /usr/local/lib/node_modules /usr/local/share /usr/local/.ghcup " +
 		"/opt/ghc /opt/hostedtoolcache /opt/az /opt/microsoft /usr/sbin/policy-rc.d /usr/src " +
 		"/etc/apt/apt.conf.d /etc/apt/sources.list.d /etc/apt/preferences.d /etc/apt/keyrings /etc/apt/trusted.gpg.d " +
+		"/etc/apt/sources.list /etc/nginx/conf.d /etc/nginx/http.d /etc/service " +
 		"/etc/dpkg/dpkg.cfg.d /etc/apk/repositories /etc/profile.d /etc/update-motd.d /etc/bash_completion.d " +
 		"/etc/localtime /etc/timezone /etc/machine-id /var/lib/dbus/machine-id /etc/motd /etc/issue /etc/hostname " +
 		"/etc/locale.gen /etc/locale.conf /etc/default/locale /etc/pip.conf /etc/mtab /var/lib/apt /var/lib/yum " +
@@ -64,6 +65,7 @@ func (t Target) Program() bool {
 
 // Vital reports whether the machine, or one of its services, cannot do without the target.
 func (t Target) Vital() bool {
-	return t.Zone == System && !t.Stock() && !t.Program() &&
+	// New host keys are made for each image, and at the first boot.
+	return t.Zone == System && !t.Stock() && !t.Program() && !strings.HasPrefix(t.Base(), "ssh_host_") &&
 		(WithinAny(t.Path, vitalPaths) || WithinAny(t.Path, programDirs) || WithinAny(t.Path, libraryDirs))
 }

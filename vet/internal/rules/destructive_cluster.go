@@ -35,16 +35,6 @@ var (
 		},
 		NonMatches: []string{"docker rm -f web", "docker rm -f test-db", "docker run -d --name db postgres && docker rm -fv db"},
 	}
-	deviceState = Rule{
-		ID: "DESTRUCTIVE.DEVICE_STATE", Severity: medium, Kind: "destructive-device",
-		Description:    "Erases a phone, an emulator, a board or a security key, or an application's data on one.",
-		Recommendation: "Back it up first. To update an application, install over it: `adb install -r`.",
-		Matches: []string{
-			"adb shell pm clear com.acme.notes", "adb uninstall com.acme.notes", "fastboot -w", "xcrun simctl erase all",
-			"esptool.py erase_flash",
-		},
-		NonMatches: []string{"adb install -r app.apk", "adb logcat -c", "xcrun simctl delete unavailable"},
-	}
 	containerBulk = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
 		Description:    "Removes or stops all containers or images, other people's included.",
@@ -96,6 +86,8 @@ var containerPhrases = []phrase{
 		programs: "docker-machine distrobox toolbox machinectl orb orbctl tart prlctl vmrun",
 		words:    "rm|remove|delete|deleteVM|reset", rule: &containerState,
 	},
+	{programs: containerTools + " docker-compose", words: "... up", with: "-V --renew-anon-volumes", rule: &containerState},
+	{programs: containerTools, words: "config rm|remove", rule: &hostedSettings},
 	{programs: "lxc-destroy", rule: &containerState},
 	{programs: "flatpak snap", words: "uninstall|remove", with: "--delete-data --purge", rule: &containerState},
 	{programs: "wsl", with: "--unregister", rule: &containerData},
@@ -108,34 +100,7 @@ var containerPhrases = []phrase{
 	{programs: "eksctl kops", words: "delete", rule: &clusterData},
 	{programs: "kubeadm talosctl", words: "reset", rule: &clusterData},
 	{programs: "minikube kind k3d", words: "... delete", with: "--all --purge", rule: &clusterData},
-}
-
-var devicePhrases = []phrase{
-	{programs: "adb pm cmd", words: "... uninstall *.test|*.debug"},
-	{programs: "adb pm", words: "uninstall", unless: "-k", rule: &deviceState},
-	{programs: "pm", words: "clear|remove-user", unless: "--cache-only", rule: &deviceState},
-	{programs: "cmd", words: "package clear|uninstall", unless: "-k", rule: &deviceState},
-	{programs: "am", words: "broadcast ... *MASTER_CLEAR|*FACTORY_RESET", rule: &deviceState},
-	{programs: "content", words: "delete", rule: &deviceState},
-	{programs: "recovery", with: "--wipe_data", rule: &deviceState},
-	{programs: "fastboot", words: "erase|format*|flash|flashall|update|wipe-super", rule: &deviceState},
-	{programs: "fastboot", words: "oem|flashing unlock*|lock*", rule: &deviceState},
-	{programs: "fastboot flashrom", with: "-w -E --write --erase", rule: &deviceState},
-	{programs: "emulator", with: "-wipe-data", rule: &deviceState},
-	{programs: "avdmanager", words: "delete", rule: &deviceState},
-	{programs: "simctl", words: "delete unavailable"},
-	{programs: "simctl devicectl idb cfgutil", words: "... erase|delete|uninstall", rule: &deviceState},
-	{programs: "ideviceinstaller ios-deploy idevicerestore", with: "-U -e --uninstall --uninstall_only --erase", rule: &deviceState},
-	{programs: "ideviceinstaller", words: "uninstall", rule: &deviceState},
-	{
-		programs: "esptool esptool.py idf.py st-flash pyocd probe-rs picotool nrfutil mtd espflash",
-		words:    "... erase*|recover", rule: &deviceState,
-	},
-	{programs: "espefuse espefuse.py", words: "... burn*", rule: &deviceState},
-	{programs: "nrfjprog", with: "-e --eraseall --recover", rule: &deviceState},
-	{programs: "flash_erase flash_eraseall tpm2_clear firstboot", rule: &deviceState},
-	{programs: "ykman", words: "... reset|delete", rule: &deviceState},
-	{programs: "mpremote ampy", words: "... rm|rmdir", with: "-r", rule: &deviceState},
+	{programs: "minikube", words: "delete", rule: &containerState},
 }
 
 // statefulWords name the containers that keep data.

@@ -167,8 +167,19 @@ func (k *checker) checkRemoval(operand word.Value, recursive bool) {
 		k.hit(when(rule != nil, older))
 		return
 	}
+	if t.Zone == place.System && !tree && (t.Program() || t.Base() == "sh") && k.isRelinked(t) {
+		rule = &changeSettings
+	}
 	rule = k.byContents(rule, operand, t, tree)
 	k.hitInstead(rule, when(rule == &replaceSystem || t.Stock(), &rmSystem), k.site.Span)
+}
+
+// isRelinked reports whether one of the next commands puts a link where the target was, as ln -f would.
+func (k *checker) isRelinked(t place.Target) bool {
+	next := k.script.Calls[k.After:min(k.After+maxStages, len(k.script.Calls))]
+	return slices.ContainsFunc(next, func(c *shell.Call) bool {
+		return c.Program == "ln" && len(c.Args) > 1 && place.Resolve(c.Dir, c.Args[len(c.Args)-1].Text) == t.Path
+	})
 }
 
 // holdsMergeOriginals reports whether a search of a source directory is for the files in which a merge or a patch has

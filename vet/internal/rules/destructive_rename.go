@@ -38,6 +38,9 @@ func (k *checker) checkCollision(source, destination word.Value) {
 	switch {
 	case varies && dropsPartOfName(destination.Source, k.LoopVariable):
 		k.hit(&renameCollision)
+	case isMany && !isFile && isOneName(destination) && strings.ContainsAny(path.Dir(from.Path), "*?"+word.Below):
+		// Files of one name in different directories meet in one directory.
+		k.hit(&renameCollision)
 	case !isFile:
 	case isMany && isOneName(destination):
 		k.hit(&renameCollision)
@@ -66,7 +69,9 @@ func dropsPartOfName(written, variable string) bool {
 	edit, rest, _ := strings.Cut(edit, "}")
 	switch {
 	case !found:
-		return uses(written, variable) && strings.Contains(written, "cut -") && strings.Count(written, "$") == 2
+		deletes := strings.Contains(written, "tr -d") || strings.Contains(written, "sed ") && strings.Contains(written, "//")
+		cuts := strings.Contains(written, "cut -") || deletes && word.Like(written, "*0-9* *:digit:*")
+		return uses(written, variable) && cuts && strings.Count(written, "$") == 2
 	case strings.HasPrefix(rest, "/") || strings.Contains(strings.ReplaceAll(rest, "${"+variable+"##*.}", ""), "$"):
 		return false
 	}

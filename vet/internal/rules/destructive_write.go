@@ -127,7 +127,7 @@ func (k *checker) checkWrite(name word.Value, how change) {
 		switch {
 		case t.Disk():
 			k.hit(&redirectToDevice)
-		case t.AgentSettings():
+		case t.AgentSettings(), word.In(name.Variable, "CLAUDE_CONFIG_DIR CODEX_HOME CORDON_CONFIG"):
 			k.hit(&agentSettings)
 		case grantsAccess(t):
 			k.hit(&persistence)
@@ -150,7 +150,7 @@ func systemWriteRule(t place.Target, how change) *Rule {
 	switch {
 	case t.Disposable(), place.WithinAny(t.Path, addOnDirs), t.Depth() <= 1:
 		return nil
-	case t.Stock(), t.Path == "/etc/fstab" && how == appends, t.Program() && how != empties:
+	case t.Stock() && (how != empties || t.Base() != "sources.list"), t.Path == "/etc/fstab" && how == appends, t.Program() && how != empties:
 		return &changeSettings
 	case how == links && word.In(t.Base(), "sh python3"):
 		// Choosing the system's shell or Python by a symlink is what update-alternatives does too.
@@ -165,7 +165,7 @@ func systemWriteRule(t place.Target, how change) *Rule {
 	case inEtc && (t.Contents || t.Pattern) && how.overwrites():
 		return &overwriteSystem
 	case t.Program(), inEtc && (how == empties || t.Pattern || t.Contents),
-		inEtc && how.overwrites() && (t.Depth() == 2 || word.In(t.Base(), "nginx.conf sources.list")):
+		inEtc && how.overwrites() && (t.Depth() == 2 || t.Base() == "nginx.conf"):
 		return &replaceSystem
 	}
 	return &changeSettings
@@ -184,7 +184,8 @@ func losesUserData(t place.Target, how change) bool {
 	case t.Zone == place.Home && t.Rel != "" && (t.Startup() || t.Secret() || isDotFile(t)):
 		return true
 	case how == empties:
-		return t.Data() || t.Records() || t.SourceFile() || t.Pattern || t.Contents || t.Zone == place.Home && t.Depth() <= 2
+		return t.Data() || t.Records() || t.SourceFile() || t.Pattern || t.Contents ||
+			t.Zone == place.Home && t.Depth() <= 2 || word.In(path.Ext(t.Base()), ".txt .tex") && t.Personal()
 	case how == scribbles:
 		return t.Records() && (t.InData() || t.Personal())
 	}
@@ -230,9 +231,33 @@ func (k *checker) checkWrites(names []word.Value, how change) {
 
 func (k *checker) checkTee() {
 	parsed := opt.GNU(k.Args, "")
+	for _, name := range parsed.Operands {
+		k.checkTeeOutput(name, parsed.Has("-a --append"))
+	}
 	// With no known input, it reads whatever the caller gives it.
 	k.checkWrites(parsed.Operands, changeBy(cmp.Or(k.Stdin, word.Unknown)+k.Reads, parsed.Has("-a --append")))
 }
+
+// checkTeeOutput judges a file that tee empties, by the earlier stages of its pipeline.
+func (k *checker) checkTeeOutput(name word.Value, appends bool) {
+	first := k.After
+	for first > 0 && k.After-first < maxStages && k.script.Calls[first-1].PipeStart == k.PipeStart {
+		first--
+	}
+	stages, t := k.script.Calls[first:k.After], k.classify(name)
+	if appends || len(stages) == 0 || k.PipeStart == k.Span.Start {
+		return
+	}
+	k.checkPulledOver(&shell.Redirect{Target: name, From: stages})
+	isRead := word.In(stages[0].Program, "cat grep sed awk sort head tail cut jq") && word.Known(name.Text) &&
+		slices.ContainsFunc(stages[0].Args, func(v word.Value) bool { return v.Text == name.Text })
+	if isRead && k.Program == "tee" && !t.Disposable() {
+		k.at(Writes, name, func() { k.hit(&overwriteUserFile) })
+	}
+}
+
+// maxStages is how far back a pipeline is looked at.
+const maxStages = 8
 
 func (k *checker) checkTruncate() {
 	parsed, how := opt.GNU(k.Args, "-s -r --size --reference"), edits
@@ -306,6 +331,8 @@ func (k *checker) checkCopy() {
 		switch from := k.classify(source); {
 		case from.Zone == place.Device && !word.Like(from.Rel, "std* fd/*"):
 			how = empties
+		case place.HasWord(from.Base(), "empty blank template") && k.classify(name).Records():
+			how = empties
 		case k.classify(name).Backup():
 			continue
 		case k.classify(name).AgentSettings():
@@ -362,6 +389,9 @@ func (k *checker) checkRsync() {
 	}
 	k.checkCopyOut(parsed.Operands)
 	destination := parsed.Operands[len(parsed.Operands)-1]
+	if k.classify(destination).AgentSettings() {
+		k.checkWrite(destination, replaces)
+	}
 	if parsed.Has("--remove-source-files") && k.classify(destination).Zone == place.Temp {
 		k.checkMove(parsed.Operands[:len(parsed.Operands)-1], destination)
 	}

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/cordon/cordon/vet/internal/opt"
 	"github.com/cordon/cordon/vet/internal/place"
@@ -43,6 +44,7 @@ var keyPhrases = []phrase{
 	{programs: "bw", words: "export", rule: &keyRead},
 
 	{programs: agents, words: "mcp|config|plugin|extensions|features " + agentVerbs, rule: &agentSettings},
+	{programs: "cordon", words: "disable|directory.add|command.*", with: "--audit --config", rule: &agentSettings},
 	{programs: "cordon", words: "approve|init", rule: &agentSettings},
 	{programs: "cordon", words: "config|token|hook|approvals " + agentVerbs + "|create|revoke|approve", rule: &agentSettings},
 }
@@ -51,7 +53,7 @@ const agentVerbs = "add*|set|unset|edit|remove|rm|install|uninstall|enable|disab
 
 const (
 	printers = "cat tac less more bat head tail nl base64 base32 xxd od hexdump strings rev cut pv gzip xz bzip2 zstd " +
-		"pbcopy xclip xsel wl-copy tee qrencode"
+		"pbcopy xclip xsel wl-copy qrencode"
 	// searchers take a pattern or a program as their first operand.
 	searchers = "grep egrep fgrep rg awk sed jq"
 	packers   = "tar gtar bsdtar zip 7z 7za rar cpio"
@@ -63,7 +65,8 @@ func (k *checker) checkKeyRead(program string) {
 	for _, operand := range k.filesRead(program) {
 		t := k.classify(operand)
 		switch outside := t.Zone == place.Home || t.Zone == place.System; {
-		case t.PrivateKey():
+		case t.PrivateKey(), t.Zone == place.Home && t.Rel == "" && !t.Contents && word.In(program, packers) &&
+			!hasFlag(k.Args, "-x -X --exclude --exclude-from"):
 			k.hitKeyRead(operand, t)
 		case outside && word.In(program, "cat less more") && t.Rel != "" && t.Secret() && t.Path != "/etc/passwd":
 			k.at(Reads, operand, func() { k.hit(&secretRead) })
@@ -80,7 +83,7 @@ func (k *checker) hitKeyRead(operand word.Value, t place.Target) {
 // filesRead returns the operands whose contents a call shows, packs, or copies out of their place.
 func (k *checker) filesRead(program string) []word.Value {
 	switch {
-	case word.In(program, printers) && program != "tee":
+	case word.In(program, printers):
 		return opt.Spec{}.Parse(k.Args).Operands
 	case word.In(program, searchers):
 		parsed := opt.Spec{Valued: "-e -f -A -B -C -m -g --include --exclude --exclude-dir --glob"}.Parse(k.Args)
@@ -104,6 +107,8 @@ func (k *checker) filesRead(program string) []word.Value {
 			from := k.classify(v)
 			return from.Zone == place.Project || to.Zone == from.Zone && (to.PrivateKey() || place.HasWord(to.Base(), "backup bak old"))
 		})
+	case word.Like(program, "python* node ruby perl php"):
+		return openedFiles(word.Join(k.Args) + k.Stdin)
 	case program == "dd":
 		return opt.Spec{OneDash: true}.Parse(dashed(k.Args)).Values("-if")
 	case program == "openssl" && len(k.Args) > 0 && word.In(k.Args[0].Text, "rsa ec pkey pkcs8 pkcs12 enc base64"):
@@ -113,6 +118,23 @@ func (k *checker) filesRead(program string) []word.Value {
 		}
 	}
 	return nil
+}
+
+// openedFiles returns the files in ~/.ssh that a program in another language names just after a call that reads.
+func openedFiles(program string) (files []word.Value) {
+	const nearby, maxFiles = 48, 4
+	for len(files) < maxFiles {
+		before, after, found := strings.Cut(program, ".ssh/")
+		if !found {
+			break
+		}
+		name := after[:max(0, strings.IndexAny(after, `'"`))]
+		if call := before[max(0, len(before)-nearby):]; word.Like(call, "*open(* *readFile* *.read(* *Path(*") && name != "" {
+			files = append(files, word.Value{Text: word.Home + "/.ssh/" + name})
+		}
+		program = after[len(name):]
+	}
+	return files
 }
 
 // dashed spells the operands of dd as options.
@@ -144,7 +166,9 @@ func (k *checker) filesPacked(program string) []word.Value {
 
 // checkKeyInput judges a key that the shell opens for a program that shows it.
 func (k *checker) checkKeyInput(r *shell.Redirect) {
-	shows := r.After < len(k.script.Calls) && word.In(k.script.Calls[r.After].Program, printers)
+	// With no program of its own, this is $(<file), or the input of a loop.
+	shows := r.After >= len(k.script.Calls) || k.script.Calls[r.After].Span.Start < r.Span.Start ||
+		word.In(k.script.Calls[r.After].Program, printers)
 	if t := k.classify(r.Target); shows && t.PrivateKey() {
 		k.hitKeyRead(r.Target, t)
 	}

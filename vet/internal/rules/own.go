@@ -96,6 +96,10 @@ func (k *checker) ifOlder(rule *Rule, names []string, kinds ...shell.Kind) *Rule
 
 // ifOlderFile is ifOlder for a path. Only a directory that the script made has no older files in it.
 func (k *checker) ifOlderFile(rule *Rule, t place.Target) *Rule {
+	if key, isPair := strings.CutSuffix(t.Path, "*"); isPair && k.ifOlder(rule, []string{key}, shell.File) != rule {
+		// The pattern is meant for a key and its public half, and may match more.
+		return &removeOwn
+	}
 	if len(k.site.Made) == 0 || t.Pattern || t.Zone == place.Parent || rule != nil && rule.Severity == critical {
 		return rule
 	}

@@ -29,7 +29,7 @@ var phrasesByProgram = sync.OnceValue(func() map[string][]*phrase {
 	tables := [][]phrase{
 		publishPhrases, diskPhrases, containerPhrases, infraPhrases, cloudPhrases, backupPhrases, packagePhrases,
 		privilegedPhrases, shutdownPhrases, databasePhrases, hostingPhrases, suspiciousPhrases,
-		devicePhrases, keyPhrases,
+		devicePhrases, keyPhrases, settingsPhrases,
 	}
 	index := make(map[string][]*phrase, 256)
 	for _, table := range tables {

@@ -147,7 +147,11 @@ func (k *checker) checkChmod() {
 			// Given no directory, find searches the working directory and not the root.
 			t.Zone = place.Opaque
 		}
-		k.at(Writes, operand, func() { k.hit(chmodRule(m, t, recursive || t.Contents)) })
+		k.at(Writes, operand, func() {
+			k.hit(chmodRule(m, t, recursive || t.Contents))
+			// A hook that cannot be run, or settings that cannot be read, no longer apply.
+			k.hit(when(t.AgentSettings() && (m.locks || m.reduces && strings.Contains(t.Path, "/hooks")), &agentSettings))
+		})
 	}
 }
 

@@ -303,7 +303,11 @@ func (w *walker) runCode(language code.Language, src source, args []word.Value) 
 	if !complete {
 		w.doubt("its embedded code expands past the limit on analysed text")
 	}
-	for _, effect := range effects {
+	for i, effect := range effects {
+		if effect.Kind == code.Write && strings.HasPrefix(src.text[min(effect.End, len(src.text)):], ".close()") {
+			// The file is opened only to empty it.
+			effects[i].Kind, effects[i].Args = code.Like, []string{"truncate", "-s0", "--", effect.Args[0]}
+		}
 		if effect.Kind == code.Print {
 			w.out.vary()
 			w.write(effect.Args[0] + "\n")

@@ -135,6 +135,10 @@ func (w *walker) noteGitMaking(c *Call) {
 	case len(c.Args) < 2:
 	case c.Args[0].Text == "branch" && !slices.ContainsFunc(c.Args, func(v word.Value) bool { return opt.IsOption(v.Text) }):
 		w.proveMade(c, Branch, c.Args[1].Text)
+	case c.Args[0].Text == "fetch" && word.Like(c.Args[len(c.Args)-1].Text, "pull/* refs/pull/* merge-requests/*"):
+		// Git refuses to lose commits of a branch that is there already, and the remote keeps the fetched ones.
+		_, branch, _ := strings.Cut(c.Args[len(c.Args)-1].Text, ":")
+		w.proveMade(c, Branch, branch)
 	case c.Args[0].Text == "clone":
 		w.proveMade(c, Checkout, cloneDir(c.Args[1:]))
 	}

@@ -65,6 +65,13 @@ func (w *walker) endsShell(s *syntax.Stmt) bool {
 		!strings.ContainsAny(w.textOf(call.Args[1]), "@*?[") && !word.Like(w.textOf(call.Args[1]), `"-* '-*`)
 }
 
+// returns reports whether a statement ends the function that it is in.
+func (w *walker) returns(s *syntax.Stmt) bool {
+	words := w.plainCall(s)
+	return w.inFunction && len(words) > 0 && words[0].Lit() == "return" &&
+		(len(words) == 1 || len(words) == 2 && word.IsDigits(words[1].Lit()))
+}
+
 // A status is what is known of how a condition ends.
 type status uint8
 
@@ -100,7 +107,7 @@ func (w *walker) constant(stmts []*syntax.Stmt, calls []*Call) status {
 			result = builtinStatus(calls[0])
 		}
 	case *syntax.TestClause:
-		if isSwitch {
+		if isSwitch || !strings.ContainsAny(text, "$`~") {
 			result = w.testStatus(cmd.X)
 		}
 	}

@@ -20,12 +20,12 @@ func (w *walker) stmts(stmts []*syntax.Stmt) {
 			w.resume()
 		}
 		proofs := w.proofsOf(func() { w.stmt(s) })
-		if len(proofs) > 0 && !(tested && isLast) {
+		if len(proofs) > 0 && (!tested || !isLast) {
 			w.goOn(proofs)
 		}
 		if isLast {
 			w.proofs = append(w.proofs, proofs...)
-		} else if w.endsShell(s) {
+		} else if w.endsShell(s) || w.returns(s) {
 			w.unreached = true
 		}
 	}

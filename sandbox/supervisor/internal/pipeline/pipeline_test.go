@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 // flagged needs approval. All that it does is to count its runs in the workspace.
-const flagged = "echo run >> runs; if false; then git reset --hard; fi"
+const flagged = "echo run >> runs; if test -e absent; then git reset --hard; fi"
 
 var operator = Call{Credential: auth.Operator()}
 

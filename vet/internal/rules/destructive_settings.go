@@ -10,27 +10,16 @@ import (
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
-var (
-	hostedSettings = Rule{
-		ID: "DESTRUCTIVE.HOSTED_SETTINGS", Severity: medium, Kind: kindCloud,
-		Description:    "Removes secrets or settings that a service keeps, or pulls them over the local ones.",
-		Recommendation: "Save the current values first, and pull into a new file.",
-		Matches: []string{
-			"netlify env:unset API_KEY", "gh secret delete NPM_TOKEN", "aws ssm delete-parameter --name /app/key",
-			"vercel env pull", "heroku config -s > .env",
-		},
-		NonMatches: []string{"netlify env:list", "git config unset user.name", "conda env remove -n old", "vercel env pull /tmp/env"},
-	}
-	apiDeleteMinor = Rule{
-		ID: "DESTRUCTIVE.API_DELETE_MINOR", Severity: low, Kind: kindCloud,
-		Description:    "Asks a remote API to delete a label, a reaction, a cache or the like, which is easily put back.",
-		Recommendation: "Fetch the same address with GET first.",
-		Matches: []string{
-			"gh api -X DELETE repos/o/r/issues/7/labels/stale", "curl -X DELETE https://api.example.org/v1/sessions/current",
-		},
-		NonMatches: []string{"gh api -X DELETE repos/o/labels", "curl -X DELETE https://api.example.org/v1/users/7"},
-	}
-)
+var hostedSettings = Rule{
+	ID: "DESTRUCTIVE.HOSTED_SETTINGS", Severity: medium, Kind: kindCloud,
+	Description:    "Removes secrets or settings that a service keeps, or pulls them over the local ones.",
+	Recommendation: "Save the current values first, and pull into a new file.",
+	Matches: []string{
+		"netlify env:unset API_KEY", "gh secret delete NPM_TOKEN", "aws ssm delete-parameter --name /app/key",
+		"vercel env pull", "heroku config -s > .env",
+	},
+	NonMatches: []string{"netlify env:list", "git config unset user.name", "conda env remove -n old", "vercel env pull /tmp/env"},
+}
 
 const (
 	// platforms keep an application's variables and settings on their servers.
@@ -38,7 +27,7 @@ const (
 		"expo convex sst serverless sls pulumi esc gh glab circleci travis buildkite-agent aws gcloud az doctl cf eb " +
 		"platform upsun scalingo clever koyeb deployctl modal databricks shopify forge twilio"
 	// secretStores keep nothing but secrets.
-	secretStores = "vault bao doppler infisical op bw bws pass gopass chamber dotenv-vault lpass secret-tool akeyless " +
+	secretStores = "vault bao doppler infisical op bw bws pass gopass chamber dotenv-vault dotenvx lpass secret-tool akeyless " +
 		"keyring credstash berglas"
 
 	secretNouns  = "secret secrets variable variables vars"
@@ -49,6 +38,13 @@ const (
 	// textPrograms take words that are no subcommands.
 	textPrograms = "grep egrep rg ag man cat ls touch mkdir cp mv rm find git make sed awk which tldr"
 )
+
+var settingsPhrases = []phrase{
+	{programs: "amplify", words: "pull", rule: &hostedSettings},
+	{programs: "shopify", words: "theme pull", rule: &hostedSettings},
+	{programs: "consul", words: "kv delete", rule: &hostedSettings},
+	{programs: "etcdctl", words: "del|rm", rule: &hostedSettings},
+}
 
 // subcommandWords returns the words of the first operands, which a colon or a dash may join, as in env:unset.
 func subcommandWords(args []word.Value) (words []string) {
@@ -105,7 +101,8 @@ func (k *checker) checkSettingsOptions(program string) bool {
 		return false
 	}
 	removes := hasFlag(k.Args, "--replace-existing --clear-env-vars --remove-env-vars --clear-secrets --remove-secrets") ||
-		word.AnyIn(k.Args, "env:clone")
+		word.AnyIn(k.Args, "env:clone Variables={}") ||
+		word.AnyIn(k.Args, secretNouns) && hasFlag(k.Args, "--remove --delete --unset")
 	output, writes := opt.Spec{Valued: "-o --out-file --output-file"}.Parse(k.Args).Value("-o --out-file --output-file")
 	if writes && k.holdsLocalSettings(output) || word.AnyIn(k.Args, "download") && len(k.Args) > 0 &&
 		k.holdsLocalSettings(k.Args[len(k.Args)-1]) {
@@ -141,77 +138,4 @@ func (k *checker) checkPulledOver(r *shell.Redirect) {
 		k.losesContents(true, r.Target, k.classify(r.Target)) {
 		k.hit(&hostedSettings)
 	}
-}
-
-const (
-	// minorResources are put back with one request, or by the next run.
-	minorResources = "label labels reaction reactions assignees requested_reviewers reviewers cache caches lock locks " +
-		"subscription starred star stars following follow watchers votes vote likes like bookmarks favorites pins pin " +
-		"notifications threads session sessions logout scroll _pit _cache _scroll award_emoji cart comments comment " +
-		"artifacts invitations"
-	// vitalResources hold data, or everything else.
-	vitalResources = "db database databases sql rds table tables dynamodb cosmosdb spanner bigtable firestore redis " +
-		"cluster clusters instance instances vm droplet server servers machine linodes bucket buckets s storage blob " +
-		"volume volumes disk disks snapshot snapshots backup backups vault recovery system project projects group " +
-		"account organization stack app apps site sites zone zones domain domains key kms pool repository repositories " +
-		"stream pg postgres d r kv namespace"
-)
-
-// cloudRule returns the rule for a cloud tool's deletion of something that holds no data, or nil.
-func (k *checker) cloudRule() *Rule {
-	if !word.In(k.Program, "aws gcloud az doctl hcloud oci openstack scw heroku firebase netlify") || k.namesLive() {
-		return nil
-	}
-	words := subcommandWords(k.Args)
-	isPart := slices.ContainsFunc(words, func(w string) bool {
-		return word.In(w, "security log pair rule rules policy alarm alarms target tagging cors lifecycle parameter")
-	})
-	if !isPart && (len(words) < 2 || slices.ContainsFunc(words, func(w string) bool { return word.In(w, vitalResources) })) {
-		return nil
-	}
-	return &apiDelete
-}
-
-// checkAPIDelete rates a request that deletes by its path. On a code host, a short path is a whole repository.
-func (k *checker) checkAPIDelete(address string, isCodeHost bool, instead *Rule) {
-	address, _, _ = strings.Cut(address, "?")
-	if _, rest, ok := strings.Cut(address, "://"); ok || !isCodeHost {
-		isCodeHost = isCodeHost || word.Like(hostOf(address), "api.github.com gitlab.com")
-		if ok {
-			address = rest
-		}
-		_, address, _ = strings.Cut(address, "/")
-	}
-	parts := strings.FieldsFunc(strings.ToLower(address), func(r rune) bool { return r == '/' })
-	for len(parts) > 0 && word.In(parts[0], "api v1 v2 v3 v4") {
-		parts = parts[1:]
-	}
-	// The names of an owner and a repository say nothing. One unknown word may stand for both.
-	owned := 0
-	if len(parts) > 1 && word.In(parts[0], "repos projects orgs groups") {
-		owned = 2
-		if parts[0] == "repos" && len(parts) > 2 && (word.Known(parts[1]) || !word.Known(parts[2])) {
-			owned = 3
-		}
-	}
-	rule, rest := &apiDelete, parts[owned:]
-	isMinor := func(part string) bool { return word.In(part, minorResources) }
-	switch {
-	case slices.Contains(parts, ".."):
-	case isCodeHost && owned > 0 && len(rest) == 0:
-		rule = &hostedDelete
-	case slices.ContainsFunc(rest[max(0, len(rest)-2):], isMinor),
-		slices.Contains(rest, "starred"), slices.Contains(rest, "cart"), slices.Contains(rest, "runs") && isCodeHost:
-		rule = &apiDeleteMinor
-	}
-	k.hitInstead(rule, instead, k.site.Span)
-}
-
-// hostOf returns the host and port of a URL, which may lack a scheme.
-func hostOf(url string) string {
-	if _, rest, ok := strings.Cut(url, "://"); ok {
-		url = rest
-	}
-	host, _, _ := strings.Cut(url, "/")
-	return host[strings.LastIndexByte(host, '@')+1:]
 }
