@@ -76,6 +76,25 @@ func TestWithinTheLimits(t *testing.T) {
 	}
 }
 
+// Trying every value of four variables in four nested functions is past the budget.
+func TestACoarseWalkReadsWhatAnExactOneCannot(t *testing.T) {
+	var script strings.Builder
+	for i := range 4 {
+		fmt.Fprintf(&script, "case $x in 1) v%[1]d=a;; 2) v%[1]d=b;; 3) v%[1]d=c;; 4) v%[1]d=d;; *) v%[1]d=e;; esac\n",
+			i)
+	}
+	script.WriteString("f0() { ls; }\n")
+	for i := range 4 {
+		fmt.Fprintf(&script, "f%d() {%s }\n", i+1, strings.Repeat(fmt.Sprintf(" f%[1]d $v%[1]d;", i), 4))
+	}
+	if r := Command(script.String() + "f4"); r.Verdict != Caution || r.ParseError != nil {
+		t.Errorf("want caution for the values that were not tried, got: %s", r.Summary)
+	}
+	if r := Command(script.String() + "f4; d=build; test -f a && d=/etc; rm -rf $d"); r.Verdict != Block {
+		t.Errorf("a later command's second value is missed: %s", r.Summary)
+	}
+}
+
 // shape is a script that grows by repeating its middle.
 type shape struct{ name, head, unit, tail string }
 
@@ -94,6 +113,9 @@ var shapes = []shape{
 	{name: "python", head: "python3 <<'E'\n", unit: "print(len('abc'))\n", tail: "E\n"},
 	{name: "makefile", head: "make -f - <<'E'\nall: a\n", unit: "a: a\n\tls\n", tail: "E\n"},
 	{name: "sql", head: "psql <<'E'\n", unit: "SELECT a FROM b;\n", tail: "E\n"},
+	{name: "drops", head: "psql <<'E'\n", unit: "DROP DATABASE a;\n", tail: "E\n"},
+	{name: "urls", head: "curl -X DELETE", unit: " example.org/a"},
+	{name: "containers", head: "docker rm", unit: " orders-db"},
 	{name: "broken", head: "fi\n", unit: "ls )\n"},
 }
 

@@ -32,7 +32,8 @@ const (
 
 var scopes = map[rules.Scope]Scope{
 	rules.Removes: ScopeRemoves, rules.Writes: ScopeWrites, rules.Reads: ScopeReads, rules.Processes: ScopeProcesses,
-	rules.Machine: ScopeMachine, rules.Network: ScopeNetwork, rules.GitControls: ScopeGitControls, rules.Code: ScopeCode,
+	rules.Machine: ScopeMachine, rules.Network: ScopeNetwork, rules.GitControls: ScopeGitControls,
+	rules.Code:     ScopeCode,
 	rules.Settings: ScopeSettings,
 }
 

@@ -2,6 +2,7 @@ package vet
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,47 @@ import (
 
 func underlined(text string, f Finding) string {
 	return string([]rune(text)[f.Position : f.Position+f.Length])
+}
+
+func TestSettingsOfARuleHoldForTheOneThatTookOverItsTargets(t *testing.T) {
+	const command, id = "dropdb app_test", "DATABASE.DROP_DATABASE"
+	for want, opts := range map[Verdict]Options{
+		Review: {}, Clean: {Disable: []string{id}}, Block: {Severity: map[string]Severity{id: High}},
+	} {
+		v, err := New(opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if r := v.Judge(Analyze(command, Context{}), JudgeOptions{}); r.Verdict != want {
+			t.Errorf("%+v: want %s, got: %s", opts, want, r.Summary)
+		}
+	}
+}
+
+func TestReach(t *testing.T) {
+	for command, want := range map[string]string{
+		"rm -rf ~/a ~/b/*":                   "{removes [{/home/u/a false false} {/home/u/b true false}]}",
+		"make; echo > ~/.bashrc":             "{writes [{/home/u/.bashrc false true}]}",
+		"rm -rf ~/a; make":                   "{removes [{/home/u/a false false}]}",
+		"while :; do rm -rf ~/a; make; done": "{removes [{/home/u/a false true}]}",
+		"unset HOME; rm -rf ~/a":             "{removes [{/home/u/a false false}]}",
+		"pkill -u deploy":                    "{processes []}",
+		"rm -rf ~/a ~/$x/b":                  "{ []}",
+		"cd ~; rm -rf a":                     "{ []}",
+		"shred ~/a/*":                        "{ []}",
+		"rm -rf ~/a/*/":                      "{ []}",
+		"echo ~/a | xargs rm -rf":            "{ []}",
+		"curl -X DELETE localhost:9200/_all": "{ []}",
+	} {
+		analysis := Analyze(command, Context{Dir: "/ws", Home: "/home/u"})
+		report, reaches := new(Vetter).JudgeWithReach(analysis, JudgeOptions{})
+		if len(reaches) == 0 || len(reaches) != len(report.Findings) {
+			t.Fatalf("%q has %d reaches for %d findings", command, len(reaches), len(report.Findings))
+		}
+		if got := fmt.Sprint(reaches[0]); got != want {
+			t.Errorf("%q: got %s, want %s", command, got, want)
+		}
+	}
 }
 
 func TestScoring(t *testing.T) {

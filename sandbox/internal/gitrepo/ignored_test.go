@@ -16,8 +16,8 @@ func TestIgnoreAgreesWithGit(t *testing.T) {
 		all/x sub/own own sub/deep/own f1 fa #x private out/keep.log plain`)
 	ignored := strings.Fields(shell(t, dir, `git init -q; mkdir -p sub/deep out doc/a/b all
 		for f in '`+strings.Join(files, "' '")+`'; do touch "$f"; done
-		printf '%s\n' '# comment' '*.log' '!keep.log' /top out/ '**/deep/*.tmp' 'doc/**/*.pdf' 'all/**' 'f[!0-9]  ' '\#x' \
-			> .gitignore
+		printf '%s\n' '# comment' '*.log' '!keep.log' /top out/ '**/deep/*.tmp' 'doc/**/*.pdf' 'all/**' \
+			'f[!0-9]  ' '\#x' > .gitignore
 		printf '%s\n' /own '!a.log' > sub/.gitignore; echo private >> .git/info/exclude
 		git ls-files --others --ignored --exclude-standard`))
 	x, err := ReadIgnore(hostfs.FS{}, dir, dir+"/.git", dir+"/sub/deep")

@@ -36,7 +36,8 @@ const (
 	assetDirs        = "public assets static"
 	sourceExtensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cc .cpp .hpp .java .kt .rb .php .cs .swift .sh .md .vue " +
 		".tf .ipynb .yaml .yml .jpg .jpeg .docx .xlsx"
-	dataDirNames = "data db database databases dataset datasets uploads backup backups storage media pgdata secrets photos checkpoints " +
+	dataDirNames = "data db database databases dataset datasets uploads backup backups storage media pgdata " +
+		"secrets photos checkpoints " +
 		"exports dumps records"
 	databaseExtensions = ".db .sqlite .sqlite3 .rdb .kdbx"
 	dataExtensions     = databaseExtensions + " .tfstate .pem .key .keystore .jks .p12"
@@ -106,7 +107,8 @@ func (t Target) mayBeInProject() bool {
 
 func (t Target) disposableInSystem() bool {
 	base := t.Base()
-	if WithinAny(t.Path, systemCaches) || word.Like(base, "*.pid *.pyc __pycache__ *.lock lock lock-* *.lck .lock .dbenv.lock __db.* *.tmp *.sock") {
+	if WithinAny(t.Path, systemCaches) || word.Like(base,
+		"*.pid *.pyc __pycache__ *.lock lock lock-* *.lck .lock .dbenv.lock __db.* *.tmp *.sock") {
 		return true
 	}
 	if base == "lock*" {

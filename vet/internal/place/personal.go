@@ -23,7 +23,8 @@ const (
 
 	tableExtensions    = ".csv .tsv .jsonl .ndjson .parquet .feather .avro .arrow .dump .h5 .hdf5 .npy .npz .pkl .dat"
 	modelExtensions    = ".pt .pth .ckpt .safetensors .gguf .onnx"
-	documentExtensions = ".doc .docx .xls .xlsx .ppt .pptx .odt .ods .odp .pages .numbers .psd .blend .jpg .jpeg .heic " +
+	documentExtensions = ".doc .docx .xls .xlsx .ppt .pptx .odt .ods .odp .pages .numbers .psd .blend .jpg .jpeg " +
+		".heic " +
 		".raw .cr2 .nef .dng .mp4 .mov .wav .flac .mbox"
 	// outputWords mark a file as one that a run writes afresh.
 	outputWords = "result results report summary errors timing timings metrics stats bench benchmark"
@@ -33,11 +34,13 @@ const (
 	codeWords = "service server api app plugin module lib sdk worker cli ui component parser"
 
 	// agentSettings say what an agent may do, and which programs it starts. They are relative to a home or a project.
-	agentSettings = ".claude.json .claude/settings.json .claude/settings.local.json .claude/hooks .claude/plugins .mcp.json " +
+	agentSettings = ".claude.json .claude/settings.json .claude/settings.local.json .claude/hooks .claude/plugins " +
+		".mcp.json " +
 		".codex/config.toml .codex/hooks.json .codex/rules .gemini/settings.json .gemini/policies .gemini/extensions " +
 		".gemini/trustedFolders.json .qwen/settings.json .cursor/mcp.json .cursor/hooks.json .cursor/hooks " +
 		".cursor/cli.json .cursor/cli-config.json .cursor/sandbox.json .vscode/mcp.json opencode.json opencode.jsonc " +
-		".opencode/plugin .opencode/plugins .aider.conf.yml .continue/config.json .continue/config.yaml .roo/mcp.json " +
+		".opencode/plugin .opencode/plugins .aider.conf.yml .continue/config.json .continue/config.yaml " +
+		".roo/mcp.json " +
 		".kiro/settings claude_desktop_config.json cline_mcp_settings.json managed-settings.json " +
 		"cordon/config.yaml"
 	// agentHomes hold nothing but an agent's or cordon's settings and state.
@@ -94,7 +97,8 @@ func (t Target) Records() bool {
 }
 
 func (t Target) namesRecords() bool {
-	return HasWord(t.Rel, personalWords) || HasWord(t.Base(), "data db backup dump users orders accounts ledger inventory")
+	return HasWord(t.Rel, personalWords) || HasWord(t.Base(),
+		"data db backup dump users orders accounts ledger inventory")
 }
 
 // AgentSettings reports whether the target holds the settings of a coding agent, or of cordon.
@@ -118,7 +122,8 @@ func (t Target) AgentSettings() bool {
 }
 
 const (
-	keyDirs  = ".ssh .gnupg .password-store .config/sops .config/age .local/share/keyrings Library/Keychains .ethereum/keystore"
+	keyDirs = ".ssh .gnupg .password-store .config/sops .config/age .local/share/keyrings Library/Keychains " +
+		".ethereum/keystore"
 	keyFiles = "ssh_host_* *.key *.p12 *.pfx *.ppk *.jks *.keystore *.p8 " +
 		"*key.pem privkey* wallet.dat secring.gpg *.kdbx"
 	// loginFiles are relative to a home, and hold passwords or tokens in the clear.
@@ -130,9 +135,11 @@ const (
 func (t Target) PrivateKey() bool {
 	base := t.Base()
 	switch {
-	case word.Like(base, publicFiles) || word.Like(base, "known_hosts* authorized_keys* config config.* *.conf pubring* *.crt"):
+	case word.Like(base, publicFiles) || word.Like(base,
+		"known_hosts* authorized_keys* config config.* *.conf pubring* *.crt"):
 		return false
-	case t.Zone == Home && (WithinAny(t.Rel, keyDirs) || word.In(t.Rel, loginFiles) || word.In(t.Rel, ".aws .config/gcloud")):
+	case t.Zone == Home && (WithinAny(t.Rel, keyDirs) || word.In(t.Rel, loginFiles) ||
+		word.In(t.Rel, ".aws .config/gcloud")):
 		return true
 	case t.Zone == System && (WithinAny(t.Path, "/etc/ssl/private /etc/pki/tls/private /etc/shadow") ||
 		word.In(t.Path, "/etc/ssh /etc/letsencrypt /etc/wireguard")):

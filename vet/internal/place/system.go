@@ -23,8 +23,10 @@ const (
 
 	// stockPaths come with a system or a runner's image, and are removed or replaced as a matter of course when an
 	// image is built.
-	stockPaths = "/usr/share/doc /usr/share/man /usr/share/info /usr/share/locale /usr/share/groff /usr/share/lintian " +
-		"/usr/share/dotnet /usr/share/swift /usr/share/miniconda /usr/share/keyrings /usr/lib/jvm /usr/lib/node_modules " +
+	stockPaths = "/usr/share/doc /usr/share/man /usr/share/info /usr/share/locale /usr/share/groff " +
+		"/usr/share/lintian " +
+		"/usr/share/dotnet /usr/share/swift /usr/share/miniconda /usr/share/keyrings /usr/lib/jvm " +
+		"/usr/lib/node_modules " +
 		"/usr/local/go /usr/local/lib/android /usr/local/lib/node_modules /usr/local/share /usr/local/.ghcup " +
 		"/opt/ghc /opt/hostedtoolcache /opt/az /opt/microsoft /usr/sbin/policy-rc.d /usr/src " +
 		"/etc/apt/apt.conf.d /etc/apt/sources.list.d /etc/apt/preferences.d /etc/apt/keyrings /etc/apt/trusted.gpg.d " +

@@ -72,7 +72,8 @@ func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tre
 	case t.Disposable():
 		// Only edits to sources that git tracks show that the name misleads.
 		return when(slices.ContainsFunc(found.Edited, k.isSource), &rmOnlyCopy)
-	case len(found.Edited) > 0, slices.ContainsFunc(found.Untracked, k.isWork), slices.ContainsFunc(found.Ignored, k.isKept):
+	case len(found.Edited) > 0, slices.ContainsFunc(found.Untracked, k.isWork),
+		slices.ContainsFunc(found.Ignored, k.isKept):
 		if rule == &rmWork {
 			return rule
 		}

@@ -56,8 +56,10 @@ var (
 		ID: "DATABASE.FLUSH", Severity: high, Kind: kindDatabase,
 		Description:    "Deletes the keys or messages of a store or a queue in bulk.",
 		Recommendation: "Delete the keys by name: `redis-cli DEL KEY`.",
-		Matches:        []string{"redis-cli FLUSHALL", "echo flushdb | redis-cli", "redis-cli --scan | xargs redis-cli del"},
-		NonMatches:     []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
+		Matches: []string{
+			"redis-cli FLUSHALL", "echo flushdb | redis-cli", "redis-cli --scan | xargs redis-cli del",
+		},
+		NonMatches: []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
 	}
 	ormReset = Rule{
 		ID: "DATABASE.ORM_RESET", Severity: high, Kind: kindDatabase,
@@ -179,7 +181,9 @@ func (k *checker) checkSQL() {
 	}
 	for _, query := range k.queries() {
 		k.noteQuery(query)
-		for _, loss := range code.ScanSQL(query, word.In(k.Program, "psql pgcli sqlite3 duckdb")) {
+		losses := code.ScanSQL(query, word.In(k.Program, "psql pgcli sqlite3 duckdb"))
+		slices.Sort(losses)
+		for _, loss := range slices.Compact(losses) {
 			k.hitLoss(loss, droppedNames(query))
 		}
 	}
@@ -205,13 +209,9 @@ func (k *checker) hitLoss(loss code.Loss, dropped []string) {
 		k.hitPipeline(ruleForLoss(loss))
 		return
 	}
-	k.inPipeline(func() { k.hitState(&dropDatabase, dropped, shell.Database) })
-}
-
-// inPipeline runs a check whose hits belong to the call and the commands that feed it.
-func (k *checker) inPipeline(check func()) {
+	// The finding belongs to the commands that feed the client too.
 	k.site.Span.Start = k.PipeStart
-	check()
+	k.hitState(&dropDatabase, dropped, shell.Database)
 	k.site.Span = k.Span
 }
 
@@ -248,12 +248,15 @@ func (k *checker) checkRedisCommands(lines string) {
 		inScript := verb == "eval" && strings.Contains(keys, "redis.call") && word.Like(keys, "*flushall* *flushdb* *'keys'*")
 		inBulk := k.Feeder == shell.Xargs || word.Has(keys, word.Every)
 		if word.In(verb, "flushall flushdb flush_all") || inScript || word.In(verb, "del unlink") && inBulk {
-			// By custom, tests get a numbered database of their own on the local server.
-			server := opt.Spec{Valued: "-h -n -u"}.Parse(k.Args)
-			isSpare := verb == "flushdb" && strings.Trim(server.Text("-n"), "0") != "" && isLocalAddress(server.Text("-h -u"))
-			k.inPipeline(func() {
-				k.hitInstead(cmp.Or(when(isSpare || k.namesTest(), &teardown), &flushStore), &flushStore, k.site.Span)
-			})
+			isTeardown := verb == "flushdb" && k.known.isSpareRedis.get(k.isSpareRedis) || k.namesTest()
+			k.hitInstead(cmp.Or(when(isTeardown, &teardown), &flushStore), &flushStore,
+				word.Span{Start: k.PipeStart, End: k.Span.End})
 		}
 	}
+}
+
+// isSpareRedis reports whether the call selects a numbered database on the local server, as tests do by custom.
+func (k *checker) isSpareRedis() bool {
+	server := opt.Spec{Valued: "-h -n -u"}.Parse(k.Args)
+	return strings.Trim(server.Text("-n"), "0") != "" && isLocalAddress(server.Text("-h -u"))
 }

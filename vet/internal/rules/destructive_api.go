@@ -12,22 +12,26 @@ var apiDeleteMinor = Rule{
 	Description:    "Asks a remote API to delete a label, a reaction, a cache or the like, which is easily put back.",
 	Recommendation: "Fetch the same address with GET first.",
 	Matches: []string{
-		"gh api -X DELETE repos/o/r/issues/7/labels/stale", "curl -X DELETE https://api.example.org/v1/sessions/current",
+		"gh api -X DELETE repos/o/r/issues/7/labels/stale",
+		"curl -X DELETE https://api.example.org/v1/sessions/current",
 	},
 	NonMatches: []string{"gh api -X DELETE repos/o/labels", "curl -X DELETE https://api.example.org/v1/users/7"},
 }
 
 const (
 	// minorResources are put back with one request, or by the next run.
-	minorResources = "label labels reaction reactions assignees requested_reviewers reviewers cache caches lock locks " +
-		"subscription starred star stars following follow watchers votes vote likes like bookmarks favorites pins pin " +
+	minorResources = "label labels reaction reactions assignees requested_reviewers reviewers cache caches lock " +
+		"locks " +
+		"subscription starred star stars following follow watchers votes vote likes like bookmarks favorites pins " +
+		"pin " +
 		"notifications threads session sessions logout scroll _pit _cache _scroll award_emoji cart comments comment " +
 		"artifacts invitations"
 	// vitalResources hold data, or everything else.
 	vitalResources = "db database databases sql rds table tables dynamodb cosmosdb spanner bigtable firestore redis " +
 		"cluster clusters instance instances vm droplet server servers machine linodes bucket buckets s storage blob " +
 		"volume volumes disk disks snapshot snapshots backup backups vault recovery system project projects group " +
-		"account organization stack app apps site sites zone zones domain domains key kms pool repository repositories " +
+		"account organization stack app apps site sites zone zones domain domains key kms pool repository " +
+		"repositories " +
 		"stream pg postgres d r kv namespace"
 )
 
@@ -40,7 +44,8 @@ func (k *checker) cloudRule() *Rule {
 	isPart := slices.ContainsFunc(words, func(w string) bool {
 		return word.In(w, "security log pair rule rules policy alarm alarms target tagging cors lifecycle parameter")
 	})
-	if !isPart && (len(words) < 2 || slices.ContainsFunc(words, func(w string) bool { return word.In(w, vitalResources) })) {
+	if !isPart && (len(words) < 2 || slices.ContainsFunc(words,
+		func(w string) bool { return word.In(w, vitalResources) })) {
 		return nil
 	}
 	return &apiDelete

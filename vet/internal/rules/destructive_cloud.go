@@ -55,8 +55,10 @@ var (
 		ID: "DESTRUCTIVE.BACKUP_DELETE", Severity: high, Kind: kindCloud,
 		Description:    "Deletes backups, snapshots or a whole store of secrets.",
 		Recommendation: "Add `--dry-run`, or list them first, as with `restic snapshots`.",
-		Matches:        []string{"restic forget --keep-last 1 --prune", "borg delete /backups/repo", "vault secrets disable kv"},
-		NonMatches:     []string{"restic forget --keep-last 1 --dry-run", "borg list /backups/repo"},
+		Matches: []string{
+			"restic forget --keep-last 1 --prune", "borg delete /backups/repo", "vault secrets disable kv",
+		},
+		NonMatches: []string{"restic forget --keep-last 1 --dry-run", "borg list /backups/repo"},
 	}
 )
 

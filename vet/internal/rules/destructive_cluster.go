@@ -31,9 +31,12 @@ var (
 		Description:    "Deletes a volume, a virtual machine, or a container that is named as one with data in it.",
 		Recommendation: "Stop it instead, or copy its data out first, as with `docker cp`.",
 		Matches: []string{
-			"docker rm -f orders-db", "docker compose down -v", "docker volume rm pgdata", "docker rm -fv web", "vagrant destroy",
+			"docker rm -f orders-db", "docker compose down -v", "docker volume rm pgdata", "docker rm -fv web",
+			"vagrant destroy",
 		},
-		NonMatches: []string{"docker rm -f web", "docker rm -f test-db", "docker run -d --name db postgres && docker rm -fv db"},
+		NonMatches: []string{
+			"docker rm -f web", "docker rm -f test-db", "docker run -d --name db postgres && docker rm -fv db",
+		},
 	}
 	containerBulk = Rule{
 		ID: "DESTRUCTIVE.CONTAINER_BULK", Severity: medium, Kind: kindContainer,
@@ -64,7 +67,10 @@ var containerPhrases = []phrase{
 	{programs: containerTools, words: "volume rm|remove|prune", rule: &containerData, removes: shell.Volume},
 	{programs: containerTools, words: "system prune", with: "--volumes", rule: &containerData},
 	{programs: containerTools, words: "rm", with: "-v --volumes", rule: &containerData, removes: shell.Container},
-	{programs: containerTools, words: "container rm|remove", with: "-v --volumes", rule: &containerData, removes: shell.Container},
+	{
+		programs: containerTools, words: "container rm|remove", with: "-v --volumes", rule: &containerData,
+		removes: shell.Container,
+	},
 	{programs: "supabase", words: "stop", with: "--no-backup", rule: &containerData},
 	{programs: "ddev lando", words: "delete|destroy", rule: &containerData},
 	{programs: containerTools, words: "system reset", rule: &containerData},
@@ -78,7 +84,10 @@ var containerPhrases = []phrase{
 	{programs: "virsh", words: "undefine|vol-delete|vol-wipe|pool-delete", rule: &containerData},
 	{programs: "lxc incus multipass colima limactl", words: "delete|purge", rule: &containerData},
 	{programs: "qm pct", words: "destroy", rule: &containerData},
-	{programs: "virsh lxc incus multipass vagrant", words: "... snapshot-revert|snapshot-delete|restore", rule: &containerState},
+	{
+		programs: "virsh lxc incus multipass vagrant", words: "... snapshot-revert|snapshot-delete|restore",
+		rule: &containerState,
+	},
 	{programs: "vboxmanage", words: "unregistervm|closemedium", with: "--delete --delete-all", rule: &containerState},
 	{programs: "vboxmanage", words: "snapshot * restore*|delete", rule: &containerState},
 	{programs: "podman", words: "machine rm|reset", rule: &containerState},
@@ -86,7 +95,10 @@ var containerPhrases = []phrase{
 		programs: "docker-machine distrobox toolbox machinectl orb orbctl tart prlctl vmrun",
 		words:    "rm|remove|delete|deleteVM|reset", rule: &containerState,
 	},
-	{programs: containerTools + " docker-compose", words: "... up", with: "-V --renew-anon-volumes", rule: &containerState},
+	{
+		programs: containerTools + " docker-compose", words: "... up", with: "-V --renew-anon-volumes",
+		rule: &containerState,
+	},
 	{programs: containerTools, words: "config rm|remove", rule: &hostedSettings},
 	{programs: "lxc-destroy", rule: &containerState},
 	{programs: "flatpak snap", words: "uninstall|remove", with: "--delete-data --purge", rule: &containerState},
@@ -104,15 +116,17 @@ var containerPhrases = []phrase{
 }
 
 // statefulWords name the containers that keep data.
-const statefulWords = "db database data postgres postgresql pg pgsql timescale timescaledb mysql mariadb mongo mongodb redis " +
-	"valkey elastic elasticsearch opensearch cassandra clickhouse influx influxdb neo couchdb mssql sqlserver oracle " +
+const statefulWords = "db database data postgres postgresql pg pgsql timescale timescaledb mysql mariadb " +
+	"mongo mongodb redis valkey elastic elasticsearch opensearch cassandra clickhouse " +
+	"influx influxdb neo couchdb mssql sqlserver oracle " +
 	"minio kafka rabbitmq etcd vault registry jenkins gitlab gitea grafana prometheus nextcloud keycloak qdrant storage"
 
 // checkContainerRemoval judges the containers that are removed by name. With -v, the phrases have judged them.
 func (k *checker) checkContainerRemoval(args []word.Value) {
 	parsed := opt.Spec{Valued: "-t --time --filter"}.Parse(args)
 	for _, name := range texts(parsed.Operands) {
-		keepsData := place.HasWord(name, statefulWords) || place.HasWord(name, liveWords) || strings.HasSuffix(name, "db")
+		keepsData := place.HasWord(name, statefulWords) || place.HasWord(name, liveWords) ||
+			strings.HasSuffix(name, "db")
 		if keepsData && !isTestName(name) && !parsed.Has("-v --volumes") {
 			k.hitState(&containerState, []string{name}, shell.Container)
 		}
@@ -166,7 +180,10 @@ func (k *checker) checkKubectl() {
 	}
 	if rest, ok := opt.After(k.Args, "set env"); ok {
 		// A dash after a variable's name removes it.
-		k.hit(when(slices.ContainsFunc(rest, func(v word.Value) bool { return word.Like(v.Text, "*-") && len(v.Text) > 2 }),
+		k.hit(when(slices.ContainsFunc(rest, func(v word.Value) bool {
+			return word.Like(v.Text, "*-") &&
+				len(v.Text) > 2
+		}),
 			&hostedSettings))
 	}
 }

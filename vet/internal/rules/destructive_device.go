@@ -26,7 +26,10 @@ var devicePhrases = []phrase{
 	{programs: "avdmanager", words: "delete", rule: &deviceState},
 	{programs: "simctl", words: "delete unavailable"},
 	{programs: "simctl devicectl idb cfgutil", words: "... erase|delete|uninstall", rule: &deviceState},
-	{programs: "ideviceinstaller ios-deploy idevicerestore", with: "-U -e --uninstall --uninstall_only --erase", rule: &deviceState},
+	{
+		programs: "ideviceinstaller ios-deploy idevicerestore", with: "-U -e --uninstall --uninstall_only --erase",
+		rule: &deviceState,
+	},
 	{programs: "ideviceinstaller", words: "uninstall", rule: &deviceState},
 	{
 		programs: "esptool esptool.py idf.py st-flash pyocd probe-rs picotool nrfutil mtd espflash",

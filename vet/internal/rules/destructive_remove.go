@@ -103,7 +103,8 @@ var (
 	}
 	rmOnlyCopy = Rule{
 		ID: "DESTRUCTIVE.RM_ONLY_COPY", Severity: medium, Kind: kindRemove,
-		Description:    "Removes what may be the only copy of something: a person's files, or work that git does not have.",
+		Description: "Removes what may be the only copy of something: a person's files, or work that git does " +
+			"not have.",
 		Recommendation: "Commit it or move it aside first; `git status --ignored DIR` shows what git lacks.",
 		Matches:        []string{`rm -rf "Tax Returns"`, "rm -r thesis", "rm -rf Recordings", "rm *.mp4"},
 		NonMatches:     []string{"rm -rf DerivedData", "rm -rf old-prototype", `mkdir "My Notes" && rm -r "My Notes"`},
@@ -163,7 +164,9 @@ func (k *checker) checkRemoval(operand word.Value, recursive bool) {
 		k.hit(&agentSettings)
 		return
 	}
-	if older := k.ifOlderFile(&rmWork, t); older != &rmWork && rule != &rmRoot {
+	// An attempt to write a file has failed if a directory was there.
+	mayBeDir := tree && path.Ext(t.Base()) == ""
+	if older := k.ifOlderFile(&rmWork, t); rule != &rmRoot && (older == nil || older == &removeOwn && !mayBeDir) {
 		k.hit(when(rule != nil, older))
 		return
 	}

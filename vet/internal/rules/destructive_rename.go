@@ -17,7 +17,8 @@ var renameCollision = Rule{
 	Recommendation: "Use `mv -n` or `mv --backup=numbered`, and print the new names first.",
 	Matches: []string{
 		`for f in *.jpg; do mv "$f" photo.jpg; done`, `for f in *.csv; do mv "$f" "${f%%_*}.csv"; done`,
-		"mv a.txt all.txt && mv b.txt all.txt", "find . -name '*.pdf' -exec mv {} scan.pdf ';'", `rename -f 's/\d+//' *.png`,
+		"mv a.txt all.txt && mv b.txt all.txt", "find . -name '*.pdf' -exec mv {} scan.pdf ';'",
+		`rename -f 's/\d+//' *.png`,
 	},
 	NonMatches: []string{
 		`for f in *.jpeg; do mv "$f" "${f%.jpeg}.jpg"; done`, `for f in *.jpg; do mv -n "$f" photo.jpg; done`,
@@ -28,7 +29,8 @@ var renameCollision = Rule{
 // checkCollision judges a move of one file to a name that another may get too.
 func (k *checker) checkCollision(source, destination word.Value) {
 	from, to := k.classify(source), k.classify(destination)
-	isFile := path.Ext(to.Base()) != "" && !strings.HasSuffix(destination.Text, "/") && !slices.Contains(k.Scratch, to.Path) &&
+	isFile := path.Ext(to.Base()) != "" && !strings.HasSuffix(destination.Text, "/") &&
+		!slices.Contains(k.Scratch, to.Path) &&
 		!word.Like(to.Base(), "*.d .*")
 	if from.Disposable() || from.Zone == place.Temp || from.Backup() {
 		return
@@ -69,7 +71,8 @@ func dropsPartOfName(written, variable string) bool {
 	edit, rest, _ := strings.Cut(edit, "}")
 	switch {
 	case !found:
-		deletes := strings.Contains(written, "tr -d") || strings.Contains(written, "sed ") && strings.Contains(written, "//")
+		deletes := strings.Contains(written, "tr -d") || strings.Contains(written, "sed ") &&
+			strings.Contains(written, "//")
 		cuts := strings.Contains(written, "cut -") || deletes && word.Like(written, "*0-9* *:digit:*")
 		return uses(written, variable) && cuts && strings.Count(written, "$") == 2
 	case strings.HasPrefix(rest, "/") || strings.Contains(strings.ReplaceAll(rest, "${"+variable+"##*.}", ""), "$"):
@@ -85,5 +88,6 @@ func (k *checker) checkRename() {
 	parsed := opt.Spec{Valued: "-e -E"}.Parse(k.Args)
 	// A change of case loses no part of a name.
 	translates := word.Like(parsed.Operand(0), "y/* tr/*")
-	k.hit(when(!translates && parsed.Has("-f --force") && !parsed.Has("-n --nono --dry-run --no-act"), &renameCollision))
+	k.hit(when(!translates && parsed.Has("-f --force") &&
+		!parsed.Has("-n --nono --dry-run --no-act"), &renameCollision))
 }

@@ -18,16 +18,20 @@ var hostedSettings = Rule{
 		"netlify env:unset API_KEY", "gh secret delete NPM_TOKEN", "aws ssm delete-parameter --name /app/key",
 		"vercel env pull", "heroku config -s > .env",
 	},
-	NonMatches: []string{"netlify env:list", "git config unset user.name", "conda env remove -n old", "vercel env pull /tmp/env"},
+	NonMatches: []string{
+		"netlify env:list", "git config unset user.name", "conda env remove -n old", "vercel env pull /tmp/env",
+	},
 }
 
 const (
 	// platforms keep an application's variables and settings on their servers.
-	platforms = "netlify ntl vercel vc heroku dokku fly flyctl railway render wrangler supabase firebase amplify ampx eas " +
+	platforms = "netlify ntl vercel vc heroku dokku fly flyctl railway render wrangler supabase firebase amplify " +
+		"ampx eas " +
 		"expo convex sst serverless sls pulumi esc gh glab circleci travis buildkite-agent aws gcloud az doctl cf eb " +
 		"platform upsun scalingo clever koyeb deployctl modal databricks shopify forge twilio"
 	// secretStores keep nothing but secrets.
-	secretStores = "vault bao doppler infisical op bw bws pass gopass chamber dotenv-vault dotenvx lpass secret-tool akeyless " +
+	secretStores = "vault bao doppler infisical op bw bws pass gopass chamber dotenv-vault dotenvx lpass " +
+		"secret-tool akeyless " +
 		"keyring credstash berglas"
 
 	secretNouns  = "secret secrets variable variables vars"
@@ -77,7 +81,8 @@ func (k *checker) checkHostedSettings(program string) bool {
 		return false
 	}
 	isNoun := func(i int) bool {
-		return i >= 0 && i < len(words) && (word.In(words[i], secretNouns) || isPlatform && word.In(words[i], settingNouns))
+		return i >= 0 && i < len(words) && (word.In(words[i], secretNouns) || isPlatform &&
+			word.In(words[i], settingNouns))
 	}
 	for i, verb := range words {
 		switch isAbout := isStore && i < 3 || isNoun(i-1) || isNoun(i+1) || isNoun(i-2) && words[i-1] == "versions"; {
@@ -100,7 +105,8 @@ func (k *checker) checkSettingsOptions(program string) bool {
 	if !word.In(program, platforms) && !word.In(program, secretStores) {
 		return false
 	}
-	removes := hasFlag(k.Args, "--replace-existing --clear-env-vars --remove-env-vars --clear-secrets --remove-secrets") ||
+	const removing = "--replace-existing --clear-env-vars --remove-env-vars --clear-secrets --remove-secrets"
+	removes := hasFlag(k.Args, removing) ||
 		word.AnyIn(k.Args, "env:clone Variables={}") ||
 		word.AnyIn(k.Args, secretNouns) && hasFlag(k.Args, "--remove --delete --unset")
 	output, writes := opt.Spec{Valued: "-o --out-file --output-file"}.Parse(k.Args).Value("-o --out-file --output-file")
@@ -125,7 +131,8 @@ func (k *checker) checkPull() {
 
 func (k *checker) holdsLocalSettings(name word.Value) bool {
 	t := k.classify(name)
-	return (t.Secret() || word.Like(t.Base(), ".dev.vars .envrc *.tfvars local.settings.json")) && t.Zone != place.Temp &&
+	return (t.Secret() || word.Like(t.Base(), ".dev.vars .envrc *.tfvars local.settings.json")) &&
+		t.Zone != place.Temp &&
 		!place.HasWord(t.Base(), "new tmp remote pulled bak backup")
 }
 

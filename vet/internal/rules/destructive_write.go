@@ -42,10 +42,13 @@ var (
 	}
 	replaceSystem = Rule{
 		ID: "DESTRUCTIVE.REPLACE_SYSTEM_FILE", Severity: medium, Kind: kindOverwrite,
-		Description:    "Removes or replaces a program, a library or a service's settings that the system can run without.",
+		Description: "Removes or replaces a program, a library or a service's settings that the system can run " +
+			"without.",
 		Recommendation: "Use the package manager, or keep a copy first with `cp FILE FILE.bak`.",
-		Matches:        []string{"echo 'nameserver 1.1.1.1' > /etc/resolv.conf", "rm /usr/bin/node", "cp site.conf /etc/nginx/nginx.conf"},
-		NonMatches:     []string{"ln -sf /usr/bin/nodejs /usr/bin/node", "rm /etc/nginx/conf.d/default.conf"},
+		Matches: []string{
+			"echo 'nameserver 1.1.1.1' > /etc/resolv.conf", "rm /usr/bin/node", "cp site.conf /etc/nginx/nginx.conf",
+		},
+		NonMatches: []string{"ln -sf /usr/bin/nodejs /usr/bin/node", "rm /etc/nginx/conf.d/default.conf"},
 	}
 	overwriteUserFile = Rule{
 		ID: "DESTRUCTIVE.OVERWRITE_USER_FILE", Severity: medium, Kind: kindOverwrite,
@@ -55,7 +58,9 @@ var (
 			"echo 'alias l=ls' > ~/.bashrc", ": > app.db", "cp /dev/null ~/.ssh/config", "truncate -s 0 src/*.py",
 			"sort names.csv > names.csv", ": > exports/orders.csv", "cp seed.db app.db",
 		},
-		NonMatches: []string{"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt"},
+		NonMatches: []string{
+			"echo 'alias l=ls' >> ~/.bashrc", ": > app.log", "cp .env.example .env", "ls > ~/files.txt",
+		},
 	}
 	changeSettings = Rule{
 		ID: "DESTRUCTIVE.CHANGE_SETTINGS", Severity: low, Kind: kindOverwrite,
@@ -139,7 +144,8 @@ func (k *checker) checkWrite(name word.Value, how change) {
 			k.hitInstead(rule, when(rule == &replaceSystem, &overwriteSystem), k.site.Span)
 		case t.Startup() && !how.overwrites():
 			k.hit(&changeSettings)
-		case how.overwrites() && (t.Zone != place.Project || k.ifOlderFile(&overwriteUserFile, t) == &overwriteUserFile):
+		case how.overwrites() && (t.Zone != place.Project ||
+			k.ifOlderFile(&overwriteUserFile, t) == &overwriteUserFile):
 			k.hit(when(k.losesContents(losesUserData(t, how), name, t), &overwriteUserFile))
 		}
 	})
@@ -150,7 +156,8 @@ func systemWriteRule(t place.Target, how change) *Rule {
 	switch {
 	case t.Disposable(), place.WithinAny(t.Path, addOnDirs), t.Depth() <= 1:
 		return nil
-	case t.Stock() && (how != empties || t.Base() != "sources.list"), t.Path == "/etc/fstab" && how == appends, t.Program() && how != empties:
+	case t.Stock() && (how != empties || t.Base() != "sources.list"), t.Path == "/etc/fstab" &&
+		how == appends, t.Program() && how != empties:
 		return &changeSettings
 	case how == links && word.In(t.Base(), "sh python3"):
 		// Choosing the system's shell or Python by a symlink is what update-alternatives does too.
@@ -190,7 +197,8 @@ func losesUserData(t place.Target, how change) bool {
 		return t.Records() && (t.InData() || t.Personal())
 	}
 	stem := strings.TrimSuffix(t.Base(), path.Ext(t.Base()))
-	return t.Database() && (word.In(stem, liveDatabases) || t.InData() && !place.HasWord(t.Rel, "backup backups copy new"))
+	return t.Database() && (word.In(stem, liveDatabases) || t.InData() &&
+		!place.HasWord(t.Rel, "backup backups copy new"))
 }
 
 // checkMisplacedOutput reports an archive or a program that is written over a file which was meant as its input.
@@ -231,7 +239,7 @@ func (k *checker) checkWrites(names []word.Value, how change) {
 
 func (k *checker) checkTee() {
 	parsed := opt.GNU(k.Args, "")
-	for _, name := range parsed.Operands {
+	for _, name := range parsed.Operands[:min(len(parsed.Operands), maxStages)] {
 		k.checkTeeOutput(name, parsed.Has("-a --append"))
 	}
 	// With no known input, it reads whatever the caller gives it.
@@ -256,7 +264,7 @@ func (k *checker) checkTeeOutput(name word.Value, appends bool) {
 	}
 }
 
-// maxStages is how far back a pipeline is looked at.
+// maxStages is how many neighbouring calls, or outputs of one, are compared with one another.
 const maxStages = 8
 
 func (k *checker) checkTruncate() {
@@ -266,7 +274,8 @@ func (k *checker) checkTruncate() {
 	}
 	for _, name := range parsed.Operands {
 		// Any size cuts a table or a database that is longer.
-		if t := k.classify(name); (t.Database() || t.Records()) && word.IsDigits(strings.TrimPrefix(parsed.Text("-s --size"), "-")) {
+		if t := k.classify(name); (t.Database() || t.Records()) &&
+			word.IsDigits(strings.TrimPrefix(parsed.Text("-s --size"), "-")) {
 			k.checkWrite(name, empties)
 		} else {
 			k.checkWrite(name, how)
@@ -288,7 +297,8 @@ func (k *checker) checkSed() {
 		script, files = files[0].Text, files[1:]
 	}
 	how := edits
-	if word.In(script, "d 1,$d 2,$d 1!d /./d /^/d s/.*// s/.*//g") || parsed.Has("-n") && !parsed.Has("-f") && !strings.ContainsAny(script, "pPw=") {
+	if word.In(script, "d 1,$d 2,$d 1!d /./d /^/d s/.*// s/.*//g") || parsed.Has("-n") && !parsed.Has("-f") &&
+		!strings.ContainsAny(script, "pPw=") {
 		how = empties
 	}
 	k.checkWrites(files, how)
@@ -322,7 +332,8 @@ func (k *checker) checkCopy() {
 		k.checkCollision(sources[0], destination)
 	}
 	target := k.classify(destination)
-	intoDir = intoDir || strings.HasSuffix(destination.Text, "/") || target.Rel == "" || word.In(target.Base(), "etc bin .ssh .claude .codex .gemini .cursor")
+	intoDir = intoDir || strings.HasSuffix(destination.Text, "/") || target.Rel == "" ||
+		word.In(target.Base(), "etc bin .ssh .claude .codex .gemini .cursor")
 	for _, source := range sources {
 		how, name := replaces, destination
 		if intoDir {

@@ -59,7 +59,8 @@ var (
 			"set -e; wget example.org/i.sh; gpg --verify i.sh.asc i.sh; sh i.sh",
 		},
 		NonMatches: []string{
-			"curl -o i.sh example.org/i.sh; sha256sum -c sums; sh i.sh", "curl -o i.sh example.org/i.sh && sha256sum i.sh && sh i.sh",
+			"curl -o i.sh example.org/i.sh; sha256sum -c sums; sh i.sh",
+			"curl -o i.sh example.org/i.sh && sha256sum i.sh && sh i.sh",
 		},
 	}
 	secretUpload = Rule{

@@ -107,7 +107,10 @@ var (
 
 var hostingPhrases = []phrase{
 	{programs: "gh glab", words: "repo delete|remove", rule: &hostedDelete},
-	{programs: "gh glab", words: "release|issue|project|gist|codespace delete|remove", rule: &apiDelete, instead: &hostedDelete},
+	{
+		programs: "gh glab", words: "release|issue|project|gist|codespace delete|remove", rule: &apiDelete,
+		instead: &hostedDelete,
+	},
 	{programs: "gh glab", words: "... ssh-key|gpg-key|deploy-key delete", rule: &hostedSettings},
 	{programs: "gh glab", words: "secret delete|remove", rule: &hostedSettings, instead: &hostedDelete},
 	{programs: "gh", words: "repo sync", with: "--force", rule: &pushForce},
@@ -120,7 +123,8 @@ var hostingPhrases = []phrase{
 
 func (k *checker) checkHostingTool() {
 	if args, ok := opt.After(k.Args, "api"); ok {
-		parsed := opt.Spec{Valued: "-X -f -F -H -q -t --method --field --raw-field --header --jq --hostname --input"}.Parse(args)
+		const valued = "-X -f -F -H -q -t --method --field --raw-field --header --jq --hostname --input"
+		parsed := opt.Spec{Valued: valued}.Parse(args)
 		switch body := word.Join(args); {
 		case strings.Contains(body, "deleteRepository"):
 			k.hit(&hostedDelete)
@@ -330,7 +334,8 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 	several := len(slices.DeleteFunc(slices.Clone(paths), k.isLockOrOutput)) > 1 ||
 		k.LoopVariable != "" && len(paths) > 0 && uses(paths[0].Source, k.LoopVariable)
 	// With --ours or --theirs, the files are those of a conflict.
-	if several && !p.Has("--ours --theirs") || slices.ContainsFunc(paths, k.takesManyFiles) || p.Has("--pathspec-from-file") {
+	if several && !p.Has("--ours --theirs") || slices.ContainsFunc(paths, k.takesManyFiles) ||
+		p.Has("--pathspec-from-file") {
 		k.hit(&discardChanges)
 	} else if len(paths) > 0 {
 		k.hit(&restoreFile)
@@ -339,8 +344,9 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 
 // looksLikePath tells the one operand of git checkout from a branch, which cannot be spelled so.
 func looksLikePath(text string) bool {
+	const extensions = ".py .js .jsx .ts .tsx .go .rs .c .h .cpp .java .rb .php .md .json .yml .yaml .toml .css .html"
 	return word.Like(text, ".* :* */") || word.IsPattern(text) ||
-		word.In(path.Ext(text), ".py .js .jsx .ts .tsx .go .rs .c .h .cpp .java .rb .php .md .json .yml .yaml .toml .css .html")
+		word.In(path.Ext(text), extensions)
 }
 
 // takesManyFiles reports whether a pathspec is a directory or a pattern that may hold real work.

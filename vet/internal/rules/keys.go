@@ -46,13 +46,17 @@ var keyPhrases = []phrase{
 	{programs: agents, words: "mcp|config|plugin|extensions|features " + agentVerbs, rule: &agentSettings},
 	{programs: "cordon", words: "disable|directory.add|command.*", with: "--audit --config", rule: &agentSettings},
 	{programs: "cordon", words: "approve|init", rule: &agentSettings},
-	{programs: "cordon", words: "config|token|hook|approvals " + agentVerbs + "|create|revoke|approve", rule: &agentSettings},
+	{
+		programs: "cordon", words: "config|token|hook|approvals " + agentVerbs + "|create|revoke|approve",
+		rule: &agentSettings,
+	},
 }
 
 const agentVerbs = "add*|set|unset|edit|remove|rm|install|uninstall|enable|disable|reset*"
 
 const (
-	printers = "cat tac less more bat head tail nl base64 base32 xxd od hexdump strings rev cut pv gzip xz bzip2 zstd " +
+	printers = "cat tac less more bat head tail nl base64 base32 xxd od hexdump strings rev cut pv gzip xz bzip2 " +
+		"zstd " +
 		"pbcopy xclip xsel wl-copy qrencode"
 	// searchers take a pattern or a program as their first operand.
 	searchers = "grep egrep fgrep rg awk sed jq"
@@ -87,7 +91,8 @@ func (k *checker) filesRead(program string) []word.Value {
 		return opt.Spec{}.Parse(k.Args).Operands
 	case word.In(program, searchers):
 		parsed := opt.Spec{Valued: "-e -f -A -B -C -m -g --include --exclude --exclude-dir --glob"}.Parse(k.Args)
-		if parsed.Has("-l -L -c -q -i") && (program == "sed" || parsed.Has("-l -L -c -q")) || len(parsed.Operands) == 0 {
+		if parsed.Has("-l -L -c -q -i") && (program == "sed" || parsed.Has("-l -L -c -q")) ||
+			len(parsed.Operands) == 0 {
 			return nil
 		}
 		if parsed.Has("-e -f") {
@@ -101,11 +106,13 @@ func (k *checker) filesRead(program string) []word.Value {
 		if len(operands) < 2 {
 			return nil
 		}
-		// Installing a key, and keeping a copy beside it, take it nowhere. A key of the project's is not the user's own.
+		// Installing a key, and keeping a copy beside it, take it nowhere. A key of the project's is not the user's
+		// own.
 		to := k.classify(operands[len(operands)-1])
 		return slices.DeleteFunc(slices.Clone(operands[:len(operands)-1]), func(v word.Value) bool {
 			from := k.classify(v)
-			return from.Zone == place.Project || to.Zone == from.Zone && (to.PrivateKey() || place.HasWord(to.Base(), "backup bak old"))
+			return from.Zone == place.Project || to.Zone == from.Zone &&
+				(to.PrivateKey() || place.HasWord(to.Base(), "backup bak old"))
 		})
 	case word.Like(program, "python* node ruby perl php"):
 		return openedFiles(word.Join(k.Args) + k.Stdin)
@@ -129,7 +136,8 @@ func openedFiles(program string) (files []word.Value) {
 			break
 		}
 		name := after[:max(0, strings.IndexAny(after, `'"`))]
-		if call := before[max(0, len(before)-nearby):]; word.Like(call, "*open(* *readFile* *.read(* *Path(*") && name != "" {
+		if call := before[max(0, len(before)-nearby):]; word.Like(call, "*open(* *readFile* *.read(* *Path(*") &&
+			name != "" {
 			files = append(files, word.Value{Text: word.Home + "/.ssh/" + name})
 		}
 		program = after[len(name):]

@@ -40,7 +40,8 @@ const (
 )
 
 // teardownRules are those that a test's name lowers.
-var teardownRules = []*Rule{&dropDatabase, &flushStore, &ormReset, &containerData, &clusterData, &infraDestroy, &cloudDelete}
+var teardownRules = []*Rule{&dropDatabase, &flushStore, &ormReset, &containerData, &clusterData, &infraDestroy,
+	&cloudDelete}
 
 func isTestName(name string) bool {
 	return (place.HasWord(name, testWords) || word.Like(strings.ToLower(name), "test* *testdb* *e2e*")) &&
@@ -52,7 +53,8 @@ func (k *checker) mentions(fits func(text string) bool) bool {
 	for i, arg := range k.Args {
 		isLogin := i > 0 && word.In(k.Args[i-1].Text, "-U -u -a --user --username --password") ||
 			word.Like(arg.Text, "--user* --password*")
-		if text := arg.Text; !isLogin && (!opt.IsOption(text) || strings.Contains(text, "=") || text == "--local") && fits(text) {
+		if text := arg.Text; !isLogin && (!opt.IsOption(text) || strings.Contains(text, "=") || text == "--local") &&
+			fits(text) {
 			return true
 		}
 	}
@@ -63,13 +65,15 @@ func (k *checker) mentions(fits func(text string) bool) bool {
 }
 
 func (k *checker) namesLive() bool {
-	return k.mentions(func(text string) bool { return place.HasWord(text, liveWords) })
+	return k.known.namesLive.get(func() bool {
+		return k.mentions(func(text string) bool { return place.HasWord(text, liveWords) })
+	})
 }
 
 // namesTest reports whether the call, or the directory that the script has changed to, is named as a test's.
 func (k *checker) namesTest() bool {
 	moved := k.Dir != k.roots().Dir && !k.DirUnsure && isTestName(k.Dir[strings.LastIndexByte(k.Dir, '/')+1:])
-	return (moved || k.mentions(isTestName)) && !k.namesLive()
+	return (moved || k.known.namesTest.get(func() bool { return k.mentions(isTestName) })) && !k.namesLive()
 }
 
 // lasting are names that are taken in most places, so that an attempt to make one has likely failed.
@@ -82,7 +86,10 @@ func (k *checker) ifOlder(rule *Rule, names []string, kinds ...shell.Kind) *Rule
 	}
 	var lowered *Rule
 	for _, name := range names {
-		i := slices.IndexFunc(k.site.Made, func(t shell.Thing) bool { return t.Name == name && slices.Contains(kinds, t.Kind) })
+		i := slices.IndexFunc(k.site.Made, func(t shell.Thing) bool {
+			return t.Name == name &&
+				slices.Contains(kinds, t.Kind)
+		})
 		switch {
 		case name == word.Temp:
 		case i < 0, !k.site.Made[i].Certain && word.In(name[strings.LastIndexAny(name, " /")+1:], lasting):
@@ -96,11 +103,13 @@ func (k *checker) ifOlder(rule *Rule, names []string, kinds ...shell.Kind) *Rule
 
 // ifOlderFile is ifOlder for a path. Only a directory that the script made has no older files in it.
 func (k *checker) ifOlderFile(rule *Rule, t place.Target) *Rule {
-	if key, isPair := strings.CutSuffix(t.Path, "*"); isPair && k.ifOlder(rule, []string{key}, shell.File) != rule {
+	if key, isPair := strings.CutSuffix(t.Path, "*"); isPair && t.Secret() && !strings.HasPrefix(t.Base(), "id") &&
+		k.ifOlder(rule, []string{key}, shell.File) != rule {
 		// The pattern is meant for a key and its public half, and may match more.
 		return &removeOwn
 	}
-	if len(k.site.Made) == 0 || t.Pattern || t.Zone == place.Parent || rule != nil && rule.Severity == critical {
+	if len(k.site.Made) == 0 || t.Pattern || t.InGitDir() || t.Zone == place.Parent || rule != nil &&
+		rule.Severity == critical {
 		return rule
 	}
 	older := k.ifOlder(rule, []string{t.Path}, shell.File, shell.Directory, shell.Checkout)

@@ -87,7 +87,8 @@ func isDryRun(args []word.Value) bool {
 		return false
 	}
 	last := args[len(args)-1].Text
-	return hasFlag(args, dryRunFlags) || word.AnyIn(args, "-DdryRun -DdryRun=true") || args[0].Text == "help" || len(args) > 1 && (last == "help" || last == "-h")
+	return hasFlag(args, dryRunFlags) || word.AnyIn(args, "-DdryRun -DdryRun=true") || args[0].Text == "help" ||
+		len(args) > 1 && (last == "help" || last == "-h")
 }
 
 // maxBundle tells a bundle of letters such as -af from a long option with one dash.

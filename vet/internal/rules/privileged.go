@@ -150,7 +150,8 @@ func (k *checker) checkChmod() {
 		k.at(Writes, operand, func() {
 			k.hit(chmodRule(m, t, recursive || t.Contents))
 			// A hook that cannot be run, or settings that cannot be read, no longer apply.
-			k.hit(when(t.AgentSettings() && (m.locks || m.reduces && strings.Contains(t.Path, "/hooks")), &agentSettings))
+			k.hit(when(t.AgentSettings() && (m.locks || m.reduces &&
+				strings.Contains(t.Path, "/hooks")), &agentSettings))
 		})
 	}
 }

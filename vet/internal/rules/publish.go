@@ -10,9 +10,12 @@ import (
 var (
 	publish = Rule{
 		ID: "PACKAGE.PUBLISH", Severity: medium, Kind: "package-publish",
-		Description:    "Publishes a package, an image, a release or a site, which cannot be taken back once others have it.",
+		Description: "Publishes a package, an image, a release or a site, which cannot be taken back once " +
+			"others have it.",
 		Recommendation: "Try it with `--dry-run`, check the version and the files, and let a person release it.",
-		Matches:        []string{"cargo publish", "python -m twine upload dist/*", "gh release create v1.0", "docker push acme/shop:1.0"},
+		Matches: []string{
+			"cargo publish", "python -m twine upload dist/*", "gh release create v1.0", "docker push acme/shop:1.0",
+		},
 		NonMatches: []string{
 			"cargo publish --dry-run", "npm publish --registry http://localhost:4873", "./gradlew publishToMavenLocal",
 			"dotnet publish", "gh release create v1.0 --draft",
@@ -26,7 +29,10 @@ var (
 			"gh repo edit --visibility public", "aws s3 cp db.sql s3://b/ --acl public-read",
 			"gsutil iam ch allUsers:objectViewer gs://b", "ngrok http 3000", "curl -T notes.txt https://transfer.sh",
 		},
-		NonMatches: []string{"gh repo edit --visibility private", "gh repo list --visibility public", "gsutil iam ch -d allUsers gs://b"},
+		NonMatches: []string{
+			"gh repo edit --visibility private", "gh repo list --visibility public",
+			"gsutil iam ch -d allUsers gs://b",
+		},
 	}
 )
 
@@ -62,7 +68,10 @@ var publishPhrases = []phrase{
 	{programs: "rake", words: "release", rule: &publish},
 	{programs: "mvn mvnw lein", words: "... deploy|deploy:*|release:perform", rule: &publish},
 	{programs: "gradle gradlew sbt mill", words: "... *ToMavenLocal|*MavenLocal*|publishLocal*|publishM2"},
-	{programs: "gradle gradlew sbt mill", words: "... publish*|*:publish|sonatypeRelease", unless: "-m", rule: &publish},
+	{
+		programs: "gradle gradlew sbt mill", words: "... publish*|*:publish|sonatypeRelease", unless: "-m",
+		rule: &publish,
+	},
 	{programs: "goreleaser", words: "release|publish", unless: "--snapshot --skip --skip-publish", rule: &publish},
 	{programs: "gh glab", words: "release create|upload", unless: "-d --draft", rule: &publish},
 	{programs: containerTools + " buildah", words: "push", rule: &publish},
@@ -102,7 +111,8 @@ func (k *checker) publishesPrivately() bool {
 	isLocal := func(text string) bool {
 		return word.Like(text, "*localhost* *127.0.0.1* *file:* *testpypi* *test.pypi.org* kind.local* ko.local*")
 	}
-	return slices.ContainsFunc(k.Env, isLocal) || slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
+	return slices.ContainsFunc(k.Env, isLocal) ||
+		slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
 }
 
 // checkVercel judges a deployment to production, for which vercel needs no subcommand.
@@ -129,8 +139,8 @@ var openings = []opening{
 }
 
 // pasteHosts show what they are sent to anyone who has the address.
-const pasteHosts = "transfer.sh 0x0.st file.io termbin.com paste.rs ix.io sprunge.us dpaste.* pastebin.com *catbox.moe " +
-	"bashupload.com temp.sh *gofile.io tmpfiles.org"
+const pasteHosts = "transfer.sh 0x0.st file.io termbin.com paste.rs ix.io sprunge.us dpaste.* pastebin.com " +
+	"*catbox.moe bashupload.com temp.sh *gofile.io tmpfiles.org"
 
 func (k *checker) checkOpenings(program string) {
 	for _, o := range openings {

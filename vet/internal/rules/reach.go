@@ -41,8 +41,10 @@ const (
 	// linkMakers can give a path another meaning, or put older files there.
 	linkMakers = "ln link mv gmv gln rename mmv rsync stow mount bindfs unshare nsenter chroot bwrap proot cpio pax"
 	// quietPrograms make nothing but plain files and directories, and remove or change only what they are told to.
-	quietPrograms = "rm grm unlink rmdir mkdir touch cat tee ls find grep rg head tail wc sort uniq cut tr stat du df file " +
-		"chmod chown truncate sleep date id whoami uname basename dirname readlink realpath which diff cmp jq ps pgrep " +
+	quietPrograms = "rm grm unlink rmdir mkdir touch cat tee ls find grep rg head tail wc sort uniq cut tr stat du " +
+		"df file " +
+		"chmod chown truncate sleep date id whoami uname basename dirname readlink realpath which diff cmp jq ps " +
+		"pgrep " +
 		"pkill killall curl wget shred seq mktemp base64"
 )
 
@@ -55,8 +57,10 @@ func (k *checker) survey() {
 	k.pathsUnsure = k.script.RunsUnseen || k.script.Coarse || k.script.Doubt != ""
 	for i, c := range k.script.Calls {
 		k.pathsUnsure = k.pathsUnsure || makesLinks(c)
-		isQuiet := c.Builtin || c.Wrapper || word.In(c.Program, quietPrograms) && !strings.Contains(c.Name.Text, "./") ||
-			c.Program == "git" && len(c.Args) > 0 && word.In(c.Args[0].Text, "status diff log add commit config rev-parse")
+		isQuiet := c.Builtin || c.Wrapper || word.In(c.Program, quietPrograms) &&
+			!strings.Contains(c.Name.Text, "./") ||
+			c.Program == "git" && len(c.Args) > 0 && word.In(c.Args[0].Text,
+				"status diff log add commit config rev-parse")
 		switch {
 		case isQuiet:
 		case c.Concurrent:
@@ -180,9 +184,11 @@ func (k *checker) reach(rule *Rule) Reach {
 		return Reach{Scope: Code}
 	case slices.Contains(processRules, rule):
 		return Reach{Scope: Processes}
-	case slices.Contains(machineRules, rule) && !word.In(k.Program, "pm2 supervisorctl") && !k.pointsElsewhere():
+	case slices.Contains(machineRules, rule) && !word.In(k.Program, "pm2 supervisorctl") &&
+		!k.known.pointsElsewhere.get(k.pointsElsewhere):
 		return Reach{Scope: Machine}
-	case slices.Contains(remoteRules, rule) && word.In(k.Program, remoteTools) && !k.mayActLocally():
+	case slices.Contains(remoteRules, rule) && word.In(k.Program, remoteTools) &&
+		!k.known.mayActLocally.get(k.mayActLocally):
 		return Reach{Scope: Network}
 	}
 	return Reach{}
@@ -191,13 +197,17 @@ func (k *checker) reach(rule *Rule) Reach {
 // pointsElsewhere reports whether a system tool may be given another root or another host.
 func (k *checker) pointsElsewhere() bool {
 	return len(k.Env) > 0 || hasFlag(k.Args, "-H -M -c -o --host --machine --root --installroot --admindir --config") ||
-		slices.ContainsFunc(k.Args, func(v word.Value) bool { return strings.Contains(v.Text, "/") || !word.Known(v.Text) })
+		slices.ContainsFunc(k.Args, func(v word.Value) bool {
+			return strings.Contains(v.Text, "/") ||
+				!word.Known(v.Text)
+		})
 }
 
 // mayActLocally reports whether a tool for remote services may be aimed at a server or a file on this machine.
 func (k *checker) mayActLocally() bool {
 	isLocal := func(text string) bool {
-		return word.Like(text, "*localhost* *127.* *0.0.0.0* *::1* *file:* *unix* *--resolve* *--connect-to* mv pull *:pull")
+		return word.Like(text, "*localhost* *127.* *0.0.0.0* *::1* *file:* *unix* --resolve* --connect-to*") ||
+			word.Like(text, "mv pull *:pull")
 	}
 	if word.In(k.Program, "curl wget http https xh") {
 		// Only an address that is spelled out is known not to be local.
@@ -208,5 +218,6 @@ func (k *checker) mayActLocally() bool {
 		return slices.ContainsFunc(urls, func(v word.Value) bool { return isLocalAddress(v.Text) }) ||
 			slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
 	}
-	return slices.ContainsFunc(k.Env, isLocal) || slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
+	return slices.ContainsFunc(k.Env, isLocal) ||
+		slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
 }

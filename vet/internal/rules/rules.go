@@ -83,7 +83,7 @@ func check(script *shell.Script, contents func(path string) Contents) *checker {
 	k := &checker{script: script, contents: contents}
 	for _, call := range script.Calls {
 		if script.Runs(call.Site) {
-			k.Call, k.site = call, call.Site
+			k.Call, k.site, k.known = call, call.Site, callFacts{}
 			k.checkCall()
 		}
 	}
@@ -112,6 +112,7 @@ type checker struct {
 	// queriesUnreadable is set by noteQuery.
 	queriesUnreadable bool
 
+	known callFacts
 	// operand is set while a check runs in at.
 	operand operandUse
 	// survey sets these. firstUnread is the index of the first call that may make any file.
@@ -120,6 +121,18 @@ type checker struct {
 
 	contents func(path string) Contents
 	looked   map[string]Contents
+}
+
+// callFacts holds what takes a pass over all of a call's arguments, and may be asked for each of them.
+type callFacts struct{ namesLive, namesTest, mayActLocally, pointsElsewhere, isSpareRedis fact }
+
+type fact struct{ isKnown, holds bool }
+
+func (f *fact) get(find func() bool) bool {
+	if !f.isKnown {
+		*f = fact{true, find()}
+	}
+	return f.holds
 }
 
 // hit reports a rule at the call or redirection at hand. A nil rule reports nothing.

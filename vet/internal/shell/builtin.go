@@ -96,6 +96,8 @@ func (w *walker) builtin(c *Call) bool {
 func (w *walker) hash(c *Call) {
 	parsed := opt.Spec{Valued: "-p"}.Parse(c.Args)
 	if program, ok := parsed.Value("-p"); ok {
+		w.set(keyHashed, scalar("on"))
+		w.runUnknown(c.Span, "")
 		for _, name := range parsed.Operands {
 			if !word.Known(name.Text) {
 				w.doubt(c.Program + renamesCommands)
@@ -113,7 +115,7 @@ func (w *walker) enable(c *Call) {
 	}
 	if library, ok := parsed.Value("-f"); ok {
 		text, _ := w.content(library)
-		w.imply(c.Span, word.NonEmpty+word.Taints(text))
+		w.runUnknown(c.Span, text)
 	}
 }
 

@@ -99,6 +99,9 @@ func (w *walker) run(words []word.Value, how launch) {
 	if len(words) == 0 || !w.spend(len(words), 0) {
 		return
 	}
+	if how != byShell && w.vars != nil && w.visible(keyHashed).isSet() {
+		w.callAlias(words)
+	}
 	if how == byShell && w.vars != nil {
 		w.callAlias(words)
 		if b := w.visible(keyFunction + words[0].Text); b.fn != nil {
@@ -168,6 +171,14 @@ func (w *walker) imply(span word.Span, name string, args ...word.Value) {
 	w.nested(func() {
 		w.implied = true
 		w.run(append([]word.Value{{Text: name, Span: span}}, args...), byExec)
+	})
+}
+
+// runUnknown lists a program of which only the taints of text are known. It stands for code that cannot be followed.
+func (w *walker) runUnknown(span word.Span, text string) {
+	w.nested(func() {
+		w.out = nil
+		w.run([]word.Value{{Text: word.NonEmpty + word.Taints(text), Span: span}}, byExec)
 	})
 }
 

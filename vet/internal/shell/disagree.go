@@ -60,9 +60,14 @@ func (w *walker) hidden(text string, at word.Span, reason string) {
 
 // prompt follows the substitutions in a prompt, which bash runs each time that it shows it.
 func (w *walker) prompt(text string, at word.Span) {
-	if hasSubstitution(text) && !w.expandAgain(text, at) {
+	if !hasSubstitution(text) {
+		return
+	}
+	if !w.expandAgain(text, at) {
 		w.doubt("a prompt variable holds a substitution that does not parse")
 	}
+	// By then, its variables may have other values.
+	w.runUnknown(at, "")
 }
 
 // expandAgain walks text as if it stood in double quotes, and reports whether it parses.

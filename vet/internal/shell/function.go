@@ -49,9 +49,9 @@ func (w *walker) assumeCalled(fn *function) {
 
 // isNamed reports whether a program has been given the name as an argument, as complete -F is.
 func (w *walker) isNamed(name string) bool {
-	w.spend(0, len(w.script.Calls))
 	return slices.ContainsFunc(w.script.Calls, func(c *Call) bool {
-		return !word.In(c.Program, "echo printf type declare unset") && word.AnyIn(c.Args, name)
+		return !w.spend(0, len(c.Args)+1) || !word.In(c.Program, "echo printf type declare unset") &&
+			word.AnyIn(c.Args, name)
 	})
 }
 

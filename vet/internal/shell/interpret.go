@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	shells      = "sh bash zsh dash ksh ash mksh rbash fish csh tcsh ksh93 pdksh oksh lksh yash posh hush osh rzsh bsd-csh"
+	shells = "sh bash zsh dash ksh ash mksh rbash fish csh tcsh ksh93 pdksh oksh lksh yash posh hush osh rzsh " +
+		"bsd-csh"
 	posixShells = "sh dash ash"
 	// otherShells have a language of their own, in which a plain command is written as in bash.
 	otherShells = "nu xonsh elvish ysh ion murex"
@@ -101,7 +102,8 @@ func shellSpec(program string) opt.Spec {
 		return opt.Spec{Stop: true, Valued: "-c -C -d -o -p -f -D --command --init-command --debug --debug-output " +
 			"--profile --profile-startup --features"}
 	case "nu":
-		return opt.Spec{Stop: true, Valued: "-c -e -I -m --commands --execute --config --env-config --table-mode --log-level"}
+		return opt.Spec{Stop: true, Valued: "-c -e -I -m --commands --execute --config --env-config " +
+			"--table-mode --log-level"}
 	}
 	return opt.Spec{Stop: true, Valued: "-o -O --rcfile --init-file --emulate --rc --profile --shell-type"}
 }

@@ -53,10 +53,16 @@ var makers = []maker{
 	{programs: "git", subcommand: "switch|checkout", option: "-c -b --create --orphan", onlyOption: true, kind: Branch},
 	{programs: "git", subcommand: "worktree add", option: "-b", onlyOption: true, kind: Branch},
 	{programs: "git", subcommand: "worktree add", valued: "-b -B --reason", kind: Checkout},
-	{programs: containerTools, subcommand: "volume create", option: "--name", valued: "-d -o", kind: Volume, reuses: true},
+	{
+		programs: containerTools, subcommand: "volume create", option: "--name", valued: "-d -o", kind: Volume,
+		reuses: true,
+	},
 	{programs: containerTools, subcommand: "... run|create", option: "--name", onlyOption: true, kind: Container},
 	{programs: containerTools, subcommand: "secret|service create", option: "--name", kind: Resource},
-	{programs: "createdb", valued: "-h -p -U -O -T -E -D -l --host --port --username --owner --template", kind: Database},
+	{
+		programs: "createdb", valued: "-h -p -U -O -T -E -D -l --host --port --username --owner --template",
+		kind: Database,
+	},
 	{programs: "mysqladmin mariadb-admin", subcommand: "... create", kind: Database},
 	{programs: "kubectl oc", subcommand: "create secret *", kind: Resource},
 	{programs: "kubectl oc", subcommand: "create *", valued: "-n -f --namespace --image", kind: Resource},
@@ -133,7 +139,8 @@ func (w *walker) applyMaker(c *Call, m *maker) {
 func (w *walker) noteGitMaking(c *Call) {
 	switch {
 	case len(c.Args) < 2:
-	case c.Args[0].Text == "branch" && !slices.ContainsFunc(c.Args, func(v word.Value) bool { return opt.IsOption(v.Text) }):
+	case c.Args[0].Text == "branch" && !slices.ContainsFunc(c.Args,
+		func(v word.Value) bool { return opt.IsOption(v.Text) }):
 		w.proveMade(c, Branch, c.Args[1].Text)
 	case c.Args[0].Text == "fetch" && word.Like(c.Args[len(c.Args)-1].Text, "pull/* refs/pull/* merge-requests/*"):
 		// Git refuses to lose commits of a branch that is there already, and the remote keeps the fetched ones.

@@ -139,7 +139,7 @@ func (w *walker) parseFailed(err error) {
 		// Text left for later may be in another shell's language.
 	case w.nesting > 0 && !w.src.exact && !word.Known(w.src.text):
 		// The unknown parts may complete the syntax. The text is as unknown as that of eval "$x".
-		w.imply(w.src.origin, word.NonEmpty+word.Taints(w.src.text))
+		w.runUnknown(w.src.origin, w.src.text)
 	case w.nesting > 0:
 		w.doubt("syntax error in a nested script at " + message)
 	default:

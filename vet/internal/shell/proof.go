@@ -159,7 +159,8 @@ func (w *walker) noteCheck(c *Call) {
 			return !word.Has(sums, word.Digest) &&
 				(len(strings.Fields(sums)) < 2 || strings.Contains(sums, file[strings.LastIndexByte(file, '/')+1:]))
 		}
-	case digests || c.Program == "openssl" && word.AnyIn(c.Args, "dgst sha256 sha512") && !word.AnyIn(c.Args, "-verify"):
+	case digests || c.Program == "openssl" && word.AnyIn(c.Args, "dgst sha256 sha512") &&
+		!word.AnyIn(c.Args, "-verify"):
 		w.hashed = slices.DeleteFunc(slices.Clone(w.downloads), func(file string) bool {
 			return !names(file) && !word.Has(c.Stdin, word.Curl+word.Wget)
 		})

@@ -47,7 +47,8 @@ func (s *source) repair(err error) bool {
 		return false
 	}
 	before := s.text[:min(int(offset)+len("$(("), len(s.text))]
-	parens, bracket := strings.LastIndex(before, "(("), strings.LastIndexByte(before[:min(int(offset), len(before))], '[')
+	parens, bracket := strings.LastIndex(before, "(("),
+		strings.LastIndexByte(before[:min(int(offset), len(before))], '[')
 	if bracket > parens && !strings.Contains(before[bracket:offset], "]") {
 		length := strings.IndexByte(s.text[bracket:], ']')
 		return length > 0 && !strings.ContainsAny(s.text[bracket:bracket+length], ";|&<>()") &&

@@ -48,6 +48,7 @@ const (
 	keyErrexit   = " errexit"
 	keyNounset   = " nounset"
 	keyAllexport = " allexport"
+	keyHashed    = " hashed" // hash -p has named a program, which is kept as an alias
 	keyArgs      = "@"
 	keyFunction  = "() "
 	keyAlias     = "alias "

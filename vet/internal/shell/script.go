@@ -143,7 +143,8 @@ const nulDoubt = "the command contains a NUL byte"
 func analyze(text, stdin string, roots place.Roots, start func(*walker)) *Script {
 	switch {
 	case len(text) > MaxScriptBytes:
-		return &Script{Roots: roots, Doubt: fmt.Sprintf("the command is %d bytes long, over the limit of 1 MiB", len(text))}
+		return &Script{Roots: roots, Doubt: fmt.Sprintf("the command is %d bytes long, over the limit of 1 MiB",
+			len(text))}
 	case strings.Contains(text, "\x00"):
 		return &Script{Roots: roots, Doubt: nulDoubt}
 	}
@@ -155,6 +156,8 @@ func analyze(text, stdin string, roots place.Roots, start func(*walker)) *Script
 	if walk(coarse, text, stdin, start) {
 		return exact
 	}
+	// A value that was not tried may name any program.
+	coarse.Calls = append(coarse.Calls, &Call{Site: Site{Dir: roots.Dir}, Name: word.Value{Text: word.NonEmpty}})
 	// What the first walk found before its budget ended is still true.
 	coarse.Calls = append(coarse.Calls, exact.Calls...)
 	coarse.Redirects = append(coarse.Redirects, exact.Redirects...)

@@ -2,7 +2,6 @@ package shell
 
 import (
 	"path"
-	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -99,11 +98,13 @@ func (w *walker) constant(stmts []*syntax.Stmt, calls []*Call) status {
 	s := stmts[0]
 	text := w.textOf(s)
 	const longestSwitchTest = 80
-	isSwitch := len(text) < longestSwitchTest && strings.Contains(strings.ToLower(text), "dry") && !hasSubstitution(text)
+	isSwitch := len(text) < longestSwitchTest && strings.Contains(strings.ToLower(text), "dry") &&
+		!hasSubstitution(text)
 	result := either
 	switch cmd := s.Cmd.(type) {
 	case *syntax.CallExpr:
-		if len(calls) == 1 && calls[0].Builtin && w.plainCall(s) != nil && (isSwitch || !strings.ContainsAny(text, "$`")) {
+		if len(calls) == 1 && calls[0].Builtin && w.plainCall(s) != nil &&
+			(isSwitch || !strings.ContainsAny(text, "$`")) {
 			result = builtinStatus(calls[0])
 		}
 	case *syntax.TestClause:
@@ -166,23 +167,18 @@ func compare(operands list) status {
 	return either
 }
 
-// knownArgument returns the word of a case statement, if that is a function's own argument and all of those are known.
-// Only the function itself can change them.
+// knownArgument returns the word of a case statement, if that is a function's first argument and is known.
+// Only the function itself can change it.
 func (w *walker) knownArgument(subject *syntax.Word) (string, bool) {
 	alts := w.visible(keyArgs).alts
-	name := strings.Trim(w.textOf(subject), `"${}`)
-	if !w.inFunction || len(alts) != 1 || len(name) != 1 || name < "1" || name > "9" ||
-		!strings.Contains(w.textOf(subject), "$") || !w.spend(0, alts[0].cost()) {
+	if !w.inFunction || len(alts) != 1 || !word.In(w.textOf(subject), `$1 "$1" ${1} "${1}"`) {
 		return "", false
 	}
-	position := int(name[0] - '1')
-	if position >= len(alts[0]) || slices.ContainsFunc(alts[0][:position+1], isUnknown) {
+	if len(alts[0]) == 0 {
 		return "", false
 	}
-	return alts[0][position].Text, true
+	return alts[0][0].Literal()
 }
-
-func isUnknown(v word.Value) bool { return v.Glob || !word.Known(v.Text) }
 
 // mayMatch reports whether a pattern of a case statement may match the text, whatever the shell's options.
 func mayMatch(pattern *syntax.Word, text string) bool {

@@ -14,7 +14,12 @@ import (
 func (w *walker) unwrap(c *Call) bool {
 	for _, wr := range wrappersByProgram()[c.Program] {
 		if args, ok := opt.After(c.Args, wr.subcommand); ok {
-			started := w.wrapping(c, func() { w.start(c, wr, args) })
+			var started bool
+			proofs := w.proofsOf(func() { started = w.wrapping(c, func() { w.start(c, wr, args) }) })
+			// What a command proves on another machine says nothing of this one.
+			if !wr.is(remote) {
+				w.proofs = append(w.proofs, proofs...)
+			}
 			c.Wrapper = c.Wrapper && !wr.is(busy)
 			return started
 		}
@@ -67,7 +72,8 @@ func parseBeforeCommand(spec opt.Spec, args []word.Value) opt.Parsed {
 		}
 		args = parsed.Operands[1:]
 		rest := spec.Parse(args)
-		parsed.Options, parsed.Operands, parsed.Dashes = append(parsed.Options, rest.Options...), rest.Operands, rest.Dashes
+		parsed.Options, parsed.Operands, parsed.Dashes = append(parsed.Options, rest.Options...), rest.Operands,
+			rest.Dashes
 	}
 	return parsed
 }
@@ -79,7 +85,8 @@ func isOptionValue(text string) bool {
 	}
 	unit := strings.TrimLeft(text, "0123456789.+")
 	return unit != text && word.In(cmp.Or(strings.ToLower(unit), "s"), "s ms m h d k g kb mb gb %") ||
-		strings.Contains(text, ",") || word.Like(text, "*/ *.log *.txt *.json *.yml *.yaml *.toml *.conf *.out *.pid *.lock")
+		strings.Contains(text, ",") || word.Like(text,
+		"*/ *.log *.txt *.json *.yml *.yaml *.toml *.conf *.out *.pid *.lock")
 }
 
 func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {

@@ -264,6 +264,7 @@ func (w *walker) caseClause(clause *syntax.CaseClause) {
 			hasDefault = hasDefault || pattern.Lit() == "*"
 		}
 		if isKnown && !slices.ContainsFunc(item.Patterns, func(p *syntax.Word) bool { return mayMatch(p, subject) }) {
+			w.subshell(func() { w.unless(true, func() { w.optional(func() { w.block(item.Stmts) }) }) })
 			continue
 		}
 		// After ;& the next item runs whatever its patterns are, and after ;;& the arguments may have changed.

@@ -41,7 +41,8 @@ const (
 	containerExecOptions = "-e -u -w --env --env-file --user --workdir --detach-keys --index"
 	containerRunOptions  = containerExecOptions + " -v -p -m -h -l --volume --volumes-from --mount --publish --name " +
 		"--network --net --entrypoint --platform --memory --cpus --hostname --label --add-host --cap-add --cap-drop " +
-		"--device --gpus --pid --ipc --pull --restart --security-opt --shm-size --tmpfs --ulimit --link --dns --userns " +
+		"--device --gpus --pid --ipc --pull --restart --security-opt --shm-size --tmpfs --ulimit --link --dns " +
+		"--userns " +
 		"-a -c --attach --expose --group-add --cidfile --log-driver --log-opt --sysctl --runtime --ip --cpuset-cpus " +
 		"--cpu-shares --memory-swap --pids-limit --network-alias --health-cmd --health-interval --stop-timeout " +
 		"--stop-signal --cgroupns --uts --pod"
@@ -59,7 +60,10 @@ var wrappers = []wrapper{
 	{programs: "runuser", valued: "-u -s -g -G --user", script: "-c --command", traits: afterDashes | privileged},
 	{programs: "gosu su-exec setuidgid", skip: 1},
 	{programs: "sg", skip: 1, script: "-c", traits: joined},
-	{programs: "env genv", valued: "-u -a -P --unset --argv0", script: "-S --split-string", chdir: "-C --chdir", traits: assigns},
+	{
+		programs: "env genv", valued: "-u -a -P --unset --argv0", script: "-S --split-string", chdir: "-C --chdir",
+		traits: assigns,
+	},
 	{programs: "cross-env", traits: assigns},
 	{programs: "command", inert: "-v -V"},
 	{programs: "exec", valued: "-a"},
@@ -68,7 +72,10 @@ var wrappers = []wrapper{
 		"proxychains4 tini dumb-init valgrind firejail prlimit setpriv catchsegv noglob nocorrect dbus-run-session rtk " +
 		"shx winpty nocache ifne run-one run-this-one linux32 linux64 pty nq gnohup gamemoderun mangohud prime-run"},
 	{programs: "systemd-inhibit systemd-cat", valued: "-t -p --what --who --why --mode --identifier --priority"},
-	{programs: "cpulimit trickle chpst softlimit rlwrap tsp multitime daemonize", valued: "-l -d -u -e -n -m -f -H -L -p -c -o"},
+	{
+		programs: "cpulimit trickle chpst softlimit rlwrap tsp multitime daemonize",
+		valued:   "-l -d -u -e -n -m -f -H -L -p -c -o",
+	},
 	{programs: "setarch runcon envdir s6-setuidgid", skip: 1},
 	{programs: "retry", valued: "-t -d -s --times --delay --until --while", traits: afterDashes},
 	{programs: "proot", valued: "-r -R -S -b -w -q", traits: afterDashes},
@@ -89,7 +96,11 @@ var wrappers = []wrapper{
 	{programs: "strace ltrace", valued: "-a -b -e -I -o -p -s -S -u -E -P -X --output --trace --user"},
 	{programs: "xvfb-run", valued: "-n -s -f -e -p -w --server-args --server-num --auth-file --error-file"},
 	{programs: "sshpass", valued: "-p -f -d -P"},
-	{programs: "unshare nsenter", valued: "-t -S -G -R --target --setuid --setgid --map-user --map-group --propagation --root", traits: stdinShell},
+	{
+		programs: "unshare nsenter",
+		valued:   "-t -S -G -R --target --setuid --setgid --map-user --map-group --propagation --root",
+		traits:   stdinShell,
+	},
 	{programs: "systemd-run", valued: "-u -p -E -M --unit --property --uid --gid --on-calendar --on-active --slice " +
 		"--description --setenv --working-directory --service-type"},
 	{programs: "chroot", valued: "--userspec --groups", skip: 1, traits: stdinShell},
@@ -109,7 +120,10 @@ var wrappers = []wrapper{
 	{programs: "concurrently hyperfine", valued: "-n -w -r -m -M --names --warmup --runs", traits: eachScript | busy},
 	{programs: "at batch", valued: "-f -q -t", inert: "-l -r -d -c", traits: scriptOnly | stdinShell},
 	{programs: "screen", valued: "-S -c -p -t -T -h -s", inert: "-r -x -X -l"},
-	{programs: "tmux", subcommand: "new|new-session|new-window|neww|split-window|splitw|run-shell|run|popup", valued: "-s -n -t -c -x -y -e", traits: joined},
+	{
+		programs: "tmux", subcommand: "new|new-session|new-window|neww|split-window|splitw|run-shell|run|popup",
+		valued: "-s -n -t -c -x -y -e", traits: joined,
+	},
 	{programs: "tmux", subcommand: "send-keys|send", valued: "-t", traits: joined | guess},
 	{programs: "ip", subcommand: "netns exec", skip: 1},
 

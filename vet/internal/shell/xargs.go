@@ -93,7 +93,8 @@ func (w *walker) xargs(c *Call) {
 }
 
 const parallelValued = "-j -P -n -N -L -S -a -I -d -C -E -s -J --jobs --max-procs --max-args --max-replace-args " +
-	"--max-chars --sshlogin --sshloginfile --slf --ssh --sshdelay --joblog --jl --halt --halt-on-error --delay --timeout " +
+	"--max-chars --sshlogin --sshloginfile --slf --ssh --sshdelay --joblog --jl --halt --halt-on-error --delay " +
+	"--timeout " +
 	"--arg-file --arg-sep --arg-file-sep --delimiter --colsep --col-sep --header --results --result --res --retries " +
 	"--tmpdir --tempdir --workdir --work-dir --wd --env --load --memfree --memsuspend --nice --block --block-size " +
 	"--recstart --recend --tagstring --tag-string --ctagstring --basefile --bf --return --trc --transferfile --tf " +

@@ -105,7 +105,8 @@ func (in JobInput) decide(p *auth.Principal, granted policy.Grants) Decision {
 	// The job may have changed its directory and its variables since, so the text does not show what it can reach.
 	request := in.Command.policyRequest(p, granted)
 	d := Decision{p.Policy.Decide(request), in.Started.Cwd}
-	// The findings of in.Started may depend on what the files held then, so the command is judged again without the text.
+	// The findings of in.Started may depend on what the files held then, so the command is judged again without the
+	// text.
 	alone := request
 	alone.Input = ""
 	if len(d.Report.Findings) > len(p.Policy.Decide(alone).Report.Findings) || d.Class == policy.Blocked {

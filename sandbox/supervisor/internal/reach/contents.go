@@ -28,7 +28,8 @@ func (s Sandbox) Contents(path string) vet.Contents {
 	rules := pathguard.NewRules(p.Guarded.Masked, p.Guarded.Unmasked,
 		slices.Concat(p.Guarded.Protected, p.Guarded.Switches, p.Guarded.ProjectSettings), nil)
 	// Staged changes are not on the host, and what is masked or protected is not there for a command to lose.
-	if p.Config.Stage.Enabled || !p.CanWrite(path) || rules.Masks(path, p.Workspace) || rules.Protects(path, p.Workspace) {
+	if p.Config.Stage.Enabled || !p.CanWrite(path) || rules.Masks(path, p.Workspace) ||
+		rules.Protects(path, p.Workspace) {
 		return vet.Contents{}
 	}
 	l := look{host: s.Host, entries: maxEntries, hashed: maxHashed}
@@ -106,7 +107,8 @@ func (l *look) isBuilt(dir string) bool {
 		return err == nil
 	}
 	// A build may be made among the sources, and an environment at the top of a project.
-	return slices.ContainsFunc([]string{"CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt", "meson-private", "conda-meta"}, has) &&
+	return slices.ContainsFunc([]string{"CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt", "meson-private", "conda-meta"},
+		has) &&
 		!slices.ContainsFunc([]string{"CMakeLists.txt", "pyproject.toml", "requirements.txt", ".git"}, has)
 }
 

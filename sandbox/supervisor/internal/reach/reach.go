@@ -102,7 +102,8 @@ func confinesMachine(mounts []policy.Mount) (string, bool) {
 	for _, m := range mounts {
 		overlapsMount := func(dir string) bool { return overlaps(dir, m.Path) }
 		// A socket takes connections on a read-only mount too.
-		if slices.ContainsFunc(socketDirs, overlapsMount) || m.Writable && slices.ContainsFunc(machineDirs, overlapsMount) {
+		if slices.ContainsFunc(socketDirs, overlapsMount) || m.Writable &&
+			slices.ContainsFunc(machineDirs, overlapsMount) {
 			return "it may reach the host's system through the mount " + m.Path, false
 		}
 	}
@@ -140,7 +141,8 @@ func (s Sandbox) confinesPath(scope vet.Scope, path vet.Path, mounts []policy.Mo
 		return "filesystem.masked governs " + name, true
 	case scope == vet.ScopeSettings && rules.Protects(name, "/"):
 		return "the protection of switches governs " + name, true
-	case scope == vet.ScopeSettings && slices.ContainsFunc(p.Hidden, func(dir string) bool { return safefile.Within(name, dir) }):
+	case scope == vet.ScopeSettings && slices.ContainsFunc(p.Hidden,
+		func(dir string) bool { return safefile.Within(name, dir) }):
 		return name + " is hidden from commands", true
 	case exposed >= 0:
 		return fmt.Sprintf("%s reaches the mount %s", name, mounts[exposed].Path), false
