@@ -18,7 +18,7 @@ const maxLooks = 16
 
 // look returns what is at an operand, if the caller can tell and nothing else in the script moves files about.
 func (k *checker) look(scope Scope, operand word.Value) (Contents, Reach) {
-	if k.contents == nil || operand.Glob && word.IsPattern(k.classify(operand).Rel) {
+	if operand.Glob && word.IsPattern(k.classify(operand).Rel) {
 		return Contents{}, Reach{}
 	}
 	reach := k.reachOf(scope, operand)
@@ -61,6 +61,9 @@ func (k *checker) isKept(name string) bool {
 
 // byContents corrects the rule that the name of a removed operand led to, by what is there.
 func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tree bool) *Rule {
+	if k.contents == nil {
+		return rule
+	}
 	mayMatter := rule == &rmWork || rule == &rmDirectory || rule == nil && (tree || t.Records())
 	if t.Zone != place.Project || t.Rel == "" || t.InGitDir() || !mayMatter {
 		return rule
@@ -90,6 +93,9 @@ func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tre
 
 // losesContents corrects the judgement that the name of an overwritten operand led to, by what is there.
 func (k *checker) losesContents(loses bool, operand word.Value, t place.Target) bool {
+	if k.contents == nil {
+		return loses
+	}
 	holdsData := (t.Data() || t.Records()) && !t.Disposable()
 	if t.Zone != place.Project || t.Pattern || t.Contents || t.InGitDir() || !loses && !holdsData {
 		return loses
