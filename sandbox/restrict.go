@@ -34,6 +34,10 @@ type Restriction struct {
 	//
 	// Deprecated: CopyLink is exported for cordon's own use, and is not part of the stable API.
 	CopyLink string
+	// CopyIsMounted shows the file itself and no symlink, for a program that will not write through one.
+	//
+	// Deprecated: CopyIsMounted is exported for cordon's own use, and is not part of the stable API.
+	CopyIsMounted bool
 }
 
 // linksDir holds the symlinks that are mounted in place of files. It is read-only, unlike the copies they lead to.
@@ -192,6 +196,9 @@ func (s *Sandbox) bindFor(r mountplan.Restriction) (b nsops.Bind, err error) {
 		fromIfDir = rootfs.PlaceholderDir
 	case r.Masked:
 		from, fromIfDir = rootfs.PlaceholderFile, rootfs.PlaceholderDir
+	case r.CopyIsMounted:
+		from = mountplan.CopiesPath + "/" + r.Copy
+		fromIfDir = from
 	case r.Copy != "":
 		fromIfDir = mountplan.CopiesPath + "/" + r.Copy
 		from, err = s.linkTo(cmp.Or(r.CopyLink, fromIfDir))

@@ -12,6 +12,7 @@ type Restriction struct {
 	Path            string
 	Masked, StandIn bool
 	Copy, CopyLink  string
+	CopyIsMounted   bool
 }
 
 // A RenameLock is a directory that must not be renamed or removed, because a restricted path lies beneath it.

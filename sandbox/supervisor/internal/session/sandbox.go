@@ -51,6 +51,10 @@ type sessionSandbox struct {
 	hasSecretFiles bool
 	hasSSHAgent    bool
 	isClosed       bool
+
+	// agentCopies is nil unless this is an agent's sandbox. It names the files of spec.CopyStore that stand in for
+	// protected paths. Git's controls have none there.
+	agentCopies map[string]string
 }
 
 func (m *Manager) newTracker(p *auth.Principal, isStaged bool) *pathguard.Tracker {
@@ -227,10 +231,13 @@ func (sb *sessionSandbox) restrictionFor(
 	restriction := sandbox.Restriction{
 		Path: r.Path, Masked: r.Kind == pathguard.Masked, StandIn: r.IsUntracked && sb.policy.Guarded.StandIns,
 	}
+	if name := sb.agentCopies[r.Path]; name != "" && r.Kind == pathguard.Protected {
+		restriction.Copy, restriction.CopyIsMounted = name, true
+	}
 	if r.Kind != pathguard.Private {
 		return restriction, true
 	}
-	if sb.spec.CopyStore != "" {
+	if sb.spec.CopyStore != "" && sb.agentCopies == nil {
 		restriction.Copy = gitcopy.Name(r.Path, r.IsDir)
 		hasHooks, hooksAreCopied := false, true
 		for _, other := range all {
