@@ -66,6 +66,10 @@ type Server struct {
 	AllowedHosts []string `json:"allowed_hosts"`
 	// AllowedOrigins lists the web pages that may call the server.
 	AllowedOrigins []string `json:"allowed_origins"`
+	// Templates maps the names of the sandbox API's templates to their root filesystems. "" is the host's system.
+	Templates map[string]string `json:"templates,omitzero"`
+	// SandboxDisk is the capacity of the workspace of one of that API's sandboxes, and that of its /tmp.
+	SandboxDisk Size `json:"sandbox_disk,omitzero"`
 }
 
 // Security holds the directory whitelist, and says how approvals work.

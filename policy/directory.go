@@ -41,7 +41,8 @@ func (p *Policy) Absolute(path string) string {
 // A path within a mount is taken as written. The sandbox resolves it, because a command may have made its symlinks.
 func (p *Policy) Locate(dir string) Directory {
 	dir = p.Absolute(dir)
-	if p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
+	// An ephemeral session is granted no directory, so its paths are never the host's to resolve.
+	if p.IsEphemeral() || p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
 		return Directory{Path: dir}
 	}
 	if linked := p.FollowLinks(dir); p.isMounted(linked) {
@@ -85,7 +86,7 @@ func isReachableDir(path string) (bool, error) {
 //
 // Deprecated: LocateOperand is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) LocateOperand(path string) Directory {
-	if hostpath.Within(path, "/proc", "/dev") {
+	if p.IsEphemeral() || hostpath.Within(path, "/proc", "/dev") {
 		return Directory{Path: path}
 	}
 	for candidate := path; ; candidate = filepath.Dir(candidate) {

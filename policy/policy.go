@@ -53,6 +53,8 @@ type Policy struct {
 	account *Account
 	// aliases lists the paths by which the user reached the current directory and the workspace.
 	aliases []alias
+	// ephemeral is nil unless the policy came from ForEphemeral.
+	ephemeral *Ephemeral
 }
 
 // A Mount is a host path that commands can reach.

@@ -94,9 +94,14 @@ func (l layout) baseConfig(group *cgroups.Cgroup, umask uint32) *configs.Config 
 
 func (l layout) containerMount(e mountplan.Entry) *configs.Mount {
 	if e.Kind == mountplan.Tmpfs {
+		// Programs such as ssh distrust a home that everyone can write to.
+		mode := "755"
+		if e.Path == "/tmp" || e.Path == "/dev/shm" {
+			mode = "1777"
+		}
 		return &configs.Mount{
 			Source: "tmpfs", Destination: e.Path, Device: "tmpfs",
-			Flags: unix.MS_NOSUID | unix.MS_NODEV, Data: "mode=1777,size=" + strconv.FormatInt(l.tmpSize, 10),
+			Flags: unix.MS_NOSUID | unix.MS_NODEV, Data: "mode=" + mode + ",size=" + strconv.FormatInt(l.tmpSize, 10),
 		}
 	}
 	return &configs.Mount{

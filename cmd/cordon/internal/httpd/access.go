@@ -30,16 +30,26 @@ func PrincipalID(r *http.Request) string {
 	return id
 }
 
+// Admit returns the identifier of a request's principal, or the reason to refuse the request. It is for a front end
+// that finds the token, and words the refusal, in its own way. The caller calls done when it has answered.
+func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id string, done func(), err error) {
+	id, err = s.Supervisor.As(principal).Identify(r.Context(), r.RemoteAddr)
+	if refusal, ok := errors.AsType[*supervisor.Error](err); ok && refusal.Kind == supervisor.KindUnauthenticated {
+		s.Metrics.refusedTokens.Add(1)
+	}
+	return id, func() {}, err
+}
+
 // RequireToken lets only a request with a valid token through to next.
 func (s *Server) RequireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, err := s.Supervisor.As(supervisor.Bearer(Bearer(r.Header))).Identify(r.Context(), r.RemoteAddr)
+		id, done, err := s.Admit(r, supervisor.Bearer(Bearer(r.Header)))
+		defer done()
 		refusal, refused := errors.AsType[*supervisor.Error](err)
 		switch {
 		case err == nil:
 			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), principalKey{}, id)))
 		case refused && refusal.Kind == supervisor.KindUnauthenticated:
-			s.Metrics.refusedTokens.Add(1)
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			writeError(w, http.StatusUnauthorized, *refusal)
 		default:

@@ -15,6 +15,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
 )
@@ -27,6 +28,10 @@ type Command struct {
 	Background, KillOrphans, KeepState, Approved bool
 	// Before and After, unless both are empty, are the text around the quoted script. See Caller.RunWrapped.
 	Before, After string
+	// OnStart, if not nil, is called once the program runs. It must not block.
+	OnStart func(*jobs.Job, *sandbox.Job)
+	// TakesInput has a command that was given no input read what its job is fed, as one in the background does.
+	TakesInput bool
 }
 
 // Stdio is the part of a Command that connects it to the caller.

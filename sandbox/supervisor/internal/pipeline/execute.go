@@ -146,6 +146,9 @@ func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, pr
 	}
 	r.reserved.add(p.executions.add(e))
 	signals.forward(e.job.Context(), e.process)
+	if c.OnStart != nil {
+		c.OnStart(e.job, e.process)
+	}
 	if e.detach(r, unlink) {
 		return e
 	}
@@ -235,7 +238,7 @@ func (e *execution) start(timeout time.Duration) (err error) {
 	if c.Input != "" {
 		command.Stdin = strings.NewReader(c.Input)
 	}
-	if c.Background && command.Stdin == nil {
+	if (c.Background || c.TakesInput) && command.Stdin == nil {
 		command.Stdin = e.job.Stdin()
 	} else {
 		e.job.CloseInput()

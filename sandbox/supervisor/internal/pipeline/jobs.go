@@ -29,7 +29,7 @@ func (p *Pipeline) inSession(ctx context.Context, call Call, needs auth.Permissi
 	if err != nil {
 		return err
 	}
-	s, err := p.sessions.Join(principal, call.Session)
+	_, s, err := p.join(principal, call)
 	if err != nil {
 		return err
 	}

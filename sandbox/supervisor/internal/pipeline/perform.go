@@ -127,7 +127,7 @@ func (p *Pipeline) attempt(ctx context.Context, r *request, op operation) {
 	}
 	r.timeout = op.timeout(r.principal.Policy)
 
-	r.session, err = p.sessions.Join(r.principal, r.call.Session)
+	r.principal, r.session, err = p.join(r.principal, r.call)
 	if err != nil {
 		r.fail(ctx, err, failure.Capacity)
 		return

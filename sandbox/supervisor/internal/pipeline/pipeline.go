@@ -74,6 +74,8 @@ type Call struct {
 	OnHint func(text string)
 	// LacksJobTools says that the caller can neither read nor end a job through its session.
 	LacksJobTools bool
+	// Ephemeral, if not nil, is the session that Session names.
+	Ephemeral *Ephemeral
 }
 
 // A Pipeline serves requests under one policy, or a token's variant of it. It is safe for concurrent use.

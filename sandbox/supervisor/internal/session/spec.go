@@ -74,6 +74,10 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		Home: p.Home, TmpSize: int64(limits.TmpSize),
 		HomeStore: homeStoreOf(principal, writable),
 	}
+	if p.IsEphemeral() {
+		// The home is then a tmpfs of TmpSize, which goes with the sandbox however that ends.
+		spec.HomeStore = ""
+	}
 	if writable {
 		spec.CopyStore = copyStoreOf(principal)
 	}

@@ -151,6 +151,9 @@ func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox 
 	if len(s.sandboxes()) > 0 || s.stage.IsEnabled() || writable != s.Principal.WritesUnasked() {
 		return nil
 	}
+	if s.Principal.Policy.IsEphemeral() {
+		return nil
+	}
 	w := s.manager.takeWarm(ctx, s.Principal)
 	if w == nil {
 		return nil

@@ -1,0 +1,62 @@
+package pipeline
+
+import (
+	"context"
+	"sync"
+
+	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
+)
+
+// An Ephemeral is a session whose workspace is a new tmpfs. Only a Call that has it can join it, and it is never made
+// again once it has ended.
+type Ephemeral struct {
+	session *session.Session
+
+	mu sync.Mutex
+	// narrowed is what policy.ForEphemeral made of base, which was the token's policy at its last request.
+	base, narrowed *policy.Policy
+}
+
+// join returns the call's session, which the caller must Leave, and the principal as it is in that session. It returns
+// a principal with an error too, for the record.
+func (p *Pipeline) join(principal *auth.Principal, call Call) (*auth.Principal, *session.Session, error) {
+	if call.Ephemeral != nil {
+		return call.Ephemeral.join(principal)
+	}
+	s, err := p.sessions.Join(principal, call.Session)
+	if err == nil && s.Principal.Policy.IsEphemeral() {
+		s.Leave()
+		return principal, nil, failure.New(failure.Conflict, "the session %s belongs to the sandbox API", call.Session)
+	}
+	return principal, s, err
+}
+
+func (e *Ephemeral) join(principal *auth.Principal) (*auth.Principal, *session.Session, error) {
+	if lifetime := e.session.Lifetime(); lifetime.Err() != nil {
+		return principal, nil, failure.New(failure.NotFound, "the sandbox has ended: %w", context.Cause(lifetime))
+	}
+	narrowed, err := e.narrow(principal.Policy)
+	if err != nil {
+		return principal, nil, failure.From(err, failure.Config)
+	}
+	own := *principal
+	own.Policy = narrowed
+	e.session.Hold()
+	return &own, e.session, nil
+}
+
+func (e *Ephemeral) narrow(base *policy.Policy) (*policy.Policy, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if base != e.base {
+		narrowed, err := base.NarrowedLike(e.narrowed)
+		if err != nil {
+			return nil, err
+		}
+		e.base, e.narrowed = base, narrowed
+	}
+	return e.narrowed, nil
+}
