@@ -30,18 +30,23 @@ func TestSettingsOfARuleHoldForTheOneThatTookOverItsTargets(t *testing.T) {
 
 func TestReach(t *testing.T) {
 	for command, want := range map[string]string{
-		"rm -rf ~/a ~/b/*":                   "{removes [{/home/u/a false false} {/home/u/b true false}]}",
-		"make; echo > ~/.bashrc":             "{writes [{/home/u/.bashrc false true}]}",
-		"rm -rf ~/a; make":                   "{removes [{/home/u/a false false}]}",
-		"while :; do rm -rf ~/a; make; done": "{removes [{/home/u/a false true}]}",
-		"unset HOME; rm -rf ~/a":             "{removes [{/home/u/a false false}]}",
-		"pkill -u deploy":                    "{processes []}",
-		"rm -rf ~/a ~/$x/b":                  "{ []}",
-		"cd ~; rm -rf a":                     "{ []}",
-		"shred ~/a/*":                        "{ []}",
-		"rm -rf ~/a/*/":                      "{ []}",
-		"echo ~/a | xargs rm -rf":            "{ []}",
-		"curl -X DELETE localhost:9200/_all": "{ []}",
+		"rm -rf ~/a ~/b/*":                             "{removes [{/home/u/a false false} {/home/u/b true false}]}",
+		"make; echo > ~/.bashrc":                       "{writes [{/home/u/.bashrc false true}]}",
+		"rm -rf ~/a; make":                             "{removes [{/home/u/a false false}]}",
+		"while :; do rm -rf ~/a; make; done":           "{removes [{/home/u/a false true}]}",
+		"unset HOME; rm -rf ~/a":                       "{removes [{/home/u/a false false}]}",
+		"mv ~/.ssh /tmp/x":                             "{removes [{/home/u/.ssh false false}]}",
+		"rm -r ../other":                               "{removes [{/other false false}]}",
+		"cd sub && rm -r ../../other":                  "{ []}",
+		"ln -s /ws ~/a; mv ~/.ssh /tmp/x":              "{ []}",
+		"echo 'ExecStart=rm -r /home/u/a' > a.service": "{ []}",
+		"pkill -u deploy":                              "{processes []}",
+		"rm -rf ~/a ~/$x/b":                            "{ []}",
+		"cd ~; rm -rf a":                               "{ []}",
+		"shred ~/a/*":                                  "{ []}",
+		"rm -rf ~/a/*/":                                "{ []}",
+		"echo ~/a | xargs rm -rf":                      "{ []}",
+		"curl -X DELETE localhost:9200/_all":           "{ []}",
 	} {
 		analysis := Analyze(command, Context{Dir: "/ws", Home: "/home/u"})
 		report, reaches := new(Vetter).JudgeWithReach(analysis, JudgeOptions{})

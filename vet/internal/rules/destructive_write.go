@@ -365,20 +365,26 @@ func (k *checker) checkMove(sources []word.Value, destination word.Value) {
 	discarded := k.classify(destination).Zone == place.Temp
 	for _, source := range sources {
 		t := k.classify(source)
-		if t.AgentSettings() {
-			k.at(Removes, source, func() { k.hit(&agentSettings) })
-		}
-		switch t.Zone {
-		case place.System:
-			k.hit(when(t.Depth() <= 1 || t.Vital() || discarded && !t.Disposable() && !t.Stock(), &moveAway))
-		case place.Home:
-			vital := t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures")
-			k.hit(when(vital || discarded && word.In(strings.ToLower(t.Rel), "projects work code src dev repos"), &moveAway))
-		case place.Project:
-			lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
-			k.hit(when(lost && discarded, &moveAway))
-		default:
-		}
+		k.at(Removes, source, func() {
+			k.hit(when(t.AgentSettings(), &agentSettings))
+			k.hit(when(k.isMovedAway(t, discarded), &moveAway))
+		})
+	}
+}
+
+// isMovedAway reports whether the target is needed where it is. discarded says that it goes to a temporary directory.
+func (k *checker) isMovedAway(t place.Target, discarded bool) bool {
+	switch t.Zone {
+	case place.System:
+		return t.Depth() <= 1 || t.Vital() || discarded && !t.Disposable() && !t.Stock()
+	case place.Home:
+		vital := t.Rel == "" || word.In(t.Rel, ".ssh .gnupg .aws .config Documents Desktop Pictures")
+		return vital || discarded && word.In(strings.ToLower(t.Rel), "projects work code src dev repos")
+	case place.Project:
+		lost := t.Rel == ".git" || t.Rel == "" && t.Contents && t.Path == k.roots().Workspace
+		return lost && discarded
+	default:
+		return false
 	}
 }
 

@@ -56,7 +56,13 @@ func (k *checker) survey() {
 	k.surveyed, k.firstUnread = true, len(k.script.Calls)
 	k.pathsUnsure = k.script.RunsUnseen || k.script.Coarse || k.script.Doubt != ""
 	for i, c := range k.script.Calls {
-		k.pathsUnsure = k.pathsUnsure || makesLinks(c)
+		switch {
+		case !makesLinks(c):
+		case k.mover == nil && word.In(c.Program, "mv ln") && !c.Concurrent:
+			k.mover = c
+		default:
+			k.pathsUnsure = true
+		}
 		isQuiet := c.Builtin || c.Wrapper || word.In(c.Program, quietPrograms) &&
 			!strings.Contains(c.Name.Text, "./") ||
 			c.Program == "git" && len(c.Args) > 0 && word.In(c.Args[0].Text,
@@ -104,7 +110,11 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 		feeder = k.Feeder
 	}
 	name := operand.Text
-	isRelative := !path.IsAbs(name)
+	isRelative, below := !path.IsAbs(name), name
+	for k.site.Dir == k.roots().Workspace && strings.HasPrefix(below, "../") {
+		// The workspace itself is reached through no symlink.
+		below = below[len("../"):]
+	}
 	switch {
 	case k.site.Remote, feeder == shell.Xargs:
 		return Reach{}
@@ -112,9 +122,13 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 		// It is the name that makes these findings, wherever a symlink may lead.
 	case k.pathsUnsure:
 		return Reach{}
+	case k.mover != nil && (k.mover != k.Call || k.classify(operand).Zone == place.Project):
+		// A single move changes what other commands' paths mean, and not its own. In the project, it is mostly the
+		// last step of an edit.
+		return Reach{}
 	case isRelative && (dirUnsure || k.site.Implied && feeder != shell.FindDelete):
 		return Reach{}
-	case slices.Contains(strings.Split(name, "/"), ".."):
+	case slices.Contains(strings.Split(below, "/"), ".."):
 		// After a symlink, ".." is not the directory that the text shows.
 		return Reach{}
 	}
@@ -168,7 +182,7 @@ var (
 // reach returns what a hit of the rule at the call or redirection at hand can act on.
 func (k *checker) reach(rule *Rule) Reach {
 	switch {
-	case k.site.Remote:
+	case k.site.Remote, k.site.Stored:
 		return Reach{}
 	case k.operand.scope == GitControls:
 		return Reach{Scope: GitControls}

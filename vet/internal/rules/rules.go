@@ -118,6 +118,7 @@ type checker struct {
 	// survey sets these. firstUnread is the index of the first call that may make any file.
 	surveyed, pathsUnsure bool
 	firstUnread           int
+	mover                 *shell.Call // the script's first mv or ln
 
 	contents func(path string) Contents
 	looked   map[string]Contents

@@ -82,6 +82,8 @@ func (w *walker) store(name word.Value, text string, appends bool, at word.Span)
 	if dir := path.Dir(target.Path); strings.HasSuffix(dir, "bin") && dir+"/" != onPath {
 		w.remember(onPath+target.Base(), text, appends)
 	}
+	defer func(outer bool) { w.stored = outer }(w.stored)
+	w.stored = true
 	switch {
 	case target.Startup():
 		w.leftToRun(text, at)

@@ -58,6 +58,8 @@ type Site struct {
 	// Implied marks what the script does by other means, as find -delete stands for rm,
 	// or leaves to be run later. Rules judge it, but it is not an invocation.
 	Implied bool
+	// Stored marks text that is written to a file, which something may run anywhere.
+	Stored bool
 	// Unreached marks code that nothing in the script leads to. See Script.Runs.
 	Unreached bool
 	// After is how many calls were recorded before this.
@@ -237,6 +239,7 @@ type frame struct {
 	loopVar   string
 	replays   int // enclosing statements that are being walked again for another value
 
+	stored     bool
 	unreached  bool
 	remote     bool
 	privileged bool
@@ -314,6 +317,6 @@ func (w *walker) site(span word.Span) Site {
 	w.spend(0, len(dir)/scanDiscount)
 	return Site{
 		Dir: dir, DirUnsure: w.dirUnsure(), Remote: w.remote, Implied: w.implied, Unreached: w.unreached,
-		After: len(w.script.Calls), Span: span,
+		Stored: w.stored, After: len(w.script.Calls), Span: span,
 	}
 }
