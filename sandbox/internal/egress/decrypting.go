@@ -55,7 +55,7 @@ func (d decrypting) carry(t target, client *net.TCPConn, server upstream.Conn) o
 	ended := decrypt.Serve(ctx, client, decrypt.Options{
 		Keyring: d.keyring, Name: t.name, Addr: t.addr, Port: t.port, Roots: g.outside.Roots, Tasks: g.tasks,
 		First:  decrypt.Dialled{Conn: server, IsLoopback: staysOnHost(d.event)},
-		Dial:   func() (decrypt.Dialled, error) { return d.dialAgain(t) },
+		Dial:   func(isExtra bool) (decrypt.Dialled, error) { return d.dialAgain(t, isExtra) },
 		Report: d.report,
 	})
 	return outcome{
@@ -79,11 +79,17 @@ func awaitIdle(ctx context.Context, conn *net.TCPConn, timeout time.Duration) er
 
 func staysOnHost(dialled Event) bool { return dialled.Proxy == "" && dialled.Address.IsLoopback() }
 
-// dialAgain makes one more connection to the target, which counts against the limit until it is released.
-func (d decrypting) dialAgain(t target) (decrypt.Dialled, error) {
+// dialAgain makes one more connection to the target. An extra one counts against the limit until it is released.
+func (d decrypting) dialAgain(t target, isExtra bool) (decrypt.Dialled, error) {
 	g := d.gate
-	if err := g.opts.Limit.take(); err != nil {
-		return decrypt.Dialled{}, errors.New("the session has as many connections open as network.max_connections allows")
+	var limit *Limit
+	if isExtra {
+		limit = g.opts.Limit
+	}
+	if err := limit.take(); err != nil {
+		return decrypt.Dialled{}, &decrypt.Problem{
+			Cause: decrypt.TooMany, Detail: "the session has as many connections open as network.max_connections allows",
+		}
 	}
 	var e Event
 	var conn upstream.Conn
@@ -93,10 +99,10 @@ func (d decrypting) dialAgain(t target) (decrypt.Dialled, error) {
 		return err
 	})
 	if err != nil {
-		g.opts.Limit.release()
+		limit.release()
 		return decrypt.Dialled{}, err
 	}
-	return decrypt.Dialled{Conn: conn, IsLoopback: staysOnHost(e), Release: g.opts.Limit.release}, nil
+	return decrypt.Dialled{Conn: conn, IsLoopback: staysOnHost(e), Release: limit.release}, nil
 }
 
 func (d decrypting) report(r decrypt.Request) {

@@ -2,6 +2,7 @@ package decrypt
 
 import (
 	"cmp"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -99,7 +100,7 @@ func (e *entry) check(r *http.Request) *Problem {
 	if e.CheckRequest == nil {
 		return nil
 	}
-	for name := range r.Header {
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(r.Header)), maps.Keys(r.Trailer)) {
 		// CGI and its heirs make an underscore of each hyphen.
 		if slices.Contains(overrideHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))) {
 			return problem(NoRule, e.Name, "the secret %s has rules, which the header %s could get round", e.Name, name)

@@ -2,8 +2,10 @@ package decrypt
 
 import (
 	"bufio"
+	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +19,8 @@ type clientConn struct {
 	done  <-chan struct{}
 	// deadlines keeps a new deadline from undoing that of interrupt.
 	deadlines sync.Mutex
+	// hasStoppedReading says that stopReading has been called.
+	hasStoppedReading atomic.Bool
 }
 
 func (c *clientConn) isClosed() bool {
@@ -33,6 +37,12 @@ func (c *clientConn) interrupt() {
 	c.deadlines.Lock()
 	defer c.deadlines.Unlock()
 	_ = c.Conn.SetDeadline(time.Unix(1, 0)) // It fails only on a closed socket.
+}
+
+// stopReading fails the read that is under way, and all later ones. Writes go on.
+func (c *clientConn) stopReading() {
+	c.hasStoppedReading.Store(true)
+	_ = c.SetReadDeadline(time.Unix(1, 0)) // It fails only on a closed connection.
 }
 
 func (c *clientConn) setDeadline(set func(time.Time) error, t time.Time) error {
@@ -62,6 +72,10 @@ func (c *clientConn) Close() error {
 func (c *clientConn) Read(p []byte) (int, error) {
 	if c.isClosed() {
 		return 0, net.ErrClosed
+	}
+	// Package net/http answers most other errors with a 400.
+	if c.hasStoppedReading.Load() {
+		return 0, io.EOF
 	}
 	return c.reader.Read(p)
 }

@@ -28,6 +28,8 @@ const (
 	headTimeout = 30 * time.Second
 	// maxHeaderBytes and maxStreams bound the memory that one connection can tie up in the supervisor.
 	maxHeaderBytes, maxStreams = 128 << 10, 100
+	// maxSessionStreams bounds the HTTP/2 requests of a session, as the cap on connections does those in HTTP/1.
+	maxSessionStreams = 256
 	// tlsHandshake is the first byte of a TLS connection.
 	tlsHandshake = 22
 )
@@ -51,9 +53,10 @@ type Options struct {
 	Name string
 	Addr netip.Addr
 	Port uint16
-	// First is connected already. Dial makes another connection, with the same checks.
+	// First is connected already. Dial makes another connection, with the same checks. The gate counts the client's
+	// connection and one to the server as one, and isExtra says that the client still has that one.
 	First Dialled
-	Dial  func() (Dialled, error)
+	Dial  func(isExtra bool) (Dialled, error)
 	// Roots vouch for the server. Nil means the system's.
 	Roots *x509.CertPool
 	// Report is called from many goroutines.
@@ -78,6 +81,7 @@ type connection struct {
 	entries []*entry
 	// serverName is the host that the client's certificate is for. It is empty without TLS.
 	serverName string
+	client     *clientConn
 	server     *server
 	isCutShort atomic.Bool
 
@@ -94,11 +98,11 @@ func Serve(ctx context.Context, client net.Conn, opts Options) Outcome {
 	c.server = newServer(opts)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	inner := &clientConn{Conn: client, reader: bufio.NewReader(client), close: cancel, done: ctx.Done()}
-	stop := context.AfterFunc(ctx, inner.interrupt)
+	c.client = &clientConn{Conn: client, reader: bufio.NewReader(client), close: cancel, done: ctx.Done()}
+	stop := context.AfterFunc(ctx, c.client.interrupt)
 	defer stop()
 
-	conn, refused := c.accept(ctx, inner)
+	conn, refused := c.accept(ctx, c.client)
 	if conn != nil {
 		c.serveHTTP(ctx, conn)
 	}
@@ -188,9 +192,14 @@ func (c *connection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	// Package net/http would recover from a panic too, but would not get it into cordon's log.
 	err := c.Tasks.Try("passing a request on", func() error { return newExchange(c, r).run(w) })
-	if err != nil {
-		// HTTP/2 resets only the one stream.
-		c.isCutShort.Store(r.ProtoMajor == 1)
-		panic(http.ErrAbortHandler)
+	if err == nil {
+		return
 	}
+	// HTTP/2 resets only the one stream.
+	if r.ProtoMajor == 1 {
+		c.isCutShort.Store(true)
+		// This stops the alert that closes TLS, which in HTTP/1.0 would say that the body is whole.
+		c.client.close()
+	}
+	panic(http.ErrAbortHandler)
 }

@@ -39,6 +39,13 @@ func newExchange(c *connection, r *http.Request) *exchange {
 
 // run answers the request. It returns an error if the client must see the response fail.
 func (x *exchange) run(w http.ResponseWriter) (err error) {
+	if x.in.ProtoMajor == 2 {
+		defer x.Keyring.streams.Add(-1)
+		if others := x.Keyring.streams.Add(1) - 1; others >= maxSessionStreams {
+			x.refuse(w, problem(TooMany, "", "the session has %d HTTP/2 requests under way", maxSessionStreams))
+			return nil
+		}
+	}
 	if refused := x.prepare(); refused != nil {
 		x.refuse(w, refused)
 		return nil
@@ -57,15 +64,20 @@ func (x *exchange) run(w http.ResponseWriter) (err error) {
 	_ = controller.EnableFullDuplex()
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x.server.transportFor(x.in), FlushInterval: -1, BufferPool: buffers{},
-		ModifyResponse: func(res *http.Response) error { return x.receive(res, w.Header()) },
-		ErrorHandler:   func(w http.ResponseWriter, _ *http.Request, err error) { x.refuse(w, x.explain(err)) },
-		ErrorLog:       discard,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { x.refuse(w, x.explain(err)) },
+		ErrorLog:     discard,
+	}
+	proxy.ModifyResponse = func(res *http.Response) error {
+		// A flush would part the headers from the end of the stream, and a client of gRPC would lose its status.
+		if res.ContentLength == 0 && x.in.ProtoMajor == 2 {
+			proxy.FlushInterval = 0
+		}
+		return x.receive(res, w.Header())
 	}
 	proxy.ServeHTTP(scrubbingWriter{w, x}, x.in)
 	// The trailers are sent once the handler has returned.
 	x.scrubHeaders(w.Header())
-	// In full duplex, net/http cannot read the next request unless the handler has finished with this one's body.
-	_ = x.in.Body.Close() // An error there ends the connection by itself.
+	x.finishUpload()
 	return nil
 }
 
@@ -107,12 +119,16 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		out.Header.Set("Proxy-Authorization", x.First.Authorization)
 	}
 	askForSearchableResponse(out.Header)
+	keepTrailers(out, r.In)
 }
 
 // explain turns an error of the transport or of receive into a problem.
 func (x *exchange) explain(err error) *Problem {
 	if p, isProblem := errors.AsType[*Problem](err); isProblem {
 		return p
+	}
+	if x.in.Context().Err() != nil {
+		return problem(Failed, "", "the client closed its side of the connection, or gave up, before the server answered")
 	}
 	cause := Failed
 	if _, isUnverified := errors.AsType[*tls.CertificateVerificationError](err); isUnverified {

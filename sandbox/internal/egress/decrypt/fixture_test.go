@@ -66,9 +66,7 @@ func newSite(t *testing.T, protocols http.Protocols, handle http.HandlerFunc) *s
 
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	s := &site{keyring: testKeyring(testHost), address: listener.Addr().String(), reports: make(chan Request, 1000)}
-	dial := func() Dialled {
-		return Dialled{Conn: upstream.Conn{Socket: must(net.Dial("tcp", server.Listener.Addr().String()))}, IsLoopback: true}
-	}
+	dial := func() Dialled { return dialled(must(net.Dial("tcp", server.Listener.Addr().String()))) }
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() {
@@ -78,7 +76,7 @@ func newSite(t *testing.T, protocols http.Protocols, handle http.HandlerFunc) *s
 				Serve(ctx, client, Options{
 					Keyring: s.keyring, Name: testHost, Port: 443, First: dial(), Roots: roots, Tasks: task.NewGroup(nil),
 					Report: func(r Request) { s.reports <- r },
-					Dial: func() (Dialled, error) {
+					Dial: func(bool) (Dialled, error) {
 						s.dialled.Add(1)
 						extra := dial()
 						extra.Release = func() { s.dialled.Add(-1) }
@@ -95,6 +93,10 @@ func newSite(t *testing.T, protocols http.Protocols, handle http.HandlerFunc) *s
 	}
 	t.Cleanup(s.stop)
 	return s
+}
+
+func dialled(socket net.Conn) Dialled {
+	return Dialled{Conn: upstream.Conn{Socket: socket}, IsLoopback: true}
 }
 
 func (s *site) tlsConfig() *tls.Config {

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cordon/cordon/sandbox/internal/egress/scrub"
 )
@@ -64,6 +65,8 @@ type entry struct {
 type Keyring struct {
 	entries   []*entry
 	authority *authority
+	// streams counts the session's HTTP/2 requests that are under way.
+	streams atomic.Int32
 
 	mu sync.Mutex
 	// known is made from the values of all entries.

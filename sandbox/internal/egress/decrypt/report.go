@@ -20,6 +20,7 @@ const (
 	Unavailable  Cause = "secret_unavailable" // the secret's source failed
 	Unverified   Cause = "unverified_server"  // the server's certificate was not accepted
 	Unsearchable Cause = "unreadable_response"
+	TooMany      Cause = "too_many_requests" // the session is at its cap on connections, or on HTTP/2 requests
 )
 
 // These causes concern requests that were passed on.
@@ -47,6 +48,8 @@ func (p *Problem) status() int {
 	switch p.Cause {
 	case Unavailable, Unverified, Unsearchable, Failed:
 		return http.StatusBadGateway
+	case TooMany:
+		return http.StatusServiceUnavailable
 	}
 	return http.StatusForbidden
 }

@@ -7,9 +7,20 @@ import (
 	"strings"
 )
 
+// messageCodings lists the headers with which gRPC and Connect offer to compress each message of a body, and those
+// with which they say that they did.
+var messageCodings = map[string]string{
+	"Grpc-Accept-Encoding": "Grpc-Encoding", "Connect-Accept-Encoding": "Connect-Content-Encoding",
+}
+
 // askForSearchableResponse changes a request's headers so that the server uses no compression but gzip.
 func askForSearchableResponse(h http.Header) {
 	h.Del("Sec-Websocket-Extensions")
+	for offer := range messageCodings {
+		if h[offer] != nil {
+			h.Set(offer, "identity")
+		}
+	}
 	if takesGzip(h) {
 		h.Set("Accept-Encoding", "gzip")
 	} else if h["Accept-Encoding"] != nil {
@@ -53,6 +64,8 @@ func (x *exchange) scrubBody(res *http.Response) error {
 	hasBody := res.ContentLength != 0 && x.in.Method != http.MethodHead && res.StatusCode != http.StatusNotModified
 	coding := strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
 	switch {
+	case hasBody && hasCompressedMessages(res.Header):
+		return problem(Unsearchable, "", "the response's messages are compressed, and cannot be searched for the secret")
 	case !hasBody || coding == "" || coding == "identity":
 		body = x.scrubber.Reader(res.Body, x.found)
 	case coding != "gzip" && coding != "x-gzip" || res.StatusCode == http.StatusPartialContent:
@@ -70,6 +83,15 @@ func (x *exchange) scrubBody(res *http.Response) error {
 		io.Closer
 	}{body, res.Body}
 	return nil
+}
+
+func hasCompressedMessages(h http.Header) bool {
+	for _, name := range messageCodings {
+		if slices.ContainsFunc(h[name], func(coding string) bool { return coding != "identity" }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (x *exchange) scrubHeaders(h http.Header) {

@@ -12,8 +12,14 @@ import (
 	"time"
 )
 
-// maxServerConns bounds the connections that one HTTP/2 client can cause to a server that has only HTTP/1.
-const maxServerConns = 16
+const (
+	// maxServerConns bounds the connections that one HTTP/2 client can cause to a server that has only HTTP/1.
+	maxServerConns = 16
+	// maxUnread bounds what an HTTP/2 server can send of one response while the client does not read.
+	maxUnread = 2 << 20
+	// maxUnusedTime is how long a server is trusted to keep a connection open on which it has heard nothing.
+	maxUnusedTime = 3 * time.Second
+)
 
 // A server is the far side of one client's connection.
 type server struct {
@@ -22,14 +28,17 @@ type server struct {
 
 	mu        sync.Mutex
 	transport *http.Transport
-	// unused is Options.First, until a request takes it.
-	unused *serverConn
+	// unused is Options.First, until a request takes it. From firstExpires on, that request makes a new connection.
+	unused       *serverConn
+	firstExpires time.Time
+	// hasOwn says that a connection which is not an extra one is open, or is being made. See Options.Dial.
+	hasOwn bool
 	// open is nil once the server is closed.
 	open map[*serverConn]bool
 }
 
 func newServer(opts Options) *server {
-	s := &server{opts: opts}
+	s := &server{opts: opts, firstExpires: time.Now().Add(maxUnusedTime), hasOwn: true}
 	s.unused = &serverConn{Conn: opts.First.Socket, server: s}
 	s.open = map[*serverConn]bool{s.unused: true}
 	return s
@@ -54,6 +63,7 @@ func (s *server) transportFor(r *http.Request) *http.Transport {
 		TLSClientConfig: &tls.Config{RootCAs: s.opts.Roots}, TLSHandshakeTimeout: headTimeout,
 		MaxConnsPerHost: maxServerConns, MaxIdleConnsPerHost: maxServerConns,
 		MaxResponseHeaderBytes: 1 << 20, ExpectContinueTimeout: time.Second,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: maxUnread},
 	}
 	if isForwarded {
 		// This only makes the transport write whole URLs, as a proxy wants them. dial ignores the address.
@@ -67,16 +77,28 @@ func (s *server) dial(context.Context, string, string) (net.Conn, error) {
 	conn := s.unused
 	s.unused = nil
 	s.mu.Unlock()
-	if conn != nil {
+	if conn != nil && time.Now().Before(s.firstExpires) {
 		return conn, nil
 	}
+	if conn != nil {
+		conn.Close()
+	}
+	return s.dialAgain()
+}
 
-	dialled, err := s.opts.Dial()
+func (s *server) dialAgain() (net.Conn, error) {
+	s.mu.Lock()
+	isExtra := s.hasOwn
+	s.hasOwn = true
+	s.mu.Unlock()
+	dialled, err := s.opts.Dial(isExtra)
+	s.mu.Lock()
 	if err != nil {
+		s.hasOwn = s.hasOwn && isExtra
+		s.mu.Unlock()
 		return nil, err
 	}
-	conn = &serverConn{Conn: dialled.Socket, server: s, release: dialled.Release}
-	s.mu.Lock()
+	conn := &serverConn{Conn: dialled.Socket, server: s, isExtra: isExtra, release: dialled.Release}
 	isOpen := s.open != nil
 	if isOpen {
 		s.open[conn] = true
@@ -106,6 +128,7 @@ func (s *server) close() {
 type serverConn struct {
 	net.Conn
 	server  *server
+	isExtra bool
 	release func()
 	closing sync.Once
 }
@@ -127,6 +150,7 @@ func (c *serverConn) Close() (err error) {
 		err = c.Conn.Close()
 		c.server.mu.Lock()
 		delete(c.server.open, c)
+		c.server.hasOwn = c.server.hasOwn && c.isExtra
 		c.server.mu.Unlock()
 		if c.release != nil {
 			c.release()
