@@ -45,7 +45,11 @@ func NewSet(secrets []Secret) *Set {
 			add(text, fit(secret.Placeholder, len(text)))
 		}
 		for offset := range 3 {
-			add(inBase64(secret.Value, offset), inBase64(fit(secret.Placeholder, len(secret.Value)), offset))
+			replacement := inBase64(fit(secret.Placeholder, len(secret.Value)), offset)
+			// Base64 has "+" and "/", which a server escapes when it repeats a Basic login in a URL or in JSON.
+			for _, text := range literalForms(inBase64(secret.Value, offset)) {
+				add(text, fit(replacement, len(text)))
+			}
 		}
 	}
 	slices.SortStableFunc(s.patterns, func(a, b pattern) int { return cmp.Compare(len(b.text), len(a.text)) })
@@ -62,7 +66,22 @@ func literalForms(value string) []string {
 	// Go escapes the characters of HTML, and PHP the slash.
 	var inGoJSON bytes.Buffer
 	json.HTMLEscape(&inGoJSON, []byte(inJSON))
-	return []string{value, url.QueryEscape(value), inJSON, inGoJSON.String(), strings.ReplaceAll(inJSON, "/", `\/`)}
+	// A space is "+" in a form and "%20" elsewhere. Python leaves the slash alone, and .NET writes its digits small.
+	inForm := url.QueryEscape(value)
+	inURL := strings.ReplaceAll(inForm, "+", "%20")
+	return []string{
+		value, inJSON, inGoJSON.String(), strings.ReplaceAll(inJSON, "/", `\/`),
+		inForm, inURL, strings.ReplaceAll(inURL, "%2F", "/"), url.PathEscape(value), withSmallEscapes(inForm),
+	}
+}
+
+// withSmallEscapes puts the digits of each percent escape into lower case.
+func withSmallEscapes(escaped string) string {
+	parts := strings.Split(escaped, "%")
+	for i, part := range parts[1:] {
+		parts[i+1] = strings.ToLower(part[:2]) + part[2:]
+	}
+	return strings.Join(parts, "%")
 }
 
 // fit returns n bytes of a placeholder. It cuts the start, which is the part that is not random.
