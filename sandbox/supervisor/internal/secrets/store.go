@@ -47,7 +47,7 @@ type Store struct {
 	flights  singleflight.Group
 
 	mu sync.Mutex
-	// outputs holds what each secret's program last printed, by the secret's name.
+	// outputs holds what each secret's program last printed, by cacheKey.
 	outputs map[string]output
 }
 
@@ -65,14 +65,16 @@ func NewStore(lifetime context.Context, opts Options) *Store {
 // Value returns the current value of a secret of the policy. Its error has the kind failure.Config.
 func (s *Store) Value(ctx context.Context, p *policy.Policy, secret policy.Secret) (string, error) {
 	text, err := s.read(ctx, p, secret)
-	// An editor may have saved the file with a byte order mark, and programs end their output with a newline.
-	value := strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	value := Trim(text)
 	if err := cmp.Or(err, check(value)); err != nil {
 		return "", failure.New(failure.Config, "the secret %s is not available: %w", secret.Name, err)
 	}
 	s.opts.Learn(value)
 	return value, nil
 }
+
+// Trim drops the byte order mark that an editor may have saved, and the newline with which programs end their output.
+func Trim(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
 
 func check(value string) error {
 	switch {
@@ -90,7 +92,7 @@ func check(value string) error {
 
 // read looks at a variable or a file each time. It runs a program only if its last output has expired.
 func (s *Store) read(ctx context.Context, p *policy.Policy, secret policy.Secret) (string, error) {
-	if last, isFresh := s.lastOutput(secret.Name); isFresh {
+	if last, isFresh := s.lastOutput(secret); isFresh {
 		return last.text, last.err
 	}
 	origin, err := p.FindSecret(secret)
@@ -99,7 +101,7 @@ func (s *Store) read(ctx context.Context, p *policy.Policy, secret policy.Secret
 	}
 	// One run serves all who wait for it, so it must not end with the context of the first.
 	select {
-	case result := <-s.flights.DoChan(secret.Name, func() (any, error) { return s.refresh(secret, origin) }):
+	case result := <-s.flights.DoChan(cacheKey(secret), func() (any, error) { return s.refresh(secret, origin) }):
 		text, _ := result.Val.(string) // refresh returns nothing else.
 		return text, result.Err
 	case <-ctx.Done():
@@ -107,14 +109,23 @@ func (s *Store) read(ctx context.Context, p *policy.Policy, secret policy.Secret
 	}
 }
 
-func (s *Store) lastOutput(name string) (_ output, isFresh bool) {
+// cacheKey has the command too, since the store serves many policies, and two may use one name for different secrets.
+func cacheKey(secret policy.Secret) string {
+	return fmt.Sprintf("%s %q", secret.Name, secret.From.Command)
+}
+
+func (s *Store) lastOutput(secret policy.Secret) (_ output, isFresh bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	last := s.outputs[name]
+	last := s.outputs[cacheKey(secret)]
 	return last, s.opts.Now().Before(last.expires)
 }
 
 func (s *Store) refresh(secret policy.Secret, origin policy.SecretOrigin) (string, error) {
+	// Another run may have ended since the caller looked.
+	if last, isFresh := s.lastOutput(secret); isFresh {
+		return last.text, last.err
+	}
 	s.mu.Lock()
 	if s.lifetime.Err() != nil {
 		s.mu.Unlock()
@@ -126,12 +137,12 @@ func (s *Store) refresh(secret policy.Secret, origin policy.SecretOrigin) (strin
 
 	text, err := s.runProgram(secret, origin)
 	keep := cmp.Or(time.Duration(secret.From.Cache), defaultCache)
-	if err != nil || strings.TrimSpace(text) == "" {
+	if err != nil || check(Trim(text)) != nil {
 		keep = failureCache
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.outputs[secret.Name] = output{text, err, s.opts.Now().Add(keep)}
+	s.outputs[cacheKey(secret)] = output{text, err, s.opts.Now().Add(keep)}
 	return text, err
 }
 
