@@ -105,7 +105,7 @@ func (n *Network) Follow(jobID string) (_ *Refusals, stop func()) {
 		defer n.mu.Unlock()
 		n.running = slices.DeleteFunc(n.running, func(other *span) bool { return other == s })
 		s.ended, s.refusals = n.opts.Now(), nil
-		n.ended = append(n.ended[max(0, len(n.ended)+1-maxEndedJobs):], s)
+		n.ended = appendLatest(n.ended, s, maxEndedJobs)
 	}
 }
 
@@ -137,7 +137,7 @@ func (n *Network) Report(e egress.Event) {
 			record.JobID = candidate.jobID
 		}
 		if candidate.refusals != nil {
-			candidate.refusals.add(hint.Refusal{Event: e, Certain: len(candidates) == 1})
+			candidate.refusals.add(hint.Refusal{Event: e, Certain: len(candidates) == 1}, n.opts.Now())
 		}
 	}
 	// The last events of a session come after its lifetime has ended.

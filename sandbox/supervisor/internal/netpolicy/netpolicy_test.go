@@ -2,6 +2,7 @@ package netpolicy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,15 +58,40 @@ func TestAnEventBelongsToAJobOnlyIfNoOtherWasRunning(t *testing.T) {
 	}
 }
 
-func TestAJobKeepsOnlyItsFirstDistinctRefusals(t *testing.T) {
+func TestAJobKeepsItsLatestDistinctRefusalsAtALimitedRate(t *testing.T) {
 	env, _, n := newNetwork(t)
 	refusals, stop := n.Follow("job")
 	defer stop()
-	for i := range 4 * maxRefusals {
+	for i := range 4 * refusalBurst {
 		n.Report(refusedLookup(fmt.Sprintf("host%d.test", i/2), env.Now()))
 	}
-	if list := refusals.List(); len(list) != maxRefusals || list[1].Host != "host1.test" {
+	if list := refusals.List(); len(list) != refusalBurst || list[1].Host != "host1.test" {
 		t.Errorf("got %+v", list)
+	}
+	for i := range maxRefusals + 1 {
+		env.Advance(refusalInterval)
+		n.Report(refusedLookup(fmt.Sprintf("later%d.test", i), env.Now()))
+	}
+	if list := refusals.List(); len(list) != maxRefusals || list[0].Host != "later1.test" {
+		t.Errorf("later, got %+v", list)
+	}
+}
+
+func TestARepeatedRefusalIsNewsOnlyNowAndThen(t *testing.T) {
+	env, _, n := newNetwork(t)
+	refusals, stop := n.Follow("job")
+	defer stop()
+	for i, want := range []bool{true, false, true, false} {
+		before := refusals.List()
+		n.Report(refusedLookup("again.test", env.Now()))
+		isAnnounced := len(refusals.Changed()) > 0
+		if isAnnounced {
+			<-refusals.Changed()
+		}
+		if after := refusals.List(); isAnnounced != want || slices.Equal(before, after) == want || len(after) != 1 {
+			t.Errorf("try %d: announced is %t, with %+v", i, isAnnounced, after)
+		}
+		env.Advance(renewalInterval * 2 / 3)
 	}
 }
 

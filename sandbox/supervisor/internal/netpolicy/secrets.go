@@ -11,6 +11,9 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
 )
 
+// maxUndecrypted is how many hosts with no secret a hint names.
+const maxUndecrypted = 5
+
 var _ egress.SecretRules = (*Network)(nil)
 
 // SetKeyring gives the gates the session's secrets. It must come before the session's first command.
@@ -34,8 +37,8 @@ func (n *Network) KeyringFor(name string, addr netip.Addr, port uint16) *decrypt
 func (rs *Refusals) noteUndecrypted(host string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if hosts := &rs.unsent.Undecrypted; len(*hosts) < maxRefusals && !slices.Contains(*hosts, host) {
-		*hosts = append(*hosts, host)
+	if !slices.Contains(rs.unsent.Undecrypted, host) {
+		rs.unsent.Undecrypted = appendLatest(rs.unsent.Undecrypted, host, maxUndecrypted)
 	}
 }
 

@@ -18,6 +18,8 @@ const (
 	refusalPause = 100 * time.Millisecond
 	// requestWait is how long a reader of a job's output waits for a request that is being filed.
 	requestWait = time.Second
+	// maxTold is how many hints are remembered so as not to repeat them.
+	maxTold = 1000
 )
 
 func (e *execution) networkHints(refusals []hint.Refusal, failed bool) []hint.Hint {
@@ -44,9 +46,9 @@ func (e *execution) requestHosts(ctx context.Context, res *result.Result, failed
 
 // A round is one pass over the refusals of a running job.
 type round struct {
-	// hints are about the first count refusals, and their hosts have been requested.
-	hints []hint.Hint
-	count int
+	// hints are about the refusals, and their hosts have been requested.
+	hints    []hint.Hint
+	refusals []hint.Refusal
 	// replaced is closed when there is a later round.
 	replaced chan struct{}
 }
@@ -60,7 +62,7 @@ func (e *execution) requestHostsWhileRunning(onHint func(text string)) (stop fun
 	latest.Store(&round{replaced: make(chan struct{})})
 	e.job.SetExplainer(func() []hint.Hint {
 		// The page that has the job's error should have the hint about it too.
-		if last := latest.Load(); last.count < len(e.refusals.List()) {
+		if last := latest.Load(); !slices.Equal(last.refusals, e.refusals.List()) {
 			select {
 			case <-last.replaced:
 			case <-ctx.Done():
@@ -77,11 +79,11 @@ func (e *execution) requestHostsWhileRunning(onHint func(text string)) (stop fun
 		told := map[string]bool{}
 		for e.awaitRefusal(ctx, latest.Load()) {
 			refusals := e.refusals.List()
-			next := &round{e.networkHints(refusals, false), len(refusals), make(chan struct{})}
-			if !slices.Equal(next.hints, latest.Load().hints) {
+			next := &round{e.networkHints(refusals, false), refusals, make(chan struct{})}
+			if news := e.news(latest.Load(), next); len(news) > 0 {
 				// stop lets a round finish, so that a command which ends just then leaves no request half filed.
-				e.session.Network.RequestHosts(e.job.Context(), e.pipeline.evaluator, next.hints)
-				e.tell(onHint, next.hints, told)
+				e.session.Network.RequestHosts(e.job.Context(), e.pipeline.evaluator, news)
+				e.tell(onHint, news, told)
 			}
 			close(latest.Swap(next).replaced)
 		}
@@ -92,16 +94,28 @@ func (e *execution) requestHostsWhileRunning(onHint func(text string)) (stop fun
 	}
 }
 
-// tell gives onHint those of the hints that are not in told yet, with the state of their requests, and adds them.
+// news returns the hints of the next round that the last one lacks, or whose refusal has been renewed since. So a
+// request that has expired is filed again only if the job still wants the host.
+func (e *execution) news(last, next *round) []hint.Hint {
+	isOld := func(r hint.Refusal) bool { return slices.Contains(last.refusals, r) }
+	renewed := e.networkHints(slices.DeleteFunc(slices.Clone(next.refusals), isOld), false)
+	return slices.DeleteFunc(slices.Clone(next.hints), func(h hint.Hint) bool {
+		return slices.Contains(last.hints, h) && !slices.Contains(renewed, h)
+	})
+}
+
+// tell gives onHint the hints with the state of their requests, unless told has that very text, and adds them to told.
 func (e *execution) tell(onHint func(text string), hints []hint.Hint, told map[string]bool) {
 	if onHint == nil {
 		return
 	}
-	hints = slices.DeleteFunc(slices.Clone(hints), func(h hint.Hint) bool { return told[h.Text] })
+	if len(told) >= maxTold {
+		clear(told)
+	}
 	annotated, _ := e.session.Network.Annotate(e.job.Context(), e.pipeline.evaluator, hints)
-	for i, h := range hints {
+	for _, h := range annotated {
 		if !told[h.Text] {
-			onHint(annotated[i].Text)
+			onHint(h.Text)
 		}
 		told[h.Text] = true
 	}
@@ -112,15 +126,15 @@ func (e *execution) awaitRefusal(ctx context.Context, last *round) bool {
 	// A refusal that may be another job's gets a hint only once this job's output names
 	// the host. So while there is such a refusal, the output is looked at now and then.
 	var recheck <-chan time.Time
-	if len(last.hints) < last.count {
+	if len(last.hints) < len(last.refusals) {
 		recheck = time.After(time.Second)
 	}
 	// The refusals from before the first round may have been announced already, to the rounds of the job's call.
-	if last.count == len(e.refusals.List()) {
+	if slices.Equal(last.refusals, e.refusals.List()) {
 		select {
 		case <-ctx.Done():
 			return false
-		case <-e.refusals.Added():
+		case <-e.refusals.Changed():
 		case <-recheck:
 		}
 	}
