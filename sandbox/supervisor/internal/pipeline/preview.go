@@ -95,7 +95,9 @@ func (p *Pipeline) dryRun(
 
 	began := p.stores.Now()
 	r.approval.ID = pending.ID
-	e := p.execute(ctx, setup, r, command, programOf(command, principal.Policy, r.result.Cwd))
+	prog := programOf(command, principal.Policy, r.result.Cwd)
+	prog.env = withoutSecretValues(prog.env, principal.Policy)
+	e := p.execute(ctx, setup, r, command, prog)
 	// The set is thrown away, so the log does not name it.
 	r.result.Duration, r.result.ChangesID = p.stores.Now().Sub(began), ""
 	p.finish(ctx, r)

@@ -2,9 +2,12 @@ package pipeline
 
 import (
 	"context"
+	"slices"
 	"strings"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/hint"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/secrets"
 )
 
 // CheckSecrets is session.Manager.CheckSecrets.
@@ -22,6 +25,18 @@ func (r *request) withSecrets(prog program) program {
 	r.result.Command, exposed = set.Keyring.Scrub(r.result.Command)
 	r.result.Hints = append(r.result.Hints, hint.SecretsInText(exposed)...)
 	return prog
+}
+
+// withoutSecretValues drops each variable that holds the value of a secret under another name. It is for a preview,
+// which has no placeholders, and for which no secret's command is run.
+func withoutSecretValues(env []string, p *policy.Policy) []string {
+	for _, secret := range p.Config.Secrets {
+		origin, _ := p.FindSecret(secret) // A preview needs no secret, and one that cannot be read has no text.
+		if value := secrets.Trim(origin.Text); value != "" {
+			env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return strings.Contains(variable, value) })
+		}
+	}
+	return env
 }
 
 // unsentSecretHints explains a failure to log in that comes from where the job sent a placeholder.
