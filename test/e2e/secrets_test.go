@@ -228,6 +228,10 @@ func TestSecretIsNotSentToAnUnverifiedServer(t *testing.T) {
 	run().Want(t, 0, harness.Greeting)
 	f.Cordon("run", "--secret", "TOKEN@"+a.Host, "-c", withToken+"--capath /tmp --cacert ca.pem https://"+a.Host).
 		Want(t, 60, "session's own CA")
+	// Node leaves without an alert.
+	needProgram(t, "node")
+	f.Cordon("run", "--secret", "TOKEN@"+a.Host, "--", "node", "-e", `https.get("https://`+a.Host+`", {ca: []})`).
+		Want(t, 1, "session's own CA")
 }
 
 func TestSecretGoesOutInClearOnlyIfAllowed(t *testing.T) {

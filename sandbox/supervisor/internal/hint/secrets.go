@@ -3,6 +3,7 @@ package hint
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -22,6 +23,9 @@ const (
 // maxShownPath keeps a hint short. The log has more of the path.
 const maxShownPath = 200
 
+const trustTheCA = "That host has a secret, so it shows a certificate from the session's own CA. " +
+	"Let the client trust the file that $SSL_CERT_FILE names."
+
 // secretHint explains an event at a host that has a secret. It returns noHint if the event has nothing to do with that.
 func secretHint(e egress.Event) Hint {
 	target := Target(e)
@@ -39,8 +43,7 @@ func secretHint(e egress.Event) Hint {
 	case decrypt.Unverified:
 		h.Text = refused + " The operator can name a private CA in SSL_CERT_FILE, in cordon's own environment."
 	case decrypt.Handshake:
-		h.Text = fmt.Sprintf("A client broke off TLS with %s (%s). That host has a secret, so it shows a certificate "+
-			"from the session's own CA. Let the client trust the file that $SSL_CERT_FILE names.", target, e.Detail)
+		h.Text = fmt.Sprintf("A client broke off TLS with %s (%s). %s", target, e.Detail, trustTheCA)
 	case decrypt.Echoed:
 		h.Kind = SecretInReply
 		h.Text = fmt.Sprintf("A response from %s had the value of %s. The command got the placeholder in its place, "+
@@ -64,6 +67,19 @@ type Unsent struct {
 	Undecrypted []string
 	// Unauthorized is a host with a secret, whose last 401 was for a request that had no placeholder in a header.
 	Unauthorized string
+	// Unasked is the host with a secret that the job connected to last, if no request has followed.
+	Unasked string
+}
+
+// UntrustedCA explains a failure over a certificate, unless the facts have a hint about that already. The gate cannot
+// be relied on for one: some clients leave without an alert, and a job may end before the gate has read its alert.
+func UntrustedCA(facts Facts, u Unsent, out string) []Hint {
+	isExplained := slices.ContainsFunc(facts.Network, func(h Hint) bool { return strings.HasSuffix(h.Text, trustTheCA) })
+	if u.Unasked == "" || facts.Exit.Code == 0 || isExplained || !strings.Contains(strings.ToLower(out), "certific") {
+		return nil
+	}
+	return []Hint{{Kind: RequestRefused, Host: u.Unasked, Setting: "secrets",
+		Text: "A client connected to " + u.Unasked + ", and sent no request. " + trustTheCA}}
 }
 
 // UnsentSecrets explains a failure to log in that comes from where the placeholder was sent. Without it the caller

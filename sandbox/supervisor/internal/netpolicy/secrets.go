@@ -22,22 +22,27 @@ func (n *Network) SetKeyring(k *decrypt.Keyring) { n.keyring.Store(k) }
 // KeyringFor implements egress.SecretRules.
 func (n *Network) KeyringFor(name string, addr netip.Addr, port uint16) *decrypt.Keyring {
 	keyring := n.keyring.Load()
-	if keyring == nil || keyring.Covers(name, addr, port) {
-		return keyring
+	if keyring == nil {
+		return nil
 	}
-	host := asAllowed(cmp.Or(name, addr.String()), port)
+	host, hasSecret := asAllowed(cmp.Or(name, addr.String()), port), keyring.Covers(name, addr, port)
 	for _, running := range n.spansAt(n.opts.Now()) {
 		if running.refusals != nil {
-			running.refusals.noteUndecrypted(host)
+			running.refusals.noteConnection(host, hasSecret)
 		}
 	}
-	return nil
+	if !hasSecret {
+		return nil
+	}
+	return keyring
 }
 
-func (rs *Refusals) noteUndecrypted(host string) {
+func (rs *Refusals) noteConnection(host string, hasSecret bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if !slices.Contains(rs.unsent.Undecrypted, host) {
+	if hasSecret {
+		rs.unsent.Unasked = host
+	} else if !slices.Contains(rs.unsent.Undecrypted, host) {
 		rs.unsent.Undecrypted = appendLatest(rs.unsent.Undecrypted, host, maxUndecrypted)
 	}
 }
@@ -47,6 +52,7 @@ func (rs *Refusals) noteUndecrypted(host string) {
 func (rs *Refusals) noteRequest(e egress.Event) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
+	rs.unsent.Unasked = ""
 	switch {
 	case e.Secrets != "":
 		rs.unsent.Unauthorized = ""
@@ -59,5 +65,7 @@ func (rs *Refusals) noteRequest(e egress.Event) {
 func (rs *Refusals) Unsent() hint.Unsent {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	return hint.Unsent{Undecrypted: slices.Clone(rs.unsent.Undecrypted), Unauthorized: rs.unsent.Unauthorized}
+	unsent := rs.unsent
+	unsent.Undecrypted = slices.Clone(unsent.Undecrypted)
+	return unsent
 }

@@ -39,11 +39,13 @@ func withoutSecretValues(env []string, p *policy.Policy) []string {
 	return env
 }
 
-// unsentSecretHints explains a failure to log in that comes from where the job sent a placeholder.
+// unsentSecretHints explains a failure to log in that comes from where the job sent a placeholder, or from the CA.
 func (e *execution) unsentSecretHints(facts hint.Facts) []hint.Hint {
 	if e.session.Secrets() == nil {
 		return nil
 	}
 	out := strings.Join([]string{facts.Stderr, facts.Stdout}, "\n")
-	return hint.UnsentSecrets(facts.Policy, e.refusals.Unsent(), out, facts.Exit.Code != 0)
+	unsent := e.refusals.Unsent()
+	hints := hint.UnsentSecrets(facts.Policy, unsent, out, facts.Exit.Code != 0)
+	return append(hints, hint.UntrustedCA(facts, unsent, out)...)
 }
