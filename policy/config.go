@@ -70,6 +70,8 @@ type Server struct {
 	Templates map[string]string `json:"templates,omitzero"`
 	// SandboxDisk is the capacity of the workspace of one of that API's sandboxes, and that of its /tmp.
 	SandboxDisk Size `json:"sandbox_disk,omitzero"`
+	// FullSchemas gives the MCP tools output schemas with every field's type, which doubles the size of the tool list.
+	FullSchemas bool `json:"full_schemas,omitzero"`
 }
 
 // Security holds the directory whitelist, and says how approvals work.

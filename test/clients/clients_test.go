@@ -102,7 +102,11 @@ func TestClientsTypeScriptSDK(t *testing.T) {
 				filepath.Join(harness.BinDir, "cordon"), "serve", "--workspace", f.Workspace, "--tools", "all",
 			}
 		},
-		"http": func(f *harness.Fixture) []string { return []string{nodeServe(f)} },
+		"http": func(f *harness.Fixture) []string {
+			// The SDK checks each result against its schema, so one of the two runs has the schemas with types.
+			f.Env = append(f.Env, "CORDON_SERVER_FULL_SCHEMAS=true")
+			return []string{nodeServe(f)}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -20,7 +20,7 @@ func TestServeKeepsTheToolListSmall(t *testing.T) {
 	published, err := json.Marshal(list)
 	harness.Check(t, err)
 	if len(list.Tools) < 16 || len(published) > limit {
-		t.Errorf("the default list has %d tools in %d bytes, and the limit is %d", len(list.Tools), len(published), limit)
+		t.Errorf("the default list has %d tools in %d bytes; the limit is %d", len(list.Tools), len(published), limit)
 	}
 }
 

@@ -122,7 +122,9 @@ func TestServeAutoModeMountsADirectoryOnFirstUse(t *testing.T) {
 
 func TestServeSchemas(t *testing.T) {
 	t.Parallel()
-	c := harness.NewFixture(t, harness.Self()).Serve()
+	f := harness.NewFixture(t, harness.Self())
+	f.Configure("server: {full_schemas: true}")
+	c := f.Serve()
 	for tool, err := range c.Tools(context.Background(), nil) {
 		harness.Check(t, err)
 		published, err := json.Marshal(tool)
@@ -130,6 +132,11 @@ func TestServeSchemas(t *testing.T) {
 		schemas := harness.Decode[struct{ InputSchema, OutputSchema *jsonschema.Schema }](t, string(published))
 		if schemas.InputSchema.Type != "object" || schemas.OutputSchema.Type != "object" || tool.Annotations == nil {
 			t.Errorf("%s: %s", tool.Name, published)
+		}
+		for name, property := range schemas.OutputSchema.Properties {
+			if property.Type == "" && property.Types == nil {
+				t.Errorf("%s's result has no type for %s", tool.Name, name)
+			}
 		}
 		// Some clients lose the whole list to a property with no type, or with several.
 		for name, property := range schemas.InputSchema.Properties {

@@ -67,7 +67,8 @@ func TestEditsAtOnceAllHold(t *testing.T) {
 	var editors sync.WaitGroup
 	for i := range edits {
 		editors.Go(func() {
-			err := new(Response).edit(Request{Path: path, Old: []byte("<" + strconv.Itoa(i) + ">"), Content: []byte("x")})
+			old := []byte("<" + strconv.Itoa(i) + ">")
+			err := new(Response).edit(Request{Path: path, Old: old, Content: []byte("x")})
 			if err != nil {
 				t.Error(err)
 			}

@@ -21,6 +21,8 @@ type Client struct {
 	*mcp.ClientSession
 	T      testing.TB
 	Server *exec.Cmd
+	// outputSchemas holds a *jsonschema.Resolved for each tool's name.
+	outputSchemas *sync.Map
 }
 
 // Serve starts a server on stdio, and returns a client of it. Both end with the test.
@@ -50,16 +52,13 @@ func (f *Fixture) Connect(transport mcp.Transport, server *exec.Cmd, opts *mcp.C
 		Connect(context.Background(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 	Check(f.T, err)
 	f.T.Cleanup(func() { session.Close() })
-	return &Client{session, f.T, server}
+	return &Client{session, f.T, server, new(sync.Map)}
 }
-
-// outputSchemas holds a *jsonschema.Resolved for each tool's name. Every server has the same.
-var outputSchemas sync.Map
 
 // CallTool calls a tool, and checks that the result fits the tool's output schema. Strict clients drop a result that
 // does not.
 func (c *Client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
-	if _, known := outputSchemas.Load(params.Name); !known {
+	if _, known := c.outputSchemas.Load(params.Name); !known {
 		for tool, err := range c.Tools(ctx, nil) {
 			if err != nil {
 				return nil, err
@@ -67,12 +66,12 @@ func (c *Client) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp
 			published, _ := json.Marshal(tool.OutputSchema) // it was JSON a moment ago
 			schema, err := Decode[*jsonschema.Schema](c.T, string(published)).Resolve(nil)
 			Check(c.T, err)
-			outputSchemas.Store(tool.Name, schema)
+			c.outputSchemas.Store(tool.Name, schema)
 		}
 	}
 	result, err := c.ClientSession.CallTool(ctx, params)
 	if err == nil && result.StructuredContent != nil {
-		stored, _ := outputSchemas.Load(params.Name)
+		stored, _ := c.outputSchemas.Load(params.Name)
 		structured, _ := json.Marshal(result.StructuredContent) // as above
 		if schema, listed := stored.(*jsonschema.Resolved); !listed {
 			c.T.Errorf("%s gave a result, but is not listed", params.Name)

@@ -103,7 +103,7 @@ func (a Agent) decide(in io.Reader, opts policy.Options) (action policy.Action, 
 		return "", "", err
 	}
 	if e.Tool == powerShellTool {
-		return config.Vet.ActionFor(vet.Unverified), "cordon: unverified. It vets bash, and cannot read PowerShell.", nil
+		return config.Vet.ActionFor(vet.Unverified), "cordon: unverified. It cannot read PowerShell.", nil
 	}
 	vetter, err := config.Vetter()
 	if err != nil {

@@ -11,7 +11,22 @@ func schemaFor[T any]() *jsonschema.Schema {
 	if err != nil {
 		panic(err) // T is one of our own structs
 	}
+	dropNull(schema)
 	return schema
+}
+
+// dropNull gives a property one type, since Gemini refuses a list of them. Ours
+// are left out when they have no value, except a required one that is a pointer.
+func dropNull(schema *jsonschema.Schema) {
+	for name, property := range schema.Properties {
+		if len(property.Types) == 2 && (property.Items != nil || !slices.Contains(schema.Required, name)) {
+			property.Type, property.Types = property.Types[1], nil
+		}
+		dropNull(property)
+	}
+	if schema.Items != nil {
+		dropNull(schema.Items)
+	}
 }
 
 // inputSchema returns the schema of a tool's arguments, in the form that every model's API takes.
@@ -21,18 +36,12 @@ func inputSchema[In any]() *jsonschema.Schema {
 	if schema.Properties == nil {
 		schema.Properties = map[string]*jsonschema.Schema{}
 	}
-	// Gemini's refuses a list of types. The middleware takes a null for an argument that was not given.
-	for _, property := range schema.Properties {
-		if len(property.Types) == 2 && slices.Contains(property.Types, "null") {
-			property.Type, property.Types = property.Types[1], nil
-		}
-	}
 	return schema
 }
 
 // An outline is a JSON Schema that names an object's fields, and says no more of them.
 //
-// It stands for the schema of a tool's result. The whole schemas would be more than half of the tool list, which some
+// By default it is a tool's output schema. The whole schemas would be more than half of the tool list, which some
 // clients give to the model with every request, and the result itself shows the types.
 type outline struct {
 	Type string `json:"type"`
@@ -41,7 +50,7 @@ type outline struct {
 	HasOthers  bool                `json:"additionalProperties"`
 }
 
-func outputSchema[Out any]() outline {
+func outlineFor[Out any]() outline {
 	fields := map[string]struct{}{}
 	for name := range schemaFor[Out]().Properties {
 		fields[name] = struct{}{}

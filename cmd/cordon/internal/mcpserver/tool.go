@@ -34,7 +34,10 @@ type handler[In, Out any] func(ctx context.Context, caller supervisor.Caller, in
 // addTool fills in both forms of the result itself: the SDK drops the typed one
 // from a failed call, and clients differ in which of the two they show.
 func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
-	tool.InputSchema, tool.OutputSchema = inputSchema[In](), outputSchema[Out]()
+	tool.InputSchema, tool.OutputSchema = inputSchema[In](), outlineFor[Out]()
+	if s.policy.Config.Server.FullSchemas {
+		tool.OutputSchema = schemaFor[Out]()
+	}
 	mcp.AddTool(s.mcp, tool,
 		func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 			c, ok := ctx.Value(callKey{}).(*call)

@@ -76,7 +76,7 @@ func TestSavingChangesNothingButSaves(t *testing.T) {
 }
 
 func TestSavingRefusesWhatItsLastLineWouldComplete(t *testing.T) {
-	for _, script := range []string{`true &&`, `true |`, `echo \`, "cat <<EOF\ntext", `echo '`, `f()`, `if true; then`} {
+	for _, script := range []string{`true &&`, `true |`, `echo \`, "cat <<EOF\ntext", `echo '`, `f()`, `if :; then`} {
 		if _, err := Saving(script, "/tmp/state"); err == nil {
 			t.Errorf("%q was accepted", script)
 		}
