@@ -36,17 +36,22 @@ func TestHookVetsEveryToolThatRunsACommand(t *testing.T) {
 func TestHookTakesTheProjectForTheWorkspace(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
-	event := func(cwd, command string) string {
-		return `{"cwd": "` + cwd + `", "tool_name": "Bash", "tool_input": {"command": "` + command + `"}}`
+	// Removing a directory of the home is blocked, unless it lies in the project.
+	want := func(isBlocked bool, command string, args ...string) {
+		t.Helper()
+		event := `{"cwd": "/home/u/Documents", "tool_name": "Bash", "tool_input": {"command": "` + command + `"}}`
+		answer := f.CordonWithInput(event, append([]string{"hook"}, args...)...).Want(t, 0).Stdout
+		if strings.Contains(answer, "cordon: block") != isBlocked {
+			t.Errorf("hook %s, for %s: %q", args, command, answer)
+		}
 	}
-	elsewhere := event("/home/u/Documents", "rm -rf /home/u/Documents/tax")
-	wantHookAnswer(f, "claude", elsewhere, "")
+	want(false, "rm -rf tax", "claude")
 
 	f.Env = append(f.Env, "CLAUDE_PROJECT_DIR=/home/u/app")
-	wantHookAnswer(f, "claude", elsewhere, "deny")
-	wantHookAnswer(f, "claude", event("/home/u/Documents", "rm -rf tax"), "deny")
-	wantHookAnswer(f, "claude", event("/home/u/app/src", "rm -rf ../build"), "")
+	want(true, "rm -rf tax", "claude")
+	want(true, "rm -rf /home/u/Documents/tax", "claude")
+	want(false, "rm -rf ../app/old", "claude")
 	// Another agent may have inherited the variable from a Claude Code that started it.
-	wantHookAnswer(f, "codex", elsewhere, "")
-	f.CordonWithInput(elsewhere, "hook", "codex", "--workspace", ".").Want(t, 0, `"deny"`)
+	want(false, "rm -rf tax", "codex")
+	want(true, "rm -rf tax", "codex", "--workspace", ".")
 }
