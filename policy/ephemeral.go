@@ -89,8 +89,10 @@ func (p *Policy) ephemeralEnv(hostHome string) []string {
 		env[name] = value
 	}
 	env["HOME"], env["USER"], env["LOGNAME"] = p.Home, p.account.Name, p.account.Name
-	// No login script runs, so this is the only way for "pip install --user" to be of use.
-	env["PATH"] += ":" + p.Home + "/.local/bin"
+	// No login script runs to add this. Where programs are listed by name, a command must not get to supply one.
+	if p.Config.Commands.Unlisted == Allow {
+		env["PATH"] += ":" + p.Home + "/.local/bin"
+	}
 	if len(p.Network.sshHosts) == 0 {
 		delete(env, "SSH_AUTH_SOCK")
 	}

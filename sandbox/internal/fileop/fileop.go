@@ -6,6 +6,7 @@ package fileop
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,12 +42,29 @@ const (
 	List  Op = "list_workspace"
 	// Take belongs to no tool. It fetches a file that a command wrote for cordon.
 	Take Op = "take"
+
+	// The rest are the sandbox API's. The content of an Upload follows its request, as EncodeUpload writes it. That of
+	// a Download goes to standard output, so its response goes to standard error.
+	Upload   Op = "upload_file"
+	Download Op = "download_file"
+	Stat     Op = "stat_file"
+	ListDir  Op = "list_directory"
+	MakeDir  Op = "make_directory"
+	Move     Op = "move_file"
+	Remove   Op = "remove_file"
 )
+
+// Writes reports whether the operation needs the permission to write.
+func (op Op) Writes() bool {
+	return slices.Contains([]Op{Write, Edit, Upload, MakeDir, Move, Remove}, op)
+}
 
 // A Request arrives as JSON on standard input.
 type Request struct {
 	Op   Op
 	Path string
+	// To is the new name for a Move.
+	To string
 
 	FirstLine, LastLine int
 	// Sniff has a Read return an image as Data, and refuse any other binary file.
@@ -61,6 +79,8 @@ type Request struct {
 // A Response leaves as JSON on standard output.
 type Response struct {
 	Error string
+	// Errno is zero unless the error is a system call's.
+	Errno syscall.Errno
 	// IsMissing says that the error of a Take is ENOENT.
 	IsMissing bool
 	// Data is the whole file. ImageType is its media type, if it is an image that was read.
@@ -71,24 +91,33 @@ type Response struct {
 	// Text holds numbered lines. Paths are relative to the listed directory.
 	Text  string
 	Paths []string
+	// Entries describes the file that the request was about, or for a ListDir those beneath it.
+	Entries []Entry
 	// Cut says that MaxText or MaxEntries was reached.
 	Cut bool
 }
 
 // Main answers one request and does not return.
 func Main() {
-	if err := json.NewEncoder(os.Stdout).Encode(answer(os.Stdin)); err != nil {
+	var request Request
+	decoder := json.NewDecoder(os.Stdin)
+	response, out := Response{}, os.Stdout
+	if err := decoder.Decode(&request); err != nil {
+		response.Error = err.Error()
+	} else {
+		response = answer(request, io.MultiReader(decoder.Buffered(), os.Stdin), os.Stdout)
+	}
+	if request.Op == Download {
+		out = os.Stderr
+	}
+	if err := json.NewEncoder(out).Encode(response); err != nil {
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-// answer reads a request from r, and carries it out.
-func answer(r io.Reader) Response {
-	var request Request
-	if err := json.NewDecoder(r).Decode(&request); err != nil {
-		return Response{Error: err.Error()}
-	}
+// answer carries out a request. Only an Upload reads from in, and only a Download writes to out.
+func answer(request Request, in io.Reader, out io.Writer) Response {
 	var response Response
 	var err error
 	switch request.Op {
@@ -102,6 +131,20 @@ func answer(r io.Reader) Response {
 		err = response.list(request)
 	case Take:
 		err = response.take(request)
+	case Upload:
+		err = response.upload(request, in)
+	case Download:
+		err = download(request.Path, out)
+	case Stat:
+		err = response.stat(request.Path)
+	case ListDir:
+		err = response.listDir(request.Path, request.Depth)
+	case MakeDir:
+		err = response.makeDir(request.Path)
+	case Move:
+		err = response.move(request.Path, request.To)
+	case Remove:
+		err = os.RemoveAll(request.Path)
 	default:
 		err = fmt.Errorf("unknown operation %q", request.Op)
 	}
@@ -109,7 +152,8 @@ func answer(r io.Reader) Response {
 		err = failure.Err // the path may be that of a temporary file, and the caller names the real one
 	}
 	if err != nil {
-		return Response{Error: err.Error(), IsMissing: request.Op == Take && errors.Is(err, fs.ErrNotExist)}
+		errno, _ := errors.AsType[syscall.Errno](err) // It is zero for any other error.
+		return Response{Error: err.Error(), Errno: errno, IsMissing: request.Op == Take && errors.Is(err, fs.ErrNotExist)}
 	}
 	return response
 }
@@ -180,8 +224,10 @@ func (r *Response) read(request Request) error {
 	return nil
 }
 
-// write replaces the file in one step, so that a reader sees the old text or the new.
-func write(request Request) error {
+func write(request Request) error { return writeFrom(request, bytes.NewReader(request.Content)) }
+
+// writeFrom replaces the file in one step, so that a reader sees the old content or the new.
+func writeFrom(request Request, content io.Reader) error {
 	path, err := destination(request.Path)
 	if err != nil {
 		return err
@@ -213,7 +259,7 @@ func write(request Request) error {
 	if old != nil {
 		err = f.Chmod(old.Mode().Perm())
 	}
-	_, writeErr := f.Write(request.Content)
+	_, writeErr := io.Copy(f, content)
 	if err := errors.Join(err, writeErr, f.Sync(), f.Close()); err != nil {
 		return err
 	}

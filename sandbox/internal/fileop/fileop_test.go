@@ -1,12 +1,11 @@
 package fileop
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"os"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -29,20 +28,19 @@ func TestAnswer(t *testing.T) {
 		{Request{Op: Write, Path: "dir/file"}, Response{Error: "it exists, and overwrite is off"}},
 		{Request{Op: Write, Path: "dangling", Content: []byte("new")}, Response{}},
 		{Request{Op: Read, Path: "target", FirstLine: 1, LastLine: 1}, Response{Text: "1. new"}},
-		{Request{Op: Write, Path: "loop"}, Response{Error: "too many levels of symbolic links"}},
+		{Request{Op: Write, Path: "loop"}, Response{Error: "too many levels of symbolic links", Errno: syscall.ELOOP}},
 		{Request{Op: List, Path: "dir", Depth: 9}, Response{Paths: []string{".", "file", "sub", "sub/up"}}},
 		{Request{Op: List, Path: "missing", Depth: 1}, Response{}},
 		{Request{Op: List, Path: "dir/file/x", Depth: 1}, Response{}},
 		// A path that cannot be examined is not reported as missing.
-		{Request{Op: List, Path: strings.Repeat("x", 300), Depth: 1}, Response{Error: "file name too long"}},
+		{
+			Request{Op: List, Path: strings.Repeat("x", 300), Depth: 1},
+			Response{Error: "file name too long", Errno: syscall.ENAMETOOLONG},
+		},
 		{Request{Op: "other"}, Response{Error: `unknown operation "other"`}},
 	} {
-		text, err := json.Marshal(test.request)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := answer(bytes.NewReader(text)); !reflect.DeepEqual(got, test.want) {
-			t.Errorf("%s: got %+v", text, got)
+		if got := answer(test.request, nil, nil); !reflect.DeepEqual(got, test.want) {
+			t.Errorf("%+v: got %+v", test.request, got)
 		}
 	}
 }

@@ -192,7 +192,7 @@ func (t *jobTable) start(r wire.Request) error {
 	}
 	j.main = int(started.PID)
 	t.byID[j.id] = j
-	t.report(wire.Event{Kind: wire.Started, Job: j.id})
+	t.report(wire.Event{Kind: wire.Started, Job: j.id, Code: started.PID})
 	return nil
 }
 

@@ -86,7 +86,7 @@ type Kind uint32
 const (
 	// Ready answers OpSetup. Code is the Landlock ABI in force.
 	Ready Kind = iota + 1
-	// Started answers OpSpawn, and says that the job's program is running.
+	// Started answers OpSpawn, and says that the job's program is running. Code is its pid.
 	Started
 	// Failed answers OpSpawn, and says that the job could not be started. Code is the errno of Step.
 	// No other event follows for that job.

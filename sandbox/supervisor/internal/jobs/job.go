@@ -172,7 +172,14 @@ type Input struct {
 }
 
 // Feed resizes the job's terminal and adds to its input.
-func (j *Job) Feed(ctx context.Context, in Input) error {
+func (j *Job) Feed(ctx context.Context, in Input) error { return j.feed(ctx, in, j.input.add) }
+
+// FeedWaiting is Feed for a text of any length. It waits for the job to read, until ctx ends.
+func (j *Job) FeedWaiting(ctx context.Context, in Input) error {
+	return j.feed(ctx, in, func(text string) error { return j.input.addWaiting(ctx, text) })
+}
+
+func (j *Job) feed(ctx context.Context, in Input, add func(text string) error) error {
 	if !j.isRunning() {
 		return failure.New(failure.Conflict, "the job has ended, with the status %s", j.result.Status)
 	}
@@ -181,7 +188,7 @@ func (j *Job) Feed(ctx context.Context, in Input) error {
 			return err
 		}
 	}
-	if err := j.input.add(in.Text); err != nil {
+	if err := add(in.Text); err != nil {
 		return fmt.Errorf("the job takes no more: %w", err)
 	}
 	if in.Close {
@@ -201,7 +208,7 @@ func (j *Job) resize(ctx context.Context, size sandbox.WindowSize) error {
 	for range 2 {
 		select {
 		case j.sizes <- size:
-		case <-j.done:
+		case <-j.ctx.Done():
 		case <-ctx.Done():
 			return failure.New(failure.Stalled, "the job's terminal did not take the size: %w", context.Cause(ctx))
 		}

@@ -1,11 +1,11 @@
 package pipeline
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -29,11 +29,19 @@ const maxFileResponse = 32 << 20
 // The work is done by this same program, run as a job in the session's sandbox. So the tool
 // sees what a command would, and the supervisor opens no path that a caller chose.
 func (p *Pipeline) File(ctx context.Context, call Call, file fileop.Request) (fileop.Response, string, result.Result) {
-	r := newRequest(call, vet.Quote([]string{string(file.Op), file.Path}))
-	r.tool = string(file.Op)
 	op := &fileOperation{pipeline: p, file: file}
-	res := p.perform(ctx, r, op)
+	res := p.performFile(ctx, call, op)
 	return op.response, op.file.Path, res
+}
+
+func (p *Pipeline) performFile(ctx context.Context, call Call, op *fileOperation) result.Result {
+	words := []string{string(op.file.Op), op.file.Path}
+	if op.file.Op == fileop.Move {
+		words = append(words, op.file.To)
+	}
+	r := newRequest(call, vet.Quote(words))
+	r.tool = string(op.file.Op)
+	return p.perform(ctx, r, op)
 }
 
 type fileOperation struct {
@@ -41,16 +49,21 @@ type fileOperation struct {
 	// file has an absolute path once the request acts.
 	file     fileop.Request
 	response fileop.Response
+	// upload and download carry the content, for the operations of those names.
+	upload   io.Reader
+	download io.Writer
 }
 
 func (op *fileOperation) timeout(p *policy.Policy) time.Duration {
+	if op.upload != nil || op.download != nil {
+		return jobLifetime(p)
+	}
 	return cmp.Or(time.Duration(p.Config.Limits.CallTimeout), time.Minute)
 }
 
 func (op *fileOperation) subject(context.Context, *request) (authz.Subject, error) {
 	file := op.file
-	writes := file.Op == fileop.Write || file.Op == fileop.Edit
-	access := authz.FileAccess{Tool: string(file.Op), Path: file.Path, Writes: writes}
+	access := authz.FileAccess{Tool: string(file.Op), Path: file.Path, Writes: file.Op.Writes()}
 	if file.Op == fileop.Read && (file.FirstLine < 1 || file.LastLine < file.FirstLine) {
 		access.Malformed = fmt.Sprintf("lines %d to %d are no range: the first line is 1", file.FirstLine, file.LastLine)
 	}
@@ -70,11 +83,14 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 	op.file.Path = own.Absolute(op.file.Path)
 	// The tool gets the path as it was written, so the sandbox needs the symlinks that lead to the mount.
 	_, links := own.Route(op.file.Path, own.Locate(op.file.Path).Path)
-	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
 	response := output.NewCapture(maxFileResponse)
-	command := Command{Stdio: Stdio{Stdin: bytes.NewReader(input), Stdout: response}, KillOrphans: true}
+	command := Command{Stdio: op.stdio(response), KillOrphans: true}
 	prog := fileProgram()
 	prog.links = links
+	if own.IsEphemeral() {
+		// What the job writes to a tmpfs counts as its memory.
+		prog.limits.Memory += int64(own.Config.Limits.TmpSize)
+	}
 	e := op.pipeline.execute(ctx, setup, r, command, prog)
 
 	res := &r.result

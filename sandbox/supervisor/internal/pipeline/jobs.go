@@ -2,10 +2,8 @@ package pipeline
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/approval"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
@@ -85,22 +83,24 @@ func (p *Pipeline) KillJob(ctx context.Context, call Call, id string) (state job
 
 // FeedJob gives a job input, which is vetted where the job would run it.
 func (p *Pipeline) FeedJob(ctx context.Context, call Call, id string, in jobs.Input) result.Result {
-	// The text may be a password, and stays out of the log.
-	r := newRequest(call, fmt.Sprintf("job_input %.40s (%d bytes)", id, len(in.Text)))
-	r.lastEvent = audit.Job
-	return p.perform(ctx, r, &inputOperation{id: id, input: in})
+	return p.feed(ctx, call, &inputOperation{id: id, input: in})
 }
 
 type inputOperation struct {
 	startsNothing
 	id    string
 	input jobs.Input
+	// process is the job if that is a Process, which is in no table.
+	process *jobs.Job
 	// subject sets job.
 	job *jobs.Job
 }
 
 func (op *inputOperation) subject(_ context.Context, r *request) (_ authz.Subject, err error) {
-	op.job, err = r.session.Jobs.Find(op.id)
+	op.job = op.process
+	if op.job == nil {
+		op.job, err = r.session.Jobs.Find(op.id)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,11 @@ func (op *inputOperation) describe(r *request, a *approval.Record) {
 
 func (op *inputOperation) act(ctx, _ context.Context, r *request) {
 	r.result.Status = result.Success
-	if err := op.job.Feed(ctx, op.input); err != nil {
+	feed := op.job.Feed
+	if op.process != nil {
+		feed = op.job.FeedWaiting
+	}
+	if err := feed(ctx, op.input); err != nil {
 		r.result.Fail(failure.From(err, failure.Conflict))
 	}
 }

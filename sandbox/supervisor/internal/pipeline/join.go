@@ -14,6 +14,8 @@ import (
 // again once it has ended.
 type Ephemeral struct {
 	session *session.Session
+	// ended is closed when the session has been removed, and its end recorded.
+	ended chan struct{}
 
 	mu sync.Mutex
 	// narrowed is what policy.ForEphemeral made of base, which was the token's policy at its last request.
@@ -46,6 +48,13 @@ func (e *Ephemeral) join(principal *auth.Principal) (*auth.Principal, *session.S
 	own.Policy = narrowed
 	e.session.Hold()
 	return &own, e.session, nil
+}
+
+// Policy returns the session's policy, as it was at its last request.
+func (e *Ephemeral) Policy() *policy.Policy {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.narrowed
 }
 
 func (e *Ephemeral) narrow(base *policy.Policy) (*policy.Policy, error) {

@@ -1,0 +1,54 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/cordon/cordon/sandbox/internal/fileop"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+)
+
+// Download is File for a fileop.Download, whose content goes to w. A write to w may still be in progress when Download
+// returns, if ctx has ended.
+func (p *Pipeline) Download(ctx context.Context, call Call, path string, w io.Writer) (fileop.Response, result.Result) {
+	op := &fileOperation{pipeline: p, file: fileop.Request{Op: fileop.Download, Path: path}, download: w}
+	res := p.performFile(ctx, call, op)
+	return op.response, res
+}
+
+// Upload is File for a fileop.Upload of what content holds. If reading that fails, the file stays as it was. Upload
+// returns only when it has stopped reading.
+func (p *Pipeline) Upload(
+	ctx context.Context, call Call, path string, content io.Reader,
+) (fileop.Response, result.Result) {
+	reader, writer := io.Pipe()
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		// After an error the stream lacks its last chunk, and the job reports that.
+		_ = fileop.EncodeUpload(writer, content)
+		writer.Close()
+	}()
+	op := &fileOperation{pipeline: p, file: fileop.Request{Op: fileop.Upload, Path: path}, upload: reader}
+	// A job that was ended would leave its temporary file behind. One whose input breaks off removes it.
+	res := p.performFile(context.WithoutCancel(ctx), call, op)
+	reader.Close()
+	<-copied
+	return op.response, res
+}
+
+// stdio returns the streams of the operation's job, which writes its fileop.Response to response.
+func (op *fileOperation) stdio(response *output.Capture) Stdio {
+	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
+	streams := Stdio{Stdin: bytes.NewReader(input), Stdout: response}
+	if op.upload != nil {
+		streams.Stdin = io.MultiReader(streams.Stdin, op.upload)
+	}
+	if op.download != nil {
+		streams.Stdout, streams.Stderr = op.download, response
+	}
+	return streams
+}
