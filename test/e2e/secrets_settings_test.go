@@ -17,9 +17,10 @@ func TestSecretOnTheWebPorts(t *testing.T) {
 			if r.Header.Get("Proxy-Authorization") != "" {
 				t.Error("the proxy's password has reached the server")
 			}
-			if r.URL.Path == "/-/whoami" {
+			switch r.URL.Path {
+			case "/-/whoami":
 				_, _ = w.Write([]byte(`{"username": "ann"}`))
-			} else if r.URL.Path == "/" {
+			case "/":
 				harness.Greet(w, r)
 			}
 		})

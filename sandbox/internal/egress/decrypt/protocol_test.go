@@ -3,6 +3,7 @@ package decrypt
 import (
 	"bufio"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -69,7 +70,7 @@ func TestAnEarlyAnswerEndsThoughTheUploadDoesNot(t *testing.T) {
 			t.Errorf("%q: got %d %q", rest, status, body)
 		}
 		// The rest of the upload must not be taken for another request.
-		if _, err := answers.ReadByte(); err != io.EOF { //nolint:errorlint // A reader returns this very value.
+		if _, err := answers.ReadByte(); !errors.Is(err, io.EOF) {
 			t.Errorf("%q: the connection has not ended: %v", rest, err)
 		}
 	}
@@ -221,7 +222,8 @@ func TestAConnectionThatWaitedLongForItsFirstRequestIsMadeAgain(t *testing.T) {
 	s := newServer(opts)
 	defer s.close()
 	s.firstExpires = time.Now()
-	if conn := must(s.dial(t.Context(), "", "")); conn.(*serverConn).Conn != second { //nolint:forcetypeassert // It is.
+	conn, isServerConn := must(s.dial(t.Context(), "", "")).(*serverConn)
+	if !isServerConn || conn.Conn != second {
 		t.Error("the old connection was used")
 	}
 	if serversEnd.SetDeadline(time.Now()) == nil {

@@ -28,7 +28,7 @@ func newFixture(lifetime context.Context, t *testing.T) fixture {
 	return fixture{env, NewStore(lifetime, Options{Learn: func(string) {}, Logger: env.Logger, Now: env.Now}), t.TempDir()}
 }
 
-// value returns the value, or else the error, of a secret that a script prints. Each run adds its pid to the file "runs".
+// value returns the value, or else the error, of a secret that a script prints. Each run adds its pid to "runs".
 func (f fixture) value(ctx context.Context, script string) string {
 	argv := []string{"/bin/sh", "-c", "PATH=/usr/bin:/bin; cd '" + f.dir + "' && echo $$ >>runs; " + script}
 	from := policy.SecretSource{Command: argv, Timeout: policy.Duration(time.Minute)}
