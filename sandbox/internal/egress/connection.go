@@ -82,7 +82,11 @@ func (g *Gate) connect(e Event, t target, attempt intercept.Attempt) {
 		g.report(e, err)
 		return
 	}
-	g.finish(e, client, server.Socket, func() outcome { return g.handlerFor(t, e).carry(t, client, server) })
+	g.finish(e, client, server.Socket, func() outcome {
+		untrack := g.track(&openConnection{t, e.Address, client, server.Socket})
+		defer untrack()
+		return g.handlerFor(t, e).carry(t, client, server)
+	})
 }
 
 // finish calls carry, reports the connection, and only then closes both its sockets.

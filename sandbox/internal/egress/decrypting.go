@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -87,9 +88,9 @@ func (d decrypting) dialAgain(t target, isExtra bool) (decrypt.Dialled, error) {
 		limit = g.opts.Limit
 	}
 	if err := limit.take(); err != nil {
-		return decrypt.Dialled{}, &decrypt.Problem{
-			Cause: decrypt.TooMany, Detail: "the session has as many connections open as network.max_connections allows",
-		}
+		full, _ := errors.AsType[*refusal](err) // take returns nothing else.
+		detail := cmp.Or(full.detail, "the session has as many connections open as network.max_connections allows")
+		return decrypt.Dialled{}, &decrypt.Problem{Cause: decrypt.TooMany, Detail: detail}
 	}
 	var e Event
 	var conn upstream.Conn

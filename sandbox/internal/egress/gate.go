@@ -96,6 +96,8 @@ type Gate struct {
 	names    dns.Table
 	throttle throttle
 	pipes    pipePool
+	// open has an *openConnection as the key for each connection that is being carried.
+	open sync.Map
 
 	closing sync.Once
 	// mu guards listening, and orders the start of a loop before or after the end of ctx.

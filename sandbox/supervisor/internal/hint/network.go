@@ -163,6 +163,9 @@ func gateHint(e egress.Event) Hint {
 		h.Kind, h.Setting = TooManyConnections, "network.max_connections"
 		h.Text = fmt.Sprintf("A connection to %s was refused: "+
 			"the session has as many open as network.max_connections allows.", target)
+		if e.Detail != "" {
+			h.Setting, h.Text = "", fmt.Sprintf("A connection to %s was refused: %s.", target, e.Detail)
+		}
 	case egress.Idle:
 		h.Kind, h.Setting = IdleConnection, "network.idle_timeout"
 		h.Text = fmt.Sprintf("A connection to %s was ended for being idle (network.idle_timeout).", target)
