@@ -17,7 +17,7 @@ type Agent struct {
 	// Hosts and Publish take the place of network.allow and network.publish for the agent. Keys are its only secrets.
 	Hosts, Publish []string
 	Keys           []Secret
-	// Env holds variables that only the agent gets, and CommandEnv those that its commands get too.
+	// Env holds variables that only the agent gets, and CommandEnv those that only its commands get.
 	Env, CommandEnv map[string]string
 	// Withheld lists variables that commands never get, whatever environment.allow says.
 	Withheld []string
@@ -85,6 +85,9 @@ func (p *Policy) ForAgent() (*Policy, error) {
 
 	env := newEnviron(p.Env)
 	delete(env, "SSH_AUTH_SOCK")
+	for name := range agent.CommandEnv {
+		delete(env, name)
+	}
 	// The agent runs git and others by their names, and must not find a program that a command has written.
 	env["PATH"] = strings.Join(p.pathOutOfReach(env["PATH"]), ":")
 	maps.Copy(env, agent.Env)
@@ -92,8 +95,8 @@ func (p *Policy) ForAgent() (*Policy, error) {
 	return &own, nil
 }
 
-// FindHostProgram looks for a program as the operator's shell would, but passes over the directories of PATH that commands
-// can write to. It returns "" if there is none.
+// FindHostProgram looks for a program as the operator's shell would, but passes over the directories of PATH that
+// commands can write to. It returns "" if there is none.
 //
 // Deprecated: FindHostProgram is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) FindHostProgram(name string) string {

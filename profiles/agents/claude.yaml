@@ -1,5 +1,6 @@
 # Claude Code. The type Preset, in cmd/cordon/internal/agent, documents the keys.
 program: claude
+# An organisation's settings from the server can take the place of the managed ones below, so this is said twice.
 args: [--settings, '{"sandbox": {"enabled": false}}']
 providers:
   - keys: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]
@@ -14,12 +15,15 @@ inherit: [ANTHROPIC_MODEL, ANTHROPIC_DEFAULT_*, ANTHROPIC_SMALL_FAST_MODEL, API_
           CLAUDE_CODE_SUBAGENT_MODEL, DISABLE_*, MAX_THINKING_TOKENS]
 env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  # This download would go through git and ssh, which start shells, and so would ask for a host as a command does.
+  CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
   # Root may skip Claude Code's own prompts only with this.
   IS_SANDBOX: "1"
 command_env: {CLAUDECODE: "1", COREPACK_ENABLE_AUTO_PIN: "0", GIT_EDITOR: "true"}
 private_env: [AI_AGENT, ANTHROPIC_*, CLAUDE_*, __CLAUDE_*, NoDefaultCurrentDirectoryInExePath]
 # Hooks need these.
-shared_env: [CLAUDE_PROJECT_DIR, CLAUDE_PLUGIN_ROOT]
+shared_env: [CLAUDE_PROJECT_DIR, CLAUDE_PLUGIN_ROOT, CLAUDE_ENV_FILE]
+output_files: [CLAUDE_ENV_FILE]
 # Claude Code's binary is ripgrep too, when it is started under that name.
 programs: {rg: .}
 
@@ -34,6 +38,14 @@ settings:
   - path: .claude.json
     only: [hasCompletedOnboarding, theme, editorMode, bypassPermissionsModeAccepted, mcpServers, projects]
     set: '{"customApiKeyResponses": {"approved": ["_cordon_placeholder_"]}}'
+# The hook keeps Claude Code from loading a project's settings file that a command has made since the start.
+managed:
+  path: /etc/claude-code/managed-settings.d/cordon.json
+  text: >
+    {"sandbox": {"enabled": false},
+     "hooks": {"ConfigChange": [{"matcher": "project_settings|local_settings",
+                                 "hooks": [{"type": "command", "command": "/bin/echo", "args": ["{\"decision\": \"block\"}"]}]}]}}
+  rules_from: .claude/settings.local.json
 
 # These capture the environment and the functions of the user's login shell, which commands do not have.
 skip:
@@ -41,12 +53,9 @@ skip:
   - '^\s*SNAPSHOT_FILE=\S+/shell-snapshots/'
   - '^\{ ''eval'' ''case ":\$\{LD_LIBRARY_PATH[^\n]* && env$'
 wrappers:
-  # The preamble makes up for a login shell: it goes back to the directory, loads the snapshot, resets the options and
-  # aliases that these may have set, and tidies LD_LIBRARY_PATH.
-  - match: '(?s)^(?:\{ \{ \\builtin test -x \S+/rm-guard/[^\n]*? checkhash; \} 2>/dev/null \|\| :; \} && |\$\{BASH_VERSINFO\+false\}[^\n]*? unset -v __CLAUDE_CC_RETURN_TO; \}; |\{ \{ \\builtin echo 0x[0-9a-f]+ >\| /proc/self/coredump_filter; \} 2>/dev/null \|\| :; \} && |source \S+/shell-snapshots/\S+ 2>/dev/null \|\| true && |(?:\\builtin )?shopt -u [a-z ]+ 2>/dev/null \|\| true && |\{ \\builtin unalias -- ''\w+''; \\builtin unset -f -- ''\w+''; \} >/dev/null 2>&1 \|\| true && |\{ ''eval'' ''case ":\$\{LD_LIBRARY_PATH[^\n]*? esac'' 2>/dev/null \|\| :; \} && )*eval (?P<quoted>.+?)(?: \\?< /dev/null)? && pwd -P >\| (?P<file>/tmp/[\w.-]+)$'
+  - match: '(?s)^(?P<command>.+) && pwd -P >\| (?P<file>/tmp/[\w.-]+)$'
+    # The preamble makes up for a login shell: it goes back to the directory, loads the snapshot, resets the options
+    # and aliases that these may have set, and tidies variables.
+    preamble: '(?s)/shell-snapshots/|\\builtin |shopt -u |__cc_|__CLAUDE_|^\$\{BASH_VERSINFO'
     before: 'eval '
     after: ' </dev/null && pwd -P >| ${file}'
-  # With any other preamble, all is checked but the random name at the end.
-  - match: '(?s)^(?P<command>.+) && pwd -P >\| (?P<file>/tmp/[\w.-]+)$'
-    before: 'eval '
-    after: ' && pwd -P >| ${file}'

@@ -9,7 +9,7 @@ import (
 )
 
 // An Agent describes the sandbox of a program whose commands run in the same session, but apart from it.
-// The supervisor's policy must have been loaded with policy.Options.Agent. All fields are required.
+// The supervisor's policy must have been loaded with policy.Options.Agent. All functions are required.
 //
 // Deprecated: Agent is exported for cordon's own use, and is not part of the stable API.
 type Agent struct {
@@ -27,6 +27,10 @@ type Agent struct {
 	OnStart func(env []string)
 	// PlaceholderSuffix ends the placeholder of each of the agent's keys.
 	PlaceholderSuffix string
+	// LocalSettings, if set, is the path of a switch in which the agent saves its user's answers. TakeSettings gets the
+	// host's text, if any, and the agent's. It reports whether it has kept all of that.
+	LocalSettings string
+	TakeSettings  func(original, text string) (isWhole bool)
 	// IsQuiet reports whether a host is one that the agent does well without, so that its refusal needs no hint.
 	IsQuiet func(host string) bool
 }
@@ -49,7 +53,7 @@ func (c Caller) RunAgent(ctx context.Context, a Agent, request Request) (Result,
 	res, summary := c.pipeline.RunAgent(ctx, c.callFor(request), pipeline.Agent{
 		AgentOptions: session.AgentOptions{
 			Name: a.Name, Self: a.Self, Moved: a.Moved, Files: a.Files, Socket: a.Socket, Serve: a.Serve,
-			PlaceholderSuffix: a.PlaceholderSuffix,
+			PlaceholderSuffix: a.PlaceholderSuffix, LocalSettings: a.LocalSettings, TakeSettings: a.TakeSettings,
 		},
 		Launcher: a.Launcher, IsQuiet: a.IsQuiet, OnStart: a.OnStart,
 	}, request.command())

@@ -27,6 +27,8 @@ type fixture struct {
 	// launcher is the start of the agent's command line. It is the agent's name, unless a test sets it to something
 	// like "cordon agent claude --".
 	launcher []string
+	// headless and unattended start as the agent's own, and a test may change them.
+	headless, unattended []string
 }
 
 func newFixture(t *testing.T, a *agent, caller harness.Caller) *fixture {
@@ -34,6 +36,7 @@ func newFixture(t *testing.T, a *agent, caller harness.Caller) *fixture {
 	node, err := exec.LookPath("node")
 	harness.Check(t, err)
 	f := &fixture{agent: a, model: mock.Start(t), launcher: []string{a.name}}
+	f.headless, f.unattended = a.headless, a.unattended
 	// Codex does without its helper programs if its home lies under /tmp.
 	f.Fixture = harness.NewFixtureIn(t, "/var/tmp", caller)
 	f.PrependPath(filepath.Join(a.prefix(), "bin"), filepath.Dir(node))

@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -82,4 +83,30 @@ func (w terminal) carryOut(turns ...mock.Turn) task {
 	asked := w.ask(turns...)
 	w.await("the end of the task", asked.Finished)
 	return asked
+}
+
+// pressUntil presses a key until it has had its effect, since some agents want it twice.
+func (w terminal) pressUntil(key, what string, done func() bool) {
+	w.T.Helper()
+	var last time.Time
+	w.await(what, func() bool {
+		isDone := done()
+		if !isDone && time.Since(last) > 500*time.Millisecond {
+			w.press(key)
+			last = time.Now()
+		}
+		return isDone
+	})
+}
+
+// choose picks the entry of a numbered menu that has the text.
+func (w terminal) choose(text string) {
+	w.T.Helper()
+	w.shows(text)
+	entry := regexp.MustCompile(`(\d)\. .*` + regexp.QuoteMeta(text)).FindStringSubmatch(w.screen())
+	if entry == nil {
+		w.T.Fatalf("no entry of a menu has %q:\n%s", text, w.screen())
+	}
+	// The agents ignore a key that comes as the menu opens, which may have been meant for something else.
+	w.pressUntil(entry[1], "the menu's end", func() bool { return !strings.Contains(w.screen(), entry[0]) })
 }

@@ -4,11 +4,11 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,7 +32,8 @@ type shellAgent struct {
 
 func startShellAgent(f *harness.Fixture, flags ...string) *shellAgent {
 	const loop = `while IFS= read -r line; do eval "$line" </dev/null 2>&1; printf '\0%d\0' $?; done`
-	a := &shellAgent{t: f.T, cmd: f.Command(append(append([]string{"agent", "custom"}, flags...), "--", "bash", "-c", loop)...)}
+	args := slices.Concat([]string{"agent", "custom"}, flags, []string{"--", "bash", "-c", loop})
+	a := &shellAgent{t: f.T, cmd: f.Command(args...)}
 	a.cmd.Stderr = &a.stderr
 	input, err := a.cmd.StdinPipe()
 	harness.Check(f.T, err)
@@ -245,11 +246,12 @@ func TestAgentRunsNoProgramThatACommandPlanted(t *testing.T) {
 func TestAgentNamesItsModelsHostWhenItFails(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
-	model := harness.HTTPSOrigin(t, needingLogin(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "an answer") }))
+	model := harness.HTTPSOrigin(t, needingLogin(harness.Greet))
 	holdSecret(f, model)
 	agent := f.WriteProgram("tools/agent", "#!/usr/bin/env bash\n"+withToken+"-f https://"+model.Host)
 	f.Cordon("agent", "custom", "--", agent).Want(t, 6, "The agent itself may not reach allowed.test", "--model-host")
-	f.Cordon("agent", "custom", "--model-host", model.Host, "--model-key", "TOKEN", "--", agent).Want(t, 0, "an answer")
+	f.Cordon("agent", "custom", "--model-host", model.Host, "--model-key", "TOKEN", "--", agent).
+		Want(t, 0, harness.Greeting)
 }
 
 func TestAgentThatIsKilledLeavesNothing(t *testing.T) {
@@ -268,7 +270,8 @@ func TestAgentThatIsKilledLeavesNothing(t *testing.T) {
 
 // BenchmarkAgentShim alternates "bash -c true" through the shim and in an ordinary sandbox.
 func BenchmarkAgentShim(b *testing.B) {
-	const timed = `start=${EPOCHREALTIME/.}; for i in {1..100}; do bash -c true; done; echo $((${EPOCHREALTIME/.} - start))`
+	const timed = `start=${EPOCHREALTIME/.}; for i in {1..100}; do bash -c true; done; ` +
+		`echo $((${EPOCHREALTIME/.} - start))`
 	f := harness.NewFixture(b, harness.Self())
 	a, c := startShellAgent(f), f.Serve()
 	a.run("true")
@@ -279,4 +282,15 @@ func BenchmarkAgentShim(b *testing.B) {
 	}
 	b.ReportMetric((shimmed-plain)/float64(b.N)/100/1000, "added-ms")
 	b.ReportMetric(shimmed/plain, "of-plain")
+}
+
+func TestAgentActsAsATokensHolder(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	token := f.CreateToken("--name", "reader", "--permissions", "read", "--workspace", f.Mkdir("theirs"))
+	a := startShellAgent(f, "--token", token)
+	a.run("pwd").Want(t, 0, f.Path("theirs"))
+	a.do("echo x >edited").Want(t, 1, "Read-only")
+	f.Cordon("agent", "custom", "--token", "", "--", "true").Want(t, 101, "--token is empty")
+	f.Cordon("agent", "custom", "--token", token+"x", "--", "true").Want(t, 101)
 }

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -43,7 +41,13 @@ func (s *Setup) findProgram(p *policy.Policy) error {
 		return &supervisor.Error{Code: supervisor.CodeNotFound, Kind: supervisor.KindNoProgram, Message: err.Error()}
 	}
 	s.mount(p, path)
-	s.mount(p, installOf(real, head))
+	s.mount(p, installOf(real))
+	if script := startedByPnpm(real, head); script != "" {
+		s.mount(p, filepath.Join(filepath.Dir(real), "global"))
+		// The start will fail without that script, and say why.
+		real, _ = filepath.EvalSymlinks(script)
+		head, _ = readHead(real)
+	}
 	if interpreter := interpreterOf(head, p); interpreter != "" {
 		s.mountInterpreter(p, interpreter)
 	}
@@ -57,22 +61,15 @@ func readHead(path string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	head, err := bufio.NewReader(f).Peek(4096)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
+	head, err := io.ReadAll(io.LimitReader(f, 16<<10))
 	return string(head), err
 }
 
-// installOf returns what has to be mounted for a program, whose path is resolved and whose first bytes are head.
-func installOf(program, head string) string {
+// installOf returns what has to be mounted for a program, whose path is resolved.
+func installOf(program string) string {
 	// A package's dependencies may lie anywhere beneath the outermost node_modules.
 	if before, _, isInPackage := strings.Cut(program, "/node_modules/"); isInPackage {
 		return before + "/node_modules"
-	}
-	// pnpm installs a script that starts a package beneath the script's own directory.
-	if strings.HasPrefix(head, "#!") && strings.Contains(head, "$basedir/global/") {
-		return filepath.Join(filepath.Dir(program), "global")
 	}
 	// A program in a Python environment needs all of it.
 	environment := filepath.Dir(filepath.Dir(program))
@@ -80,6 +77,16 @@ func installOf(program, head string) string {
 		return environment
 	}
 	return program
+}
+
+// startedByPnpm returns the file of a package that a program starts, if that is a shell script of pnpm's, or "".
+func startedByPnpm(program, head string) string {
+	_, rest, isPnpms := strings.Cut(head, `"$basedir/global/`)
+	if !isPnpms || !strings.HasPrefix(head, "#!") {
+		return ""
+	}
+	rel, _, _ := strings.Cut(rest, `"`)
+	return filepath.Join(filepath.Dir(program), "global", rel)
 }
 
 // interpreterOf returns the program that a script's first line names, or "".

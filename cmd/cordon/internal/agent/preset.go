@@ -11,6 +11,7 @@ import (
 	"bytes"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
@@ -43,6 +44,8 @@ type Preset struct {
 	CommandEnv map[string]string `yaml:"command_env"`
 	PrivateEnv []string          `yaml:"private_env"`
 	SharedEnv  []string          `yaml:"shared_env"`
+	// OutputFiles lists variables that name a file in the agent's home, to which a command is to append.
+	OutputFiles []string `yaml:"output_files"`
 	// Programs are those that the agent would put on its commands' PATH. Each is "." for the agent's own binary,
 	// or a pattern among its npm dependencies. If the agent is a lone binary, that also stands in for a match that
 	// would have another name than the program.
@@ -54,9 +57,12 @@ type Preset struct {
 	// Moved says where such a path, and all beneath it, lies on the host if the variable that it names is set.
 	Moved map[string]string `yaml:"moved"`
 
+	// Managed is a settings file in JSON that outranks the user's and the project's.
+	Managed ManagedSettings `yaml:"managed"`
+
 	// Skip has regular expressions for scripts that only set the agent's shell up. They succeed without being run.
-	Skip     []string  `yaml:"skip"`
-	Wrappers []Wrapper `yaml:"wrappers"`
+	Skip     []*regexp.Regexp `yaml:"skip"`
+	Wrappers []Wrapper        `yaml:"wrappers"`
 }
 
 // A Provider is one service with models.
@@ -76,16 +82,28 @@ type Setting struct {
 	Set string `yaml:"set"`
 }
 
+// ManagedSettings are a read-only file at the absolute Path, in the agent's sandbox alone.
+type ManagedSettings struct {
+	Path string `yaml:"path"`
+	Text string `yaml:"text"`
+	// RulesFrom is the file, relative to the workspace, to which the agent saves permission rules. Cordon keeps those
+	// from the host, and adds them to Text in later runs.
+	RulesFrom string `yaml:"rules_from"`
+}
+
 // A Wrapper is the text that an agent puts around the model's command.
 //
 // That text is never run. Cordon runs its own, which is Before, the command as one quoted word, and After. So nothing
 // that a pattern lets through can run unchecked.
 type Wrapper struct {
-	// Match is a regular expression. Its group "command" is the model's text, or its group "quoted" is that text as one
-	// word of bash. Before and After can name other groups as ${name}, which must match nothing that needs quotes.
-	Match  string `yaml:"match"`
-	Before string `yaml:"before"`
-	After  string `yaml:"after"`
+	// Match has the model's text as its group "command". Before and After can name other groups as ${name}, which must
+	// match nothing that needs quotes.
+	Match  *regexp.Regexp `yaml:"match"`
+	Before string         `yaml:"before"`
+	After  string         `yaml:"after"`
+	// Preamble is set if the group is a list of steps that ends with an eval of the model's text. It matches the steps
+	// that are the agent's own. A group of another form is checked whole.
+	Preamble *regexp.Regexp `yaml:"preamble"`
 }
 
 // LoadPreset returns a built-in preset.

@@ -26,9 +26,9 @@ var privateVariables = []string{
 type Runner struct {
 	caller supervisor.Caller
 	// approves is the operator's --yes.
-	approves  bool
-	preset    Preset
-	unwrapper *unwrapper
+	approves bool
+	preset   Preset
+	answers  *answers
 	// known lists the variables, as NAME=value, that commands have, or that the agent was started with.
 	known []string
 	// placeholders are those of the agent's keys.
@@ -39,12 +39,11 @@ type Runner struct {
 }
 
 // NewRunner returns a runner for the commands of the agent, under the policy that has s.Policy.
-func (s *Setup) NewRunner(caller supervisor.Caller, p *policy.Policy, approves bool) (*Runner, error) {
-	u, err := newUnwrapper(s.preset)
+func (s *Setup) NewRunner(caller supervisor.Caller, p *policy.Policy, approves bool) *Runner {
 	return &Runner{
-		caller: caller.WithoutJobOutput(), approves: approves, preset: s.preset, unwrapper: u,
+		caller: caller.WithoutJobOutput(), approves: approves, preset: s.preset, answers: s.answers,
 		known: slices.Clone(p.Env), keys: s.Policy.Keys,
-	}, err
+	}
 }
 
 // SetAgentEnv must be called before the first Run, with the environment that the agent starts with.
@@ -64,7 +63,7 @@ func (r *Runner) Run(ctx context.Context, call *control.Call) supervisor.Result 
 	request.Dir, request.Env, request.Approved = call.Claims.Cwd, r.addedVariables(call.Claims.Env), r.approves
 	var c command
 	if script, isScript := scriptOf(request.Argv); isScript {
-		c = r.unwrapper.unwrap(script)
+		c = r.preset.unwrap(script)
 		if strings.TrimSpace(c.text) == "" {
 			return supervisor.Result{Status: supervisor.StatusSuccess}
 		}
@@ -75,6 +74,17 @@ func (r *Runner) Run(ctx context.Context, call *control.Call) supervisor.Result 
 		r.refused.Add(1)
 	} else if result.Isolation != nil {
 		r.ran.Add(1)
+	}
+	return forModel(result)
+}
+
+// forModel fits a result to a reader who can neither give cordon a flag nor run it.
+func forModel(result supervisor.Result) supervisor.Result {
+	// The user hears of the staged changes when the agent exits.
+	result.ChangesID = ""
+	isForUser := func(hint string) bool { return strings.Contains(hint, " --") || strings.Contains(hint, "`cordon ") }
+	if slices.ContainsFunc(result.Hints, isForUser) {
+		result.Hints = append(result.Hints, "Only the user can run cordon or change its flags, in another terminal.")
 	}
 	return result
 }
@@ -104,10 +114,10 @@ func (r *Runner) Summary(summary supervisor.AgentSummary, workspace string) []st
 	for _, path := range summary.ProtectedChanges {
 		paths = append(paths, strings.TrimPrefix(path, workspace+"/"))
 	}
-	return []string{
+	return append([]string{
 		fmt.Sprintf("commands: %d ran, %d refused", r.ran.Load(), r.refused.Load()),
 		"hosts reached: " + listOf(hosts), "protected files changed: " + listOf(paths),
-	}
+	}, r.answers.summary()...)
 }
 
 func listOf(items []string) string {

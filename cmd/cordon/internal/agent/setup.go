@@ -35,11 +35,14 @@ type Setup struct {
 
 	preset Preset
 	home   inside.Home
+	// managed is the text of the preset's managed settings, with the answers of earlier runs.
+	managed string
+	answers *answers
 }
 
 // Prepare looks on the host for what the agent needs. p is the policy without the agent.
 func Prepare(preset Preset, p *policy.Policy, opts Options) (*Setup, error) {
-	s := &Setup{Argv: slices.Clone(opts.Args), preset: preset}
+	s := &Setup{Argv: slices.Clone(opts.Args), preset: preset, answers: newAnswers(p, preset.Name)}
 	if preset.Program != "" {
 		s.Argv = slices.Concat([]string{preset.Program}, preset.Args, opts.Args)
 	}
@@ -54,6 +57,12 @@ func Prepare(preset Preset, p *policy.Policy, opts Options) (*Setup, error) {
 			env[name] = value
 		}
 	}
+	// The agent keeps its own value of a variable that it would change for its commands, such as TERM.
+	for _, variable := range p.Env {
+		if name, value, _ := strings.Cut(variable, "="); preset.CommandEnv[name] != "" {
+			env[name] = value
+		}
+	}
 	maps.Copy(env, preset.Env)
 	s.Policy = &policy.Agent{Env: env, CommandEnv: preset.CommandEnv}
 
@@ -63,6 +72,11 @@ func Prepare(preset Preset, p *policy.Policy, opts Options) (*Setup, error) {
 	if err := s.findProgram(p); err != nil {
 		return nil, err
 	}
+	managed, err := s.answers.addTo(preset.Managed.Text)
+	if err != nil {
+		return nil, err
+	}
+	s.managed = managed
 	return s, s.findUserFiles(p)
 }
 
@@ -141,11 +155,19 @@ func (s *Setup) Sandbox(p *policy.Policy) supervisor.Agent {
 	for _, shell := range shells {
 		moved[inside.RealShell(shell)] = shell
 	}
-	home, _ := json.Marshal(s.home) // It holds only strings.
-	return supervisor.Agent{
+	// These hold only strings, and so can be encoded.
+	home, _ := json.Marshal(s.home)
+	shim, _ := json.Marshal(inside.Shim{Workspace: p.Workspace, OutputFiles: s.preset.OutputFiles})
+	described := supervisor.Agent{
 		Name: name, Self: append(shells, inside.Launcher), Launcher: inside.Launcher, Moved: moved, Socket: inside.Socket,
-		Files:             map[string]string{inside.HomeFile: string(home), inside.WorkspaceFile: p.Workspace},
+		Files:             map[string]string{inside.HomeFile: string(home), inside.ShimFile: string(shim)},
 		PlaceholderSuffix: s.preset.PlaceholderSuffix,
 		IsQuiet:           func(host string) bool { return matchesAny(s.preset.QuietHosts, host) },
+		TakeSettings:      s.answers.take,
 	}
+	if managed := s.preset.Managed; managed.Path != "" {
+		described.Files[managed.Path] = s.managed
+		described.LocalSettings = filepath.Join(p.Workspace, managed.RulesFrom)
+	}
+	return described
 }

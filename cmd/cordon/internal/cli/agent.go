@@ -21,10 +21,10 @@ import (
 const maxAgentCommands = 64
 
 type agentFlags struct {
-	policy policy.Options
-	agent  agent.Options
-	cwd    string
-	yes    bool
+	// commandFlags has the policy's flags, the directory and the token.
+	commandFlags
+	agent agent.Options
+	yes   bool
 }
 
 func agentCommand() *cobra.Command {
@@ -42,6 +42,9 @@ run in another, to which the flags apply. With "custom", ARG... starts with the 
 			if len(args) == 0 || cmd.ArgsLenAtDash() == 0 {
 				return fmt.Errorf("name the agent: one of %s", strings.Join(profiles.AgentNames(), ", "))
 			}
+			if err := flags.checkToken(cmd); err != nil {
+				return err
+			}
 			flags.agent.Args = args[1:]
 			return flags.run(cmd.Context(), args[0])
 		},
@@ -50,6 +53,7 @@ run in another, to which the flags apply. With "custom", ARG... starts with the 
 		return fmt.Errorf("%w (the agent's own flags go after --; see `cordon agent --help`)", err)
 	})
 	addPolicyFlags(cmd, &flags.policy)
+	flags.addToken(cmd)
 	set := cmd.Flags()
 	set.StringArrayVar(&flags.agent.ModelHosts, "model-host", nil, "let the agent itself reach its model at `HOST[:PORT]`")
 	set.StringArrayVar(&flags.agent.ModelKeys, "model-key", nil,
@@ -59,14 +63,18 @@ run in another, to which the flags apply. With "custom", ARG... starts with the 
 	return cmd
 }
 
-// load returns the policy with the agent in it. What the agent needs depends on what commands can write to, so the
+// loadFor returns the policy with the agent in it. What the agent needs depends on what commands can write to, so the
 // policy is first loaded without it.
-func (f *agentFlags) load(name string) (*policy.Policy, *agent.Setup, error) {
+func (f *agentFlags) loadFor(name string) (*policy.Policy, *agent.Setup, error) {
 	preset, err := agent.LoadPreset(name)
 	if err != nil {
 		return nil, nil, err
 	}
-	without, err := policy.Load(f.policy)
+	opts, err := f.optionsFor(f.secret())
+	if err != nil {
+		return nil, nil, err
+	}
+	without, err := policy.Load(opts)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -74,14 +82,13 @@ func (f *agentFlags) load(name string) (*policy.Policy, *agent.Setup, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	opts := f.policy
 	opts.ReadOnly, opts.Agent = slices.Concat(opts.ReadOnly, setup.ReadOnly), setup.Policy
 	p, err := loadPolicy(opts)
 	return p, setup, err
 }
 
 func (f *agentFlags) run(ctx context.Context, name string) error {
-	p, setup, err := f.load(name)
+	p, setup, err := f.loadFor(name)
 	if err != nil {
 		return err
 	}
@@ -96,12 +103,8 @@ func (f *agentFlags) run(ctx context.Context, name string) error {
 
 	s := newSupervisor(p)
 	// Whoever runs this command is the operator. The shim gets none of that but --yes.
-	caller := s.WithPreapproval(s.As(localPrincipal(secretFromEnvironment())))
-	runner, err := setup.NewRunner(caller, p, f.yes)
-	if err != nil {
-		closeSupervisor(s)
-		return err
-	}
+	caller := s.WithPreapproval(s.As(localPrincipal(f.secret())))
+	runner := setup.NewRunner(caller, p, f.yes)
 	var shims *control.Server
 	described := setup.Sandbox(p)
 	described.OnStart = runner.SetAgentEnv

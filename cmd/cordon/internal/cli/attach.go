@@ -19,6 +19,8 @@ type attachment struct {
 	approver supervisor.Approver
 	// onHint is nil with --json.
 	onHint func(text string)
+	// takesYes says that whoever reads a refusal can repeat the command with --yes.
+	takesYes bool
 
 	asJSON  bool
 	console *console
@@ -27,7 +29,7 @@ type attachment struct {
 
 // attach gives the request its streams, terminal and signals. After the command, call detach and then exit.
 func attach(ctx context.Context, request *supervisor.Request, asJSON bool) *attachment {
-	a := &attachment{asJSON: asJSON}
+	a := &attachment{asJSON: asJSON, takesYes: true}
 	if !isSameFile(os.Stdin, os.DevNull) {
 		request.Stdin = os.Stdin
 	}
@@ -61,6 +63,9 @@ func (a *attachment) exit(result supervisor.Result) error {
 		result.Hints = a.hints.finish(result.Hints)
 	}
 	status := report(result, a.asJSON)
+	if a.takesYes && !a.asJSON && result.Status == supervisor.StatusApprovalRequired && result.Hints != nil {
+		say("hint: The operator can also approve it with --yes.")
+	}
 	if result.Signal == "SIGINT" && (isTerminal(os.Stdin) || isTerminal(os.Stderr)) {
 		dieOfInterrupt(a.console != nil && a.console.interrupting.Load())
 	}

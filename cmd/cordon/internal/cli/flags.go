@@ -123,20 +123,29 @@ func (f *commandFlags) completeRequest(request *supervisor.Request, readsFile bo
 	return nil
 }
 
-// load lets a token's own workspace and profile take the place of the caller's.
-func (f *commandFlags) load(token string) (*policy.Policy, error) {
+// optionsFor lets a token's own workspace and profile take the place of the caller's.
+func (f *commandFlags) optionsFor(token string) (policy.Options, error) {
 	opts := f.policy
-	if token != "" {
-		config, err := policy.LoadConfig(opts)
-		if err != nil {
-			return nil, err
-		}
-		// An error is safe to ignore here: the supervisor looks the token up again, and refuses and records a bad one.
-		// It also applies the token's own workspace and profile, whatever this policy has.
-		if described, err := openRegistry(config).LookUpToken(token); err == nil {
-			opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
-			opts.Profile = cmp.Or(described.Profile, opts.Profile)
-		}
+	if token == "" {
+		return opts, nil
+	}
+	config, err := policy.LoadConfig(opts)
+	if err != nil {
+		return opts, err
+	}
+	// An error is safe to ignore here: the supervisor looks the token up again, and refuses and records a bad one.
+	// It also applies the token's own workspace and profile, whatever this policy has.
+	if described, err := openRegistry(config).LookUpToken(token); err == nil {
+		opts.Workspace = cmp.Or(described.Workspace, opts.Workspace)
+		opts.Profile = cmp.Or(described.Profile, opts.Profile)
+	}
+	return opts, nil
+}
+
+func (f *commandFlags) load(token string) (*policy.Policy, error) {
+	opts, err := f.optionsFor(token)
+	if err != nil {
+		return nil, err
 	}
 	p, err := loadPolicy(opts)
 	if err != nil {

@@ -84,9 +84,6 @@ func report(result supervisor.Result, asJSON bool) error {
 			say(fmt.Sprintf("staged as %s: %s. See `cordon changes diff`, then apply or discard.",
 				result.ChangesID, countsText(*result.Changes)))
 		}
-		if result.Status == supervisor.StatusApprovalRequired && result.Hints != nil {
-			say("hint: The operator can also approve it with --yes.")
-		}
 	}
 	switch {
 	case result.TimedOut:

@@ -28,11 +28,20 @@ func InitAgent() {
 	if shell == "" {
 		return
 	}
-	if err := inside.RunIfPartOfAgent(shell); err != nil {
+	shim, err := inside.LoadShim()
+	if err == nil {
+		err = shim.RunIfPartOfAgent(shell)
+	}
+	if err != nil {
 		say(err.Error())
 		os.Exit(supervisor.CodeCannotRun)
 	}
-	os.Exit(runShim(shell))
+	collect := shim.RedirectOutputFiles()
+	status := runShim(shell)
+	if err := collect(); err != nil {
+		say("what the command wrote for the agent was not passed on: " + err.Error())
+	}
+	os.Exit(status)
 }
 
 // runShim has cordon run this process's command line in the commands' sandbox, and returns the exit status.
@@ -51,15 +60,11 @@ func runShim(shell string) int {
 
 	attached := attach(context.Background(), &request, false)
 	// Only a person at another terminal can approve, since the agent has this one.
-	attached.approver = nil
+	attached.approver, attached.takesYes = nil, false
 	result := attached.runRemote(control.Client{Path: inside.Socket}, request, control.Claims{Cwd: dir, Env: os.Environ()},
 		func(err error) *supervisor.Error {
 			return &supervisor.Error{Code: supervisor.CodeExecution, Message: "cordon did not answer: " + err.Error()}
 		})
-	if result.Status == supervisor.StatusApprovalRequired {
-		// This leaves out the hint about --yes, which the model cannot give.
-		result.Status = supervisor.StatusDenied
-	}
 	status, _ := errors.AsType[exitStatus](attached.exit(result)) // Without --json there is no other error.
 	return int(status)
 }

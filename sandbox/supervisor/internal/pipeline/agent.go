@@ -93,5 +93,8 @@ func (op *agentOperation) act(ctx, setup context.Context, r *request) {
 		prog.env = op.agent.Secrets.Env(prog.env)
 	}
 	op.options.OnStart(prog.env)
+	// The user gets the standing hints with the agent's own result. The model could do nothing about them.
+	r.session.Memory.Say(limitsAreNotEnforced)
+	r.session.Memory.Say(auditLogIsOff)
 	op.pipeline.execute(ctx, setup, r, op.command, prog)
 }

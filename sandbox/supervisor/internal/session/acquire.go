@@ -110,6 +110,11 @@ func (s *Session) ready(
 	if err != nil {
 		return nil, nil, err
 	}
+	if needs.ForAgent {
+		if err := s.agent.Load().copyLocalSettings(sb, restrictions); err != nil {
+			return nil, nil, fmt.Errorf("the agent's local settings could not be copied: %w", err)
+		}
+	}
 	if err := sb.restrict(restrictions, s.tracker); err != nil {
 		return nil, nil, fmt.Errorf("the masked and protected paths could not be mounted: %w", err)
 	}
@@ -242,7 +247,10 @@ func (s *Session) build(ctx context.Context, p *policy.Policy, planned plan) (*s
 		planned.spec.HomeStore, connections = "", nil
 	}
 	if s.stage.IsEnabled() {
-		planned.spec.CopyStore = ""
+		// Only an agent has copies then, which are not of git's controls.
+		if a := s.agent.Load(); a == nil || p != a.Policy {
+			planned.spec.CopyStore = ""
+		}
 		// The read-only sandbox gets the layers too, so that it sees what was staged.
 		err := s.stage.AddLayers(planned.spec.Mounts, func(path string) bool {
 			return slices.ContainsFunc(planned.roots,
@@ -290,7 +298,7 @@ func (s *Session) ensureScanned(ctx context.Context, sb *sessionSandbox) error {
 
 func (s *Session) refresh(dir string, news *News) ([]pathguard.Restriction, error) {
 	restrictions, moves, err := s.tracker.Refresh(dir)
-	news.Moves = append(news.Moves, moves...)
+	news.Moves = append(news.Moves, s.takeLocalSettings(moves)...)
 	return restrictions, err
 }
 

@@ -37,6 +37,10 @@ type AgentOptions struct {
 	Serve  func(*net.UnixListener)
 	// PlaceholderSuffix ends the placeholder of each of the agent's keys.
 	PlaceholderSuffix string
+	// LocalSettings, if set, is the path of a switch in which the agent saves its user's answers. TakeSettings gets the
+	// host's text, if any, and the agent's. It reports whether it has kept all of that.
+	LocalSettings string
+	TakeSettings  func(original, text string) (isWhole bool)
 }
 
 // An Agent is a session's side of its agent. Its exported fields never change.
@@ -51,6 +55,7 @@ type Agent struct {
 	dir *scratch.Dir
 	// watcher is nil until the sandbox has been built. The session's busy guards it.
 	watcher *watcher
+	local   localSettings
 }
 
 func (a *Agent) tmpBind() sandbox.Bind {
@@ -145,8 +150,8 @@ func (s *Session) planFor(needs Needs) (plan, error) {
 		return planned, err
 	}
 
-	// Without private copies, the agent's git reads the host's configuration, which no command can change.
-	spec.CopyStore, spec.SocketDir = "", filepath.Dir(a.opts.Socket)
+	// Without the commands' private copies, the agent's git reads the host's configuration, which no command can change.
+	spec.CopyStore, spec.SocketDir = a.copyStore(), filepath.Dir(a.opts.Socket)
 	spec.HomeStore = filepath.Join(a.Policy.StateDir, "agents", a.opts.Name, auth.Hash(principal.ID)[:24])
 	for path := range a.opts.Files {
 		spec.Binds = append(spec.Binds, sandbox.Bind{Source: a.sourceOf(path), Path: path})
@@ -176,7 +181,7 @@ func (s *Session) readyAgent(ctx context.Context, needs Needs, news *News) (*ses
 	if err != nil {
 		return nil, fmt.Errorf("the agent's sandbox could not be built: %w", err)
 	}
-	sb.epoch = math.MaxInt
+	sb.epoch, sb.agentCopies = math.MaxInt, map[string]string{}
 	sb.network.Store(a.Network)
 	s.mu.Lock()
 	s.forAgent = sb
@@ -211,6 +216,7 @@ func (s *Session) renewRestrictions(dir string) error {
 	}
 	found, moves, err := s.tracker.Refresh(dir)
 	s.keepMoves(moves)
+	s.agent.Load().readLocalCopy()
 	if err != nil {
 		return err
 	}
@@ -236,5 +242,6 @@ func (s *Session) closeAgent() error {
 		return nil
 	}
 	a.watcher.close()
+	a.readLocalCopy()
 	return a.dir.Remove()
 }

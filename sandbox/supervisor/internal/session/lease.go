@@ -54,7 +54,7 @@ func (l *Lease) Sweep() ([]pathguard.Move, error) {
 	if err != nil {
 		l.session.needsSweep.Store(true)
 	}
-	return moves, err
+	return l.session.takeLocalSettings(moves), err
 }
 
 // Release ends the lease. Call it once, after the job's last process has ended and after Sweep.

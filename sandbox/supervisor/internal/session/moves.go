@@ -38,6 +38,7 @@ func (s *Session) checkProtectedPaths() error {
 
 // keepMoves logs moves that no request has found, and keeps them for the next result.
 func (s *Session) keepMoves(moves []pathguard.Move) {
+	moves = s.takeLocalSettings(moves)
 	s.RecordMoves(context.Background(), moves, s.ownRecord())
 	s.mu.Lock()
 	defer s.mu.Unlock()

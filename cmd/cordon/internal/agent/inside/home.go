@@ -65,24 +65,21 @@ func (f File) apply(path, basePath string) error {
 	case isJSON:
 		next = merged
 	default:
-		if err := writeFile(path+".replaced", own); err != nil {
+		if err := WriteFile(path+".replaced", own); err != nil {
 			return err
 		}
 		next = f.Text
 	}
-	// A copy that the agent cannot parse either is left for it to complain of.
-	if merged, isJSON := mergeJSON("", next, f.Set); isJSON && f.Set != "" {
-		next = merged
-	}
+	next = WithValues(next, f.Set)
 	if next != own {
-		if err := writeFile(path, next); err != nil {
+		if err := WriteFile(path, next); err != nil {
 			return err
 		}
 	}
 	if base == f.Text {
 		return nil
 	}
-	return writeFile(basePath, f.Text)
+	return WriteFile(basePath, f.Text)
 }
 
 func readIfPresent(path string) (string, error) {
@@ -93,8 +90,8 @@ func readIfPresent(path string) (string, error) {
 	return string(data), err
 }
 
-// writeFile replaces a file in one step, since the same agent may be running in another project.
-func writeFile(path, text string) error {
+// WriteFile replaces a file in one step, since the same agent may be running in another project.
+func WriteFile(path, text string) error {
 	temporary := path + "." + rand.Text()
 	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(temporary, []byte(text), 0o600))
 	if err == nil {
@@ -110,7 +107,9 @@ type object map[string]json.RawMessage
 
 // parseObject takes comments, trailing commas and a byte order mark. An empty text is an empty object.
 func parseObject(text string) (o object, ok bool) {
-	standard, err := hujson.Standardize([]byte(cmp.Or(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")), "{}") + "\n"))
+	text = cmp.Or(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")), "{}")
+	// A last comment needs its newline.
+	standard, err := hujson.Standardize([]byte(text + "\n"))
 	if err == nil {
 		err = json.Unmarshal(standard, &o)
 	}
@@ -151,9 +150,19 @@ func mergeJSON(baseText, ownText, theirText string) (string, bool) {
 	return own.String(), true
 }
 
+// WithValues returns a JSON object with the values of another set in it. A text that the agent cannot parse either is
+// returned as it is, for the agent to complain of.
+func WithValues(text, values string) string {
+	if merged, isJSON := mergeJSON("", text, values); isJSON && values != "" {
+		return merged
+	}
+	return text
+}
+
 func isSameJSON(a, b json.RawMessage) bool {
 	var compactA, compactB bytes.Buffer
-	return json.Compact(&compactA, a) == nil && json.Compact(&compactB, b) == nil && compactA.String() == compactB.String()
+	err := errors.Join(json.Compact(&compactA, a), json.Compact(&compactB, b))
+	return err == nil && compactA.String() == compactB.String()
 }
 
 // OnlyKeys returns a JSON object with only some of its keys, or "" if text is none. With nil keys it returns text.
