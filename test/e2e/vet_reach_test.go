@@ -38,7 +38,8 @@ func TestFindingsAreDecidedByReach(t *testing.T) {
 		"rm -rf ~", "rm -rf .git", "rm -rf ~/old .git", `rm -rf ~/"$x"/y`, "rm -rf ~/*/src", "rm -rf ~/a/../b",
 		`ln -s "$PWD" ~/p && rm -rf ~/p/src`, "./setup.sh && rm -rf ~/p/src", "mv src/* ~/old/; rm -rf ~/old",
 		". ./env.sh; rm -rf ~/old", "ssh host 'rm -rf ~/old'", "rm -rf ~/old; fi",
-		"cd /tmp && rm -rf *", "find -L ~/old -delete", "aws s3 rb s3://shop", "echo eA== | base64 -d | sh")
+		"cd /tmp && rm -rf *", "find -L ~/old -delete", "aws s3 rb s3://shop", "echo eA== | base64 -d | sh",
+		`cd ~/old && uv run --directory "$OLDPWD" rm -rf src`)
 	f.Cordon("check", "-c", "rm -rf ~/old .git").Want(t, 105,
 		"allow DESTRUCTIVE.RM_HOME_PATH: "+f.Home+"/old is in the private home",
 		"deny GIT.REMOVE_REPOSITORY", "reaches the mount "+f.Workspace, "vet.block is deny")
@@ -115,6 +116,9 @@ func TestRemovalsAreJudgedByWhatIsThere(t *testing.T) {
 		"rm -rf app", "rm -rf docs", "rm -rf old", "rm -rf runs", "rm -rf build", "rm orders.csv",
 		"sort x > orders.csv",
 		"mv old/a.txt src/ && rm -rf src", "git stash pop && rm -rf src", "rm -rf api/", "cd api && : > a.py")
+	// These wrappers remove another src than the one that git has in full.
+	wantDecision(f, policy.Ask, nil, "pnpm -r exec rm -rf src", "git submodule foreach 'rm -rf src'")
+	wantDecision(f, policy.Allow, nil, "timeout -k 1 9 rm -rf src")
 	// Where it cannot look, the name decides.
 	wantDecision(f, policy.Ask, []string{"--stage"}, "rm -rf src")
 	f.OnHost("git add data; for f in data/big/*; do echo 1 > $f; done; git add data")

@@ -120,7 +120,7 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 		return Reach{}
 	case scope == Reads || scope == Settings:
 		// It is the name that makes these findings, wherever a symlink may lead.
-	case k.pathsUnsure:
+	case k.pathsUnsure, k.site.Relocated:
 		return Reach{}
 	case k.mover != nil && (k.mover != k.Call || k.classify(operand).Zone == place.Project):
 		// A single move changes what other commands' paths mean, and not its own. In the project, it is mostly the

@@ -55,6 +55,8 @@ type Site struct {
 	// DirUnsure is set if it runs even when the cd that led to Dir has failed.
 	DirUnsure bool
 	Remote    bool
+	// Relocated is set if a wrapper may have given it another working directory or home, as "pnpm -r exec" does.
+	Relocated bool
 	// Implied marks what the script does by other means, as find -delete stands for rm,
 	// or leaves to be run later. Rules judge it, but it is not an invocation.
 	Implied bool
@@ -242,6 +244,7 @@ type frame struct {
 	stored     bool
 	unreached  bool
 	remote     bool
+	relocated  bool
 	privileged bool
 	implied    bool
 	inFunction bool
@@ -317,6 +320,6 @@ func (w *walker) site(span word.Span) Site {
 	w.spend(0, len(dir)/scanDiscount)
 	return Site{
 		Dir: dir, DirUnsure: w.dirUnsure(), Remote: w.remote, Implied: w.implied, Unreached: w.unreached,
-		Stored: w.stored, After: len(w.script.Calls), Span: span,
+		Relocated: w.relocated, Stored: w.stored, After: len(w.script.Calls), Span: span,
 	}
 }

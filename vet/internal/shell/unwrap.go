@@ -96,6 +96,7 @@ func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
 	}
 	w.enter(wr, parsed)
 	command := parsed.Operands
+	w.relocated = w.relocated || mayRelocate(c.Program, c.Args[:max(0, len(c.Args)-len(command))])
 	if wr.is(assigns) {
 		command = w.exportLeading(command)
 	}
@@ -125,6 +126,23 @@ func (w *walker) start(c *Call, wr *wrapper, args []word.Value) {
 	default:
 		w.run(command, byExec)
 	}
+}
+
+const (
+	// inPlaceWrappers run their command where they are, or have an option for that which the table knows.
+	inPlaceWrappers = "env genv cross-env command exec timeout gtimeout nohup setsid nice ionice stdbuf time flock " +
+		"watch busybox xvfb-run strace"
+	// inPlaceByDefault do so unless an option selects a project, a package or a login.
+	inPlaceByDefault = "sudo doas npx bunx pnpx npm pnpm uv uvx poetry pipenv bundle"
+)
+
+// mayRelocate reports whether a wrapper may run its command in a directory, or with a home, that the analysis does not
+// know. own is the wrapper's arguments without the command.
+func mayRelocate(program string, own []word.Value) bool {
+	hasOptions := slices.ContainsFunc(own, func(v word.Value) bool {
+		return opt.IsOption(v.Text) && !word.In(v.Text, "-- -y --yes") || !word.Known(v.Text)
+	})
+	return !word.In(program, inPlaceWrappers) && (hasOptions || !word.In(program, inPlaceByDefault))
 }
 
 // enter sets up the frame in which a wrapper's command runs.
