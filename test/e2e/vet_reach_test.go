@@ -103,7 +103,8 @@ func TestRemovalsAreJudgedByWhatIsThere(t *testing.T) {
 	f.MakeRepository()
 	f.OnHost(strings.Join([]string{
 		"mkdir -p src/__pycache__ app docs lib old saved runs build data/big tools",
-		"printf '%s\n' __pycache__ lib runs > .gitignore",
+		"printf '%s\n' __pycache__ lib runs notebooks pkg > .gitignore",
+		"mkdir notebooks; echo 1 > notebooks/a.ipynb; git init -q pkg",
 		"for f in src/a.py app/a.py docs/a.md saved/a.txt build/make.py kept.csv; do echo 1 > $f; done",
 		"git add -A; git -c user.name=a -c user.email=a@b commit -qm files",
 		"for f in src/__pycache__/a.pyc docs/new.md lib/a.js old/a.txt runs/model.pt orders.csv tools/pyvenv.cfg; " +
@@ -114,7 +115,7 @@ func TestRemovalsAreJudgedByWhatIsThere(t *testing.T) {
 		"rm -rf src", "rm -rf saved", "rm -rf lib", "rm -rf tools", "rm -f app.db", ": > kept.csv", ": > new.csv")
 	wantDecision(f, policy.Ask, nil,
 		"rm -rf app", "rm -rf docs", "rm -rf old", "rm -rf runs", "rm -rf build", "rm orders.csv",
-		"sort x > orders.csv",
+		"rm -rf notebooks", "rm -rf pkg", "sort x > orders.csv",
 		"mv old/a.txt src/ && rm -rf src", "git stash pop && rm -rf src", "rm -rf api/", "cd api && : > a.py")
 	// These wrappers remove another src than the one that git has in full.
 	wantDecision(f, policy.Ask, nil, "pnpm -r exec rm -rf src", "git submodule foreach 'rm -rf src'")

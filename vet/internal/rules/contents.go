@@ -16,6 +16,10 @@ type Contents struct {
 // maxLooks bounds the paths that one script has the caller look at.
 const maxLooks = 16
 
+// builtIfIgnored are directories that some projects write by hand and others build. A project that has git ignore one
+// builds it. That does not hold for notebooks, scripts or config, which people ignore to keep them private.
+const builtIfIgnored = "lib docs include pkg public static assets"
+
 // look returns what is at an operand, if the caller can tell and nothing else in the script moves files about.
 func (k *checker) look(scope Scope, operand word.Value) (Contents, Reach) {
 	if operand.Glob && word.IsPattern(k.classify(operand).Rel) {
@@ -53,10 +57,11 @@ func (k *checker) isSource(name string) bool {
 	return k.named(name).SourceFile() && !word.Like(name, "*.js *.d.ts")
 }
 
-// isKept is true of the names of files that hold data, which git ignores for their size or their secrecy.
+// isKept is true of the names of files that hold data, which git ignores for their size or their secrecy, and of
+// another repository's history.
 func (k *checker) isKept(name string) bool {
 	t := k.named(name)
-	return !t.Disposable() && (t.Data() || t.Records())
+	return !t.Disposable() && (t.Data() || t.Records() || t.InGitDir())
 }
 
 // byContents corrects the rule that the name of a removed operand led to, by what is there.
@@ -84,8 +89,7 @@ func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tre
 	case !found.Complete || reach.AfterUnread || slices.ContainsFunc(found.Untracked, k.mayBeWork):
 		return rule
 	case slices.ContainsFunc(found.Ignored, k.mayBeWork):
-		// Nobody has git ignore their sources, so a directory that is named like them and ignored whole is built.
-		isBuilt := t.Source() && !t.Data() && !t.Personal() && found.Ignored[0] == reach.Path
+		isBuilt := word.In(t.Base(), builtIfIgnored) && found.Ignored[0] == reach.Path
 		return when(!isBuilt, rule)
 	}
 	return nil
