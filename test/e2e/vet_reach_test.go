@@ -109,13 +109,15 @@ func TestRemovalsAreJudgedByWhatIsThere(t *testing.T) {
 		"git add -A; git -c user.name=a -c user.email=a@b commit -qm files",
 		"for f in src/__pycache__/a.pyc docs/new.md lib/a.js old/a.txt runs/model.pt orders.csv tools/pyvenv.cfg; " +
 			"do echo 1 > $f; done",
+		"mkdir db; echo 1 > db/orders.csv; echo 1 > db/models.py",
 		"echo 2 > app/a.py; echo 2 > build/make.py; ln -s app api; (cd data/big; touch {1..2100})",
 	}, "\n"))
 	wantDecision(f, policy.Allow, nil,
-		"rm -rf src", "rm -rf saved", "rm -rf lib", "rm -rf tools", "rm -f app.db", ": > kept.csv", ": > new.csv")
+		"rm -rf src", "rm -rf saved", "rm -rf lib", "rm -rf tools", "rm -f app.db", ": > kept.csv", ": > new.csv",
+		"python3 export.py > orders.csv", "echo 'import os' > db/models.py", "rm db/models.py")
 	wantDecision(f, policy.Ask, nil,
 		"rm -rf app", "rm -rf docs", "rm -rf old", "rm -rf runs", "rm -rf build", "rm orders.csv",
-		"rm -rf notebooks", "rm -rf pkg", "sort x > orders.csv",
+		"rm -rf notebooks", "rm -rf pkg", ": > orders.csv", "cp kept.csv orders.csv", "sort x > db/orders.csv",
 		"mv old/a.txt src/ && rm -rf src", "git stash pop && rm -rf src", "rm -rf api/", "cd api && : > a.py")
 	// These wrappers remove another src than the one that git has in full.
 	wantDecision(f, policy.Ask, nil, "pnpm -r exec rm -rf src", "git submodule foreach 'rm -rf src'")

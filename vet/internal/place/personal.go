@@ -88,7 +88,8 @@ func (t Target) Records() bool {
 	case ext == "" || t.Base()[0] == '.' || t.Base() == "__init__.py" || HasWord(t.Rel, sampleWords):
 		return false
 	case t.InData():
-		return true
+		// Packages of source code are named data, db and storage too.
+		return !t.SourceFile() || word.In(ext, documentExtensions)
 	case HasWord(t.Rel, outputWords):
 		return false
 	}

@@ -96,11 +96,13 @@ func (k *checker) byContents(rule *Rule, operand word.Value, t place.Target, tre
 }
 
 // losesContents corrects the judgement that the name of an overwritten operand led to, by what is there.
-func (k *checker) losesContents(loses bool, operand word.Value, t place.Target) bool {
+func (k *checker) losesContents(loses bool, operand word.Value, t place.Target, how change) bool {
 	if k.contents == nil {
 		return loses
 	}
-	holdsData := (t.Data() || t.Records()) && !t.Disposable()
+	// Running a program again over its last output is everyday work, except where data or a person's files are kept.
+	isRerun := how == generates && !t.InData() && !t.Personal()
+	holdsData := (t.Data() || t.Records() && !isRerun) && !t.Disposable()
 	if t.Zone != place.Project || t.Pattern || t.Contents || t.InGitDir() || !loses && !holdsData {
 		return loses
 	}

@@ -142,7 +142,7 @@ func (k *checker) checkPulledOver(r *shell.Redirect) {
 		return word.In(c.Program, platforms) || word.In(c.Program, secretStores) || word.In(c.Program, "kubectl sops")
 	}
 	if !r.Appends && slices.ContainsFunc(r.From, fetches) && k.holdsLocalSettings(r.Target) &&
-		k.losesContents(true, r.Target, k.classify(r.Target)) {
+		k.losesContents(true, r.Target, k.classify(r.Target), replaces) {
 		k.hit(&hostedSettings)
 	}
 }

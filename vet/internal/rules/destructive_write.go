@@ -88,6 +88,7 @@ const (
 	appends
 	scribbles // one line of the script's own text takes their place
 	links     // a link to another file takes their place
+	generates // what a program prints takes their place
 )
 
 func changeBy(content string, appending bool) change {
@@ -98,6 +99,8 @@ func changeBy(content string, appending bool) change {
 		return empties
 	case word.Known(content) && strings.Count(content, "\n") <= 1:
 		return scribbles
+	case !word.Known(content):
+		return generates
 	}
 	return replaces
 }
@@ -113,7 +116,7 @@ func (k *checker) checkRedirect(r *shell.Redirect) {
 		t := k.classify(r.Target)
 		// No database survives being replaced by text.
 		spoiled := r.ErasesInput || t.Database() && !r.Appends && word.Known(r.Content)
-		if spoiled && !t.Disposable() && t.Zone != place.Device && k.losesContents(true, r.Target, t) {
+		if spoiled && !t.Disposable() && t.Zone != place.Device && k.losesContents(true, r.Target, t, empties) {
 			k.at(Writes, r.Target, func() { k.hit(&overwriteUserFile) })
 		}
 		k.checkPulledOver(r)
@@ -146,7 +149,7 @@ func (k *checker) checkWrite(name word.Value, how change) {
 			k.hit(&changeSettings)
 		case how.overwrites() && (t.Zone != place.Project ||
 			k.ifOlderFile(&overwriteUserFile, t) == &overwriteUserFile):
-			k.hit(when(k.losesContents(losesUserData(t, how), name, t), &overwriteUserFile))
+			k.hit(when(k.losesContents(losesUserData(t, how), name, t, how), &overwriteUserFile))
 		}
 	})
 }
