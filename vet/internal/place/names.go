@@ -144,6 +144,11 @@ func isScratch(name string) bool {
 	return false
 }
 
+// Scratch reports whether the target is, or lies in, a directory of the project that is named as a temporary one.
+func (t Target) Scratch() bool {
+	return t.Zone == Project && slices.ContainsFunc(t.components(), isScratch)
+}
+
 // Generated reports whether the target's own name is that of a generated file.
 func (t Target) Generated() bool { return isGeneratedFile(t.Base()) }
 

@@ -61,6 +61,13 @@ var (
 		},
 		NonMatches: []string{"redis-cli GET flushall", "redis-cli DEL session:1"},
 	}
+	scratchReset = Rule{
+		ID: "DATABASE.SCRATCH_RESET", Severity: low, Kind: kindDatabase,
+		Description:    "Resets the database of a throwaway project, which by default is a file in that project.",
+		Recommendation: "Check that the project's settings name no shared database.",
+		Matches:        []string{"cd tmp/blog && bin/rails db:reset", "cd test_project && python manage.py flush"},
+		NonMatches:     []string{"cd shop && python manage.py flush", "cd tmp/blog && mix ecto.drop"},
+	}
 	ormReset = Rule{
 		ID: "DATABASE.ORM_RESET", Severity: high, Kind: kindDatabase,
 		Description:    "Has a framework drop or empty the application's database.",
@@ -114,17 +121,23 @@ var databasePhrases = []phrase{
 const resetTasks = "db:reset|db:drop|db:wipe|db:fresh|db:nuke|db-reset|db-drop|reset-db|drop-db|resetdb|reset:db|" +
 	"prisma:reset|migrate:reset|migrate:fresh|schema:drop"
 
-// inTestEnvironment reports whether a framework is told to use its test database, or runs in a directory that
-// is named as a throwaway project.
+// inTestEnvironment reports whether a framework is told to use its test database.
 func (k *checker) inTestEnvironment() bool {
-	if t := k.classify(word.Value{Text: k.Dir}); !k.DirUnsure && len(k.Env) == 0 && t.Zone == place.Project &&
-		place.HasWord(t.Rel, "scratch repro reproduce reproduction playground") {
-		return true
-	}
 	selects := func(setting string) bool {
 		return word.Like(strings.ToLower(setting), "*env=test *env=testing")
 	}
 	return slices.ContainsFunc(k.Env, selects) || slices.ContainsFunc(k.Args, func(v word.Value) bool { return selects(v.Text) })
+}
+
+// sqliteFrameworks start a new project with its database in a file of the project's own directory.
+const sqliteFrameworks = "manage.py django-admin django rails artisan"
+
+// resetsScratchProject reports whether a reset is likely to lose no more than removing the working directory would,
+// which is no finding: the directory is a temporary one, and nothing points the framework at another database.
+func (k *checker) resetsScratchProject() bool {
+	dir := k.classify(word.Value{Text: k.Dir})
+	return word.In(k.Program, sqliteFrameworks) && dir.Scratch() && !k.DirUnsure && len(k.Env) == 0 &&
+		!hasFlag(k.Args, "--settings --database --env") && !k.namesLive() && !place.HasWord(dir.Rel, liveWords)
 }
 
 func isSQLClient(program string) bool {

@@ -72,6 +72,10 @@ func (k *checker) checkPhrases(program string) {
 	p, rest := k.findPhrase(program)
 	switch {
 	case p == nil, p.rule == &ormReset && k.inTestEnvironment(), p.rule == &publish && k.publishesPrivately():
+	case p.rule == &ormReset && k.resetsScratchProject():
+		k.hitInstead(&scratchReset, &ormReset, k.site.Span)
+	case p.rule == &publish && k.pushesBuild(opt.Spec{}.Parse(rest).Operands):
+		k.hitInstead(&pushBuild, &publish, k.site.Span)
 	case p.instead != nil:
 		k.hitInstead(p.rule, p.instead, k.site.Span)
 	default:

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon/cordon/vet/internal/place"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -20,6 +21,16 @@ var (
 			"cargo publish --dry-run", "npm publish --registry http://localhost:4873", "./gradlew publishToMavenLocal",
 			"dotnet publish", "gh release create v1.0 --draft",
 		},
+	}
+	pushBuild = Rule{
+		ID: "PACKAGE.PUSH_BUILD", Severity: low, Kind: "package-publish",
+		Description:    "Pushes an image under a tag that names one build, to a registry that is not a public one.",
+		Recommendation: "Check that the registry is private, and that the image holds no secret.",
+		Matches: []string{
+			"docker push registry.example.org/shop:3f2a9c1", `podman push "$REGISTRY/shop:$(git rev-parse HEAD)"`,
+			`docker push "acme.azurecr.io/shop:$TAG"`,
+		},
+		NonMatches: []string{`docker push "$REGISTRY/shop:latest"`, "docker push ghcr.io/acme/shop:3f2a9c1"},
 	}
 	makePublic = Rule{
 		ID: "EXFIL.MAKE_PUBLIC", Severity: medium, Kind: "exfil-public",
@@ -100,19 +111,40 @@ var publishPhrases = []phrase{
 	{programs: "pastebinit wgetpaste", rule: &makePublic},
 }
 
-// publishesPrivately reports whether a package goes to a registry on this machine or to one for trials, or an image to
-// a registry that a pipeline's variable names, which is mostly the project's own.
+// publishesPrivately reports whether a package goes to a registry on this machine, or to one for trials.
 func (k *checker) publishesPrivately() bool {
-	if word.In(k.Program, containerTools) && len(k.Args) == 2 && k.Args[0].Text == "push" {
-		if registry, _, _ := strings.Cut(k.Args[1].Text, "/"); !word.Known(strings.Split(registry, ":")[0]) {
-			return true
-		}
-	}
 	isLocal := func(text string) bool {
 		return word.Like(text, "*localhost* *127.0.0.1* *file:* *testpypi* *test.pypi.org* kind.local* ko.local*")
 	}
 	return slices.ContainsFunc(k.Env, isLocal) ||
 		slices.ContainsFunc(k.Args, func(v word.Value) bool { return isLocal(v.Text) })
+}
+
+const (
+	publicRegistries = "*docker.io ghcr.io quay.io public.ecr.aws registry.gitlab.com"
+	// accountRegistries belong to one cloud account, and are private unless their owner opens them.
+	accountRegistries = "*.dkr.ecr.* *docker.pkg.dev *gcr.io *.azurecr.io *icr.io registry.digitalocean.com"
+)
+
+// pushesBuild reports whether an image is handed to the next step of a pipeline, and not released. A release is
+// public, or takes a name that others follow, such as latest or a version. A commit's id is no such name.
+func (k *checker) pushesBuild(operands []word.Value) bool {
+	if !word.In(k.Program, containerTools) || len(operands) != 1 || hasFlag(k.Args, "--push -a --all-tags") {
+		return false
+	}
+	image := operands[0]
+	registry, name, _ := strings.Cut(image.Text, "/")
+	_, tag, _ := strings.Cut(name, ":")
+	// A first component that is no host's name is a user of Docker Hub.
+	if word.Known(registry) && !strings.ContainsAny(registry, ".:") || word.Like(registry, publicRegistries) {
+		return false
+	}
+	if word.Known(tag) {
+		const shortestCommitID = 7
+		return len(tag) >= shortestCommitID && strings.Trim(tag, "0123456789abcdef") == ""
+	}
+	writtenTag := image.Source[strings.LastIndexByte(image.Source, '/')+1:]
+	return word.Like(registry, accountRegistries) || place.HasWord(writtenTag, "sha commit rev revision")
 }
 
 // checkVercel judges a deployment to production, for which vercel needs no subcommand.

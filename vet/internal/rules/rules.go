@@ -60,6 +60,7 @@ var Catalogue = []*Rule{
 
 	&rmOnlyCopy, &renameCollision, &replaceSystem, &containerState, &deviceState, &teardown, &removeOwn,
 	&apiDeleteMinor, &hostedSettings, &publish, &checkedDownload, &makePublic, &keyRead, &agentSettings,
+	&pushBuild, &scratchReset,
 }
 
 // Hit is a rule's match at a place in the script.
