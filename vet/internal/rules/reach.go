@@ -116,7 +116,7 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 		below = below[len("../"):]
 	}
 	switch {
-	case k.site.Remote, feeder == shell.Xargs:
+	case k.site.Remote, feeder == shell.Xargs, isRelative && dirUnsure:
 		return Reach{}
 	case scope == Reads || scope == Settings:
 		// It is the name that makes these findings, wherever a symlink may lead.
@@ -126,7 +126,7 @@ func (k *checker) reachOf(scope Scope, operand word.Value) Reach {
 		// A single move changes what other commands' paths mean, and not its own. In the project, it is mostly the
 		// last step of an edit.
 		return Reach{}
-	case isRelative && (dirUnsure || k.site.Implied && feeder != shell.FindDelete):
+	case isRelative && k.site.Implied && feeder != shell.FindDelete:
 		return Reach{}
 	case slices.Contains(strings.Split(below, "/"), ".."):
 		// After a symlink, ".." is not the directory that the text shows.
