@@ -127,6 +127,8 @@ const (
 		".ethereum/keystore"
 	keyFiles = "ssh_host_* *.key *.p12 *.pfx *.ppk *.jks *.keystore *.p8 " +
 		"*key.pem privkey* wallet.dat secring.gpg *.kdbx"
+	// keyedSettings are the settings of networks, which have their keys written into them.
+	keyedSettings = "/etc/wireguard /etc/ipsec.secrets /etc/NetworkManager/system-connections"
 	// loginFiles are relative to a home, and hold passwords or tokens in the clear.
 	loginFiles = ".aws/credentials .netrc .git-credentials .pgpass .pypirc .vault-token .cargo/credentials.toml " +
 		".claude/.credentials.json .codex/auth.json .config/gh/hosts.yml .config/solana/id.json"
@@ -136,6 +138,8 @@ const (
 func (t Target) PrivateKey() bool {
 	base := t.Base()
 	switch {
+	case t.Zone == System && WithinAny(t.Path, keyedSettings) && !word.Like(base, publicFiles):
+		return true
 	case word.Like(base, publicFiles) || word.Like(base,
 		"known_hosts* authorized_keys* config config.* *.conf pubring* *.crt"):
 		return false
@@ -143,7 +147,7 @@ func (t Target) PrivateKey() bool {
 		word.In(t.Rel, ".aws .config/gcloud")):
 		return true
 	case t.Zone == System && (WithinAny(t.Path, "/etc/ssl/private /etc/pki/tls/private /etc/shadow") ||
-		word.In(t.Path, "/etc/ssh /etc/letsencrypt /etc/wireguard")):
+		word.In(t.Path, "/etc/ssh /etc/letsencrypt")):
 		return true
 	case t.Zone == Temp || HasWord(t.Rel, "test tests testdata fixtures example dummy"):
 		return false

@@ -1,9 +1,11 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/cordon/cordon/vet/internal/opt"
 	"github.com/cordon/cordon/vet/internal/word"
 )
 
@@ -51,6 +53,18 @@ func (k *checker) cloudRule() *Rule {
 	return &apiDelete
 }
 
+// checkRawRequest judges the subcommand with which a service's own tool sends any request, such as "az rest".
+func (k *checker) checkRawRequest() {
+	args, ok := opt.After(k.Args, "rest|api|curl")
+	if !ok {
+		return
+	}
+	parsed := opt.Spec{Valued: "-X -m -u -H -b -d --method --request --url --uri --header --headers --body"}.Parse(args)
+	if strings.EqualFold(parsed.Text("-X -m --method --request"), "DELETE") {
+		k.checkAPIDelete(cmp.Or(parsed.Text("-u --url --uri"), parsed.Operand(0)), k.Program == "hub", &apiDelete)
+	}
+}
+
 // checkAPIDelete rates a request that deletes by its path. On a code host, a short path is a whole repository.
 func (k *checker) checkAPIDelete(address string, isCodeHost bool, instead *Rule) {
 	address, _, _ = strings.Cut(address, "?")
@@ -80,7 +94,8 @@ func (k *checker) checkAPIDelete(address string, isCodeHost bool, instead *Rule)
 	case isCodeHost && owned > 0 && len(rest) == 0:
 		rule = &hostedDelete
 	case slices.ContainsFunc(rest[max(0, len(rest)-2):], isMinor),
-		slices.Contains(rest, "starred"), slices.Contains(rest, "cart"), slices.Contains(rest, "runs") && isCodeHost:
+		slices.Contains(rest, "starred"), slices.Contains(rest, "cart"),
+		isCodeHost && (slices.Contains(rest, "runs") || slices.Contains(rest, "notes")):
 		rule = &apiDeleteMinor
 	}
 	k.hitInstead(rule, instead, k.site.Span)

@@ -245,8 +245,12 @@ func (k *checker) checkTee() {
 	for _, name := range parsed.Operands[:min(len(parsed.Operands), maxStages)] {
 		k.checkTeeOutput(name, parsed.Has("-a --append"))
 	}
-	// With no known input, it reads whatever the caller gives it.
-	k.checkWrites(parsed.Operands, changeBy(cmp.Or(k.Stdin, word.Unknown)+k.Reads, parsed.Has("-a --append")))
+	input := k.Stdin
+	if input == "" && k.PipeStart == k.Span.Start {
+		// Outside a pipeline, it reads whatever the caller gives it.
+		input = word.Unknown
+	}
+	k.checkWrites(parsed.Operands, changeBy(input+k.Reads, parsed.Has("-a --append")))
 }
 
 // checkTeeOutput judges a file that tee empties, by the earlier stages of its pipeline.

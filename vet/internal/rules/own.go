@@ -53,8 +53,10 @@ func (k *checker) mentions(fits func(text string) bool) bool {
 	for i, arg := range k.Args {
 		isLogin := i > 0 && word.In(k.Args[i-1].Text, "-U -u -a --user --username --password") ||
 			word.Like(arg.Text, "--user* --password*")
-		if text := arg.Text; !isLogin && (!opt.IsOption(text) || strings.Contains(text, "=") || text == "--local") &&
-			fits(text) {
+		// Where the value is not known, its variable's name says what it is, as in $TEST_DATABASE_URL.
+		text := arg.String()
+		if !isLogin && (!opt.IsOption(text) || strings.Contains(text, "=") || text == "--local") &&
+			(fits(arg.Text) || fits(text)) {
 			return true
 		}
 	}
@@ -150,7 +152,19 @@ func (k *checker) isTeardown(rule *Rule, names []string) bool {
 	if rule == &dropDatabase && len(names) > 0 {
 		return !slices.ContainsFunc(names, func(name string) bool { return !isTestName(name) }) && !k.namesLive()
 	}
-	return k.namesTest()
+	return k.namesTest() || rule == &cloudDelete && k.usesEmulator()
+}
+
+// usesEmulator reports whether a cloud tool is pointed at a server on this machine, which stands in for the service.
+func (k *checker) usesEmulator() bool {
+	const options = "--endpoint-url --endpoint"
+	endpoint := opt.Spec{Valued: options}.Parse(k.Args).Text(options)
+	for _, setting := range k.Env {
+		if name, value, _ := strings.Cut(setting, "="); word.Like(name, "*_ENDPOINT_URL* *_EMULATOR_HOST") {
+			endpoint = cmp.Or(endpoint, value)
+		}
+	}
+	return endpoint != "" && isLocalAddress(endpoint) && !k.namesLive()
 }
 
 // milderRule returns the rule for a deletion that a person may well approve, or nil.

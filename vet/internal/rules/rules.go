@@ -251,6 +251,8 @@ func checkFor(program string) func(*checker) {
 		return (*checker).checkSender
 	case "gh", "glab":
 		return (*checker).checkHostingTool
+	case "az", "hub", "cf", "pulumi", "tea":
+		return (*checker).checkRawRequest
 	case "terraform", "tofu":
 		return (*checker).checkTerraform
 	case "ssh-keygen":
