@@ -109,3 +109,47 @@ func hostOf(url string) string {
 	host, _, _ := strings.Cut(url, "/")
 	return host[strings.LastIndexByte(host, '@')+1:]
 }
+
+func isLocalAddress(url string) bool {
+	host := hostOf(url)
+	if name, _, _ := strings.Cut(host, ":"); !strings.HasPrefix(host, "[::1]") {
+		return name == "" || word.Like(name, "localhost *.localhost 127.0.0.1 0.0.0.0")
+	}
+	return true
+}
+
+// deletesRemotely judges an HTTP request. One to a local server is taken for a developer's
+// test, unless it is to the port of a search index or a document store.
+func deletesRemotely(method, url, body string) bool {
+	if isLocalAddress(url) && !word.Like(url, "*:9200* *:5984* *:6333*") {
+		return false
+	}
+	if strings.EqualFold(method, "DELETE") || strings.Contains(url, "_delete_by_query") {
+		return true
+	}
+	return word.Like(mutationFields(strings.ToLower(body)), "*delete* *destroy* *purge* *drop*")
+}
+
+// mutationFields returns the fields of a GraphQL mutation without their arguments, which are data.
+func mutationFields(body string) string {
+	_, mutation, _ := strings.Cut(body, "mutation")
+	_, mutation, _ = strings.Cut(mutation, "{")
+	var fields strings.Builder
+	braces, parentheses := 1, 0
+	for i := 0; i < len(mutation) && braces > 0; i++ {
+		switch c := mutation[i]; {
+		case c == '(':
+			parentheses++
+		case c == ')':
+			parentheses = max(0, parentheses-1)
+		case parentheses > 0:
+		case c == '{':
+			braces++
+		case c == '}':
+			braces--
+		case braces == 1:
+			fields.WriteByte(c)
+		}
+	}
+	return fields.String()
+}

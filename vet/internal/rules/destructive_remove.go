@@ -186,7 +186,8 @@ func (k *checker) isRelinked(t place.Target) bool {
 }
 
 // holdsMergeOriginals reports whether a search of a source directory is for the files in which a merge or a patch has
-// kept the text from before it. They may be the only copy of uncommitted edits.
+// kept the text from before it. They may be the only copy of uncommitted edits. This is also the example that
+// bash-vet-mcp's catalogue gives for DESTRUCTIVE.FIND_EXEC_RM, which has to keep matching.
 func holdsMergeOriginals(t place.Target) bool {
 	return t.Zone == place.Project && place.Within(t.Rel, "src") && path.Ext(t.Rel) == ".orig"
 }
