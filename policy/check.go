@@ -13,10 +13,6 @@ import (
 // the vetter.
 func (c *Config) check() error {
 	const (
-		// Below this a job is killed before its program has been loaded.
-		minMemory = 1 << 20
-		// These are the kernel's own bounds.
-		maxPids, minCPUs, maxCPUs = 1 << 22, 0.01, 1 << 16
 		// Results are held in memory and sent as one message.
 		maxOutput = 64 << 20
 		minSpool  = 1 << 10
@@ -39,6 +35,9 @@ func (c *Config) check() error {
 		return c.invalid("output.spool_size", "it must be at least %v", Size(minSpool))
 	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
 		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
+	}
+	if err := c.checkShares(); err != nil {
+		return err
 	}
 	for name, value := range c.Environment.Set {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {

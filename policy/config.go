@@ -40,6 +40,8 @@ type Config struct {
 	layer int
 	// files lists the configuration files that were read.
 	files []file
+	// withheld lists the server's secrets that a token does not get.
+	withheld []Secret
 	// patterns is Commands.DangerousPatterns, compiled when the layers were checked.
 	patterns []*regexp2.Regexp
 	network  *NetworkRules
@@ -66,6 +68,10 @@ type Server struct {
 	AllowedHosts []string `json:"allowed_hosts"`
 	// AllowedOrigins lists the web pages that may call the server.
 	AllowedOrigins []string `json:"allowed_origins"`
+	// TokensFile holds hashed tokens, besides those in the state directory.
+	TokensFile string `json:"tokens_file,omitzero"`
+	// DrainTimeout is how long running commands may go on after SIGTERM.
+	DrainTimeout Duration `json:"drain_timeout,omitzero"`
 	// Templates maps the names of the sandbox API's templates to their root filesystems. "" is the host's system.
 	Templates map[string]string `json:"templates,omitzero"`
 	// SandboxDisk is the capacity of the workspace of one of that API's sandboxes, and that of its /tmp.
@@ -161,6 +167,12 @@ type Limits struct {
 	MaxBackgroundJobs int64 `json:"max_background_jobs"`
 	// Hidden keeps commands from seeing their limits, so that runtimes size themselves to the whole machine.
 	Hidden bool `json:"hidden,omitzero"`
+	// TotalMemory, TotalSpool and MaxConnections apply to a whole server: to its sandboxes, to the output that it keeps
+	// on disk, and to its HTTP connections. Each has a default over HTTP unless the operator sets it, if only to zero.
+	TotalMemory    Size  `json:"total_memory,omitzero"`
+	TotalSpool     Size  `json:"total_spool,omitzero"`
+	MaxConnections int64 `json:"max_connections,omitzero"`
+	PerToken       Share `json:"per_token,omitzero"`
 }
 
 // Stage concerns staged changes.

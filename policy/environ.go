@@ -124,7 +124,7 @@ func (c *Config) commandEnv(user Account, home string) []string {
 	c.addAgentVariables(env)
 	delete(env, "PWD")
 	// A wildcard or an old --env must not hand over the value of a secret.
-	for _, s := range c.Secrets {
+	for _, s := range c.allSecrets() {
 		delete(env, s.Name)
 		delete(env, s.variable())
 	}
@@ -159,7 +159,7 @@ func (p *Policy) Secrets() []string {
 			secrets = append(secrets, value)
 		}
 	}
-	for _, s := range p.Config.Secrets {
+	for _, s := range p.Config.allSecrets() {
 		secrets = append(secrets, p.Config.environ[s.variable()])
 	}
 	return append(secrets, p.Config.environ[APIKeyVariable])

@@ -52,6 +52,8 @@ type Options struct {
 	CPUs   float64
 
 	TLSCert, TLSKey string
+	// DrainTimeout sets server.drain_timeout.
+	DrainTimeout Duration
 
 	// Agent, if set, says that the commands are an agent's.
 	//
@@ -60,6 +62,10 @@ type Options struct {
 
 	// Environ takes the place of os.Environ, unless it is nil.
 	Environ []string
+
+	// scope is nil unless the configuration is a token's. pinned holds the keys that a reload has not changed.
+	scope  *Scope
+	pinned []field
 }
 
 // LoadConfig merges, from lowest to highest: the profile, /etc/cordon/config.yaml,
@@ -112,11 +118,16 @@ func build(opts Options, files []file) (*Config, error) {
 		return nil, err
 	}
 	c.translateLegacyKeys()
+	c.applyPinned()
+	if err := c.applyScope(); err != nil {
+		return nil, err
+	}
 	if err := c.check(); err != nil {
 		return nil, err
 	}
+	c.fitLimits()
 	c.offerSSHAgent()
-	return c, c.expandStateDir()
+	return c, errors.Join(c.expandStateDir(), c.expandTokensFile())
 }
 
 func profileFiles(profile string) ([]file, error) {
@@ -209,6 +220,7 @@ func (c *Config) mergeFlags() (err error) {
 		{"--profile", "profile", opts.Profile, opts.Profile != ""},
 		{"--tls-cert", "server.tls_cert", opts.TLSCert, opts.TLSCert != ""},
 		{"--tls-key", "server.tls_key", opts.TLSKey, opts.TLSKey != ""},
+		{"--drain", "server.drain_timeout", opts.DrainTimeout.String(), opts.DrainTimeout != 0},
 		{"--user", "environment.user", opts.User, opts.User != ""},
 		{"--stage", "stage.enabled", "true", opts.Stage},
 		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},

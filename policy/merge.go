@@ -36,7 +36,9 @@ type file struct {
 // merger lays a file over a Config. It walks the nodes itself, since the YAML
 // library's decoder can neither merge lists nor say which key was meant.
 type merger struct {
+	// config gets the origins, if any are kept. root is what the whole file describes.
 	config   *Config
+	root     field
 	file     file
 	set      []string
 	nodes    int
@@ -45,8 +47,8 @@ type merger struct {
 
 func (c *Config) mergeFile(f file) error {
 	c.layer++
-	m := &merger{config: c, file: f}
-	m.section(c.root(), f.root, true)
+	m := &merger{config: c, root: c.root(), file: f}
+	m.section(m.root, f.root, true)
 	if m.nodes > maxNodes {
 		return fmt.Errorf("%s: its aliases expand to more than %d values", f.name, maxNodes)
 	}
@@ -112,10 +114,10 @@ func (m *merger) section(section field, node *yaml.Node, keepOrigins bool) {
 			if section.key != "" {
 				name = section.key + "." + name
 			}
-			m.fail(key, "unknown key %q; %s", name, suggest(key.Value, section, m.config.root()))
+			m.fail(key, "unknown key %q; %s", name, suggest(key.Value, section, m.root))
 		case children[i].tag.Get("merge") == "nonempty" && value.Value == "" && len(value.Content) == 0:
 			// Such a list narrows something, and so an empty one must not pass for none.
-			m.fail(key, "%s is empty; give it entries, or leave it out", children[i].key)
+			m.fail(key, "%s is empty; give it %s, or leave it out", children[i].key, children[i].content())
 		case children[i].isSection():
 			m.section(children[i], value, keepOrigins)
 		// A key with no value is ignored, unless it picks one of several words: a template with an unset variable

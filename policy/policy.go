@@ -82,7 +82,12 @@ func Load(opts Options) (*Policy, error) {
 // For returns the policy with another workspace or profile, as a token may have.
 // Either may be empty. The workspace must go through no symlink, because a command may have made it.
 func (p *Policy) For(workspace, profile string) (*Policy, error) {
-	opts := p.Config.flags
+	return p.variant(p.Config.flags, workspace, profile, true)
+}
+
+// variant resolves p's files anew, with other options. isApart says that the result is for a caller with a workspace or
+// a profile of its own.
+func (p *Policy) variant(opts Options, workspace, profile string, isApart bool) (*Policy, error) {
 	opts.Workspace, opts.Profile = cmp.Or(workspace, p.Workspace), cmp.Or(profile, opts.Profile)
 	c, err := build(opts, p.Config.files)
 	if err != nil {
@@ -91,7 +96,7 @@ func (p *Policy) For(workspace, profile string) (*Policy, error) {
 	// A caller with a workspace or a read-only profile of its own does not get the server's writable directories.
 	if workspace != "" {
 		c.Security.WhitelistedDirectories, c.flags.Writable = nil, nil
-	} else if !c.workspaceIsWritable() {
+	} else if isApart && !c.workspaceIsWritable() {
 		c.flags.ReadOnly, c.flags.Writable = slices.Concat(c.flags.ReadOnly, c.flags.Writable), nil
 	}
 	other, err := resolve(c)

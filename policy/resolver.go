@@ -91,7 +91,10 @@ func (r *resolver) findOwnFiles() error {
 	if c.Server.TLSKey != "" {
 		paths = append(paths, c.Server.TLSKey)
 	}
-	for _, s := range c.Secrets {
+	if c.Server.TokensFile != "" {
+		paths = append(paths, c.Server.TokensFile)
+	}
+	for _, s := range c.allSecrets() {
 		if s.From.File != "" {
 			paths = append(paths, s.From.File)
 		}

@@ -17,7 +17,10 @@ type field struct {
 	tag   reflect.StructTag
 }
 
-func (c *Config) root() field { return field{value: reflect.ValueOf(c).Elem()} }
+func (c *Config) root() field { return fieldOf(c) }
+
+// fieldOf returns the section whose keys are the fields of a struct.
+func fieldOf[T any](section *T) field { return field{value: reflect.ValueOf(section).Elem()} }
 
 func (f field) isSection() bool { return f.value.Kind() == reflect.Struct }
 
@@ -153,4 +156,12 @@ func editDistance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// content says what an empty f lacks.
+func (f field) content() string {
+	if f.value.Kind() == reflect.Slice {
+		return "entries"
+	}
+	return "a value"
 }

@@ -132,7 +132,7 @@ func (s *Sandbox) createJobCgroup(limits Limits) (*jobCgroup, error) {
 		limits.CPUs = 0 // Host.CanEnforce reports this
 	}
 	name := "job-" + strconv.FormatInt(s.cgroupPool.lastID.Add(1), 10)
-	group, err := tree.AddJob(s.name, name, cgroup.Limits(limits))
+	group, err := tree.AddJob(s.cgroupName(), name, cgroup.Limits(limits))
 	if err != nil {
 		return nil, fmt.Errorf("making the job's cgroup: %w", err)
 	}

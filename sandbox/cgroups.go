@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -17,7 +18,13 @@ import (
 // makeCgroup creates the sandbox's own cgroup, and the mounts that show it to commands.
 func (l *launch) makeCgroup() (err error) {
 	l.isolation.Cgroup = l.host.cgroups.Version()
-	l.group, err = l.host.cgroups.AddSandbox(l.name, l.spec.Memory)
+	if group := l.spec.Group; group.Name != "" {
+		if err := l.host.joinGroup(group); err != nil {
+			return err
+		}
+		l.groupName = group.Name
+	}
+	l.group, err = l.host.cgroups.AddSandbox(l.cgroupName(), l.spec.Memory)
 	if err != nil {
 		return err
 	}
@@ -27,7 +34,7 @@ func (l *launch) makeCgroup() (err error) {
 		len(plan.Subtree(cgroup.MountPoint)) > 0 {
 		return nil
 	}
-	views, err := l.host.cgroups.Views(l.name, cgroup.Limits(*l.spec.VisibleLimits))
+	views, err := l.host.cgroups.Views(l.cgroupName(), cgroup.Limits(*l.spec.VisibleLimits))
 	if err != nil {
 		return fmt.Errorf("showing the sandbox its cgroup: %w", err)
 	}
@@ -70,11 +77,25 @@ func (l *launch) placeInit() error {
 	if err != nil {
 		return err
 	}
-	if err := l.host.cgroups.PlaceInit(l.name, pid); err != nil {
+	if err := l.host.cgroups.PlaceInit(l.cgroupName(), pid); err != nil {
 		return fmt.Errorf("moving pid 1 into its cgroup: %w", err)
 	}
 	return nil
 }
 
 // removeCgroup removes the sandbox's cgroup, which must have no process left.
-func (s *Sandbox) removeCgroup() error { return s.host.cgroups.RemoveSandbox(s.name) }
+func (s *Sandbox) removeCgroup() error {
+	err := s.host.cgroups.RemoveSandbox(s.cgroupName())
+	if s.groupName == "" {
+		return err
+	}
+	return errors.Join(err, s.host.leaveGroup(s.groupName))
+}
+
+// cgroupName returns the path of the sandbox's cgroup within the host's tree.
+func (s *Sandbox) cgroupName() string {
+	if s.groupName == "" {
+		return s.name
+	}
+	return filepath.Join(groupDir(s.groupName), s.name)
+}

@@ -61,6 +61,7 @@ type Host struct {
 
 	// These are pointers because the released API has Host as a comparable type.
 	filters *filterCache
+	groups  *groupTable
 	// opens counts the opens of every sandbox's stand-ins.
 	opens *opencount.Counter
 	*tunables
@@ -85,6 +86,7 @@ func Open(opts HostOptions) (*Host, error) {
 	h := &Host{
 		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		filters:     &filterCache{},
+		groups:      &groupTable{groups: map[string]*groupState{}},
 		ignoreChown: opts.IgnoreChown,
 		opens:       &opencount.Counter{},
 		tunables: &tunables{

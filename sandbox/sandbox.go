@@ -36,6 +36,8 @@ type Sandbox struct {
 	logger    *slog.Logger
 	isolation Isolation
 	layout    layout
+	// groupName is empty until the start has put the sandbox in a Group.
+	groupName string
 	// ns is nil until the start has created the namespaces.
 	ns *nsops.Namespaces
 

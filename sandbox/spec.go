@@ -55,6 +55,10 @@ type Spec struct {
 	// Memory bounds the whole sandbox, including what its jobs leave in /tmp and in shared memory. Zero means no
 	// bound. It holds only where there are cgroups.
 	Memory int64
+	// Group, if it has a name, bounds the sandbox together with others.
+	//
+	// Deprecated: Group is exported for cordon's own use, and is not part of the stable API.
+	Group Group
 	// VisibleLimits, if set, mounts the sandbox's own cgroups read-only at /sys/fs/cgroup, so that a runtime can size
 	// itself to the limits of its job. A program that reads only the top of that directory finds the memory and the
 	// CPUs given here, so they should be the limits that the jobs will have.

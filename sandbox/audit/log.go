@@ -77,14 +77,8 @@ func (l *Log) append(ctx context.Context, r Record) error {
 		return err
 	}
 	defer t.end()
-	size, err := l.lockLive(t)
-	if err != nil {
+	if err := l.reachEnd(t); err != nil {
 		return err
-	}
-	if size != l.end.size || size == 0 {
-		if err := t.onDisk(func() error { return l.catchUp(size) }); err != nil {
-			return err
-		}
 	}
 	text, end, err := l.end.extend(r, l.key)
 	if err == nil && l.rotation.Load().isDue(l.end, end.size) {
@@ -103,6 +97,15 @@ func (l *Log) append(ctx context.Context, r Record) error {
 	l.flusher.add(l.end.size, text)
 	l.end = end
 	return nil
+}
+
+// reachEnd takes the flock, and brings l.end up to date. It needs the turn.
+func (l *Log) reachEnd(t *turn) error {
+	size, err := l.lockLive(t)
+	if err != nil || size == l.end.size && size != 0 {
+		return err
+	}
+	return t.onDisk(func() error { return l.catchUp(size) })
 }
 
 // lockLive takes the flock on the file that has the log's name now, and returns the size of that file.

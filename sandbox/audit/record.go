@@ -57,9 +57,9 @@ const (
 	Approval Event = "approval"
 	// Token has the statuses created and revoked.
 	Token Event = "token"
-	// Reject is a request that was refused before it had a caller, as for a bad token.
+	// Reject is a request that was refused before it was looked at, as for a bad token.
 	Reject Event = "reject"
-	// Config is logging being turned on or off.
+	// Config is logging being turned on or off, a reload, or a check of the log after a failure.
 	Config Event = "config"
 	// Rotate opens every file but the first. The log writes it itself.
 	Rotate Event = "rotate"
@@ -93,6 +93,8 @@ type Record struct {
 	Changes   *Changes `json:"changes,omitempty"`
 	// Remote is the address that a request came from.
 	Remote string `json:"remote,omitempty"`
+	// Unrecorded, in a Reject record, counts the user's refusals that came too fast for a record each.
+	Unrecorded int64 `json:"unrecorded,omitempty"`
 
 	Verdict string `json:"verdict,omitempty"`
 	// Rules lists those that matched, and Exempt those that vet.allow turned off.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 )
 
@@ -33,6 +34,14 @@ type Token struct {
 	Profile   string `json:"profile,omitempty"`
 	// TTL is the lifetime. With zero, the token expires when it has been idle for security.session_timeout.
 	TTL time.Duration `json:"ttl_ns"`
+	// AllowHosts adds to network.allow.
+	AllowHosts []string `json:"allow_hosts,omitempty"`
+	// Secrets names those of the configured secrets that the token gets, and SSHAgent those of network.ssh_agent.
+	// It gets no others.
+	Secrets  []string `json:"secrets,omitempty"`
+	SSHAgent []string `json:"ssh_agent,omitempty"`
+	// Each of Limits that is not zero replaces the one in limits.per_token.
+	Limits policy.Share `json:"limits,omitzero"`
 
 	// The registry sets the rest. Expires is zero for never.
 	Created time.Time `json:"created"`
@@ -40,6 +49,8 @@ type Token struct {
 	IdleLimit time.Duration `json:"idle_limit_ns,omitempty"`
 	LastUsed  time.Time     `json:"last_used,omitzero"`
 	Expires   time.Time     `json:"expires,omitzero"`
+	// File is server.tokens_file, if the token is one of that file's.
+	File string `json:"file,omitempty"`
 }
 
 // Expired reports whether the token no longer works.
@@ -49,7 +60,8 @@ func newToken(t auth.Token) Token {
 	return Token{
 		Name: t.Name, Permissions: convert(t.Permissions, func(p auth.Permission) Permission { return Permission(p) }),
 		Workspace: t.Workspace, Profile: t.Profile, TTL: t.TTL,
-		Created: t.Created, IdleLimit: t.IdleLimit, LastUsed: t.LastUsed, Expires: t.Expires,
+		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
+		Created: t.Created, IdleLimit: t.IdleLimit, LastUsed: t.LastUsed, Expires: t.Expires, File: t.File,
 	}
 }
 
@@ -58,6 +70,7 @@ func (g *Registry) CreateToken(t Token) (secret string, err error) {
 	secret, err = g.stores.Tokens.Create(context.Background(), auth.Token{
 		Name: t.Name, Permissions: convert(t.Permissions, func(p Permission) auth.Permission { return auth.Permission(p) }),
 		Workspace: t.Workspace, Profile: t.Profile, TTL: t.TTL,
+		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
 	})
 	return secret, operatorError(err)
 }

@@ -7,6 +7,8 @@
 //	        init/       pid 1 on v2; on v1 it stays in sandbox-N
 //	        job-N/      one for each job, with the job's limits
 //
+// A sandbox may also lie one level down, in group-NAME/, which has the limits of several sandboxes together.
+//
 // The tree lies beneath the process's own cgroup, unless the operator names another parent
 // or systemd moves the process into a new scope. pid 1 starts in sandbox-N, which
 // makes that the root of the sandbox's cgroup namespace.
@@ -69,7 +71,8 @@ type Job interface {
 	Remove() error
 }
 
-// A Tree holds the cgroups of one cordon process. Sandbox and job names are single path components.
+// A Tree holds the cgroups of one cordon process. Group and job names are single path components. So is
+// the name of a sandbox, or else it is GROUP/SANDBOX.
 type Tree interface {
 	// Unavailable returns nil if jobs can have cgroups. Otherwise the error says why they cannot
 	// and how to fix that, and AddJob fails.
@@ -78,6 +81,10 @@ type Tree interface {
 	Version() string
 	// CanLimitCPU is false where the cpu controller was not delegated.
 	CanLimitCPU() bool
+	// SetGroup creates a group if need be, and sets its limits. The group "" is the whole tree. RemoveSandbox
+	// removes a group too.
+	SetGroup(group string, limits Limits) error
+	GroupUsage(group string) (GroupUsage, error)
 	// AddSandbox creates a sandbox's cgroup, with a limit on memory unless that is 0.
 	// It returns the configuration that tells libcontainer where to put pid 1.
 	AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, error)

@@ -273,6 +273,11 @@ func (j *v1Job) Usage() (Usage, error) {
 
 func (j *v1Job) Remove() (err error) {
 	j.counters.close()
+	if j.hasCPULimit() {
+		// The kernel keeps a removed cgroup for a while, and its quota would keep a group's from being lowered.
+		// If this fails, as for a cgroup that was never made, then at worst that is reported there.
+		_ = write(j.dir(cgroup1.Cpu), cpuQuotaFile, "-1")
+	}
 	for _, controller := range j.controllers {
 		err = errors.Join(err, removeAll(j.dir(controller)))
 	}

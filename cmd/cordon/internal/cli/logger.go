@@ -22,8 +22,11 @@ func logLevel(c *policy.Config) slog.Level {
 }
 
 // newServerLogger returns a logger for a journal: lines of key=value on standard error.
-func newServerLogger(c *policy.Config) *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevel(c)}))
+// A reload changes its level.
+func newServerLogger(c *policy.Config) (*slog.Logger, *slog.LevelVar) {
+	level := &slog.LevelVar{}
+	level.Set(logLevel(c))
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})), level
 }
 
 // newTerminalLogger returns a logger whose lines look like cordon's other warnings.

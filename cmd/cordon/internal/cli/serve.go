@@ -37,12 +37,23 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&address, "http", "", "serve HTTP at `ADDR`, such as 127.0.0.1:8700; every request needs a token")
 	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
+	flags.TextVar(&opts.DrainTimeout, "drain", opts.DrainTimeout,
+		"after SIGTERM, give running commands this `TIME` to end, such as 30s")
 	return cmd
 }
 
 // serve serves the tool sets over HTTP at the address or, if that is empty, on standard input and output.
 func serve(ctx context.Context, p *policy.Policy, sets []string, address string) error {
-	logger, metrics := newServerLogger(p.Config), &httpd.Metrics{}
+	stopSignals, hangups := []os.Signal{syscall.SIGINT, syscall.SIGTERM}, make(chan os.Signal, 1)
+	if address == "" {
+		// The one client is gone with its terminal.
+		stopSignals = append(stopSignals, syscall.SIGHUP)
+	} else {
+		// A reload that is asked for during the start comes after it.
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
+	logger, level := newServerLogger(p.Config)
+	metrics := &httpd.Metrics{}
 	routeLibraryLog(logger)
 	s := supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
 	if published, err := publishJobs(s, p, "serve"); err != nil {
@@ -66,7 +77,7 @@ func serve(ctx context.Context, p *policy.Policy, sets []string, address string)
 
 	// A client that goes away must not keep cordon from completing the log.
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := untilStopped(ctx, s.Server(), logger, stopSignals...)
 	defer stop()
 	// The SDK waits for running calls and does not cancel them. Closing the supervisor
 	// does, and closeSupervisor above gets the same error and reports it.
@@ -75,11 +86,16 @@ func serve(ctx context.Context, p *policy.Policy, sets []string, address string)
 		return asFailure(server.ServeStdio(ctx))
 	}
 
-	front := &httpd.Server{Config: p.Config.Server, Supervisor: s, Metrics: metrics, Log: logger}
+	if err := s.Server().Share(); err != nil {
+		return err
+	}
+	front := &httpd.Server{Supervisor: s, Metrics: metrics, Log: logger}
 	listener, err := front.Listen(address)
 	if err != nil {
 		return err
 	}
+	warnOfShares(s, p, logger)
+	go reloader{front, level}.follow(ctx, hangups)
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", server.Handler(front))
 	return asFailure(front.Serve(ctx, listener, routes))

@@ -118,12 +118,52 @@ func tokenCreateCommand() *cobra.Command {
 	flags.StringVar(&token.Profile, "profile", "", "its own profile `NAME`, in place of the server's")
 	flags.StringVar(&ttl, "ttl", "",
 		"its lifetime, a `DURATION` or never (default: until it has been idle for the session timeout)")
+	flags.StringSliceVar(&token.AllowHosts, "allow-host", nil,
+		"let its commands connect to `HOST[:PORT]`, besides the server's hosts")
+	flags.StringSliceVar(&token.Secrets, "secret", nil, "give it the configured secret `NAME`; it gets no others")
+	flags.StringSliceVar(&token.SSHAgent, "ssh-agent", nil,
+		"let it log in to `HOST[:PORT]`, which is one of network.ssh_agent; it gets no others")
+	addShareFlags(cmd, &token.Limits)
 	return cmd
+}
+
+// addShareFlags adds a flag for each key of limits.per_token.
+func addShareFlags(cmd *cobra.Command, share *policy.Share) {
+	flags := cmd.Flags()
+	flags.Int64Var(&share.Sessions, "sessions", 0, "limit it to `N` sessions")
+	flags.Int64Var(&share.Jobs, "jobs", 0, "limit it to `N` running commands")
+	flags.Int64Var(&share.Connections, "connections", 0, "limit it to `N` connections to the server")
+	flags.TextVar(&share.Memory, "memory", share.Memory, "limit all its commands together to `SIZE` of memory")
+	flags.Float64Var(&share.CPUs, "cpus", 0, "limit all its commands together to `N` CPUs")
+	flags.Int64Var(&share.Pids, "pids", 0, "limit all its commands together to `N` processes and threads")
+	flags.TextVar(&share.Spool, "spool", share.Spool, "limit the output that is kept on disk for its jobs to `SIZE`")
+}
+
+// describeGrants returns a token's hosts, secrets and limits, as the flags that gave them.
+func describeGrants(t supervisor.Token) string {
+	var words []string
+	add := func(name, value string) {
+		if value != "" && value != "0" {
+			words = append(words, name+"="+value)
+		}
+	}
+	add("allow-host", strings.Join(t.AllowHosts, ","))
+	add("secret", strings.Join(t.Secrets, ","))
+	add("ssh-agent", strings.Join(t.SSHAgent, ","))
+	add("sessions", fmt.Sprint(t.Limits.Sessions))
+	add("jobs", fmt.Sprint(t.Limits.Jobs))
+	add("connections", fmt.Sprint(t.Limits.Connections))
+	add("memory", t.Limits.Memory.Rounded().String())
+	add("cpus", fmt.Sprint(t.Limits.CPUs))
+	add("pids", fmt.Sprint(t.Limits.Pids))
+	add("spool", t.Limits.Spool.String())
+	add("file", t.File)
+	return strings.Join(words, " ")
 }
 
 func printTokens(tokens []supervisor.Token) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	rows := []string{"NAME\tPERMISSIONS\tEXPIRES\tPROFILE\tWORKSPACE"}
+	rows := []string{"NAME\tPERMISSIONS\tEXPIRES\tPROFILE\tWORKSPACE\tOTHER"}
 	for _, t := range tokens {
 		expires := t.Expires.Local().Format(time.DateTime)
 		switch {
@@ -136,7 +176,8 @@ func printTokens(tokens []supervisor.Token) error {
 		}
 		permissions := strings.ReplaceAll(strings.Trim(fmt.Sprint(t.Permissions), "[]"), " ", ",")
 		rows = append(rows, strings.Join([]string{display.Line(t.Name), permissions, expires,
-			cmp.Or(t.Profile, "-"), display.Line(cmp.Or(t.Workspace, "-"))}, "\t"))
+			cmp.Or(t.Profile, "-"), display.Line(cmp.Or(t.Workspace, "-")),
+			display.Line(cmp.Or(describeGrants(t), "-"))}, "\t"))
 	}
 	_, err := fmt.Fprintln(table, strings.Join(rows, "\n"))
 	return errors.Join(err, table.Flush())

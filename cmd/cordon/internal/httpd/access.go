@@ -22,56 +22,117 @@ func Bearer(header http.Header) string {
 	return ""
 }
 
-type principalKey struct{}
-
-// PrincipalID returns the identifier of the principal that RequireToken has found for a request.
-func PrincipalID(r *http.Request) string {
-	id, _ := r.Context().Value(principalKey{}).(string) // It is empty for a route that needs no token.
-	return id
+// An exchange is what this package knows of a request that is being answered.
+type exchange struct {
+	// header is the response's.
+	header http.Header
+	// tenant is nil until Admit has found it.
+	tenant *supervisor.Tenant
 }
 
-// Admit returns the identifier of a request's principal, or the reason to refuse the request. It is for a front end
-// that finds the token, and words the refusal, in its own way. The caller calls done when it has answered.
+type exchangeKey struct{}
+
+// exchangeOf returns the exchange of a request that has passed guard.
+func exchangeOf(r *http.Request) *exchange {
+	e, _ := r.Context().Value(exchangeKey{}).(*exchange) // guard stores nothing else.
+	return e
+}
+
+// guard is what every request passes before it is routed.
+func (s *Server) guard(routes http.Handler) http.Handler {
+	next := s.checkHostAndOrigin(allowOrigin(routes))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// An anonymous connection is soon closed, so its client must not use it again. Admit takes the header back.
+		if c := connectionOf(r); c != nil && c.ownerID() == "" {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, &exchange{header: w.Header()})))
+	})
+}
+
+// TenantOf returns the caller of a request that has been admitted.
+func TenantOf(r *http.Request) supervisor.Tenant { return *exchangeOf(r).tenant }
+
+// PrincipalID returns the identifier of that caller.
+func PrincipalID(r *http.Request) string { return TenantOf(r).ID() }
+
+// Admit returns the identifier of a request's principal, or the reason to refuse the request, which it has recorded.
+// It counts the connection against that principal's share. It is for a front end that finds the token, and words the
+// refusal, in its own way. The caller calls done when it has answered.
 func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id string, done func(), err error) {
-	id, err = s.Supervisor.As(principal).Identify(r.Context(), r.RemoteAddr)
-	if refusal, ok := errors.AsType[*supervisor.Error](err); ok && refusal.Kind == supervisor.KindUnauthenticated {
+	e, done := exchangeOf(r), func() {}
+	tenant, err := s.Supervisor.Server().Tenant(r.Context(), principal, r.RemoteAddr)
+	if isKind(err, supervisor.KindUnauthenticated) {
 		s.Metrics.refusedTokens.Add(1)
 	}
-	return id, func() {}, err
+	if c := connectionOf(r); err == nil && c != nil {
+		err = s.claim(c, tenant)
+	}
+	if err != nil {
+		return "", done, err
+	}
+	e.header.Del("Connection")
+	e.tenant = &tenant
+	return tenant.ID(), done, nil
+}
+
+func isKind(err error, kind supervisor.ErrorKind) bool {
+	reason, ok := errors.AsType[*supervisor.Error](err)
+	return ok && reason.Kind == kind
 }
 
 // RequireToken lets only a request with a valid token through to next.
 func (s *Server) RequireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, done, err := s.Admit(r, supervisor.Bearer(Bearer(r.Header)))
+		token := Bearer(r.Header)
+		_, done, err := s.Admit(r, supervisor.Bearer(token))
 		defer done()
-		refusal, refused := errors.AsType[*supervisor.Error](err)
-		switch {
-		case err == nil:
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), principalKey{}, id)))
-		case refused && refusal.Kind == supervisor.KindUnauthenticated:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, http.StatusUnauthorized, *refusal)
-		default:
-			writeError(w, http.StatusInternalServerError,
-				supervisor.Error{Code: supervisor.CodeExecution, Kind: supervisor.KindStorage, Message: err.Error()})
+		if err == nil {
+			next.ServeHTTP(w, r)
+			return
 		}
+		if isKind(err, supervisor.KindUnauthenticated) {
+			w.Header().Set("WWW-Authenticate", challenge(token != "", err.Error()))
+		}
+		WriteRefusal(w, err)
 	})
+}
+
+// WriteRefusal answers a request with an error that the supervisor has recorded.
+func WriteRefusal(w http.ResponseWriter, err error) {
+	reason, isTyped := errors.AsType[*supervisor.Error](err)
+	switch {
+	case isTyped && reason.Kind == supervisor.KindUnauthenticated:
+		writeError(w, http.StatusUnauthorized, *reason)
+	case isTyped && reason.Kind == supervisor.KindCapacity:
+		w.Header().Set("Retry-After", "1")
+		writeError(w, http.StatusServiceUnavailable, *reason)
+	default:
+		writeError(w, http.StatusInternalServerError,
+			supervisor.Error{Code: supervisor.CodeExecution, Kind: supervisor.KindStorage, Message: err.Error()})
+	}
 }
 
 // Refuse answers a request that has not reached the supervisor, and so has no record yet.
 func (s *Server) Refuse(w http.ResponseWriter, r *http.Request, status int, reason supervisor.Error) {
-	s.Supervisor.NoteRefusal(r.RemoteAddr, reason.Message)
+	if tenant := exchangeOf(r).tenant; tenant != nil {
+		tenant.NoteRefusal(reason.Message)
+	} else {
+		s.Supervisor.NoteRefusal(r.RemoteAddr, reason.Message)
+	}
 	writeError(w, status, reason)
 }
 
 func writeError(w http.ResponseWriter, status int, reason supervisor.Error) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	// A client that has gone needs no answer.
-	_ = json.NewEncoder(w).Encode(struct {
+	writeJSON(w, status, struct {
 		Error supervisor.Error `json:"error"`
 	}{reason})
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // A client that has gone needs no answer.
 }
 
 // checkHostAndOrigin keeps a web page from reaching the server through its visitor's browser.
@@ -88,16 +149,17 @@ func (s *Server) checkHostAndOrigin(next http.Handler) http.Handler {
 
 // foreignSite says what is wrong with a request's Host or Origin, or returns "".
 func (s *Server) foreignSite(r *http.Request) string {
+	config := s.config()
 	host, origin := (&url.URL{Host: r.Host}).Hostname(), r.Header.Get("Origin")
 	// DNS rebinding needs a name that the attacker controls, which an address is not.
 	_, err := netip.ParseAddr(host)
 	isOwnHost := err == nil || strings.EqualFold(host, "localhost") ||
-		isListed(s.Config.AllowedHosts, host) || isListed(s.Config.AllowedHosts, r.Host)
+		isListed(config.AllowedHosts, host) || isListed(config.AllowedHosts, r.Host)
 	isOwnOrigin := origin == "" || origin == "http://"+r.Host || origin == "https://"+r.Host
 	switch {
 	case !isOwnHost:
 		return fmt.Sprintf("the host %q is not in server.allowed_hosts", host)
-	case !isOwnOrigin && !isListed(s.Config.AllowedOrigins, origin):
+	case !isOwnOrigin && !isListed(config.AllowedOrigins, origin):
 		return fmt.Sprintf("the origin %q is not in server.allowed_origins", origin)
 	}
 	return ""

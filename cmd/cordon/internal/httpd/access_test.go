@@ -10,16 +10,17 @@ import (
 )
 
 func TestOnlyAValidTokenFromOurOwnSiteGetsThrough(t *testing.T) {
-	p, err := policy.Load(policy.Options{Workspace: t.TempDir(), Environ: []string{"HOME=" + t.TempDir()}})
+	p, err := policy.Load(policy.Options{Workspace: t.TempDir(), Environ: []string{
+		"HOME=" + t.TempDir(), "CORDON_SERVER_ALLOWED_HOSTS=cordon.test", "CORDON_SERVER_ALLOWED_ORIGINS=https://app.test/",
+	}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	sup := supervisor.New(p)
 	defer sup.Close()
 	sup.AcceptKey("key")
-	config := policy.Server{AllowedHosts: []string{"cordon.test"}, AllowedOrigins: []string{"https://app.test/"}}
-	s := &Server{Config: config, Supervisor: sup, Metrics: &Metrics{}}
-	handler := s.checkHostAndOrigin(s.RequireToken(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	s := &Server{Supervisor: sup, Metrics: &Metrics{}}
+	handler := s.guard(s.RequireToken(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if PrincipalID(r) == "" {
 			t.Error("the handler got no principal")
 		}

@@ -102,7 +102,7 @@ func (s *Server) addChangeTools() {
 }
 
 func (s *Server) diffChanges(ctx context.Context, caller supervisor.Caller, in diffInput) (reply[diffPage], error) {
-	size := max(int(s.policy.Config.Output.MaxSize), utf8.UTFMax)
+	size := max(int(s.policy().Config.Output.MaxSize), utf8.UTFMax)
 	patch := &window{skip: max(in.Offset, 0), size: size + 1}
 	report, err := in.session(caller).DiffChanges(ctx, in.ChangesID, in.Paths, patch)
 	page := diffPage{ChangeReport: report, Truncated: max(len(report.Files), len(report.LeftOut)) > maxListedChanges}

@@ -24,13 +24,13 @@ const (
 
 // question returns a result that has the client ask a person, or nil where it cannot or may not.
 func (s *Server) question(request *mcp.CallToolRequest, token string, a supervisor.Approval) *mcp.CallToolResult {
-	if !s.policy.Config.Security.ClientApproval {
+	if !s.policy().Config.Security.ClientApproval {
 		return nil
 	}
 	// Whoever holds a token can write a client that says yes. On a shared server that must not open the host unasked.
 	opensHost := slices.ContainsFunc(a.Needs,
 		func(n policy.Need) bool { return n.About == policy.AboutDirectory || n.About == policy.AboutHost })
-	if s.HTTP && opensHost && !s.policy.Config.SetByOperator("security.client_approval") {
+	if s.HTTP && opensHost && !s.policy().Config.SetByOperator("security.client_approval") {
 		return nil
 	}
 	capabilities := request.ClientCapabilities()

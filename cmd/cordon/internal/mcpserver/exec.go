@@ -62,7 +62,7 @@ type checkInput struct {
 
 func (s *Server) addExecTools() {
 	annotations := changes(true)
-	annotations.OpenWorldHint = new(len(s.policy.Config.Network.Allow) > 0)
+	annotations.OpenWorldHint = new(len(s.policy().Config.Network.Allow) > 0)
 	addTool(s, &mcp.Tool{
 		Name: "run_bash", Annotations: annotations, Meta: largeResults(),
 		Description: "Run a bash script in the sandbox. Destructive commands are refused. " + s.lifetimeNote(),
@@ -103,7 +103,7 @@ func (s *Server) addExecTools() {
 		}
 		request := supervisor.Request{Script: in.Command, Dir: in.WorkingDir, Env: env}
 		explanation, err := in.session(caller).Check(ctx, request)
-		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy.Config.Limits).Milliseconds())
+		explanation.TimeoutMS = cmp.Or(explanation.TimeoutMS, callTimeout(s.policy().Config.Limits).Milliseconds())
 		return reply[supervisor.Explanation]{value: explanation}, err
 	})
 }
@@ -111,7 +111,7 @@ func (s *Server) addExecTools() {
 func (s *Server) lifetimeNote() string {
 	return fmt.Sprintf("Each call is a new shell. Files stay, and processes left running become a job. "+
 		"Default timeout: %g s.",
-		callTimeout(s.policy.Config.Limits).Seconds())
+		callTimeout(s.policy().Config.Limits).Seconds())
 }
 
 func callTimeout(limits policy.Limits) time.Duration {
@@ -130,7 +130,7 @@ func (s *Server) run(
 	}
 	request.Dir, request.Env, request.Timeout = opts.WorkingDir, env, seconds(opts.Timeout)
 	if request.Timeout == 0 && !request.Background {
-		request.Timeout = callTimeout(s.policy.Config.Limits)
+		request.Timeout = callTimeout(s.policy().Config.Limits)
 	}
 	return resultReply(opts.session(caller).Run(ctx, request))
 }

@@ -2,7 +2,6 @@ package mcpserver
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -17,8 +16,8 @@ const (
 	// statelessRevision is the first revision of the protocol that has no sessions.
 	statelessRevision = "2026-07-28"
 	maxBody           = 4 << 20
-	// connectionsPerSession allows for older clients that reconnect without ending their MCP session.
-	connectionsPerSession = 4
+	// bodyTime is how long a request may take over its body.
+	bodyTime = time.Minute
 )
 
 // Handler returns the handler of /mcp, which needs a token.
@@ -34,18 +33,19 @@ func (s *Server) Handler(front *httpd.Server) http.Handler {
 // transport has one of the SDK's handlers for the revisions with sessions and one for those
 // without, since neither serves both.
 func (s *Server) transport(front *httpd.Server) http.Handler {
-	config := s.policy.Config
 	server := func(*http.Request) *mcp.Server { return s.mcp }
 	// The SDK's own check of the host would also refuse a local reverse proxy.
 	stateless := mcp.NewStreamableHTTPHandler(server, &mcp.StreamableHTTPOptions{
 		Stateless: true, PropagateRequestCancellation: true, DisableLocalhostProtection: true, MaxRequestBodyBytes: maxBody,
 	})
 	stateful := mcp.NewStreamableHTTPHandler(server, &mcp.StreamableHTTPOptions{
-		SessionTimeout:             time.Duration(config.Security.SessionTimeout),
 		DisableLocalhostProtection: true, MaxRequestBodyBytes: maxBody,
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		limit := connectionsPerSession * config.Limits.MaxSessions
+		if r.ContentLength != 0 {
+			// net/http lifts the deadline at the end of the body. This fails only if the connection is already closed.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTime))
+		}
 		switch {
 		case r.ContentLength > maxBody:
 			front.Refuse(w, r, http.StatusRequestEntityTooLarge, supervisor.Error{
@@ -54,23 +54,8 @@ func (s *Server) transport(front *httpd.Server) http.Handler {
 			})
 		case r.Header.Get("MCP-Protocol-Version") >= statelessRevision:
 			stateless.ServeHTTP(w, r)
-		case limit > 0 && r.Header.Get("Mcp-Session-Id") == "" && s.connections() >= limit:
-			front.Refuse(w, r, http.StatusServiceUnavailable, supervisor.Error{
-				Code: supervisor.CodeExecution, Kind: supervisor.KindCapacity,
-				Message: fmt.Sprintf("%d MCP sessions are open, which is the most that limits.max_sessions allows; "+
-					"close one, or wait for one to time out", limit),
-			})
 		default:
-			stateful.ServeHTTP(w, r)
+			s.serveStateful(front, stateful, w, r)
 		}
 	})
-}
-
-func (s *Server) connections() (n int64) {
-	for session := range s.mcp.Sessions() {
-		if session.ID() != "" {
-			n++
-		}
-	}
-	return n
 }

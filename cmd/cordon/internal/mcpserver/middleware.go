@@ -38,6 +38,8 @@ func (s *Server) middleware(next mcp.MethodHandler) mcp.MethodHandler {
 					&jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "internal error; the server's log has the details"}
 			}
 		}()
+		ctx, leave := s.enterSession(ctx, request)
+		defer leave()
 		c := &call{}
 		c.caller, c.token = s.callerOf(request)
 		tool, ok := request.(*mcp.CallToolRequest)
@@ -46,7 +48,9 @@ func (s *Server) middleware(next mcp.MethodHandler) mcp.MethodHandler {
 			if s.HTTP {
 				c.caller.Prewarm(ctx)
 			}
-			return next(ctx, method, request)
+			result, err = next(ctx, method, request)
+			s.describeOwnNetwork(ctx, c.caller, result)
+			return result, err
 		}
 
 		began, name := time.Now(), tool.Params.Name

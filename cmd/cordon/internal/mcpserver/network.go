@@ -30,3 +30,23 @@ func networkNote(p *policy.Policy) string {
 	}
 	return "There is no network."
 }
+
+// describeOwnNetwork makes the instructions in a result list the caller's hosts. A token's may differ from the
+// server's, and a reload changes them.
+func (s *Server) describeOwnNetwork(ctx context.Context, caller supervisor.Caller, result mcp.Result) {
+	var instructions *string
+	if initialized, ok := result.(*mcp.InitializeResult); ok && initialized != nil {
+		instructions = &initialized.Instructions
+	} else if discovered, ok := result.(*mcp.DiscoverResult); ok && discovered != nil {
+		instructions = &discovered.Instructions
+	}
+	if instructions == nil || !s.HTTP {
+		return
+	}
+	// A caller that has no policy is refused, with the reason, at its first call.
+	note := ""
+	if own, err := caller.Policy(ctx); err == nil {
+		note = networkNote(own)
+	}
+	*instructions = strings.Replace(*instructions, s.networkNote, note, 1)
+}

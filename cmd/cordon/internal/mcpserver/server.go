@@ -35,18 +35,21 @@ type Server struct {
 	Options
 	mcp        *mcp.Server
 	supervisor *supervisor.Supervisor
-	policy     *policy.Policy
+	sessions   sessionTable
+	// networkNote is the sentence of the instructions that lists the server's hosts.
+	networkNote string
 	// stateKey signs what a client must hand back with a person's answer.
 	stateKey string
 }
 
 // New returns a server. It fails only on the name of a set that does not exist.
 func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, error) {
-	s := &Server{Options: opts, supervisor: sup, policy: p, stateKey: rand.Text()}
+	s := &Server{Options: opts, supervisor: sup, stateKey: rand.Text(), networkNote: networkNote(p)}
+	s.sessions.byID = map[string]*protocolSession{}
 	described := p.Config.Server
 	instructions := "Runs shell commands in a sandbox. Files outside the whitelist do " +
 		"not exist for a command. Relative paths start at the workspace. Omit session_id, unless you want a separate " +
-		"session with its own /tmp, jobs and approvals. " + networkNote(p)
+		"session with its own /tmp, jobs and approvals. " + s.networkNote
 	if p.Config.Stage.Enabled {
 		instructions += " Changes to files are staged: commands see them, and the host does not until they are applied."
 	}
@@ -90,6 +93,9 @@ func New(sup *supervisor.Supervisor, p *policy.Policy, opts Options) (*Server, e
 	}
 	return s, nil
 }
+
+// policy returns the server's policy, as it was last reloaded.
+func (s *Server) policy() *policy.Policy { return s.supervisor.Server().Policy() }
 
 // ServeStdio serves one client until it goes away or ctx ends.
 func (s *Server) ServeStdio(ctx context.Context) error {

@@ -35,7 +35,7 @@ type handler[In, Out any] func(ctx context.Context, caller supervisor.Caller, in
 // from a failed call, and clients differ in which of the two they show.
 func addTool[In, Out any](s *Server, tool *mcp.Tool, handle handler[In, Out]) {
 	tool.InputSchema, tool.OutputSchema = inputSchema[In](), outlineFor[Out]()
-	if s.policy.Config.Server.FullSchemas {
+	if s.policy().Config.Server.FullSchemas {
 		tool.OutputSchema = schemaFor[Out]()
 	}
 	mcp.AddTool(s.mcp, tool,

@@ -34,7 +34,7 @@ func (s *Server) addVetTools() {
 		Description: "List the vetting rules.", Annotations: readOnly()},
 		func(ctx context.Context, caller supervisor.Caller, _ struct{}) (reply[display.Catalogue], error) {
 			_, err := caller.Policy(ctx)
-			rules := s.policy.Vetter().Rules()
+			rules := s.policy().Vetter().Rules()
 			return reply[display.Catalogue]{value: display.Catalogue{Total: len(rules), Rules: rules}, indented: true}, err
 		})
 	s.addVetSamples()
@@ -59,7 +59,7 @@ func (s *Server) addVetSamples() {
 		s.mcp.AddResource(&mcp.Resource{URI: uri, Name: "demo-" + sample.name, MIMEType: mimeType,
 			Description: "The report on a sample: " + sample.description + "."},
 			func(context.Context, *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
-				report := s.policy.Vetter().Judge(vet.Analyze(sample.script, vet.Context{}), vet.JudgeOptions{Chain: sample.chain})
+				report := s.policy().Vetter().Judge(vet.Analyze(sample.script, vet.Context{}), vet.JudgeOptions{Chain: sample.chain})
 				text, err := display.JSON(report, true)
 				return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{URI: uri,
 					MIMEType: mimeType, Text: string(text)}}}, err

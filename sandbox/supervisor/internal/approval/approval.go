@@ -78,7 +78,7 @@ func (r *Record) serves(request Record) bool {
 func keyOf(p *auth.Principal, a Approval) string {
 	needs, _ := json.Marshal(a.Needs) // Needs hold only strings, so this cannot fail.
 	return auth.Hash(fmt.Sprintf("%q %q %q %q %t %q %s %s",
-		p.ID, a.Session, a.Command, a.Input, a.Writable, a.Directory, p.Policy.Hash(), needs))
+		p.ID, a.Session, a.Command, a.Input, a.Writable, a.Directory, p.Current().Policy.Hash(), needs))
 }
 
 // activeKey returns the key of an approval that a session is using.

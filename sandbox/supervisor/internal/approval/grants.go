@@ -95,9 +95,16 @@ func (g *GrantSet) NetworkRules() *policy.NetworkRules {
 	return g.rules
 }
 
+// Recompile brings NetworkRules in line with the principal's current policy.
+func (g *GrantSet) Recompile() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.compileRules()
+}
+
 // compileRules brings g.rules in line with the grants. g.mu must be held.
 func (g *GrantSet) compileRules() {
-	base := g.principal.Policy.Network
+	base := g.principal.Current().Policy.Network
 	rules, err := base.With(g.snapshot().Hosts...)
 	if err != nil {
 		// Each host was checked when it was asked for, so its record has been altered.

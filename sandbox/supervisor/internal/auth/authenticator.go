@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cordon/cordon/policy"
@@ -37,23 +38,20 @@ func Bearer(secret string) Credential {
 	return Credential{hash: Hash(secret)}
 }
 
-// A scope is what a token's policy can differ in from the server's.
-type scope struct{ workspace, profile string }
-
 // An Authenticator checks credentials. It is safe for concurrent use.
 type Authenticator struct {
-	server *policy.Policy
-	tokens *TokenStore
+	current atomic.Pointer[generation]
+	tokens  *TokenStore
 
-	// mu is never held while a policy is loaded, which reads the disk.
-	mu       sync.Mutex
-	keyHash  string
-	policies map[scope]*policy.Policy
+	mu      sync.Mutex
+	keyHash string
 }
 
 // NewAuthenticator returns an authenticator for a server with the given policy.
 func NewAuthenticator(server *policy.Policy, tokens *TokenStore) *Authenticator {
-	return &Authenticator{server: server, tokens: tokens, policies: map[scope]*policy.Policy{}}
+	a := &Authenticator{tokens: tokens}
+	a.current.Store(&generation{server: server})
+	return a
 }
 
 // AcceptKey makes key a credential with every permission. It ignores the secret of a
@@ -75,32 +73,37 @@ func (a *Authenticator) isKey(hash string) bool {
 
 // Authenticate returns the principal of a credential. For a token, this counts as a use.
 func (a *Authenticator) Authenticate(ctx context.Context, c Credential) (*Principal, error) {
+	g := a.current.Load()
 	switch {
 	case c.isOperator:
-		return a.unrestricted(operatorPrefix+a.server.User, a.server.User), nil
+		return g.operator(g.server.User), nil
 	case c.hash == "":
 		return nil, failure.New(failure.Unauthenticated, "a token is required")
 	case a.isKey(c.hash):
-		return a.unrestricted(keyUser, keyUser), nil
+		return g.keyHolder()
 	}
 	t, err := a.tokens.Use(ctx, c.hash)
 	if err != nil {
 		return nil, err
 	}
-	return a.holderOf(c.hash, t)
+	return g.holderOf(c.hash, t)
 }
 
 // Lookup returns the principal with a stored id, on whose behalf the operator is to
 // act. It fails if that is a token which is no longer valid.
 func (a *Authenticator) Lookup(id string) (*Principal, error) {
-	if name, isOperator := strings.CutPrefix(id, operatorPrefix); isOperator || id == keyUser {
-		return a.unrestricted(id, name), nil
+	g := a.current.Load()
+	if name, isOperator := strings.CutPrefix(id, operatorPrefix); isOperator {
+		return g.operator(name), nil
+	}
+	if id == keyUser {
+		return g.keyHolder()
 	}
 	t, err := a.tokens.Get(id)
 	if err != nil {
 		return nil, err
 	}
-	return a.holderOf(id, t)
+	return g.holderOf(id, t)
 }
 
 // Recheck returns an error unless the principal is still valid. See TokenStore.Get for
@@ -134,42 +137,32 @@ func (a *Authenticator) KeepAlive(ctx context.Context, p *Principal) error {
 	return err
 }
 
-func (a *Authenticator) unrestricted(id, name string) *Principal {
-	return &Principal{ID: id, Name: name, Permissions: allPermissions(), Policy: a.server}
+func (g *generation) operator(name string) *Principal {
+	return &Principal{
+		ID: operatorPrefix + name, Name: name, Permissions: allPermissions(), Policy: g.server, IsOperator: true,
+		Generation: g.number,
+	}
 }
 
-func (a *Authenticator) holderOf(id string, t Token) (*Principal, error) {
-	p, err := a.policyFor(scope{t.Workspace, t.Profile})
+// keyHolder returns a principal that has every permission and secret, and a share like any token's.
+func (g *generation) keyHolder() (*Principal, error) {
+	p, err := g.policyFor(g.server.Config.WholeScope())
+	if err != nil {
+		return nil, failure.From(err, failure.Config)
+	}
+	return &Principal{ID: keyUser, Name: keyUser, Permissions: allPermissions(), Policy: p, Generation: g.number}, nil
+}
+
+func (g *generation) holderOf(id string, t Token) (*Principal, error) {
+	p, err := g.policyFor(t.scope())
 	if err != nil {
 		return nil, failure.New(failure.Config, "the token %s: %w", t.Name, err)
 	}
-	principal := &Principal{ID: id, Name: t.Name, Permissions: t.Permissions, Policy: p, IsToken: true}
+	principal := &Principal{
+		ID: id, Name: t.Name, Permissions: t.Permissions, Policy: p, IsToken: true, Generation: g.number,
+	}
 	if t.TTL > 0 {
 		principal.expires = t.Expires
 	}
 	return principal, nil
-}
-
-// policyFor returns the same policy for a scope each time.
-func (a *Authenticator) policyFor(s scope) (*policy.Policy, error) {
-	if s == (scope{}) {
-		return a.server, nil
-	}
-	a.mu.Lock()
-	known := a.policies[s]
-	a.mu.Unlock()
-	if known != nil {
-		return known, nil
-	}
-
-	loaded, err := a.server.For(s.workspace, s.profile)
-	if err != nil {
-		return nil, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.policies[s] == nil {
-		a.policies[s] = loaded
-	}
-	return a.policies[s], nil
 }

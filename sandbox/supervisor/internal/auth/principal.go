@@ -2,7 +2,9 @@
 package auth
 
 import (
+	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon/cordon/policy"
@@ -46,10 +48,35 @@ type Principal struct {
 	Permissions []Permission
 	// Policy is the one that holds for this caller, which for a token may not be the server's.
 	Policy *policy.Policy
-	// IsToken says that the principal is a stored token, and so can be revoked or expire.
+	// IsToken says that the principal is a token of the store or of server.tokens_file,
+	// and so can be revoked or expire.
 	IsToken bool
+	// IsOperator says that the principal is the user who runs cordon, whom no share binds.
+	IsOperator bool
+	// Generation counts the reloads that came before Policy.
+	Generation int
 	// expires is the end of a token's TTL, or zero.
 	expires time.Time
+	// current is nil unless the principal came from Updatable.
+	current *atomic.Pointer[Principal]
+}
+
+// Updatable returns a copy of the principal, for a session to keep.
+func (p *Principal) Updatable() *Principal {
+	own := *p
+	own.current = &atomic.Pointer[Principal]{}
+	return &own
+}
+
+// Update sets what Current returns. The principal must have come from Updatable.
+func (p *Principal) Update(reloaded *Principal) { p.current.Store(reloaded) }
+
+// Current returns the principal as it has been since the last Update, or else p.
+func (p *Principal) Current() *Principal {
+	if p.current == nil {
+		return p
+	}
+	return cmp.Or(p.current.Load(), p)
 }
 
 // Has reports whether the principal has the permission.

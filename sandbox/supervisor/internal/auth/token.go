@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -9,8 +10,10 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -44,6 +47,22 @@ type Token struct {
 	LastUsed time.Time `json:"last_used,omitzero"`
 	// Expires is not stored. It is worked out at each read.
 	Expires time.Time `json:"expires,omitzero"`
+
+	AllowHosts []string     `json:"allow_hosts,omitempty"`
+	Secrets    []string     `json:"secrets,omitempty"`
+	SSHAgent   []string     `json:"ssh_agent,omitempty"`
+	Limits     policy.Share `json:"limits,omitzero"`
+	// File is server.tokens_file, if the token is one of that file's.
+	File string `json:"-"`
+	// hash is that of a stored token's secret.
+	hash string
+}
+
+func (t Token) scope() policy.Scope {
+	return policy.Scope{
+		Workspace: t.Workspace, Profile: t.Profile,
+		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
+	}
 }
 
 // Hash returns the SHA-256 of text in hexadecimal. A token is stored under the hash
@@ -53,9 +72,12 @@ func Hash(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// A TokenStore holds the tokens of a state directory. It is safe for concurrent use.
+// A TokenStore holds the tokens of a state directory, and those of server.tokens_file. It is safe for concurrent use.
 type TokenStore struct {
-	config   *policy.Config
+	// config and file change at a reload. file is nil until it has been read.
+	config atomic.Pointer[policy.Config]
+	file   atomic.Pointer[fileTokens]
+
 	records  store.Store[Token]
 	recorder *recorder.Recorder
 	logger   *slog.Logger
@@ -64,12 +86,16 @@ type TokenStore struct {
 
 // NewTokenStore returns the store in the configuration's state directory.
 func NewTokenStore(c *policy.Config, rec *recorder.Recorder, logger *slog.Logger, now func() time.Time) *TokenStore {
-	return &TokenStore{c, store.Store[Token]{StateDir: c.StateDir, Name: "tokens", Now: now}, rec, logger, now}
+	s := &TokenStore{
+		records: store.Store[Token]{StateDir: c.StateDir, Name: "tokens", Now: now}, recorder: rec, logger: logger, now: now,
+	}
+	s.config.Store(c)
+	return s
 }
 
 // idleLimit is the shorter of the session timeouts at the token's creation and now. Zero is no limit.
 func (s *TokenStore) idleLimit(t Token) time.Duration {
-	limit := time.Duration(s.config.Security.SessionTimeout)
+	limit := time.Duration(s.config.Load().Security.SessionTimeout)
 	if t.IdleLimit > 0 && (limit == 0 || t.IdleLimit < limit) {
 		return t.IdleLimit
 	}
@@ -92,7 +118,7 @@ func (s *TokenStore) saveInterval(t Token) time.Duration {
 // describe fills in when the token was last used and when it expires.
 func (s *TokenStore) describe(e store.Entry[Token]) Token {
 	t := e.Record
-	t.LastUsed = e.Touched.UTC()
+	t.hash, t.LastUsed = e.Key, e.Touched.UTC()
 	// The first release stored no time of use, so such a record has only its mtime.
 	if saved := e.Record.LastUsed; t.TTL == 0 && !saved.IsZero() {
 		if latest := saved.Add(s.saveInterval(t)); t.LastUsed.After(latest) {
@@ -112,8 +138,12 @@ func (s *TokenStore) checkExpiry(t Token) error {
 	if t.Expires.IsZero() || !s.now().After(t.Expires) {
 		return nil
 	}
-	return failure.New(failure.Unauthenticated, "the token %s expired at %s; make another with `cordon token create`",
-		t.Name, t.Expires.Format(time.RFC3339))
+	remedy := "make another with `cordon token create`"
+	if t.File != "" {
+		remedy = "change it in server.tokens_file"
+	}
+	return failure.New(failure.Unauthenticated,
+		"the token %s expired at %s; %s", t.Name, t.Expires.Format(time.RFC3339), remedy)
 }
 
 // Create stores a token and returns its secret, which is not stored.
@@ -168,38 +198,66 @@ func (s *TokenStore) freeName(tx store.Tx[Token], name string) error {
 	return nil
 }
 
-// complete checks a new token and puts it in its stored form.
-func (s *TokenStore) complete(t *Token) (err error) {
+func checkName(name string) error {
 	isOdd := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._@-", r)
 	}
-	if len(t.Name) > maxName || strings.ContainsFunc(t.Name, isOdd) {
+	if len(name) > maxName || strings.ContainsFunc(name, isOdd) {
 		return failure.New(failure.Invalid,
-			"a token's name is up to %d letters, digits and . _ @ -, which %q is not", maxName, t.Name)
+			"a token's name is up to %d letters, digits and . _ @ -, which %q is not", maxName, name)
 	}
-	if t.Name == policy.SystemUser() || t.Name == keyUser {
-		return failure.New(failure.Invalid, "%q is the name that the log has for another caller", t.Name)
+	if name == policy.SystemUser() || name == keyUser {
+		return failure.New(failure.Invalid, "%q is the name that the log has for another caller", name)
+	}
+	return nil
+}
+
+// complete checks a new token and puts it in its stored form.
+func (s *TokenStore) complete(t *Token) error {
+	inFile, err := s.fromFile()
+	if err := cmp.Or(err, checkName(t.Name)); err != nil {
+		return err
+	}
+	for _, other := range inFile {
+		if other.Name == t.Name {
+			return failure.New(failure.Conflict, "%s has a token named %q; choose another name", other.File, t.Name)
+		}
+	}
+	if err := s.config.Load().CheckGrants(t.scope()); err != nil {
+		return failure.From(err, failure.Invalid)
 	}
 	t.Permissions, err = normalize(t.Permissions)
 	if err != nil {
 		return err
 	}
-	t.Workspace, t.Profile, err = s.config.CheckScope(t.Workspace, t.Profile)
-	t.IdleLimit = time.Duration(s.config.Security.SessionTimeout)
+	t.Workspace, t.Profile, err = s.config.Load().CheckScope(t.Workspace, t.Profile)
+	t.IdleLimit = time.Duration(s.config.Load().Security.SessionTimeout)
 	t.Created = s.now().UTC()
 	t.LastUsed, t.Expires = t.Created, time.Time{}
 	return err
 }
 
 func tokenRecord(t Token, status string) audit.Record {
-	return audit.Record{
-		Event: audit.Token, User: policy.SystemUser(), Status: status, Directory: t.Workspace,
-		Command: fmt.Sprintf("token %s with the permissions %s", t.Name, t.Permissions),
+	text := fmt.Sprintf("token %s with the permissions %s", t.Name, t.Permissions)
+	if len(t.AllowHosts)+len(t.Secrets)+len(t.SSHAgent) > 0 {
+		text += fmt.Sprintf(", the hosts %s, the secrets %s and the SSH hosts %s", t.AllowHosts, t.Secrets, t.SSHAgent)
 	}
+	return audit.Record{Event: audit.Token, User: policy.SystemUser(), Status: status, Directory: t.Workspace, Command: text}
 }
 
-// List returns the tokens, expired ones too, oldest first, and an error for each record that could not be read.
+// List returns the tokens, expired ones too, and an error for each record or file that could not be read. Those of
+// server.tokens_file come first, by name, and then the others, oldest first.
 func (s *TokenStore) List() (tokens []Token, unreadable []error, _ error) {
+	stored, unreadable, err := s.listStored()
+	inFile, fileErr := s.fromFile()
+	if fileErr != nil {
+		unreadable = append(unreadable, fileErr)
+	}
+	tokens = slices.SortedFunc(maps.Values(inFile), func(a, b Token) int { return cmp.Compare(a.Name, b.Name) })
+	return append(tokens, stored...), unreadable, err
+}
+
+func (s *TokenStore) listStored() (tokens []Token, unreadable []error, _ error) {
 	err := s.records.View(func(tx store.Tx[Token]) error {
 		all, err := tx.All()
 		for _, e := range all.Entries {
@@ -218,6 +276,14 @@ func (s *TokenStore) List() (tokens []Token, unreadable []error, _ error) {
 // It takes no lock and writes its record last, so that neither a stopped process
 // nor a full disk can keep a token alive.
 func (s *TokenStore) Revoke(ctx context.Context, nameOrSecret string) (id string, _ error) {
+	// A file that cannot be read must not keep a stored token from being revoked.
+	inFile, _ := s.fromFile()
+	for hash, t := range inFile {
+		if t.Name == nameOrSecret || hash == Hash(nameOrSecret) {
+			return "", failure.New(failure.Conflict,
+				"the token %s is in %s; remove it there, and send the server SIGHUP", t.Name, t.File)
+		}
+	}
 	var revoked Token
 	err := s.records.View(func(tx store.Tx[Token]) error {
 		e, err := s.find(tx, nameOrSecret)
@@ -296,11 +362,15 @@ func (s *TokenStore) Use(ctx context.Context, hash string) (Token, error) {
 
 // get also returns the time of use that the record holds. With touch, it sets the mtime.
 func (s *TokenStore) get(hash string, touch bool) (t Token, saved time.Time, _ error) {
+	inFile, fileErr := s.fromFile()
+	if t, isInFile := inFile[hash]; isInFile {
+		return t, time.Time{}, s.checkExpiry(t)
+	}
 	err := s.records.View(func(tx store.Tx[Token]) error {
 		e, err := tx.Get(hash)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return errUnknownToken
+			return cmp.Or(fileErr, error(errUnknownToken))
 		case err != nil:
 			return err
 		}

@@ -12,11 +12,23 @@ const spoolMemory = 64 << 10
 
 var errClosed = errors.New("the job has been forgotten")
 
+// A Quota bounds the disk space of several spools. Each has its own, and calls it while holding its lock.
+type Quota interface {
+	// Grow asks to make the spool's file, of from bytes so far, larger. from is 0 for a new file.
+	Grow(from, to int64) error
+	// Finish says that a spool which has a file gets no more output.
+	Finish()
+	// Release says that the file, of that size, is gone.
+	Release(size int64)
+}
+
 // A Spool keeps a job's output for reading by offset. When the output exceeds the capacity, the first half of the
 // capacity keeps the start of the output, and the second half is a ring buffer that keeps the latest bytes.
 type Spool struct {
 	dir      string
 	capacity int64
+	// quota is nil if only capacity bounds the file.
+	quota Quota
 
 	// mu guards the fields below, and is held during reads and writes of file.
 	mu sync.Mutex
@@ -26,6 +38,8 @@ type Spool struct {
 	file *os.File
 	// total counts every byte that was written, and stored counts those that came before err was set.
 	total, stored int64
+	// granted is the size of file that quota has allowed.
+	granted int64
 	// err says why the output from the offset stored onwards is lost.
 	err error
 	// grown is closed by the next Write. It is nil while nobody waits.
@@ -34,8 +48,11 @@ type Spool struct {
 
 // NewSpool returns a Spool that keeps up to capacity bytes, and at least one. It creates dir and a file in dir only
 // when the output outgrows a small buffer in memory.
-func NewSpool(dir string, capacity int64) *Spool {
-	return &Spool{dir: dir, capacity: max(capacity, 1)}
+func NewSpool(dir string, capacity int64) *Spool { return NewSpoolWithin(dir, capacity, nil) }
+
+// NewSpoolWithin is NewSpool for a Spool whose file counts against a quota.
+func NewSpoolWithin(dir string, capacity int64, quota Quota) *Spool {
+	return &Spool{dir: dir, capacity: max(capacity, 1), quota: quota}
 }
 
 // Write adds p to the output. It never fails, because a full disk in the supervisor must not change what the job does.
@@ -59,12 +76,18 @@ func (s *Spool) Write(p []byte) (int, error) {
 
 // store appends p to the memory or the file. s.mu must be held.
 func (s *Spool) store(p []byte) error {
-	if s.file != nil {
-		return s.transfer(s.file.WriteAt, p, s.stored)
-	}
-	if int64(len(s.memory)+len(p)) <= min(spoolMemory, s.capacity) {
+	if s.file == nil && int64(len(s.memory)+len(p)) <= min(spoolMemory, s.capacity) {
 		s.memory = append(s.memory, p...)
 		return nil
+	}
+	if size := min(s.total, s.capacity); s.quota != nil && size > s.granted {
+		if err := s.quota.Grow(s.granted, size); err != nil {
+			return err
+		}
+		s.granted = size
+	}
+	if s.file != nil {
+		return s.transfer(s.file.WriteAt, p, s.stored)
 	}
 	f, err := createUnlinked(s.dir)
 	if err != nil {
@@ -158,12 +181,27 @@ func (s *Spool) Size() (int64, <-chan struct{}) {
 	return s.total, s.grown
 }
 
+// Finish says that the job has ended, so the quota may drop its output to make room. Call it once.
+func (s *Spool) Finish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.granted > 0 {
+		s.quota.Finish()
+	}
+}
+
 // Close frees the stored output. Later writes are counted and discarded, and later reads fail. It may be called twice.
-func (s *Spool) Close() {
+func (s *Spool) Close() { s.Drop(errClosed) }
+
+// Drop is Close, with the error that later reads get.
+func (s *Spool) Drop(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file != nil {
 		_ = s.file.Close() // The contents are being thrown away, so a late write error loses nothing.
 	}
-	s.file, s.memory, s.stored, s.err = nil, nil, 0, errClosed
+	if s.granted > 0 {
+		s.quota.Release(s.granted)
+	}
+	s.file, s.memory, s.stored, s.granted, s.err = nil, nil, 0, 0, cause
 }

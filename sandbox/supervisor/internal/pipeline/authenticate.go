@@ -52,12 +52,15 @@ func (p *Pipeline) RecordRefusal(ctx context.Context, remote, reason string) {
 }
 
 func (p *Pipeline) anonymousRecord(command, remote string) audit.Record {
-	record := p.newRecord(&auth.Principal{Policy: p.policy}, audit.Reject, command, "")
+	record := p.newRecord(&auth.Principal{Policy: p.ServerPolicy()}, audit.Reject, command, "")
 	record.Remote = remote
 	return record
 }
 
 func (p *Pipeline) recordRefusal(ctx context.Context, record audit.Record, id, reason string) {
+	if !p.admitRefusal(record.User, record.Remote, reason) {
+		return
+	}
 	record.ID, record.Status, record.Error = cmp.Or(id, record.ID), string(result.Denied), reason
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), minLogWait)
 	defer cancel()

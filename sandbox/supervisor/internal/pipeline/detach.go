@@ -82,6 +82,9 @@ func (e *execution) goOn(r *request, event audit.Event, timeout time.Duration) {
 			record.ApprovalID = final.ApprovalID
 		}
 		p.recordResult(context.Background(), 0, record, e.sample(), &final)
+		if e.job.Output != nil {
+			e.job.Output.Finish()
+		}
 		e.job.Finish(final)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 )
 
 // errNoRoom ends the orphans of a command whose session can keep no more jobs.
@@ -44,11 +45,9 @@ type execution struct {
 
 // reserveJob takes the request's slots, and makes sure that its limits can be enforced as the policy demands.
 func (p *Pipeline) reserveJob(ctx context.Context, r *request, inBackground bool) error {
-	limit := p.policy.Config.Limits.MaxJobs
-	release, ok := p.running.TryAcquire(limit)
-	if !ok {
-		return failure.New(failure.Capacity,
-			"%d commands are already running (limits.max_jobs); try again when one has ended", limit)
+	release, err := p.ledger.TakeOne(r.principal, share.Jobs)
+	if err != nil {
+		return err
 	}
 	r.reserved.add(release)
 	if inBackground {
@@ -179,6 +178,9 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 	if !areEnforced {
 		r.result.Note(limitsAreNotEnforced)
 	}
+	if !e.program.hasPrivateOutput {
+		addHints(&r.result, r.session.TakeNotes())
+	}
 	needs := p.needsOf(r)
 	needs.Command = output.Truncate(e.record.Command, recorder.MaxLine)
 	lease, news, err := r.session.Acquire(ctx, needs)
@@ -192,7 +194,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 
 	opts := jobs.Options{ID: r.result.ID, Command: e.command.Command, Decision: r.decision, Now: p.stores.Now}
 	if !e.command.KillOrphans && (e.command.Background || !r.call.LacksJobTools) {
-		opts.Output = output.NewSpool(p.policy.StateDir, int64(config.Output.SpoolSize))
+		opts.Output = p.ledger.NewSpool(r.principal, int64(config.Output.SpoolSize))
 	}
 	e.job = jobs.New(r.session.Lifetime(), opts)
 	r.reserved.add(e.job.Release)
@@ -207,7 +209,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 	if lease.Stage != nil {
 		r.reserved.add(lease.Stage.Watch(e.job.End))
 	}
-	size := int(p.policy.Config.Output.MaxSize)
+	size := int(p.ServerPolicy().Config.Output.MaxSize)
 	e.stdout, e.stderr = output.NewCapture(size), output.NewCapture(size)
 	return nil
 }
@@ -283,6 +285,7 @@ func (e *execution) retainOutput(res *result.Result) {
 	kept := *res
 	kept.Hints, kept.Stdout, kept.Stderr = nil, result.Stream{}, result.Stream{}
 	e.job.Finish(kept)
+	e.job.Output.Finish()
 	e.session.Jobs.Add(e.job)
 	res.Note("job_output pages through all of it: job_id %s.", res.ID)
 }

@@ -101,6 +101,11 @@ func (e *execution) setExit(
 	facts.Network = append(facts.Network, e.unsentSecretHints(facts)...)
 	limitHit, hints := hint.Explain(facts)
 	res.LimitHit, res.Hints = limitHit, append(res.Hints, hints...)
+	if slices.Contains(exit.LimitsHit, sandbox.LimitMemory) {
+		if shared := e.pipeline.ledger.DescribeMemory(e.session.Principal.Current()); shared != "" {
+			res.Note("%s", shared)
+		}
+	}
 	if !e.program.hasPrivateOutput {
 		res.Hints = append(res.Hints, hint.Git(facts, e.job.Started)...)
 	}

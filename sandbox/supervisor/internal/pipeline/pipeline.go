@@ -20,9 +20,9 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
-	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 )
 
 // closeTimeout bounds each of the two waits of Close: for the requests, and for the sandboxes.
@@ -80,14 +80,15 @@ type Call struct {
 
 // A Pipeline serves requests under one policy, or a token's variant of it. It is safe for concurrent use.
 type Pipeline struct {
-	stores        *Stores
+	stores *Stores
+	// policy is the server's at its start, for what no reload changes. See ServerPolicy.
 	policy        *policy.Policy
 	authenticator *auth.Authenticator
 	evaluator     *authz.Evaluator
 	sessions      *session.Manager
-	// running counts the jobs of all sessions.
-	running    jobs.Slots
-	executions executionTable
+	ledger        *share.Ledger
+	refusals      refusalThrottle
+	executions    executionTable
 
 	// lifetime ends when Close begins, and every request with it.
 	lifetime context.Context
@@ -104,10 +105,11 @@ func New(p *policy.Policy, stores *Stores) *Pipeline {
 		stores: stores, policy: p,
 		authenticator: auth.NewAuthenticator(p, stores.Tokens), evaluator: authz.New(stores.Tokens),
 	}
+	pl.ledger, pl.refusals.callers = share.NewLedger(pl.ServerPolicy), map[string]*refusedCaller{}
 	pl.lifetime, pl.stop = context.WithCancelCause(context.Background())
 	pl.sessions = session.NewManager(pl.lifetime, session.Options{
 		Policy: p, Authenticator: pl.authenticator, Approvals: stores.Approvals, Changes: stores.Changes,
-		Recorder: stores.Recorder, Logger: stores.Logger, Now: stores.Now,
+		Ledger: pl.ledger, Recorder: stores.Recorder, Logger: stores.Logger, Now: stores.Now,
 	})
 	return pl
 }
@@ -116,7 +118,9 @@ func New(p *policy.Policy, stores *Stores) *Pipeline {
 func (p *Pipeline) AcceptKey(key string) { p.authenticator.AcceptKey(key) }
 
 // Load returns the numbers of live sessions and of running commands.
-func (p *Pipeline) Load() (sessions, running int) { return p.sessions.Count(), p.running.Taken() }
+func (p *Pipeline) Load() (sessions, running int) {
+	return p.sessions.Count(), int(p.ledger.Used()[share.Jobs])
+}
 
 // enter counts a request, which must call p.requests.Done.
 func (p *Pipeline) enter() error {
@@ -143,6 +147,7 @@ func (p *Pipeline) Close() error {
 	if err != nil {
 		err = fmt.Errorf("not all requests have ended: %w", err)
 	}
+	p.recordUnrecorded()
 	ctx, cancel = context.WithTimeoutCause(context.Background(), closeTimeout, tooLong)
 	defer cancel()
 	return errors.Join(err, p.sessions.Close(ctx))

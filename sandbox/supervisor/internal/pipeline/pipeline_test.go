@@ -20,6 +20,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/testenv"
 )
 
@@ -118,7 +119,8 @@ func TestAnApprovalSurvivesACommandThatCannotStart(t *testing.T) {
 	f := newFixture(t, "limits: {max_jobs: 1}")
 	f.approve(f.run(operator, script(flagged)))
 
-	release, _ := f.pipeline.running.TryAcquire(0)
+	release, err := f.pipeline.ledger.TakeOne(&auth.Principal{ID: "other", IsOperator: true}, share.Jobs)
+	testenv.Check(t, err)
 	wantKind(t, f.run(operator, script(flagged)), failure.Capacity)
 	release()
 

@@ -55,6 +55,12 @@ func (p *Pipeline) finish(ctx context.Context, r *request) {
 	if !p.policy.Config.Audit.Enabled {
 		r.result.Note(auditLogIsOff)
 	}
+	// A refusal for lack of room says nothing of the command, and a caller that retries makes any number of them.
+	if err := r.result.Error; err != nil && err.Kind == failure.Capacity && r.result.Isolation == nil {
+		if !p.admitRefusal(r.principal.Name, "", err.Error()) {
+			return
+		}
+	}
 	if r.lastEvent != "" {
 		p.recordResult(ctx, r.timeout, p.recordOf(r, r.lastEvent), r.output, &r.result)
 	}

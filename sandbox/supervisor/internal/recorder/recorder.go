@@ -39,6 +39,7 @@ type Recorder struct {
 	enabled  bool
 	logger   *slog.Logger
 	redactor atomic.Pointer[redact.Redactor]
+	health   health
 
 	// mu guards the values that redactor is made from. Learn adds to learned.
 	mu             sync.Mutex
@@ -48,11 +49,23 @@ type Recorder struct {
 // New returns a recorder for the configuration's log. Besides what looks like a
 // secret, it redacts the given values. It opens nothing until the first record.
 func New(c *policy.Config, secrets []string, logger *slog.Logger) *Recorder {
-	log := audit.New(c.StateDir)
-	log.SetRotation(audit.Rotation{MaxBytes: int64(c.Audit.MaxSize), Keep: int(c.Audit.Keep)})
-	r := &Recorder{log: log, enabled: c.Audit.Enabled, logger: logger, given: secrets}
+	r := &Recorder{log: audit.New(c.StateDir), enabled: c.Audit.Enabled, logger: logger, given: secrets}
+	r.SetRotation(c.Audit)
 	r.redactor.Store(redact.New(secrets))
 	return r
+}
+
+// SetRotation applies the settings' max_size and keep.
+func (r *Recorder) SetRotation(settings policy.Audit) {
+	r.log.SetRotation(audit.Rotation{MaxBytes: int64(settings.MaxSize), Keep: int(settings.Keep)})
+}
+
+// AddSecrets adds to the values that New was given.
+func (r *Recorder) AddSecrets(secrets []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.given = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.given, secrets))))
+	r.redactor.Store(redact.New(slices.Concat(r.given, r.learned)))
 }
 
 // Learn has one more value redacted from now on.
@@ -72,7 +85,7 @@ func (r *Recorder) Append(ctx context.Context, record audit.Record) error {
 	if !r.enabled {
 		return nil
 	}
-	return notWritten(r.log.AppendContext(ctx, record))
+	return r.health.note(r.log.AppendContext(ctx, record))
 }
 
 // AppendOrLog writes the record of something that has happened whether or not it
@@ -92,7 +105,7 @@ func (r *Recorder) AppendSwitch(enabled bool) error {
 }
 
 // Sync returns when every record that was appended is on disk.
-func (r *Recorder) Sync(ctx context.Context) error { return notWritten(r.log.SyncContext(ctx)) }
+func (r *Recorder) Sync(ctx context.Context) error { return r.health.note(r.log.SyncContext(ctx)) }
 
 // Close flushes and closes the log.
 func (r *Recorder) Close() error { return r.log.Close() }

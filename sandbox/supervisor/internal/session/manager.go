@@ -4,6 +4,7 @@
 //
 // A goroutine takes these locks from the top down, and never the other way:
 //
+//	Session.following    putting a session under a reloaded policy; never held together with busy
 //	Session.busy         one session's sandboxes and staged set
 //	Manager.opening      opening the sandbox host, once
 //	GrantSet.spending    moving an approval from the store to a session
@@ -11,9 +12,9 @@
 //	the flock of one store: tokens, wanted, covered, or approvals and then keys
 //	the audit log's lock
 //	Manager.mu           the table of sessions
-//	Session.mu, and the mu of GrantSet, Stage, Network, Table and Job
+//	Session.mu, and the mu of GrantSet, Stage, Network, Table, Job and share.Ledger
 //
-// The first three are semaphores, so waiting for one honours a context. They are held
+// Rows two to four are semaphores, so waiting for one honours a context. They are held
 // across slow work, such as a build or a scan. The flocks have a deadline. The mutexes
 // in the last two rows are never held across I/O.
 //
@@ -42,6 +43,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/secrets"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 )
 
 // MaxName bounds a session's name, in bytes.
@@ -49,9 +51,10 @@ const MaxName = 128
 
 // Options are what a Manager works with. All are required.
 type Options struct {
-	// Policy is the server's. A session's own is that of its principal.
+	// Policy is the server's at its start, for what no reload changes. A session's own is that of its principal.
 	Policy        *policy.Policy
 	Authenticator *auth.Authenticator
+	Ledger        *share.Ledger
 	Approvals     *approval.Store
 	Changes       *changeset.Store
 	Recorder      *recorder.Recorder
@@ -81,6 +84,8 @@ type Manager struct {
 	// sessions that have been stopped and are waiting for their requests to end.
 	joinable map[key]*Session
 	open     map[*Session]bool
+	// replaced has a note for the successor of each session that the last reload ended.
+	replaced map[key]string
 	// warm is in the order of making.
 	warm []*warmSandbox
 }
@@ -89,7 +94,7 @@ type Manager struct {
 func NewManager(lifetime context.Context, opts Options) *Manager {
 	return &Manager{
 		opts: opts, reviewInterval: reviewInterval, lifetime: lifetime, opening: semaphore.NewWeighted(1),
-		joinable: map[key]*Session{}, open: map[*Session]bool{},
+		joinable: map[key]*Session{}, open: map[*Session]bool{}, replaced: map[key]string{},
 		secrets: secrets.NewStore(lifetime, secrets.Options{Learn: opts.Recorder.Learn, Logger: opts.Logger, Now: opts.Now}),
 	}
 }
@@ -102,6 +107,10 @@ func (m *Manager) Join(p *auth.Principal, name string) (*Session, error) {
 		err.Code = failure.CodeExecution
 		return nil, err
 	}
+	// A request that comes right after a reload must not get a sandbox which that reload is about to end.
+	if s := m.find(p, name); s != nil && p.Generation > s.Principal.Current().Generation {
+		s.follow(p)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lifetime.Err() != nil {
@@ -109,11 +118,13 @@ func (m *Manager) Join(p *auth.Principal, name string) (*Session, error) {
 	}
 	s := m.joinable[key{p.ID, name}]
 	if s == nil {
-		if err := m.checkRoom(p); err != nil {
+		if err := m.opts.Ledger.Take(p, share.Sessions, 1); err != nil {
 			return nil, err
 		}
 		s = m.start(p, name, false)
 		m.joinable[s.key()] = s
+		s.addNote(m.replaced[s.key()])
+		delete(m.replaced, s.key())
 	}
 	s.requests++
 	return s, nil
@@ -140,35 +151,24 @@ func (m *Manager) start(p *auth.Principal, name string, isPreview bool) *Session
 	return s
 }
 
-// checkRoom keeps the last eighth of the sessions for principals that have none, so that
-// one cannot lock out the others. m.mu must be held.
-func (m *Manager) checkRoom(p *auth.Principal) error {
-	limit := int(m.opts.Policy.Config.Limits.MaxSessions)
-	for k := range m.joinable {
-		if k.principal == p.ID {
-			limit -= limit / 8
-			break
-		}
-	}
-	if limit > 0 && len(m.joinable) >= limit {
-		return failure.New(failure.Capacity, "there are already %d sessions (limits.max_sessions); "+
-			"use one that exists, or wait for an idle one to end", len(m.joinable))
-	}
-	return nil
+// find returns the session that Join would, or nil if there is none yet.
+func (m *Manager) find(p *auth.Principal, name string) *Session {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.joinable[key{p.ID, name}]
 }
 
 // unlist keeps new requests from joining a session. m.mu must be held.
 func (m *Manager) unlist(s *Session) {
 	if m.joinable[s.key()] == s {
 		delete(m.joinable, s.key())
+		m.opts.Ledger.Release(s.Principal, share.Sessions, 1)
 	}
 }
 
 // Granted returns what a session has been granted. It makes no session, and keeps none alive.
 func (m *Manager) Granted(ctx context.Context, p *auth.Principal, name string) (policy.Grants, error) {
-	m.mu.Lock()
-	s := m.joinable[key{p.ID, name}]
-	m.mu.Unlock()
+	s := m.find(p, name)
 	if s == nil {
 		return policy.Grants{}, nil
 	}
@@ -219,10 +219,23 @@ func (m *Manager) Host(ctx context.Context) (*sandbox.Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := host.LimitMemory(m.opts.Ledger.TotalMemory()); err != nil {
+		return nil, errors.Join(err, host.Close())
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.host = host
 	return host, nil
+}
+
+// GroupUsage returns what a principal's sandboxes use together, if they have a cgroup in common.
+func (m *Manager) GroupUsage(principalID string) (memory int64, cpu time.Duration, ok bool) {
+	host := m.openedHost()
+	if host == nil {
+		return 0, 0, false
+	}
+	memory, cpu, err := host.GroupUsage(share.GroupName(principalID))
+	return memory, cpu, err == nil
 }
 
 // Close closes every session, and then the host. The manager's lifetime must have ended.

@@ -54,7 +54,7 @@ func (s *Session) review() {
 // expireIfIdle stops the session if it has been idle for too long. It reports whether the session has a request.
 func (s *Session) expireIfIdle() (isActive bool) {
 	m := s.manager
-	timeout := time.Duration(m.opts.Policy.Config.Security.SessionTimeout)
+	timeout := time.Duration(m.opts.Authenticator.Server().Config.Security.SessionTimeout)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s.requests == 0 && timeout > 0 && m.opts.Now().Sub(s.lastUsed) > timeout {
@@ -77,7 +77,7 @@ func (s *Session) recheck(isActive bool) {
 		s.abort(err)
 		return
 	}
-	err = errors.Join(err, s.dropRevoked())
+	err = errors.Join(err, s.dropRevoked(), s.followReload())
 	if err == nil {
 		s.failedChecks = 0
 		return
@@ -127,6 +127,8 @@ func (s *Session) tidy(ctx context.Context, isActive bool) error {
 	defer s.unlock()
 	return errors.Join(
 		notKeptAlive,
+		// A sandbox that was being built during a reload has made its group with the old limits.
+		s.manager.limitGroup(s.Principal.Current()),
 		s.tidySandboxes(isActive),
 		s.checkProtectedPaths(),
 		s.renewRestrictions(s.Principal.Policy.Workspace),
@@ -148,7 +150,7 @@ func (s *Session) tidySandboxes(isActive bool) (err error) {
 		if !isActive {
 			continue
 		}
-		failed := sb.Restrict(sb.restrictions)
+		failed := sb.Restrict(sb.withNewlyHidden(sb.restrictions))
 		if failed != nil && !errors.Is(failed, sandbox.ErrGone) {
 			// Its jobs may be able to reach a masked or protected path.
 			sb.Kill()

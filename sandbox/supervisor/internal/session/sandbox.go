@@ -20,6 +20,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/gitsettings"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 )
 
 // A sessionSandbox is a sandbox with its gate, and with what has been added since its start.
@@ -31,6 +32,8 @@ type sessionSandbox struct {
 	epoch int
 	// network is nil until a session has the sandbox. No command runs in it before that.
 	network atomic.Pointer[netpolicy.Network]
+	// openGate is gate, for a reload, which does not wait for the session's busy.
+	openGate atomic.Pointer[egress.Gate]
 
 	// The session's busy guards the rest.
 
@@ -67,8 +70,9 @@ func (m *Manager) newTracker(p *auth.Principal, isStaged bool) *pathguard.Tracke
 	return pathguard.New(opts)
 }
 
-func newConnectionLimit(p *auth.Principal) *egress.Limit {
-	return egress.NewLimit(int(p.Policy.Config.Network.MaxConnections))
+func (m *Manager) newConnectionLimit(p *auth.Principal) *egress.Limit {
+	return egress.NewLimitWithin(int(p.Policy.Config.Network.MaxConnections),
+		share.Quota{Ledger: m.opts.Ledger, Principal: p, Resource: share.GateConnections})
 }
 
 // build starts a sandbox. With a nil connections it gets no gate, and so no network.
@@ -79,11 +83,16 @@ func (m *Manager) build(
 	if err != nil {
 		return nil, err
 	}
-	spec := planned.spec
+	spec, current := planned.spec, planned.principal.Current()
+	spec.Group = m.opts.Ledger.Group(current)
+	// The group may still have the limits from before a reload, and only sandboxes that are on their way out.
+	if err := m.limitGroup(current); err != nil {
+		return nil, err
+	}
 	sb := &sessionSandbox{policy: p, plan: planned, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
 	// Both of these only need the namespaces, so they overlap with the start of pid 1.
 	spec.OnNamespacesReady = func(starting *sandbox.Sandbox) error {
-		starting.PreallocCgroup(Limits(p))
+		starting.PreallocCgroup(Limits(current.Policy))
 		if connections == nil {
 			return nil
 		}
@@ -113,6 +122,7 @@ func (m *Manager) openGate(sb *sessionSandbox, starting *sandbox.Sandbox, connec
 		AddressesOnly: config.DNS == "addresses", Limit: connections, IdleTimeout: time.Duration(config.IdleTimeout),
 	})
 	sb.gate, sb.gateErr = gate, err
+	sb.openGate.Store(gate)
 	if err != nil && len(config.Allow)+len(config.Publish) == 0 {
 		m.opts.Logger.Debug("a sandbox has no network gate, and needs none", "error", err)
 		return nil
@@ -185,7 +195,7 @@ func (sb *sessionSandbox) ignore(lines string) error {
 // restrict masks and protects what a scan has found, and lifts what the tracker has made writable since the last one.
 func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathguard.Tracker) error {
 	if slices.Equal(found, sb.found) {
-		return sb.Restrict(sb.restrictions)
+		return sb.Restrict(sb.withNewlyHidden(sb.restrictions))
 	}
 	var newlyMasked, newlyUntracked, lifted []string
 	var restrictions []sandbox.Restriction
@@ -216,7 +226,7 @@ func (sb *sessionSandbox) restrict(found []pathguard.Restriction, tracker *pathg
 		}
 	}
 	sb.restrictions = restrictions
-	if err := sb.RestrictAndLift(restrictions, lifted); err != nil {
+	if err := sb.RestrictAndLift(sb.withNewlyHidden(restrictions), lifted); err != nil {
 		// The next call must lift again, and must not take its list for the one in force.
 		sb.found = append(slices.Clip(sb.found), pathguard.Restriction{})
 		return err

@@ -34,11 +34,12 @@ func (s *Session) Secrets() *secrets.Set { return s.secrets.Load() }
 
 // CheckSecrets returns the error of the first of the server's secrets that has no value, or of its SSH agent.
 func (m *Manager) CheckSecrets(ctx context.Context) error {
-	if _, err := findSSHAgent(ctx, m.opts.Policy); err != nil {
+	p := m.opts.Authenticator.Server()
+	if _, err := findSSHAgent(ctx, p); err != nil {
 		return err
 	}
-	for _, secret := range m.opts.Policy.Config.Secrets {
-		if _, err := m.secrets.Value(ctx, m.opts.Policy, secret); err != nil {
+	for _, secret := range p.Config.Secrets {
+		if _, err := m.secrets.Value(ctx, p, secret); err != nil {
 			return err
 		}
 	}

@@ -28,6 +28,7 @@ const closeTimeout = 10 * time.Second
 
 // A Session is a set of grants, sandboxes and jobs that belongs to one principal. It is safe for concurrent use.
 type Session struct {
+	// Principal is as of the session's start. Its Current follows reloads.
 	Principal *auth.Principal
 	Name      string
 	IsPreview bool
@@ -66,6 +67,9 @@ type Session struct {
 	// needsSweep says that a job has written to the host, and the sweep after it failed.
 	needsSweep atomic.Bool
 
+	// following is held by follow.
+	following sync.Mutex
+
 	// busy is held to build, change or close a sandbox, and to open or release the
 	// staged set. It guards the next two fields, and those of the sandboxes.
 	busy    *semaphore.Weighted
@@ -86,14 +90,17 @@ type Session struct {
 	unreported []pathguard.Move
 	// changed holds the paths for ChangedPaths.
 	changed map[string]bool
+	// notes holds the texts for TakeNotes.
+	notes []string
 }
 
 func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Session {
+	p = p.Updatable()
 	s := &Session{
 		Principal: p, Name: name, IsPreview: isPreview, Grants: m.opts.Approvals.NewGrantSet(p, name),
 		manager: m, logger: m.opts.Logger.With("user", p.Name, "session", name),
 		stage: m.opts.Changes.NewStage(p, name, isPreview), closed: make(chan struct{}),
-		busy: semaphore.NewWeighted(1), connections: newConnectionLimit(p), changed: map[string]bool{},
+		busy: semaphore.NewWeighted(1), connections: m.newConnectionLimit(p), changed: map[string]bool{},
 	}
 	s.tracker = m.newTracker(p, s.stage.IsEnabled())
 	s.tracker.SetSession(name)

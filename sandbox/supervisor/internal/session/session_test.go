@@ -17,6 +17,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/testenv"
 )
 
@@ -36,8 +37,9 @@ func newFixture(t *testing.T, config string) fixture {
 	env := testenv.New(t, config)
 	tokens := auth.NewTokenStore(env.Policy.Config, env.Recorder, env.Logger, env.Now)
 	lifetime, stop := context.WithCancel(context.Background())
+	authenticator := auth.NewAuthenticator(env.Policy, tokens)
 	m := NewManager(lifetime, Options{
-		Policy: env.Policy, Authenticator: auth.NewAuthenticator(env.Policy, tokens),
+		Policy: env.Policy, Authenticator: authenticator, Ledger: share.NewLedger(authenticator.Server),
 		Approvals: approval.NewStore(env.Policy.StateDir, env.Recorder, env.Logger, env.Now),
 		Changes:   changeset.NewStore(env.Policy.Config, env.Recorder, env.Logger, env.Now),
 		Recorder:  env.Recorder, Logger: env.Logger, Now: env.Now,

@@ -25,7 +25,8 @@ import (
 
 // A plan describes one of a principal's sandboxes.
 type plan struct {
-	spec sandbox.Spec
+	principal *auth.Principal
+	spec      sandbox.Spec
 	// roots are the mounts in which paths are masked and protected, each as it is for a command that
 	// may write. They come from the same look at the host as spec does, so that no mount can be without its root.
 	roots []pathguard.Root
@@ -48,13 +49,7 @@ func planFor(principal *auth.Principal, writable bool) (plan, error) {
 		return plan{}, err
 	}
 	hostSettings, err := gitsettings.Host(principal.Policy)
-	return plan{spec, roots, hostSettings}, err
-}
-
-// homeStoreOf returns the directory that keeps a principal's private home.
-func homeStoreOf(principal *auth.Principal, writable bool) string {
-	p := principal.Policy
-	return filepath.Join(p.Homes(p.Workspace, writable), auth.Hash(principal.ID)[:24])
+	return plan{principal, spec, roots, hostSettings}, err
 }
 
 // copyStoreOf returns the directory that keeps a principal's private copies of git's controls, or "" if it gets none.
@@ -62,7 +57,7 @@ func copyStoreOf(principal *auth.Principal) string {
 	if !principal.Policy.Guarded.ByClass || !principal.MayWrite() {
 		return ""
 	}
-	return homeStoreOf(principal, true) + "-git"
+	return principal.HomeStore(true) + "-git"
 }
 
 func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (sandbox.Spec, error) {
@@ -72,7 +67,7 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		Mounts: mounts, Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
 		User: account.Name, IDs: &sandbox.IDs{UID: account.UID, GID: account.GID},
 		Home: p.Home, TmpSize: int64(limits.TmpSize),
-		HomeStore: homeStoreOf(principal, writable),
+		HomeStore: principal.HomeStore(writable),
 	}
 	if p.IsEphemeral() {
 		// The home is then a tmpfs of TmpSize, which goes with the sandbox however that ends.

@@ -7,9 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 )
 
 const (
@@ -26,6 +29,8 @@ type warmSandbox struct {
 	tracker     *pathguard.Tracker
 	connections *egress.Limit
 	logger      *slog.Logger
+	// unlisted is closed when the sandbox is claimed or given up.
+	unlisted chan struct{}
 	// built is closed once sandbox is set. That stays nil if the build failed.
 	built   chan struct{}
 	sandbox *sessionSandbox
@@ -36,7 +41,7 @@ type warmSandbox struct {
 func (m *Manager) Prewarm(p *auth.Principal) { m.prewarm(p, 0) }
 
 func (m *Manager) prewarm(p *auth.Principal, pause time.Duration) {
-	limit := int(m.opts.Policy.Config.Server.SpareSandboxes)
+	limit := int(m.opts.Authenticator.Server().Config.Server.SpareSandboxes)
 	// With staging on, building the sandbox would create a change set that may never be used.
 	if limit == 0 || p.Policy.Config.Stage.Enabled {
 		return
@@ -47,12 +52,11 @@ func (m *Manager) prewarm(p *auth.Principal, pause time.Duration) {
 		return
 	}
 	if len(m.warm) >= limit {
-		m.background.Go(m.warm[0].discard)
-		m.warm = slices.Delete(m.warm, 0, 1)
+		m.background.Go(m.unlistWarm(0).discard)
 	}
 	w := &warmSandbox{
-		principal: p, tracker: m.newTracker(p, false), connections: newConnectionLimit(p),
-		logger: m.opts.Logger.With("user", p.Name), built: make(chan struct{}),
+		principal: p, tracker: m.newTracker(p, false), connections: m.newConnectionLimit(p),
+		logger: m.opts.Logger.With("user", p.Name), built: make(chan struct{}), unlisted: make(chan struct{}),
 	}
 	m.warm = append(m.warm, w)
 	m.background.Go(func() {
@@ -64,6 +68,39 @@ func (m *Manager) prewarm(p *auth.Principal, pause time.Duration) {
 			w.logger.Warn("a sandbox could not be built ahead; the session will build its own", "error", err)
 		}
 	})
+	m.background.Go(func() { m.watchWarm(w) })
+}
+
+// watchWarm removes a warm sandbox once its token has been revoked, or its policy reloaded.
+func (m *Manager) watchWarm(w *warmSandbox) {
+	ticker := time.NewTicker(m.reviewInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.lifetime.Done():
+			return
+		case <-w.unlisted:
+			return
+		case <-ticker.C:
+		}
+		authenticator := m.opts.Authenticator
+		if authenticator.IsStale(w.principal) || failure.Is(authenticator.Recheck(w.principal), failure.Unauthenticated) {
+			break
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i := slices.Index(m.warm, w); i >= 0 {
+		m.background.Go(m.unlistWarm(i).discard)
+	}
+}
+
+// unlistWarm takes a sandbox out of m.warm, and returns it. m.mu must be held.
+func (m *Manager) unlistWarm(i int) *warmSandbox {
+	w := m.warm[i]
+	m.warm = slices.Delete(m.warm, i, i+1)
+	close(w.unlisted)
+	return w
 }
 
 // warmIndex returns the place of the principal's warm sandbox in m.warm, or -1. m.mu must be held.
@@ -81,21 +118,48 @@ func (w *warmSandbox) build(ctx context.Context, m *Manager) error {
 	if err := w.tracker.Add(planned.roots...); err != nil {
 		return err
 	}
-	// No job has run, so there is nothing to move.
-	restrictions, _, err := w.tracker.Refresh(p.Workspace)
-	if err != nil {
-		return err
-	}
 	sb, err := m.build(ctx, p, planned, w.connections)
 	if err != nil {
 		return err
 	}
-	if err := sb.restrict(restrictions, w.tracker); err != nil {
+	if err := w.restrictAhead(ctx, m, sb); err != nil {
 		w.closeOrLog(sb)
 		return err
 	}
 	w.sandbox = sb
 	return nil
+}
+
+// restrictAhead masks and protects paths, which saves the first job the time. That job checks them all again.
+//
+// A refresh also merges the principal's private copies of git's controls. What a running job has done to those belongs
+// in that job's result, so nothing is done ahead while the principal has a request.
+func (w *warmSandbox) restrictAhead(ctx context.Context, m *Manager, sb *sessionSandbox) error {
+	p := w.principal
+	if m.hasRequest(p) {
+		return nil
+	}
+	restrictions, moves, err := w.tracker.Refresh(p.Policy.Workspace)
+	// These come from a job of another process, or from one that has only just started.
+	template := audit.Record{ID: recorder.NewID(), User: p.Name, PolicyHash: p.Policy.Hash()}
+	for _, move := range moves {
+		m.opts.Recorder.AppendOrLog(ctx, describeMove(m.opts.Recorder, move, template))
+	}
+	if err != nil {
+		return err
+	}
+	return sb.restrict(restrictions, w.tracker)
+}
+
+func (m *Manager) hasRequest(p *auth.Principal) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for s := range m.open {
+		if s.requests > 0 && s.Principal.ID == p.ID && !s.Principal.Policy.IsEphemeral() {
+			return true
+		}
+	}
+	return false
 }
 
 // discard waits for the build, which has a deadline, and removes the sandbox.
@@ -131,8 +195,7 @@ func (m *Manager) takeWarm(ctx context.Context, p *auth.Principal) *warmSandbox 
 		m.mu.Unlock()
 		return nil
 	}
-	w := m.warm[i]
-	m.warm = slices.Delete(m.warm, i, i+1)
+	w := m.unlistWarm(i)
 	m.mu.Unlock()
 
 	select {
@@ -158,7 +221,7 @@ func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox 
 	if w == nil {
 		return nil
 	}
-	if !w.isCurrent() {
+	if w.principal.Generation != s.Principal.Generation || !w.isCurrent() {
 		w.discard()
 		return nil
 	}
@@ -167,6 +230,6 @@ func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox 
 		s.tracker, w.sandbox.isScanned = w.tracker, true
 		s.tracker.SetSession(s.Name)
 	}
-	s.connections = w.connections
+	s.connections, w.sandbox.principal = w.connections, s.Principal
 	return w.sandbox
 }
