@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"os/signal"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/cmd/cordon/internal/mcpserver"
+	"github.com/cordon/cordon/cmd/cordon/internal/sandboxapi"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
@@ -19,15 +21,19 @@ func serveCommand() *cobra.Command {
 	var opts policy.Options
 	var sets []string
 	var address string
+	var hasSandboxAPI bool
 	cmd := &cobra.Command{
 		Use: "serve [flags]", Short: "Serve MCP, on standard input and output or over HTTP", Args: cobra.NoArgs,
 		Example: "  cordon serve --workspace /srv/app\n  cordon serve --workspace /srv/app --http 127.0.0.1:8700",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if hasSandboxAPI && address == "" {
+				return errors.New("--sandbox-api needs --http, such as --http 127.0.0.1:8700")
+			}
 			p, err := loadPolicy(opts)
 			if err != nil {
 				return err
 			}
-			return serve(cmd.Context(), p, sets, address)
+			return serve(cmd.Context(), p, sets, address, hasSandboxAPI)
 		},
 	}
 	addPolicyFlags(cmd, &opts)
@@ -35,6 +41,7 @@ func serveCommand() *cobra.Command {
 	flags.StringSliceVar(&sets, "tools", nil,
 		"the tool `SET,...` to offer: exec, jobs, files, vet, commands, network, changes or all")
 	flags.StringVar(&address, "http", "", "serve HTTP at `ADDR`, such as 127.0.0.1:8700; every request needs a token")
+	flags.BoolVar(&hasSandboxAPI, "sandbox-api", false, "with --http, also serve the API that E2B's SDKs speak")
 	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
 	flags.TextVar(&opts.DrainTimeout, "drain", opts.DrainTimeout,
@@ -43,7 +50,7 @@ func serveCommand() *cobra.Command {
 }
 
 // serve serves the tool sets over HTTP at the address or, if that is empty, on standard input and output.
-func serve(ctx context.Context, p *policy.Policy, sets []string, address string) error {
+func serve(ctx context.Context, p *policy.Policy, sets []string, address string, hasSandboxAPI bool) error {
 	stopSignals, hangups := []os.Signal{syscall.SIGINT, syscall.SIGTERM}, make(chan os.Signal, 1)
 	if address == "" {
 		// The one client is gone with its terminal.
@@ -98,5 +105,8 @@ func serve(ctx context.Context, p *policy.Policy, sets []string, address string)
 	go reloader{front, level}.follow(ctx, hangups)
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", server.Handler(front))
+	if hasSandboxAPI {
+		sandboxapi.Mount(routes, front)
+	}
 	return asFailure(front.Serve(ctx, listener, routes))
 }
