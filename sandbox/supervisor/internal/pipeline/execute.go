@@ -217,7 +217,7 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 // start starts the job's first process, and its clock.
 func (e *execution) start(timeout time.Duration) (err error) {
 	c, ctx := e.command, e.job.Context()
-	if !e.program.hasPrivateOutput {
+	if !e.program.hasPrivateOutput && share.PreallocatesCgroups(e.session.Principal.Policy) {
 		// The next command will have the same limits, so its cgroup is made while this one runs.
 		e.lease.Sandbox.PreallocCgroup(e.program.limits)
 	}

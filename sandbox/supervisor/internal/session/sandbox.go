@@ -92,7 +92,9 @@ func (m *Manager) build(
 	sb := &sessionSandbox{policy: p, plan: planned, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
 	// Both of these only need the namespaces, so they overlap with the start of pid 1.
 	spec.OnNamespacesReady = func(starting *sandbox.Sandbox) error {
-		starting.PreallocCgroup(Limits(current.Policy))
+		if share.PreallocatesCgroups(p) {
+			starting.PreallocCgroup(Limits(current.Policy))
+		}
 		if connections == nil {
 			return nil
 		}

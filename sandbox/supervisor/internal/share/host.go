@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/policy"
 )
 
 // hostFacts are what the defaults of a shared server follow from. They are as of its start.
@@ -52,17 +53,20 @@ func freeSpace(dir string) (int64, error) {
 	return int64(stat.Bavail) * stat.Bsize, nil
 }
 
-// isRoot is read once, since every Take needs it.
-var isRoot = os.Geteuid() == 0
-
-// descriptors returns how many one unit of the resource keeps open. A session's are those of one sandbox.
-func (r Resource) descriptors() int64 {
-	if isRoot {
-		// These include the files of the jobs' cgroups, and of the one that is made ahead.
-		return Amounts{Sessions: 19, Jobs: 12, Connections: 1, GateConnections: 2, SpoolFiles: 1}[r]
+// descriptors returns how many one unit of the resource keeps open under a policy. A session's are those of one sandbox.
+// The numbers were measured with cgroup v1, which needs most.
+func (r Resource) descriptors(p *policy.Policy) int64 {
+	// A job has the files of its cgroup, and so has a sandbox for which the next job's cgroup is made ahead.
+	const sandbox, job, cgroup = 11, 6, 8
+	if r == Sessions && PreallocatesCgroups(p) {
+		return sandbox + cgroup
 	}
-	return Amounts{Sessions: 12, Jobs: 12, Connections: 1, GateConnections: 2, SpoolFiles: 1}[r]
+	return Amounts{Sessions: sandbox, Jobs: job + cgroup, Connections: 1, GateConnections: 2, SpoolFiles: 1}[r]
 }
+
+// PreallocatesCgroups reports whether a sandbox keeps a cgroup ready for its next job. Ephemeral ones come by the
+// thousand and are mostly idle, so for them that is not worth the descriptors.
+func PreallocatesCgroups(p *policy.Policy) bool { return !p.IsEphemeral() }
 
 // anonymous is how many connections that have shown no token the server keeps open.
 func (h *hostFacts) anonymous() int64 { return min(max(h.descriptors/32, 32), h.descriptors/4, 1024) }
@@ -78,7 +82,7 @@ func (l *Ledger) CheckDescriptors() error {
 	host := l.host.Load()
 	needed := host.setAside()
 	for _, r := range []Resource{Sessions, Jobs, Connections} {
-		needed += l.total(r).total * r.descriptors()
+		needed += l.total(r).total * r.descriptors(l.server())
 	}
 	if needed <= host.descriptors {
 		return nil

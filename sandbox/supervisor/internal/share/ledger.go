@@ -71,7 +71,7 @@ func (l *Ledger) Take(p *auth.Principal, r Resource, amount int64) error {
 		return errDraining
 	}
 	own, descriptors := l.limit(p, r), l.descriptorLimit(p, r)
-	cost := amount * r.descriptors()
+	cost := amount * r.descriptors(p.Policy)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -85,7 +85,7 @@ func (l *Ledger) Take(p *auth.Principal, r Resource, amount int64) error {
 		}
 	}
 	account.Name, l.accounts[p.ID] = p.Name, account
-	l.add(account, r, amount)
+	l.add(account, r, amount, cost)
 	return nil
 }
 
@@ -94,7 +94,7 @@ func (l *Ledger) Release(p *auth.Principal, r Resource, amount int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if account := l.accounts[p.ID]; account != nil {
-		l.add(account, r, -amount)
+		l.add(account, r, -amount, -amount*r.descriptors(p.Policy))
 	}
 }
 
@@ -107,10 +107,10 @@ func (l *Ledger) TakeOne(p *auth.Principal, r Resource) (release func(), _ error
 }
 
 // add changes an account and the sums. l.mu must be held.
-func (l *Ledger) add(account *Account, r Resource, amount int64) {
+func (l *Ledger) add(account *Account, r Resource, amount, descriptors int64) {
 	for _, amounts := range []*Amounts{&account.Held, &l.used} {
 		amounts[r] += amount
-		amounts[Descriptors] += amount * r.descriptors()
+		amounts[Descriptors] += descriptors
 	}
 	if account.Held == (Amounts{}) {
 		delete(l.accounts, account.ID)
@@ -143,11 +143,11 @@ func (l *Ledger) CheckRoom() error {
 	if l.isDraining.Load() {
 		return errDraining
 	}
-	used := l.Used()
+	used, p := l.Used(), l.server()
 	for _, need := range []struct {
 		resource Resource
 		amount   int64
-	}{{Sessions, 1}, {Jobs, 1}, {Connections, 1}, {Descriptors, Sessions.descriptors() + Jobs.descriptors()}} {
+	}{{Sessions, 1}, {Jobs, 1}, {Connections, 1}, {Descriptors, Sessions.descriptors(p) + Jobs.descriptors(p)}} {
 		if err := l.total(need.resource).check("", 0, used[need.resource], need.amount); err != nil {
 			return err
 		}
