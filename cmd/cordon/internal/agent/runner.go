@@ -16,9 +16,10 @@ import (
 )
 
 // privateVariables are never passed from an agent to a command. The first are the shell's own, or lead into the
-// agent's home. The others may hold a login.
+// agent's home or install. The others may hold a login.
 var privateVariables = []string{
-	"_", "PATH", "PWD", "OLDPWD", "SHLVL", "SHELL", "UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", inside.PIDVariable,
+	"_", "PATH", "PWD", "OLDPWD", "SHLVL", "SHELL", "UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "NODE_PATH",
+	inside.PIDVariable,
 	"*TOKEN*", "*SECRET*", "*PASS*", "*KEY*", "*CREDENTIAL*", "*AUTH", "*AUTHORIZATION*",
 }
 
