@@ -20,7 +20,8 @@ type terminal struct{ *fixture }
 func (f *fixture) openTerminal(args ...string) terminal {
 	f.T.Helper()
 	w := terminal{f}
-	const report = `"$@"; echo "exit status $?"; exec cat`
+	// A Ctrl-C that comes after the agent's end must not close the window.
+	const report = `trap : INT; "$@"; status=$?; trap '' INT; echo "exit status $status"; exec cat`
 	w.tmux(slices.Concat(
 		[]string{"-f", "/dev/null", "-u", "new-session", "-d", "-x", "160", "-y", "50", "bash", "-c", report, "bash"},
 		f.launcher, args)...)
@@ -97,6 +98,12 @@ func (w terminal) pressUntil(key, what string, done func() bool) {
 		}
 		return isDone
 	})
+}
+
+// quit ends the agent with Ctrl-C. Its status depends on whether one more comes while it ends.
+func (w terminal) quit() {
+	w.T.Helper()
+	w.pressUntil("C-c", "the agent's end", func() bool { return strings.Contains(w.screen(), "exit status") })
 }
 
 // choose picks the entry of a numbered menu that has the text.

@@ -33,7 +33,7 @@ func TestWholeClaudeRemembersAnswersWithoutTheHost(t *testing.T) {
 					asked := w.ask(f.shell("perl -e 'sleep 3'"), f.shell("perl -e 'print 6 * 7'"))
 					w.choose("ask again")
 					w.await("the end of the task", asked.Finished)
-					w.pressUntil("C-c", "the end", func() bool { return strings.Contains(w.screen(), "exit status") })
+					w.quit()
 					w.shows("protected files changed: none\ncordon: permissions saved")
 
 					next := f.carryOut(f.shell("perl -e 'print 6 * 7'"), f.shell("printenv FROM_HOST"))
@@ -115,7 +115,7 @@ func TestWholeAgentRemembersAnswers(t *testing.T) {
 		}
 		w.await("the end of the task", asked.Finished)
 		w.shows(mock.Done)
-		w.pressUntil("C-c", "the end", func() bool { return strings.Contains(w.screen(), "exit status") })
+		w.quit()
 		if got := f.commands(); len(got) < 2 || got[len(got)-1] != got[len(got)-2] {
 			t.Errorf("the command did not run twice: %q", got)
 		}

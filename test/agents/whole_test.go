@@ -219,8 +219,7 @@ func TestWholeAgentInATerminal(t *testing.T) {
 			w.enter("/stop")
 		}
 		w.pressUntil("Escape", "the command's end", func() bool { return !f.IsRunning("interrupted") })
-		w.pressUntil("C-c", "the summary", func() bool { return strings.Contains(w.screen(), "cordon: commands:") })
-		w.shows("exit status 0")
+		w.quit()
 		// Gemini CLI runs commands of its own, to look for editors.
 		want := map[bool]string{true: " ran, 1 refused", false: " 2 ran, 1 refused"}[f.agent == gemini]
 		if screen := w.screen(); !strings.Contains(screen, want) {

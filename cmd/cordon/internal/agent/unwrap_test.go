@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"math/rand/v2"
 	"os/exec" //nolint:depguard // Bash is the judge of how a word is read.
 	"strings"
 	"testing"
@@ -126,6 +127,26 @@ func TestUnwrapReadsAWordAsBashDoes(t *testing.T) {
 		want, err := exec.Command("bash", "-c", "printf %s "+word).Output()
 		if got := claude.unwrap("eval " + word + saveDir).text; got != string(want) || err != nil {
 			t.Errorf("%s: got %q, and bash %q (%v)", word, got, want, err)
+		}
+	}
+}
+
+// The preamble is cut at the parser's offsets, which odd bytes and here-documents could throw off.
+func TestUnwrapKeepsTheCommandAfterAnyPreamble(t *testing.T) {
+	pieces := []string{
+		" && ", " || ", "; ", "\n", "\r\n", "\\\n", "\\\r\n", "\x00", " ", "&", "! ", "eval ", "'a'", `"b"`, "'", `"`, `\`,
+		":", "é", "a", "<<E", "\nE\n", "# c", "{ a; }", "`a`", "$(a)", ">f ", `\builtin a`, "A=1 ", " | ",
+	}
+	random, isOwn := rand.New(rand.NewPCG(1, 2)), mustLoad(t, "claude").Wrappers[0].Preamble
+	for range 5000 {
+		var script string
+		for range random.IntN(9) {
+			script += pieces[random.IntN(len(pieces))]
+		}
+		dropPreamble("eval "+script, isOwn)
+		text, fits := dropPreamble(script+" && eval 'the command'", isOwn)
+		if fits && text != "the command" && !strings.HasSuffix(text, "\nthe command") {
+			t.Errorf("after %q, got %q", script, text)
 		}
 	}
 }
