@@ -32,8 +32,9 @@ func nodeHTTP2Origin(t *testing.T) *harness.Origin {
 }
 
 func TestNetworkPlaintextHTTP2(t *testing.T) {
-	o := nodeHTTP2Origin(t)
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
+		// The server has a deadline, so it must not start while the test still waits for its turn.
+		o := nodeHTTP2Origin(t)
 		f.PinNames()
 		// Each request has a body of many frames. The last one names another host on the same connection.
 		f.Write("ws/client.js", `
