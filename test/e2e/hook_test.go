@@ -23,6 +23,8 @@ func TestHookVetsEveryToolThatRunsACommand(t *testing.T) {
 		{"Monitor", `{"command": "rm -rf ~"}`, "deny"},
 		{"Monitor", `{"command": "tail -f log"}`, ""},
 		{"Monitor", `{"ws": {"url": "ws://localhost"}}`, ""},
+		{"Monitor", `{"command": null, "ws": {"url": "ws://localhost"}}`, ""},
+		{"Bash", `{"command": null}`, "deny"},
 		{"ANewShell", `{"command": "rm -rf ~"}`, "deny"},
 		{"ANewShell", `{"command": ["rm", "-rf", "~"]}`, "deny"},
 		{"PowerShell", `{"command": "Remove-Item -Recurse ~"}`, "ask"},

@@ -55,7 +55,8 @@ func readEvent(in io.Reader) (event, error) {
 // its own tools that has a command is taken to run it, unless it is known not to.
 func (e event) command(shellTool string) (command string, isCommand bool, err error) {
 	isShell := e.Tool == shellTool || e.Tool == ""
-	if !isShell && (e.Input.Command == nil || e.Tool == patchTool || strings.HasPrefix(e.Tool, mcpPrefix)) {
+	hasCommand := e.Input.Command != nil && string(e.Input.Command) != "null"
+	if !isShell && (!hasCommand || e.Tool == patchTool || strings.HasPrefix(e.Tool, mcpPrefix)) {
 		return "", false, nil
 	}
 	if json.Unmarshal(e.Input.Command, &command) != nil || strings.TrimSpace(command) == "" {
