@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -33,13 +32,20 @@ type Process struct {
 }
 
 // Processes lists the processes whose mount namespace has the workspace, and those that are still setting one up.
-func (f *Fixture) Processes() []Process {
+func (f *Fixture) Processes() []Process { return f.processesWith(func(string) bool { return true }) }
+
+// processesWith is Processes for those whose command line matches. It does not read the mounts of the others, which is
+// slow while any test has a sandbox with thousands.
+func (f *Fixture) processesWith(matches func(cmdline string) bool) []Process {
 	var found []Process
 	// The errors are ignored because a process may end at any moment. AwaitStubborn is the control.
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		mounts, _ := os.ReadFile(dir + "/mountinfo")
 		cmdline, _ := os.ReadFile(dir + "/cmdline")
+		if !matches(string(cmdline)) {
+			continue
+		}
+		mounts, _ := os.ReadFile(dir + "/mountinfo")
 		if strings.Contains(string(mounts), " "+f.Workspace+" ") || strings.HasPrefix(string(cmdline), f.Dir) {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
 			found = append(found, Process{pid, string(cmdline), string(mounts)})
@@ -50,12 +56,11 @@ func (f *Fixture) Processes() []Process {
 
 // FindProcess returns a process that has an argument ending in name. It ignores shells that run a script with -c.
 func (f *Fixture) FindProcess(name string) (Process, bool) {
-	all := f.Processes()
-	i := slices.IndexFunc(all, func(p Process) bool {
-		return strings.Contains(p.Cmdline, name+"\x00") && !strings.Contains(p.Cmdline, "-c\x00")
+	found := f.processesWith(func(cmdline string) bool {
+		return strings.Contains(cmdline, name+"\x00") && !strings.Contains(cmdline, "-c\x00")
 	})
-	if i >= 0 {
-		return all[i], true
+	if len(found) > 0 {
+		return found[0], true
 	}
 	return Process{}, false
 }
