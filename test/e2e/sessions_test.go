@@ -143,6 +143,9 @@ func TestExecBehavesAsRun(t *testing.T) {
 			{`{ $C -c 'read x; echo got $x'; $C true; cat; } <list`, "got a\nb\nc\n=0"},
 			{`$C -- yes | head -1; echo ${PIPESTATUS[0]}`, "y\n141\n=0"},
 			{`$C -- echo lost 2>&1 >/dev/full | grep -c 'no space left'`, "1\n=0"},
+			// The same holds for a command that leaves a process.
+			{`{ $C -c 'sleep 300 & read x; echo got $x'; cat; } <list`, "got a\nb\nc\n=0"},
+			{`$C -c 'sleep 300 & echo lost' >/dev/full`, "=103"},
 			{`$C -c 'kill -USR1 $$'`, "=138"},
 			{`$C --timeout 100ms -- sleep 300`, "=124"},
 			{`$C -- cordon-no-such-program`, "=127"},

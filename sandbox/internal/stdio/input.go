@@ -82,6 +82,7 @@ func (in *input) start() {
 	}()
 }
 
+// close ends the input, and gives back what the job has not read. A second call does nothing.
 func (in *input) close() {
 	in.to.Close()
 	if in.childEnd != nil && in.copied != nil {
@@ -90,6 +91,7 @@ func (in *input) close() {
 		}
 	}
 	in.childEnd.Close()
+	in.childEnd = nil
 }
 
 // rewind needs in.to to be closed, which ends the copying.

@@ -148,7 +148,13 @@ func (s *Streams) Start() {
 }
 
 // Flush waits until what the job has written so far has been passed on, or until either channel is closed.
+//
+// If the input stands for a file in another process, Flush ends it. A job with such an input has no terminal to be
+// suspended at, so its caller is about to return, and that process must first learn how much was read.
 func (s *Streams) Flush(cancelled, gone <-chan struct{}) {
+	if s.input != nil && s.input.proxy != nil {
+		s.input.close()
+	}
 	for _, o := range s.outputs {
 		select {
 		case <-o.flushed: // the answer to an earlier Flush that gave up

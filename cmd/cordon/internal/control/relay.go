@@ -41,12 +41,17 @@ func (c Client) Run(ctx context.Context, req supervisor.Request, opts RunOptions
 	if file != nil {
 		req.Stdin = file
 	}
-	last, err := (&relay{conn: conn, request: req, opts: opts}).run(ctx)
+	r := &relay{conn: conn, request: req, opts: opts}
+	last, err := r.run(ctx)
 	if err != nil {
 		return supervisor.Result{}, err
 	}
 	if last.Result == nil {
 		return supervisor.Result{}, errProtocol
+	}
+	// A job whose processes go on has not finished with its streams, so its result says nothing of lost output.
+	if failure := r.outputFailure.Load(); failure != nil && last.Result.Error == nil && !last.Result.TimedOut {
+		last.Result.Status, last.Result.Error = supervisor.StatusError, failure
 	}
 	if file != nil {
 		if err := file.settle(last.Consumed); err != nil {
@@ -79,6 +84,8 @@ type relay struct {
 	opts    RunOptions
 	// isPreviewing says that the Approver has asked for a preview, and is still to be asked again.
 	isPreviewing bool
+	// outputFailure is set once a write of the command's output has failed, other than with EPIPE.
+	outputFailure atomic.Pointer[supervisor.Error]
 }
 
 // send may be called by several goroutines, since a net.Conn finishes one Write before it begins the next.
@@ -218,6 +225,9 @@ func (r *relay) writeOutput(to io.Writer, f frame) {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	if err != nil && !isErrno {
 		errno = syscall.EIO
+	}
+	if err != nil && errno != syscall.EPIPE {
+		r.outputFailure.Store(newError(supervisor.KindSandbox, "passing on the output: %v", err))
 	}
 	r.send(frame{kindWritten, []byte{byte(f.kind), byte(errno)}})
 }
