@@ -112,6 +112,8 @@ func TestSessionKeepsProcessesAndStagedChanges(t *testing.T) {
 
 		_, wait := inBackground(f, "exec", id, "-c", harness.Stubborn+"sleep 300")
 		name := f.AwaitStubborn()
+		// Even a suspended session can be stopped.
+		harness.Check(t, syscall.Kill(s.PID, syscall.SIGSTOP))
 		f.Cordon("session", "stop", id).Want(t, 0)
 		f.WantNothingLeft(name)
 		wantNoSockets(f)

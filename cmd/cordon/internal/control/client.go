@@ -138,8 +138,10 @@ func (c Client) Kill(ctx context.Context, job, by string) error {
 	return err
 }
 
-// Stop calls the server's Session.Stop.
+// Stop calls the server's Session.Stop. It first resumes the server's process, which may be suspended.
 func (c Client) Stop(ctx context.Context) error {
+	// If this fails and that matters, the request fails too, and says what has become of the server.
+	_ = resumeListener(c.Path)
 	_, err := c.ask(ctx, request{Op: opStop})
 	return err
 }

@@ -59,19 +59,39 @@ func dial(path string) (*net.UnixConn, error) {
 	return conn, withRealPath(err, dir, filepath.Base(path))
 }
 
-// checkOperator admits root to another user's cordon, and the user themselves from the same PID namespace. An
-// unprivileged user's commands have that user's uid, and a socket may take connections even through a read-only mount.
-func checkOperator(conn *net.UnixConn) error {
+// peerOf returns the process at the other end. Its Pid is 0 if that is outside this process's PID namespace.
+func peerOf(conn *net.UnixConn) (peer *unix.Ucred, _ error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var peer *unix.Ucred
 	var peerErr error
 	err = raw.Control(func(fd uintptr) {
 		peer, peerErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
 	})
-	if err := errors.Join(err, peerErr); err != nil {
+	return peer, errors.Join(err, peerErr)
+}
+
+// resumeListener sends SIGCONT to the process that listens on a socket. The kernel names that process, since the pid
+// in the socket's name may be one of another PID namespace.
+func resumeListener(path string) error {
+	conn, err := dial(path)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	peer, err := peerOf(conn)
+	if err != nil || peer.Pid == 0 {
+		return err
+	}
+	return unix.Kill(int(peer.Pid), unix.SIGCONT)
+}
+
+// checkOperator admits root to another user's cordon, and the user themselves from the same PID namespace. An
+// unprivileged user's commands have that user's uid, and a socket may take connections even through a read-only mount.
+func checkOperator(conn *net.UnixConn) error {
+	peer, err := peerOf(conn)
+	if err != nil {
 		return err
 	}
 	if peer.Uid == 0 && os.Geteuid() != 0 {
