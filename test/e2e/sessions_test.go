@@ -262,6 +262,57 @@ func TestSessionEndsWhenIdleOrRevoked(t *testing.T) {
 	}
 }
 
+func TestSessionKeepsToItsFlagsAndLimits(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Mkdir("ws/sub")
+	f.Mkdir("ws/sub/deeper")
+	f.Configure("limits: {max_background_jobs: 1}")
+	s := startSession(f, "--cwd", "sub", "--yes", "--timeout", "2h")
+	// The configuration has been read.
+	f.Configure("commands: {blocked: [pwd]}")
+	s.exec("--", "pwd").Want(t, 0, f.Workspace+"/sub\n")
+	s.exec("--cwd", "deeper", "--timeout", "2h", "--", "pwd").Want(t, 0, f.Workspace+"/sub/deeper\n")
+	s.exec("--timeout", "3h", "--", "true").Want(t, 105, "limits.max_timeout")
+	s.exec("-c", needsApproval).Want(t, 0)
+	s.exec("-c", "sleep 300 &").Want(t, 0, "go on as job")
+	s.exec("-c", "sleep 300 &").Want(t, 0, "could not go on", "`cordon kill`")
+	f.Cordon("session", "list").Want(t, 0, s.ID, " running ", " 1 ", f.Workspace)
+
+	harness.Check(t, syscall.Kill(s.PID, syscall.SIGTERM))
+	harness.Eventually(t, "the session's end", func() bool { return len(f.Processes()) == 0 })
+	wantNoSockets(f)
+}
+
+func TestSessionSaysWhichLimitEndedAJob(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	wantNotice := func(s startedSession, texts ...string) {
+		t.Helper()
+		harness.Eventually(t, "the job's end", func() bool { return len(listJobs(f)) == 0 })
+		var said string
+		harness.Eventually(t, "the hint", func() bool {
+			said = s.exec("--", "true").Stderr
+			return strings.Contains(said, "of job")
+		})
+		harness.Outcome{Stderr: said}.Want(t, 0, texts...)
+		if again := s.exec("--", "true").Stderr; strings.Contains(again, "of job") {
+			t.Errorf("it was said again: %s", again)
+		}
+	}
+	if f.HasCgroups() {
+		s := startSession(f, "--memory", "32M")
+		// tail keeps the whole of its one line.
+		s.exec("-c", "(until [ -e go ]; do sleep 0.05; done; head -c 100M /dev/zero | tail >/dev/null) &").Want(t, 0)
+		f.Write("ws/go", "")
+		wantNotice(s, "memory limit", "until [ -e go ]")
+	}
+	f.Env = append(f.Env, "CORDON_LIMITS_MAX_TIMEOUT=500ms")
+	s := startSession(f)
+	s.exec("-c", "sleep 300 &").Want(t, 0)
+	wantNotice(s, "sleep 300 &", "after 500ms (limits.max_timeout)")
+}
+
 func TestSessionThatCannotWorkDoesNotStart(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		refused := func(status int, text string, flags ...string) {

@@ -100,7 +100,16 @@ func (op commandOperation) reserve(ctx context.Context, r *request) error {
 }
 
 func (op commandOperation) act(ctx, setup context.Context, r *request) {
-	op.pipeline.execute(ctx, setup, r, op.command, op.program(r))
+	e := op.pipeline.execute(ctx, setup, r, op.command, op.program(r))
+	if e == nil || !r.call.LacksJobTools || op.command.Background {
+		return
+	}
+	addHints(&r.result, r.session.Memory.TakeNotices())
+	// Such a caller's command gets a job id only if it has left processes.
+	if r.result.JobID != "" {
+		lifetime := jobLifetime(r.principal.Policy)
+		op.pipeline.requests.Go(func() { e.reportLimitOnOrphans(lifetime) })
+	}
 }
 
 // program returns what the request's job is to execute.

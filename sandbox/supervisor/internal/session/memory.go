@@ -2,6 +2,9 @@ package session
 
 import "sync"
 
+// maxNotices is how many of the latest notices are kept.
+const maxNotices = 16
+
 // A ShellState is what one script leaves for the next: its directory, and how its exported variables differ from those
 // that every command gets. A command chose all of it, so it is no more trusted than a request.
 type ShellState struct {
@@ -12,9 +15,10 @@ type ShellState struct {
 
 // A Memory is what a session keeps from one call for the next. The zero value is empty, and is safe for concurrent use.
 type Memory struct {
-	mu    sync.Mutex
-	shell ShellState
-	said  map[string]bool
+	mu      sync.Mutex
+	shell   ShellState
+	said    map[string]bool
+	notices []string
 }
 
 // Shell returns the state that was last kept. The caller must not change its slices.
@@ -41,4 +45,20 @@ func (m *Memory) Say(text string) (isFirst bool) {
 	}
 	isFirst, m.said[text] = !m.said[text], true
 	return isFirst
+}
+
+// AddNotice keeps a text for the session's next command, about something that happened between calls.
+func (m *Memory) AddNotice(text string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.notices = append(m.notices[max(0, len(m.notices)+1-maxNotices):], text)
+}
+
+// TakeNotices returns the notices, oldest first, and forgets them.
+func (m *Memory) TakeNotices() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	notices := m.notices
+	m.notices = nil
+	return notices
 }
