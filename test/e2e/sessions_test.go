@@ -132,11 +132,16 @@ func TestSessionKeepsProcessesAndStagedChanges(t *testing.T) {
 
 func TestExecBehavesAsRun(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		s := startSession(f)
+		s := adoptSession(f, f.OnHost("umask 027; echo -n $(cordon session start)"))
 		f.Write("ws/sub/script", "pwd; exit 4")
 		f.Write("ws/list", "a\nb\nc\n")
 		f.Write("outside", "echo the-secret")
 		s.exec("--", "ln", "-s", f.Path("outside"), "planted").Want(t, 0)
+		commands := []string{"cordon exec " + s.ID}
+		// "run" is here to vouch for the table, which is the same for every caller.
+		if f.UID == os.Geteuid() {
+			commands = append(commands, "cordon run")
+		}
 		for _, row := range []struct{ script, want string }{
 			{`$C -c 'echo out; echo err >&2; exit 3' 2>errors; echo $?; head -1 errors`, "out\n3\nerr\n=0"},
 			{`$C -c 'for i in 1 2; do echo o; echo e >&2; done' 2>&1 | head -4`, "o\ne\no\ne\n=0"},
@@ -163,16 +168,17 @@ func TestExecBehavesAsRun(t *testing.T) {
 			{`$C --yes -c '` + needsApproval + `'`, "=0"},
 			{`LEAK=1 $C -c 'echo ${LEAK-unset}; readlink /proc/self/fd/0 | cut -c-4' <list`, "unset\npipe\n=0"},
 		} {
-			for _, command := range []string{"cordon run", "cordon exec " + s.ID} {
+			for _, command := range commands {
 				got := f.Finish(f.Unconfined("bash", "-c", "C='"+command+"'; "+row.script+"; echo -n =$?"))
 				if got.Stdout != row.want {
 					t.Errorf("with %s, %s gave %+v; want %q", command, row.script, got, row.want)
 				}
 			}
 		}
-		// Outside the workspace, a command runs where the session started.
-		if got := f.OnHost("cd /; cordon exec " + s.ID + " pwd"); got != f.Workspace+"\n" {
-			t.Errorf("the command ran in %q", got)
+		// Outside the workspace, a command runs where the session started. The umask is always the session's.
+		got := f.OnHost("cd /; umask 0; cordon exec " + s.ID + " -c 'pwd; umask'")
+		if got != f.Workspace+"\n0027\n" {
+			t.Errorf("the command's directory and umask are %q", got)
 		}
 		again := needsApproval + " # again"
 		f.ApproveIn(s.exec("-c", again).Want(t, 105))
@@ -522,49 +528,50 @@ func TestPsOutlastsAStoppedOrDeadCordon(t *testing.T) {
 }
 
 func TestApprovalsWatch(t *testing.T) {
-	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
-		f.Cordon("approvals", "watch").Want(t, 104, "terminal")
-		script := func(name string) string { return needsApproval + " # " + name }
-		request := func(name string) string { return f.Result("-c", script(name)).ApprovalID }
-		p := openPane(f, t)
-		// asked waits for the question about a request, with the cursor behind it.
-		asked := func(id string) {
-			t.Helper()
-			harness.Eventually(t, "the question about "+id, func() bool {
-				_, after, _ := strings.Cut(p.tmux("capture-pane", "-pJ"), "request "+id)
-				return strings.HasSuffix(strings.TrimSpace(after), "leave it]")
-			})
-		}
-		early := request("early")
-		p.enter("cordon approvals watch; echo ended$?")
-		asked(early)
-		p.enter("p")
-		p.shows("Preview:")
-		asked(early)
-		p.enter("y")
-		p.shows("approved " + early)
-		f.Cordon("run", "-c", script("early")).Want(t, 0)
+	t.Parallel()
+	// The watcher only reads and writes the store of approvals, so one caller is enough.
+	f := harness.NewFixture(t, harness.Self())
+	f.Cordon("approvals", "watch").Want(t, 104, "terminal")
+	script := func(name string) string { return needsApproval + " # " + name }
+	request := func(name string) string { return f.Result("-c", script(name)).ApprovalID }
+	p := openPane(f, t)
+	// asked waits for the question about a request, with the cursor behind it.
+	asked := func(id string) {
+		t.Helper()
+		harness.Eventually(t, "the question about "+id, func() bool {
+			_, after, _ := strings.Cut(p.tmux("capture-pane", "-pJ"), "request "+id)
+			return strings.HasSuffix(strings.TrimSpace(after), "leave it]")
+		})
+	}
+	early := request("early")
+	p.enter("cordon approvals watch; echo ended$?")
+	asked(early)
+	p.enter("p")
+	p.shows("Preview:")
+	asked(early)
+	p.enter("y")
+	p.shows("approved " + early)
+	f.Cordon("run", "-c", script("early")).Want(t, 0)
 
-		// Half an answer to a request that goes away is no answer to the next.
-		elsewhere, next := request("elsewhere"), request("next")
-		asked(elsewhere)
-		p.press("y")
-		f.Cordon("approvals", "deny", elsewhere).Want(t, 0)
-		p.shows("answered elsewhere")
-		asked(next)
-		p.press("Enter")
-		p.shows("left for later")
-		f.Cordon("run", "-c", script("next")).Want(t, 105, "approval required")
+	// Half an answer to a request that goes away is no answer to the next.
+	elsewhere, next := request("elsewhere"), request("next")
+	asked(elsewhere)
+	p.press("y")
+	f.Cordon("approvals", "deny", elsewhere).Want(t, 0)
+	p.shows("answered elsewhere")
+	asked(next)
+	p.press("Enter")
+	p.shows("left for later")
+	f.Cordon("run", "-c", script("next")).Want(t, 105, "approval required")
 
-		denied := request("denied")
-		asked(denied)
-		p.enter("n")
-		p.shows("denied " + denied)
-		f.Cordon("run", "-c", script("denied")).Want(t, 105, "a person denied")
-		p.press("C-d")
-		p.shows("ended0")
-		if runCount(f) != 1 {
-			t.Errorf("the commands ran %d times", runCount(f))
-		}
-	})
+	denied := request("denied")
+	asked(denied)
+	p.enter("n")
+	p.shows("denied " + denied)
+	f.Cordon("run", "-c", script("denied")).Want(t, 105, "a person denied")
+	p.press("C-d")
+	p.shows("ended0")
+	if runCount(f) != 1 {
+		t.Errorf("the commands ran %d times", runCount(f))
+	}
 }

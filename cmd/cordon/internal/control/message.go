@@ -71,7 +71,8 @@ func convertStrings[To, From ~string](from []From) (to []To) {
 	return to
 }
 
-// A wireCommand is a Command with a description of its streams.
+// A wireCommand is the part of a supervisor.Request that a client sends, with its Claims and a description of its
+// streams.
 type wireCommand struct {
 	Argv     []rawString   `json:"argv,omitempty"`
 	Script   rawString     `json:"script,omitempty"`
