@@ -78,6 +78,8 @@ type Server struct {
 	SandboxDisk Size `json:"sandbox_disk,omitzero"`
 	// FullSchemas gives the MCP tools output schemas with every field's type, which doubles the size of the tool list.
 	FullSchemas bool `json:"full_schemas,omitzero"`
+	// BinaryAsText has read_file return any file as numbered lines, even an image or another binary file.
+	BinaryAsText bool `json:"binary_as_text,omitzero"`
 }
 
 // Security holds the directory whitelist, and says how approvals work.
@@ -193,6 +195,8 @@ type Output struct {
 	SpoolSize Size `json:"spool_size"`
 	// Format has no effect, as in cmd-line-mcp.
 	Format string `json:"format"`
+	// RepeatHints gives every command the hints that otherwise come once in a session.
+	RepeatHints bool `json:"repeat_hints,omitzero"`
 }
 
 // Audit concerns the log.

@@ -123,4 +123,9 @@ func TestReadFileReturnsImages(t *testing.T) {
 	c.CallJSON("read_file", `{"path": "packed"}`).Want(t, 1, "packed: it is a binary file (application/x-gzip)")
 	f.Write("ws/text.png", "caf\xe9\n")
 	c.CallJSON("read_file", `{"path": "text.png"}`).Want(t, 0, "1. caf")
+
+	f.Configure("server: {binary_as_text: true}")
+	c = f.Serve()
+	c.CallJSON("read_file", `{"path": "picture.txt"}`).Want(t, 0, "1. ", "PNG", "IHDR")
+	c.CallJSON("read_file", `{"path": "packed"}`).Want(t, 0, "1. ")
 }

@@ -65,4 +65,10 @@ func TestServeSaysAStandingHintOncePerSession(t *testing.T) {
 			t.Errorf("first %q, then %q", first.Hints, second.Hints)
 		}
 	}
+
+	f.Configure("{audit: {enabled: false}, output: {repeat_hints: true}}")
+	c = f.Serve()
+	for range 2 {
+		harness.WantHint(t, c.Run("run_bash", harness.Arguments{Command: "true"}), standing[0])
+	}
 }

@@ -151,7 +151,14 @@ func (s *Server) readFile(
 ) (reply[wrapped[string]], error) {
 	const defaultLines = 200
 	first := orDefault(in.StartLine, 1)
-	view, result := in.session(caller).ViewFile(ctx, in.Path, first, orDefault(in.EndLine, first+defaultLines-1))
+	last := orDefault(in.EndLine, first+defaultLines-1)
+	var view supervisor.FileView
+	var result supervisor.Result
+	if s.policy().Config.Server.BinaryAsText {
+		view.Text, result = in.session(caller).ReadFile(ctx, in.Path, first, last)
+	} else {
+		view, result = in.session(caller).ViewFile(ctx, in.Path, first, last)
+	}
 	if view.ImageType != "" {
 		return reply[wrapped[string]]{
 			value: wrapped[string]{Result: "an image (" + view.ImageType + ")"},

@@ -15,7 +15,7 @@ const (
 // dropRepeatedHints takes out the standing hints that an earlier command of the session has had. It is for commands
 // only, since the caller of a file tool may never see that tool's hints.
 func (r *request) dropRepeatedHints() {
-	if r.session == nil {
+	if r.session == nil || r.session.Principal.Policy.Config.Output.RepeatHints {
 		return
 	}
 	r.result.Hints = slices.DeleteFunc(r.result.Hints, func(h hint.Hint) bool {
