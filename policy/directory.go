@@ -42,7 +42,10 @@ func (p *Policy) Absolute(path string) string {
 func (p *Policy) Locate(dir string) Directory {
 	dir = p.Absolute(dir)
 	// An ephemeral session is granted no directory, so its paths are never the host's to resolve.
-	if p.IsEphemeral() || p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
+	if p.IsEphemeral() {
+		return Directory{Path: p.FollowLinks(dir)}
+	}
+	if p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
 		return Directory{Path: dir}
 	}
 	if linked := p.FollowLinks(dir); p.isMounted(linked) {

@@ -66,6 +66,11 @@ func (p *Policy) ForEphemeral(e Ephemeral) (*Policy, error) {
 // Deprecated: IsEphemeral is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) IsEphemeral() bool { return p.ephemeral != nil }
 
+// LimitsHosts reports whether the policy came from ForEphemeral with LimitHosts.
+//
+// Deprecated: LimitsHosts is exported for cordon's own use, and is not part of the stable API.
+func (p *Policy) LimitsHosts() bool { return p.IsEphemeral() && p.ephemeral.LimitHosts }
+
 // NarrowedLike returns p, or if other is ephemeral, the policy that ForEphemeral makes of p with the same options.
 //
 // Deprecated: NarrowedLike is exported for cordon's own use, and is not part of the stable API.

@@ -115,8 +115,8 @@ func checkTemplate(name string, templates map[string]string) error {
 func checkVariables(env map[string]string) error {
 	for name, value := range env {
 		if !syntax.ValidName(name) || strings.ContainsRune(value, 0) {
-			return newError(http.StatusBadRequest, "the variable %.80q cannot be set: a name is letters, digits and _, "+
-				"and starts with no digit, and a value has no NUL byte", name)
+			return newError(http.StatusBadRequest, "the variable %.80q cannot be set: a name is letters, digits "+
+				"and _, and starts with no digit, and a value has no NUL byte", name)
 		}
 	}
 	return nil

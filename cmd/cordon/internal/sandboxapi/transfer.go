@@ -44,7 +44,7 @@ func serveUpload(w http.ResponseWriter, r *http.Request, sb *sandbox) error {
 		return err
 	})
 	if err != nil {
-		// A client that is cut off while it sends reports that, and not the reason. The reply is the same if this fails.
+		// A client that is cut off while it sends reports that, and not the reason. A failure changes nothing.
 		_, _ = io.CopyN(io.Discard, r.Body, maxDiscarded)
 		return err
 	}
@@ -67,8 +67,8 @@ func eachUpload(r *http.Request, write func(name string, content io.Reader) erro
 	form := multipart.NewReader(body, params["boundary"])
 	for files := 0; ; {
 		part, err := form.NextRawPart()
-		// A form that breaks off gives an error which wraps io.EOF.
-		if err == io.EOF { //nolint:errorlint // Only the bare value means the form's proper end.
+		// A form that breaks off gives an error which wraps io.EOF, so errors.Is would not do.
+		if err == io.EOF {
 			return nil
 		}
 		if err != nil {

@@ -150,10 +150,14 @@ func (d *diagnosis) limits() (first string, hints []Hint) {
 		})
 	}
 	if reached(sandbox.LimitTmp) || slices.ContainsFunc(d.errorLines, d.showsFullTmp) {
+		what, setting := "/tmp or /dev/shm", "limits.tmp_size"
+		if d.Policy.IsEphemeral() {
+			what, setting = d.Policy.Workspace+", "+what, "server.sandbox_disk"
+		}
 		add(sandbox.LimitTmp, Hint{
-			Kind: TmpLimit, Setting: "limits.tmp_size",
-			Text: fmt.Sprintf("/tmp or /dev/shm ran out of space. Each holds %v (limits.tmp_size).",
-				config.Limits.TmpSize.Rounded()),
+			Kind: TmpLimit, Setting: setting,
+			Text: fmt.Sprintf("%s ran out of space. Each holds %v (%s).",
+				what, config.Limits.TmpSize.Rounded(), setting),
 		})
 	}
 	if d.TimedOut {

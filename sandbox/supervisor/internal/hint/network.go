@@ -86,6 +86,17 @@ func Target(e egress.Event) string {
 	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 }
 
+// NarrowedNetwork rewords the hints of a sandbox whose creator limited its hosts, where no flag alone would help.
+func NarrowedNetwork(hints []Hint) []Hint {
+	for i, h := range hints {
+		if h.Kind == HostNotAllowed {
+			hints[i].Text = fmt.Sprintf("The sandbox may not reach %s. It was created with a limited network, "+
+				"so a host must be both in its network.allowOut and in the operator's network.allow.", h.Host)
+		}
+	}
+	return hints
+}
+
 // notAllowedHint names the flag for a host. text is the command and its output, in lower case.
 func notAllowedHint(e egress.Event, text string) Hint {
 	note := ""

@@ -49,6 +49,12 @@ func (d *diagnosis) whyReadOnly(path string) Hint {
 	switch {
 	case !mounted && (d.isTmp(path) || withinAny(path, d.Policy.Home, "/proc", "/dev")):
 		return noHint
+	case d.Policy.IsEphemeral():
+		return Hint{
+			Kind: ReadOnlyRoot, Path: path,
+			Text: fmt.Sprintf("%s is read-only. In a sandbox of the sandbox API, commands can write only beneath %s, "+
+				"/tmp and /dev/shm.", path, d.Policy.Workspace),
+		}
 	case !mounted:
 		return d.readOnlyRoot(path)
 	case m.Writable && d.Writable, d.isReadOnlyOnHost(m):

@@ -98,6 +98,9 @@ func (e *execution) setExit(
 		facts.Stderr, _, _ = e.stderr.Text()
 	}
 	facts.Network = e.requestHosts(ctx, res, exit.Code != 0)
+	if facts.Policy.LimitsHosts() {
+		facts.Network = hint.NarrowedNetwork(facts.Network)
+	}
 	facts.Network = append(facts.Network, e.unsentSecretHints(facts)...)
 	limitHit, hints := hint.Explain(facts)
 	res.LimitHit, res.Hints = limitHit, append(res.Hints, hints...)

@@ -93,6 +93,10 @@ func (s Sandbox) mounts(directories []string) ([]policy.Mount, error) {
 			mounts = append(mounts, policy.Mount{Path: repository, Writable: true})
 		}
 	}
+	// An ephemeral session's home is not the host's, but it is the workspace, and holds all of the caller's work.
+	if p.IsEphemeral() {
+		mounts = append(mounts, policy.Mount{Path: p.Workspace, Writable: true})
+	}
 	return mounts, nil
 }
 
@@ -144,6 +148,9 @@ func (s Sandbox) confinesPath(scope vet.Scope, path vet.Path, mounts []policy.Mo
 	case scope == vet.ScopeSettings && slices.ContainsFunc(p.Hidden,
 		func(dir string) bool { return safefile.Within(name, dir) }):
 		return name + " is hidden from commands", true
+	case p.IsEphemeral() && scope != vet.ScopeReads && isPartOf(p.Home, name):
+		// The vetter takes a file such as .env for the user's settings, because this workspace is also the home.
+		return name + " is in a home that ends with the sandbox", true
 	case exposed >= 0:
 		return fmt.Sprintf("%s reaches the mount %s", name, mounts[exposed].Path), false
 	case isKernelLink(name):
@@ -157,6 +164,11 @@ func (s Sandbox) confinesPath(scope vet.Scope, path vet.Path, mounts []policy.Mo
 		followed = filepath.Dir(name)
 	}
 	return s.confinesUnmounted(name, followed, innermost.Path, path.AfterUnread, writable)
+}
+
+// isPartOf reports whether a path lies in a workspace, and is neither the whole of it nor a repository.
+func isPartOf(workspace, name string) bool {
+	return strings.HasPrefix(name, workspace+"/") && filepath.Base(name) != ".git"
 }
 
 // isKernelLink reports whether a path may go through one of the links by which the kernel shows open files.
