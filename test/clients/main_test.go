@@ -1,6 +1,6 @@
 //go:build clients
 
-// Package clients tests the MCP server with clients that other projects wrote. The script "run" in this directory
+// Package clients tests the servers with clients that other projects wrote. The script "run" in this directory
 // installs them and runs the tests.
 package clients
 

@@ -51,7 +51,7 @@ type soakServer struct {
 	watcher string
 }
 
-func serveSoak(f *harness.Fixture) *soakServer {
+func serveSoak(f *harness.Fixture, flags ...string) *soakServer {
 	f.T.Helper()
 	model := f.ServeCommand("--rw", f.Path("marks"), "--memory", "64M", "--workspace", f.Workspace,
 		"--http", "127.0.0.1:0")
@@ -65,7 +65,7 @@ func serveSoak(f *harness.Fixture) *soakServer {
 	harness.Check(f.T, err)
 	defer stderr.Close()
 	// The fixture's own commands have a deadline that a soak outlasts.
-	cmd := exec.Command(model.Path, model.Args[1:]...)
+	cmd := exec.Command(model.Path, append(model.Args[1:], flags...)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = f.Dir, model.Env, stderr
 	s := &soakServer{
 		&harness.HTTPServer{Fixture: f, Cmd: cmd, Transport: &http.Transport{}}, stderr.Name(),
