@@ -125,6 +125,19 @@ func TestSandboxAPIPutsNoHostOfALimitedSandboxToAPerson(t *testing.T) {
 	}
 }
 
+func TestSandboxAPIFollowsAReload(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Configure("commands: {blocked: []}")
+	s := f.ServeHTTP("--sandbox-api")
+	sb := newAPISandbox(s, f.CreateToken())
+	runInAPISandbox(t, sb, "factor 6 > kept").Want(t, 0)
+	f.Configure("commands: {blocked: [factor]}")
+	harness.Check(t, s.Cmd.Process.Signal(syscall.SIGHUP))
+	harness.Eventually(t, "the new policy", func() bool { return runInAPISandbox(t, sb, "factor 6").Status == 105 })
+	runInAPISandbox(t, sb, "cat kept").Want(t, 0, "6: 2 3")
+}
+
 func TestSandboxAPIEndsSandboxes(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
