@@ -290,6 +290,19 @@ func TestSessionKeepsToItsFlagsAndLimits(t *testing.T) {
 	wantNoSockets(f)
 }
 
+func TestSessionGivesItsWarningsAsHints(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	s := startSession(f)
+	s.exec("-c", needsApproval).Want(t, 105)
+	records, err := filepath.Glob(f.State + "/approvals/*.json")
+	harness.Check(t, err)
+	for _, record := range records {
+		harness.Check(t, os.WriteFile(record, []byte("damaged"), 0o600))
+	}
+	s.exec("-c", needsApproval).Want(t, 105, "hint: The session has logged this warning", "record was skipped")
+}
+
 func TestSessionSaysWhichLimitEndedAJob(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
