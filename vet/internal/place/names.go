@@ -25,7 +25,9 @@ const (
 		"sandbox playground reproduction"
 
 	generatedExtensions = ".pyc .pyo .o .obj .class .a .lo .la .gcda .gcno .tmp .temp .swp .swo .rej .log .pid " +
-		".lock .sock .aux .toc .tsbuildinfo .map .cache .prof .out .part .crdownload .whl .elc .beam .stackdump"
+		".lock .sock .aux .toc .tsbuildinfo .map .cache .prof .out .part .crdownload .whl .elc .beam .stackdump " +
+		".bbl .blg .fls .fdb_latexmk .lof .lot .nav .snm .dvi .hi .cmi .cmo .cmx .gch .pch .gcov .profraw .profdata " +
+		".rlib .rmeta .ilk .dcu .luac .zwc .retry"
 	generatedFiles = ".ds_store thumbs.db desktop.ini .coverage* .eslintcache nohup.out core core.* *~ ._* #* " +
 		"npm-debug.log* *.log.* *.log? .zcompdump* cmakecache.txt *:zone.identifier *-debug.log*"
 
@@ -171,6 +173,17 @@ func (t Target) components() []string {
 // SourceFile reports whether the target is one file of a source language.
 func (t Target) SourceFile() bool {
 	return word.In(path.Ext(t.Base()), sourceExtensions) && t.Base() != "__init__.py"
+}
+
+// UnknownType reports whether the target is a pattern in the project for an extension that is not known to hold
+// anyone's work. Most such files are a tool's.
+func (t Target) UnknownType() bool {
+	const otherWork = ".txt .json .xml .html .css .scss .sql .pdf .png .gif .svg .toml .ini .conf .cfg .tex .rst .zip " +
+		".gz .tar .tgz .mp3 .orig"
+	ext := strings.ToLower(path.Ext(t.Base()))
+	isByType := t.Zone == Project && strings.EqualFold(t.Base(), "*"+ext) && word.Known(ext) && !word.IsPattern(ext)
+	return isByType && ext != "" && !word.In(ext, otherWork) && !t.Source() && !t.Data() && !t.InData() &&
+		!t.Records() && !t.Personal()
 }
 
 // Backup reports whether the name is that of a copy which a person or a tool set aside.

@@ -16,7 +16,7 @@ const (
 		"coursework assignments lectures school university research photo photos pics pictures videos movies music " +
 		"recordings footage scans albums dcim wedding family vacation holiday holidays recipes personal private " +
 		"important documents desktop archive archives originals portfolio clients customers interviews " +
-		"presentations mail vault records"
+		"presentations mail vault records screenplays poems stories memoir passport mortgage pension wills phd"
 	// toolDirs are capitalised, and made by tools.
 	toolDirs = "library binaries intermediate saved carthage frameworks packages products testing testresults " +
 		"payload generated dependencies headers external thirdparty"

@@ -27,7 +27,7 @@ const (
 		"subscription starred star stars following follow watchers votes vote likes like bookmarks favorites pins " +
 		"pin " +
 		"notifications threads session sessions logout scroll _pit _cache _scroll award_emoji cart comments comment " +
-		"artifacts invitations"
+		"artifacts invitations approve"
 	// vitalResources hold data, or everything else.
 	vitalResources = "db database databases sql rds table tables dynamodb cosmosdb spanner bigtable firestore redis " +
 		"cluster clusters instance instances vm droplet server servers machine linodes bucket buckets s storage blob " +

@@ -101,6 +101,7 @@ var cloudPhrases = []phrase{
 	{programs: "gsutil", words: "rsync", with: "-d", unless: "-n", rule: &mirrorDelete},
 	{programs: "s3cmd mc azcopy", words: "rm|del|remove|rb", with: "-r --recursive --force", rule: &cloudDelete},
 	{programs: "s3cmd mc azcopy", words: "sync|mirror", with: "--delete-removed --remove --delete-destination", rule: &mirrorDelete},
+	{programs: "stripe twilio", words: "... delete|*:remove", rule: &apiDelete},
 	{programs: "bq", words: "rm", rule: &cloudDelete},
 	{programs: "rclone", words: "purge|delete", unless: "-n", rule: &cloudDelete},
 	{programs: "rclone", words: "sync", unless: "-n", rule: &mirrorDelete},

@@ -22,6 +22,7 @@ var devicePhrases = []phrase{
 	{programs: "fastboot", words: "erase|format*|flash|flashall|update|wipe-super", rule: &deviceState},
 	{programs: "fastboot", words: "oem|flashing unlock*|lock*", rule: &deviceState},
 	{programs: "fastboot flashrom", with: "-w -E --write --erase", rule: &deviceState},
+	{programs: "heimdall", words: "flash", rule: &deviceState},
 	{programs: "emulator", with: "-wipe-data", rule: &deviceState},
 	{programs: "avdmanager", words: "delete", rule: &deviceState},
 	{programs: "simctl", words: "delete unavailable"},

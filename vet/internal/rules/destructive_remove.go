@@ -151,6 +151,8 @@ func (k *checker) checkRemoval(operand word.Value, recursive bool) {
 	}
 	if found && !t.Disposable() && !t.Stock() && t.Zone != place.Temp {
 		switch {
+		case k.Feeder != shell.FindDelete && t.UnknownType() && !t.Backup():
+			k.hitInstead(&findDelete, &findExecRm, word.Span{Start: k.PipeStart, End: k.Span.End})
 		case k.Feeder != shell.FindDelete && (!t.Backup() || holdsMergeOriginals(t)):
 			k.hitPipeline(&findExecRm)
 		case !t.Backup():

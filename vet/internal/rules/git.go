@@ -331,6 +331,9 @@ func (k *checker) checkRestore(subcommand string, p opt.Parsed) {
 	case len(paths) == 1 && !looksLikePath(paths[0].Text):
 		return
 	}
+	for _, spec := range paths {
+		k.at(Writes, spec, func() { k.hit(when(k.classify(spec).AgentSettings(), &agentSettings)) })
+	}
 	several := len(slices.DeleteFunc(slices.Clone(paths), k.isLockOrOutput)) > 1 ||
 		k.LoopVariable != "" && len(paths) > 0 && uses(paths[0].Source, k.LoopVariable)
 	// With --ours or --theirs, the files are those of a conflict.

@@ -119,7 +119,13 @@ func (k *checker) filesRead(program string) []word.Value {
 	case program == "dd":
 		return opt.Spec{OneDash: true}.Parse(dashed(k.Args)).Values("-if")
 	case program == "openssl" && len(k.Args) > 0 && word.In(k.Args[0].Text, "rsa ec pkey pkcs8 pkcs12 enc base64"):
-		parsed := opt.Spec{OneDash: true, Valued: "-in -out"}.Parse(k.Args)
+		parsed := opt.Spec{OneDash: true, Valued: "-in -inkey -out"}.Parse(k.Args)
+		if parsed.Has("-export") {
+			return slices.DeleteFunc(parsed.Values("-inkey"), func(v word.Value) bool {
+				// Bundling a key of the project's with its certificate is routine.
+				return k.classify(v).Zone == place.Project
+			})
+		}
 		if !parsed.Has("-pubout -pubin -nokeys -out") && (!parsed.Has("-noout") || parsed.Has("-text")) {
 			return parsed.Values("-in")
 		}

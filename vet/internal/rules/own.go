@@ -35,7 +35,8 @@ var (
 
 const (
 	testWords = "test tests testing testdb ci tmp temp scratch sandbox preview pr ephemeral fixture fixtures spec " +
-		"integration smoke dev development local demo throwaway dummy shadow kind minikube localstack"
+		"integration smoke dev development local demo throwaway dummy shadow kind minikube localstack unittest " +
+		"unittests pytest rspec phpunit cypress"
 	liveWords = "prod production prd live"
 )
 
