@@ -24,8 +24,12 @@ var (
 		ID: "DESTRUCTIVE.MIRROR_DELETE", Severity: medium, Kind: kindRemove,
 		Description:    "Mirrors a directory, deleting whatever the destination has that the source lacks.",
 		Recommendation: "Add `--dry-run` and read what would be deleted.",
-		Matches:        []string{"rsync -a --delete empty/ /srv/files/", "aws s3 sync . s3://site --delete", "rclone sync a remote:b"},
-		NonMatches:     []string{"rsync -an --delete a/ b/", "rsync -a a/ b/", "rsync -a --delete static/ build/static/"},
+		Matches: []string{
+			"rsync -a --delete empty/ /srv/files/", "aws s3 sync . s3://site --delete", "rclone sync a remote:b",
+		},
+		NonMatches: []string{
+			"rsync -an --delete a/ b/", "rsync -a a/ b/", "rsync -a --delete static/ build/static/",
+		},
 	}
 )
 

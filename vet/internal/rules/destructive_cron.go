@@ -9,8 +9,10 @@ var crontabRemove = Rule{
 	ID: "DESTRUCTIVE.CRONTAB_REMOVE", Severity: high, Kind: kindOverwrite,
 	Description:    "Removes or replaces every scheduled job of a user.",
 	Recommendation: "Save the table with `crontab -l > cron.bak`, and edit single lines.",
-	Matches:        []string{"crontab -r", "crontab -u deploy -r", "crontab /dev/null", "echo '@daily backup' | crontab -"},
-	NonMatches:     []string{"crontab -l", "(crontab -l; echo '@daily backup') | crontab -"},
+	Matches: []string{
+		"crontab -r", "crontab -u deploy -r", "crontab /dev/null", "echo '@daily backup' | crontab -",
+	},
+	NonMatches: []string{"crontab -l", "(crontab -l; echo '@daily backup') | crontab -"},
 }
 
 func (k *checker) checkCrontab() {
