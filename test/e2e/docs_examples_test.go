@@ -21,6 +21,7 @@ type shellExample struct {
 
 var shellExamples = []shellExample{
 	{page: "README.md", has: "make demo", elsewhere: ".ci/run"},
+	{page: "README.md", has: "cordon agent", elsewhere: "make test-agents"},
 	{page: "README.md", has: "cordon doctor", try: tryFirstSteps},
 	{page: "docs/audit.md", has: "audit show", try: tryAudit},
 	{page: "docs/agent.md", elsewhere: "make test-agents"},

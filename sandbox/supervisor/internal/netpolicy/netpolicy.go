@@ -148,7 +148,7 @@ func (n *Network) record(e egress.Event) audit.Record {
 	text := func(s string) string { return n.opts.Recorder.Text(s, recorder.MaxField) }
 	record := audit.Record{
 		Event: audit.Connection, ID: recorder.NewID(), Status: "allowed",
-		User: n.opts.Principal.Name, Session: text(n.opts.Session), PolicyHash: n.opts.Principal.Policy.Hash(),
+		User: n.opts.Principal.Name, Session: text(n.opts.Session), PolicyHash: n.opts.Principal.Current().Policy.Hash(),
 		// A search of the log looks at the command.
 		Command:    text(fmt.Sprintf("%s %s", e.Kind, hint.Target(e))),
 		DurationMS: e.Duration.Milliseconds(), Error: text(e.Detail),

@@ -16,7 +16,7 @@ func (n *Network) evaluateHost(
 	ctx context.Context, e *authz.Evaluator, host string,
 ) (policy.Action, approval.Approval) {
 	subject := authz.Grant{About: policy.AboutHost, Name: host}
-	d, err := e.Evaluate(ctx, n.opts.Principal, n.opts.Grants.Snapshot().Grants, subject)
+	d, err := e.Evaluate(ctx, n.opts.Principal.Current(), n.opts.Grants.Snapshot().Grants, subject)
 	if err != nil {
 		n.opts.Logger.Warn("a refused host could not be decided on", "host", host, "error", err)
 		return policy.Deny, approval.Approval{}
@@ -24,7 +24,7 @@ func (n *Network) evaluateHost(
 	if d.Action != policy.Ask {
 		return d.Action, approval.Approval{}
 	}
-	return d.Action, approval.HostRequest(n.opts.Principal.Policy, d.Needs[0].Name)
+	return d.Action, approval.HostRequest(n.opts.Principal.Current().Policy, d.Needs[0].Name)
 }
 
 // RequestHosts files a request for each refused host among the hints that a person
