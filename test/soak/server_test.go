@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -61,6 +62,11 @@ func serveSoak(f *harness.Fixture, flags ...string) *soakServer {
 		}
 		model.Path = racingCordon()
 	}
+	// The shares of descriptors follow from this limit, which is a million on some hosts.
+	var limit syscall.Rlimit
+	harness.Check(f.T, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	model.Args = slices.Insert(model.Args[1:], 0, "prlimit", fmt.Sprint("--nofile=", min(limit.Max, 20_000)), model.Path)
+	model.Path = "prlimit"
 	stderr, err := os.CreateTemp(f.Dir, "stderr-")
 	harness.Check(f.T, err)
 	defer stderr.Close()
