@@ -155,29 +155,17 @@ func TestDocsSizeOfTheTrustedCore(t *testing.T) {
 	wantRoughly(t, "the trusted core", total[0], core)
 }
 
-// The README's transcript must be what cordon prints. Its destructive command is only an argument of "cordon vet".
-func TestDocsReadmeShowsRealOutput(t *testing.T) {
+// The README's refusal must be what an agent's command gets. The fixture's repository is all that the command can reach.
+func TestDocsReadmeTranscript(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
-	f.Write("ws/.env", "canary\n")
-	var got strings.Builder
-	for _, step := range []struct {
-		typed string
-		args  []string
-	}{
-		{"vet 'echo hi; rm -rf ./*'", []string{"vet", "echo hi; rm -rf ./*"}},
-		{"run -- cat .env", []string{"run", "--", "cat", ".env"}},
-	} {
-		outcome := f.Cordon(step.args...)
-		got.WriteString("$ cordon " + step.typed + "\n" + outcome.Stdout)
-		for line := range strings.Lines(outcome.Stderr) {
-			// This note depends on the host.
-			if !strings.Contains(line, "limits are not enforced") {
-				got.WriteString(strings.ReplaceAll(line, f.Workspace, "/home/you/src/app"))
-			}
-		}
-	}
-	if shown := codeBlocks(t, "README.md", "console"); !slices.Contains(shown, got.String()) {
-		t.Errorf("README.md shows\n%s\nand cordon prints\n%s", strings.Join(shown, "\n"), got.String())
+	f.MakeRepository()
+	f.Write("ws/unsaved", "work")
+	const command = "git reset --hard; git clean -fdx"
+	got := startShellAgent(f).run(command).Want(t, 105).Stdout
+	readme := harness.ReadRepo(t, "README.md")
+	shownID, id := approvalLine.FindStringSubmatch(readme)[1], approvalLine.FindStringSubmatch(got)[1]
+	if shown := codeBlocks(t, "README.md", "text"); !slices.Contains(shown, strings.ReplaceAll(got, id, shownID)) {
+		t.Errorf("README.md shows\n%s\nand cordon prints\n%s", strings.Join(shown, "\n"), got)
 	}
 }
