@@ -129,13 +129,15 @@ func TestSandboxAPIFollowsAReload(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	f.Configure("commands: {blocked: []}")
-	s := f.ServeHTTP("--sandbox-api")
-	sb := newAPISandbox(s, f.CreateToken())
+	s, token := f.ServeHTTP("--sandbox-api"), f.CreateToken()
+	sb := newAPISandbox(s, token)
 	runInAPISandbox(t, sb, "factor 6 > kept").Want(t, 0)
 	f.Configure("commands: {blocked: [factor]}")
 	harness.Check(t, s.Cmd.Process.Signal(syscall.SIGHUP))
 	harness.Eventually(t, "the new policy", func() bool { return runInAPISandbox(t, sb, "factor 6").Status == 105 })
 	runInAPISandbox(t, sb, "cat kept").Want(t, 0, "6: 2 3")
+	s.Request("GET", "/metrics", token, "").
+		Want(t, http.StatusOK, `cordon_calls_total{tool="sandbox_command",status="denied"} 1`)
 }
 
 func TestSandboxAPIEndsSandboxes(t *testing.T) {

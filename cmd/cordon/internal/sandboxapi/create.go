@@ -68,7 +68,7 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, o owner) error {
 	}
 	sb := &sandbox{
 		Ephemeral: session, id: id, accessToken: strings.ToLower(rand.Text() + rand.Text()),
-		owner: o, request: request, started: time.Now(),
+		owner: o, request: request, started: time.Now(), metrics: s.front.Metrics,
 	}
 	sb.expireIn(timeout, true)
 	s.sandboxes.add(sb)

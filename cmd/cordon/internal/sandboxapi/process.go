@@ -87,6 +87,7 @@ func (sb *sandbox) startProcess(ctx context.Context, in *startRequest, send send
 			close(p.started)
 		})
 		sb.processes.remove(p)
+		sb.metrics.CountCall("sandbox_command", p.result.Status, time.Duration(p.result.DurationMS)*time.Millisecond)
 		close(p.ended)
 	}()
 	return p.stream(ctx, reader, send)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -17,6 +18,7 @@ type sandbox struct {
 	request         createRequest
 	started         time.Time
 	processes       processTable
+	metrics         *httpd.Metrics
 
 	mu     sync.Mutex
 	ends   time.Time
