@@ -138,7 +138,7 @@ func TestLimitSharesOfMemoryAndCPU(t *testing.T) {
 			f.Cordon("run", "--token", f.CreateToken("--memory", "64M"), "--", "true").Want(t, 103, "cannot be enforced")
 			return
 		}
-		f.Configure("limits: {total_memory: 256M, cpus: 1, per_token: {memory: 96M}}")
+		f.Configure("limits: {total_memory: 256M, cpus: 64, per_token: {memory: 96M}}")
 		s := serveLogged(f.WithoutWarmSandboxes())
 		annsToken := f.CreateToken("--name", "ann")
 		ann, ben := s.Client(annsToken, ""), s.Client(f.CreateToken("--memory", "1G"), "")
@@ -160,7 +160,7 @@ func TestLimitSharesOfMemoryAndCPU(t *testing.T) {
 
 		// The reload lowers the share beneath the limit that the running job has.
 		job := ann.Background("read; probe spin 150 & probe spin 150; wait")
-		f.Configure("limits: {total_memory: 256M, cpus: 1, per_token: {memory: 96M, cpus: 0.3}}")
+		f.Configure("limits: {total_memory: 256M, cpus: 64, per_token: {memory: 96M, cpus: 0.3}}")
 		s.reload().Want(t, 0)
 		began := time.Now()
 		ann.Send(job, "\n")

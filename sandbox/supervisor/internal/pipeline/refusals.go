@@ -17,9 +17,9 @@ const (
 	// A caller's first refusalBurst refusals get a record each, and after that one in each refusalInterval. The rest
 	// are counted in one record for each interval. So a flood adds about 2 MB to the log in a day.
 	refusalBurst, refusalInterval = 50, 30 * time.Second
-	// refusalPause delays the answer to a token's refusal that is only counted. A client that tries again at once would
+	// countedRefusalPause delays the answer to a token's refusal that is only counted. A client that tries again at once would
 	// otherwise keep cordon itself busy, and no cgroup shares that time out.
-	refusalPause = 50 * time.Millisecond
+	countedRefusalPause = 50 * time.Millisecond
 )
 
 // A refusalThrottle keeps refusals that cost their caller nothing from pushing other records out of the log.
@@ -46,7 +46,7 @@ func (p *Pipeline) admitRefusal(user, remote, reason string) bool {
 	isAdmitted := p.countRefusal(user, remote, reason)
 	// A client with no token would only open more connections, and keep each for longer.
 	if !isAdmitted && user != "" {
-		time.Sleep(refusalPause)
+		time.Sleep(countedRefusalPause)
 	}
 	return isAdmitted
 }
