@@ -1,6 +1,7 @@
 package fileop
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -108,7 +109,7 @@ func (r *Response) move(from, to string) error {
 		said, mvErr := exec.Command("/bin/mv", "-fT", "--", from, to).CombinedOutput()
 		err = mvErr
 		if mvErr != nil {
-			err = fmt.Errorf("moving it to another filesystem: %s %.1000s", mvErr.Error(), strings.TrimSpace(string(said)))
+			err = fmt.Errorf("moving it to another filesystem: %w: %.1000s", mvErr, bytes.TrimSpace(said))
 		}
 	}
 	if err != nil {

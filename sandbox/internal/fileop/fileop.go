@@ -153,7 +153,8 @@ func answer(request Request, in io.Reader, out io.Writer) Response {
 	}
 	if err != nil {
 		errno, _ := errors.AsType[syscall.Errno](err) // It is zero for any other error.
-		return Response{Error: err.Error(), Errno: errno, IsMissing: request.Op == Take && errors.Is(err, fs.ErrNotExist)}
+		isMissing := request.Op == Take && errors.Is(err, fs.ErrNotExist)
+		return Response{Error: err.Error(), Errno: errno, IsMissing: isMissing}
 	}
 	return response
 }
