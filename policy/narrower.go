@@ -51,7 +51,7 @@ func (p *Policy) Withdrawn(later *Policy) string {
 	return ""
 }
 
-// Lacks names the first thing that later allows, and that a sandbox of p cannot be given. It returns "" if there is none.
+// Lacks names the first thing that later allows, and that a sandbox of p cannot be given. Without one it is "".
 //
 // Deprecated: Lacks is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Lacks(later *Policy) string {

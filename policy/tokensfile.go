@@ -41,7 +41,7 @@ func (c *Config) expandTokensFile() error {
 	return nil
 }
 
-// ReadTokensFile returns the entries of server.tokens_file, or none if that key is not set. It checks only their syntax.
+// ReadTokensFile returns the entries of server.tokens_file, or none if that key is not set. It checks only syntax.
 //
 // Deprecated: ReadTokensFile is exported for cordon's own use, and is not part of the stable API.
 func (c *Config) ReadTokensFile() ([]TokenEntry, error) {

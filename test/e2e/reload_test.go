@@ -169,7 +169,8 @@ func TestReloadOfTheTokensFile(t *testing.T) {
 	f.Configure(fmt.Sprintf("server: {tokens_file: %s}\nnetwork: {hosts: {allowed.test: 127.0.0.1}}\n"+
 		"secrets: [{name: TOKEN, hosts: [%s]}]", write("ann secrets: [TOKEN]", "ben", "old expires: 2001-01-01"), api.Host))
 	s := serveLogged(f.WithoutWarmSandboxes())
-	ann, ben, stored := s.Client("secret-ann", ""), s.Client("secret-ben", ""), s.Client(f.CreateToken("--name", "cay"), "")
+	ann, ben := s.Client("secret-ann", ""), s.Client("secret-ben", "")
+	stored := s.Client(f.CreateToken("--name", "cay"), "")
 	fetch := withToken + "-f " + api.Host
 	ann.Output(fetch)
 	ben.WantOutput("touch /tmp/mark; probe read tokens.yaml", "EACCES")

@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	// The totals are small, so that a flood is harmless even if its limit fails: it makes at most floodAttempts of a kind.
-	floodConfig   = "limits: {max_sessions: 32, max_jobs: 32, max_connections: 128, total_memory: 512M, total_spool: 256M}\n"
+	// The totals are small, so that a flood is harmless even if its limit fails. It takes floodAttempts at most.
+	floodConfig = "limits: {max_sessions: 32, max_jobs: 32, max_connections: 128, " +
+		"total_memory: 512M, total_spool: 256M}\n"
 	floodAttempts = 2000
 	// floodWorkers try again and again, without a pause, once the share is used up.
 	floodWorkers = 4
@@ -42,8 +43,8 @@ type flooder struct {
 	first atomic.Pointer[string]
 }
 
-// A flood tries to take one more of a resource, and returns what it was told. refusal is a part of the answer that shows
-// the share to be used up.
+// A flood tries to take one more of a resource, and returns what it was told. refusal is a part of the answer that
+// shows the share to be used up.
 type flood struct {
 	name, refusal string
 	attempt       func(f *flooder, n int64) string
@@ -74,7 +75,7 @@ func (f *flooder) post(token, body string) string {
 	return fmt.Sprint(string(text), err)
 }
 
-// hold opens a connection that stays until the flood or the server ends it, and returns the start of the answer, if any.
+// hold opens a connection that stays until the flood or the server ends it, and returns the start of any answer.
 func (f *flooder) hold(request string, wait time.Duration) string {
 	conn, err := new(net.Dialer).DialContext(f.ctx, "tcp", strings.TrimPrefix(f.server.URL, "http://"))
 	if err != nil {
@@ -213,7 +214,8 @@ func TestSoakOneTenantFloods(t *testing.T) {
 			f, origin := soakFixture(t), harness.TCPOrigin(t, func(conn *net.TCPConn) {
 				_, _ = conn.Read(make([]byte, 1)) // It returns when the connection ends.
 			})
-			f.Configure(floodConfig + "network: {max_connections: 500, hosts: {allowed.test: 127.0.0.1}, allow: [" + origin.Host + "]}")
+			f.Configure(floodConfig +
+				"network: {max_connections: 500, hosts: {allowed.test: 127.0.0.1}, allow: [" + origin.Host + "]}")
 			tokens, s := lastingTokens(f, 3), serveSoak(f)
 			clients := s.connectAll(newLedger(), tokens[:2])
 			steady := clients[1]

@@ -59,7 +59,8 @@ func (s *Server) addVetSamples() {
 		s.mcp.AddResource(&mcp.Resource{URI: uri, Name: "demo-" + sample.name, MIMEType: mimeType,
 			Description: "The report on a sample: " + sample.description + "."},
 			func(context.Context, *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
-				report := s.policy().Vetter().Judge(vet.Analyze(sample.script, vet.Context{}), vet.JudgeOptions{Chain: sample.chain})
+				report := s.policy().Vetter().Judge(vet.Analyze(sample.script, vet.Context{}),
+					vet.JudgeOptions{Chain: sample.chain})
 				text, err := display.JSON(report, true)
 				return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{URI: uri,
 					MIMEType: mimeType, Text: string(text)}}}, err

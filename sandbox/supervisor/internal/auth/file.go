@@ -85,7 +85,7 @@ func parseExpiry(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("expires: %q is not a time such as 2030-01-31 or 2030-01-31T12:00:00Z", text)
 }
 
-// fromFile returns the tokens of server.tokens_file. It reads that file once; after an error, the next call tries again.
+// fromFile returns the tokens of server.tokens_file. It reads that file until that has succeeded once.
 func (s *TokenStore) fromFile() (fileTokens, error) {
 	if known := s.file.Load(); known != nil {
 		return *known, nil

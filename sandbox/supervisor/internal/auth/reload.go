@@ -75,7 +75,8 @@ func (a *Authenticator) checkFileTokens(g *generation, tokens fileTokens) error 
 	}
 	for _, t := range tokens {
 		if taken[t.Name] {
-			return failure.New(failure.Config, "%s: the token %s: `cordon token create` has made one of that name", t.File, t.Name)
+			return failure.New(failure.Config,
+				"%s: the token %s: `cordon token create` has made one of that name", t.File, t.Name)
 		}
 		err := g.server.Config.CheckGrants(t.scope())
 		if err == nil {

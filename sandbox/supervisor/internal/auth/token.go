@@ -87,7 +87,8 @@ type TokenStore struct {
 // NewTokenStore returns the store in the configuration's state directory.
 func NewTokenStore(c *policy.Config, rec *recorder.Recorder, logger *slog.Logger, now func() time.Time) *TokenStore {
 	s := &TokenStore{
-		records: store.Store[Token]{StateDir: c.StateDir, Name: "tokens", Now: now}, recorder: rec, logger: logger, now: now,
+		records:  store.Store[Token]{StateDir: c.StateDir, Name: "tokens", Now: now},
+		recorder: rec, logger: logger, now: now,
 	}
 	s.config.Store(c)
 	return s
@@ -242,7 +243,9 @@ func tokenRecord(t Token, status string) audit.Record {
 	if len(t.AllowHosts)+len(t.Secrets)+len(t.SSHAgent) > 0 {
 		text += fmt.Sprintf(", the hosts %s, the secrets %s and the SSH hosts %s", t.AllowHosts, t.Secrets, t.SSHAgent)
 	}
-	return audit.Record{Event: audit.Token, User: policy.SystemUser(), Status: status, Directory: t.Workspace, Command: text}
+	return audit.Record{
+		Event: audit.Token, User: policy.SystemUser(), Status: status, Directory: t.Workspace, Command: text,
+	}
 }
 
 // List returns the tokens, expired ones too, and an error for each record or file that could not be read. Those of

@@ -17,8 +17,8 @@ const (
 	// A caller's first refusalBurst refusals get a record each, and after that one in each refusalInterval. The rest
 	// are counted in one record for each interval. So a flood adds about 2 MB to the log in a day.
 	refusalBurst, refusalInterval = 50, 30 * time.Second
-	// countedRefusalPause delays the answer to a token's refusal that is only counted. A client that tries again at once would
-	// otherwise keep cordon itself busy, and no cgroup shares that time out.
+	// countedRefusalPause delays the answer to a token's refusal that is only counted. A client that tries again at once
+	// would otherwise keep cordon itself busy, and no cgroup shares that time out.
 	countedRefusalPause = 50 * time.Millisecond
 )
 
@@ -92,7 +92,8 @@ func (p *Pipeline) recordUnrecorded() {
 		records = append(records, audit.Record{
 			Event: audit.Reject, ID: recorder.NewID(), User: user, Status: string(result.Denied), Remote: caller.remote,
 			Unrecorded: caller.unrecorded,
-			Error:      fmt.Sprintf("%d refusals came too fast to be recorded; the last: %s", caller.unrecorded, caller.reason),
+			Error: fmt.Sprintf("%d refusals came too fast to be recorded; the last: %s",
+				caller.unrecorded, caller.reason),
 		})
 		caller.unrecorded, caller.timer = 0, nil
 	}

@@ -95,7 +95,8 @@ func NewManager(lifetime context.Context, opts Options) *Manager {
 	return &Manager{
 		opts: opts, reviewInterval: reviewInterval, lifetime: lifetime, opening: semaphore.NewWeighted(1),
 		joinable: map[key]*Session{}, open: map[*Session]bool{}, replaced: map[key]string{},
-		secrets: secrets.NewStore(lifetime, secrets.Options{Learn: opts.Recorder.Learn, Logger: opts.Logger, Now: opts.Now}),
+		secrets: secrets.NewStore(lifetime,
+			secrets.Options{Learn: opts.Recorder.Learn, Logger: opts.Logger, Now: opts.Now}),
 	}
 }
 

@@ -53,8 +53,8 @@ func freeSpace(dir string) (int64, error) {
 	return int64(stat.Bavail) * stat.Bsize, nil
 }
 
-// descriptors returns how many one unit of the resource keeps open under a policy. A session's are those of one sandbox.
-// The numbers were measured with cgroup v1, which needs most.
+// descriptors returns how many one unit of the resource keeps open under a policy. A session's are those of one
+// sandbox. The numbers were measured with cgroup v1, which needs most.
 func (r Resource) descriptors(p *policy.Policy) int64 {
 	// A job has the files of its cgroup, and so has a sandbox for which the next job's cgroup is made ahead.
 	const sandbox, job, cgroup = 11, 6, 8
