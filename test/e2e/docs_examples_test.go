@@ -34,6 +34,7 @@ var shellExamples = []shellExample{
 	{page: "docs/network.md", has: "npm install", try: tryNpm},
 	{page: "docs/performance.md", elsewhere: "make bench, make soak"},
 	{page: "docs/rules.md", elsewhere: "these are vetted, and must never be run"},
+	{page: "docs/sandbox-api.md", elsewhere: "TestSandboxAPIManual"},
 	{page: "docs/secrets.md", has: "git push", elsewhere: "TestSecretGitPush"},
 	{page: "docs/server.md", has: "token create", try: tryServer},
 	{page: "docs/server.md", has: "approvals list", try: tryApprovals},
