@@ -5,10 +5,15 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
 )
+
+// dropPause holds up a job's output each time that other output has to be dropped for it. Cordon copies output on its
+// own time, which no cgroup shares out, so a token that keeps its share full is slowed down here.
+const dropPause = 100 * time.Millisecond
 
 // finishedSpools lists the spools that have a file and whose jobs have ended, oldest first.
 type finishedSpools struct {
@@ -56,6 +61,7 @@ func (q *spoolQuota) take(r Resource, amount int64) error {
 			return err
 		}
 		oldest.spool.Drop(fmt.Errorf("it was dropped to make room for a later job's: %w", err))
+		time.Sleep(dropPause)
 	}
 }
 
