@@ -22,8 +22,12 @@ func fixedKeys() []string {
 func (p *Policy) Reload() (_ *Policy, kept []string, _ error) {
 	running := p.Config
 	for _, f := range running.files {
-		// A pipe would be empty by now, and an empty configuration may allow more. readFiles reports any other error.
-		if info, err := os.Stat(f.name); err == nil && !info.Mode().IsRegular() {
+		// readFiles would pass over a default file that has gone, and a pipe is empty by now. Either may allow more.
+		info, err := os.Stat(f.name)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%w; to do without a file that is in use, leave it empty or restart", err)
+		}
+		if !info.Mode().IsRegular() {
 			return nil, nil, fmt.Errorf("%s is not a regular file, and so cannot be read again", f.name)
 		}
 	}

@@ -86,6 +86,19 @@ func TestAReloadKeepsTheKeysThatCannotChange(t *testing.T) {
 	}
 }
 
+func TestAReloadDoesNotDropAFileThatHasGone(t *testing.T) {
+	s := newSite(t)
+	const name = "home/.config/cordon/config.yaml"
+	s.write(name, "commands: {blocked: [factor]}")
+	p := s.policy("", Options{})
+	_, _, err := p.Reload()
+	check(t, err)
+	check(t, os.Remove(s.dir+"/"+name))
+	if _, _, err := p.Reload(); err == nil || !strings.Contains(err.Error(), name) {
+		t.Errorf("the reload ended with %v", err)
+	}
+}
+
 func TestATokenGetsOnlyTheSSHHostsThatItNames(t *testing.T) {
 	p := newSite(t).policy("network: {ssh_agent: [a.test, b.test]}", Options{})
 	for want, scope := range map[string]Scope{
