@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -45,6 +46,7 @@ func (p *Policy) ForEphemeral(e Ephemeral) (*Policy, error) {
 		return m.Writable || m.AsOwner && hostpath.Within(m.Path, p.Workspace) ||
 			hostpath.Within(m.Path, ephemeralLink) || hostpath.Within(ephemeralHome, m.Path) || m.Path == "/tmp"
 	})
+	own.hideWorkOf(p)
 	own.Links = slices.DeleteFunc(slices.Clone(p.Links), func(link Link) bool {
 		return hostpath.Within(link.Path, ephemeralLink) || hostpath.Within(ephemeralHome, link.Path)
 	})
@@ -59,6 +61,22 @@ func (p *Policy) ForEphemeral(e Ephemeral) (*Policy, error) {
 	}
 	own.Env = own.ephemeralEnv(p.Home)
 	return &own, (&resolver{Policy: &own}).computeHash()
+}
+
+// hideWorkOf hides the workspace and the writable directories of base where one of p's read-only mounts lies around
+// them, as /usr does around /usr/src/app. They would otherwise show through it, and without their masks.
+func (p *Policy) hideWorkOf(base *Policy) {
+	dirs := []string{base.Workspace}
+	for _, m := range base.Mounts {
+		if m.Writable {
+			dirs = append(dirs, m.Path)
+		}
+	}
+	slices.Sort(dirs)
+	dirs = slices.DeleteFunc(slices.Compact(dirs), func(dir string) bool { return !p.isMounted(filepath.Dir(dir)) })
+	p.Hidden = slices.Concat(p.Hidden, dirs)
+	// Nothing can be mounted in a hidden directory.
+	p.Mounts = slices.DeleteFunc(p.Mounts, func(m Mount) bool { return hostpath.Within(m.Path, dirs...) })
 }
 
 // IsEphemeral reports whether the policy came from ForEphemeral.
