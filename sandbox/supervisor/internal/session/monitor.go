@@ -13,6 +13,8 @@ import (
 const (
 	// reviewInterval is how soon an idle session ends, and how soon a revocation reaches a running command.
 	reviewInterval = time.Second
+	// idleSlowdown is how many times less often an ephemeral session is reviewed while nothing runs in it.
+	idleSlowdown = 5
 	// maxFailedChecks is how many reviews in a row may fail to read the session's token or
 	// approvals. A store that cannot be read may hide a revocation, so the session then ends.
 	maxFailedChecks = 5
@@ -20,7 +22,8 @@ const (
 
 // monitor reviews the session until it is closed.
 func (s *Session) monitor() {
-	ticker := time.NewTicker(s.manager.reviewInterval)
+	interval := s.manager.reviewInterval
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -30,8 +33,30 @@ func (s *Session) monitor() {
 			return
 		case <-ticker.C:
 			s.review()
+		case <-s.held:
+		}
+		// Resetting the ticker at every request would put the review off for ever.
+		if next := s.wantedInterval(); next != interval {
+			interval = next
+			ticker.Reset(interval)
 		}
 	}
+}
+
+// wantedInterval returns the time between the session's reviews. Ephemeral sessions come by the thousand and are mostly
+// idle. A revocation then has no command to end, and the next request makes the same checks.
+func (s *Session) wantedInterval() time.Duration {
+	m := s.manager
+	slow := idleSlowdown * m.reviewInterval
+	// A review also keeps the token from expiring, so there must be several in each session_timeout.
+	timeout := time.Duration(m.opts.Authenticator.Server().Config.Security.SessionTimeout)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// The one request is that of its creator, which stays joined until the end.
+	if s.Principal.Policy.IsEphemeral() && s.requests == 1 && (timeout == 0 || timeout > 3*slow) {
+		return slow
+	}
+	return m.reviewInterval
 }
 
 // review ends a session that is idle or no longer authorised. It waits for s.busy only to

@@ -61,13 +61,15 @@ type Session struct {
 	requests int
 	lastUsed time.Time
 
+	// held tells the monitor of a Hold, after which a session that was idle is reviewed more often.
+	held chan struct{}
 	// failedChecks is the monitor's own. isTidying says that it has a goroutine in tidy.
 	failedChecks int
 	isTidying    atomic.Bool
 	// needsSweep says that a job has written to the host, and the sweep after it failed.
 	needsSweep atomic.Bool
 
-	// following is held by follow.
+	// following is held by Follow.
 	following sync.Mutex
 
 	// busy is held to build, change or close a sandbox, and to open or release the
@@ -99,7 +101,7 @@ func newSession(m *Manager, p *auth.Principal, name string, isPreview bool) *Ses
 	s := &Session{
 		Principal: p, Name: name, IsPreview: isPreview, Grants: m.opts.Approvals.NewGrantSet(p, name),
 		manager: m, logger: m.opts.Logger.With("user", p.Name, "session", name),
-		stage: m.opts.Changes.NewStage(p, name, isPreview), closed: make(chan struct{}),
+		stage: m.opts.Changes.NewStage(p, name, isPreview), closed: make(chan struct{}), held: make(chan struct{}, 1),
 		busy: semaphore.NewWeighted(1), connections: m.newConnectionLimit(p), changed: map[string]bool{},
 	}
 	s.tracker = m.newTracker(p, s.stage.IsEnabled())
@@ -122,6 +124,10 @@ func (s *Session) Hold() {
 	s.manager.mu.Lock()
 	defer s.manager.mu.Unlock()
 	s.requests++
+	select {
+	case s.held <- struct{}{}:
+	default:
+	}
 }
 
 // Leave undoes one Join or Hold.

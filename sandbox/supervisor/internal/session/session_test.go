@@ -128,6 +128,27 @@ func TestOnlyASessionWithSomethingToKeepOutlivesItsRequest(t *testing.T) {
 	}
 }
 
+func TestOnlyAnIdleEphemeralSessionIsReviewedLessOften(t *testing.T) {
+	// The fixture's interval is an hour. With the short timeout, the token would expire between two slow reviews.
+	for timeout, slowsDown := range map[string]bool{"100h": true, "4h": false} {
+		f := newFixture(t, "security: {session_timeout: "+timeout+"}")
+		ann := f.principal("ann")
+		own := *ann
+		var err error
+		own.Policy, err = ann.Policy.ForEphemeral(policy.Ephemeral{})
+		testenv.Check(t, err)
+		ordinary, ephemeral := f.join(ann, "ordinary"), f.join(&own, "ephemeral")
+		isSlow := func(s *Session) bool { return s.wantedInterval() > f.reviewInterval }
+		if isSlow(ordinary) || isSlow(ephemeral) != slowsDown {
+			t.Errorf("%s: the intervals are %v and %v", timeout, ordinary.wantedInterval(), ephemeral.wantedInterval())
+		}
+		ephemeral.Hold()
+		if isSlow(ephemeral) {
+			t.Errorf("with %s, a revocation would reach a command late", timeout)
+		}
+	}
+}
+
 func TestTheLastSessionsAreKeptForOtherPrincipals(t *testing.T) {
 	f := newFixture(t, "limits: {max_sessions: 8}")
 	ann := f.principal("ann")
