@@ -36,7 +36,7 @@ func (c Caller) StartEphemeral(ctx context.Context, opts policy.Ephemeral) (*Eph
 	return &Ephemeral{c.pipeline, call}, nil
 }
 
-// Policy returns the session's policy, as it was at its last request.
+// Policy returns the session's policy, which follows reloads.
 func (e *Ephemeral) Policy() *policy.Policy { return e.call.Ephemeral.Policy() }
 
 // Lifetime ends when End is called, the token is revoked, the sandbox dies or the supervisor is closed.

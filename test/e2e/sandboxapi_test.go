@@ -90,9 +90,11 @@ func TestSandboxAPINamesWhatItDoesNotServe(t *testing.T) {
 	f.Cordon("serve", "--sandbox-api").Want(t, 104, "--http")
 	f.Configure(`server: {templates: {plain: "", node: "oci:/srv/node"}}`)
 	s, token := f.ServeHTTP("--sandbox-api"), f.CreateToken()
+	tooManyHosts := `{"network": {"allowOut": [` + strings.Repeat(`"a.test", `, 1000) + `"a.test"]}}`
 	for request, want := range map[string]harness.Outcome{
 		`{}`:                       {Status: http.StatusNotFound, Stdout: "has: node, plain"},
 		`{"templateID": "node"}`:   {Status: http.StatusNotImplemented, Stdout: "images"},
+		tooManyHosts:               {Status: http.StatusBadRequest, Stdout: "up to 1000"},
 		`{"autoPause": true}`:      {Status: http.StatusNotImplemented, Stdout: "autoPause"},
 		`{"timeout": "soon"}`:      {Status: http.StatusBadRequest, Stdout: "timeout"},
 		`{"envVars": {"a-b": ""}}`: {Status: http.StatusBadRequest, Stdout: "a-b"},
@@ -167,6 +169,11 @@ func TestSandboxAPIEndsSandboxes(t *testing.T) {
 
 	sb, pid = start(f.CreateToken("--name", "gone"))
 	f.Cordon("token", "revoke", "gone").Want(t, 0)
+	awaitEnd(sb, pid)
+
+	sb = newAPISandbox(s, f.CreateToken("--name", "idle"))
+	pid = harness.Children(s.Cmd.Process.Pid)[0]
+	f.Cordon("token", "revoke", "idle").Want(t, 0)
 	awaitEnd(sb, pid)
 
 	// An empty workspace in place of the lost one would go unnoticed.

@@ -58,9 +58,9 @@ func PrincipalID(r *http.Request) string { return TenantOf(r).ID() }
 
 // Admit returns the identifier of a request's principal, or the reason to refuse the request, which it has recorded.
 // It counts the connection against that principal's share. It is for a front end that finds the token, and words the
-// refusal, in its own way. The caller calls done when it has answered.
-func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id string, done func(), err error) {
-	e, done := exchangeOf(r), func() {}
+// refusal, in its own way.
+func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id string, _ error) {
+	e := exchangeOf(r)
 	tenant, err := s.Supervisor.Server().Tenant(r.Context(), principal, r.RemoteAddr)
 	if isKind(err, supervisor.KindUnauthenticated) {
 		s.Metrics.refusedTokens.Add(1)
@@ -69,11 +69,11 @@ func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id stri
 		err = s.claim(c, tenant)
 	}
 	if err != nil {
-		return "", done, err
+		return "", err
 	}
 	e.header.Del("Connection")
 	e.tenant = &tenant
-	return tenant.ID(), done, nil
+	return tenant.ID(), nil
 }
 
 func isKind(err error, kind supervisor.ErrorKind) bool {
@@ -85,8 +85,7 @@ func isKind(err error, kind supervisor.ErrorKind) bool {
 func (s *Server) RequireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token := Bearer(r.Header)
-		_, done, err := s.Admit(r, supervisor.Bearer(token))
-		defer done()
+		_, err := s.Admit(r, supervisor.Bearer(token))
 		if err == nil {
 			next.ServeHTTP(w, r)
 			return

@@ -15,8 +15,12 @@ import (
 	"github.com/cordon/cordon/policy"
 )
 
-// defaultTemplate is the one that an SDK asks for unless it is told another.
-const defaultTemplate = "base"
+const (
+	// defaultTemplate is the one that an SDK asks for unless it is told another.
+	defaultTemplate = "base"
+	// maxHosts bounds a request's hosts. They are compared with each other and with the policy's, again at each reload.
+	maxHosts = 1000
+)
 
 type createRequest struct {
 	timeoutRequest
@@ -90,6 +94,8 @@ func (c createRequest) check(config policy.Server) error {
 		return notServed("network.rules; the operator can configure secrets instead")
 	case len(c.Network.Proxy) > 0:
 		return notServed("network.egressProxy")
+	case len(c.Network.Allow)+len(c.Network.Deny) > maxHosts:
+		return newError(http.StatusBadRequest, "allowOut and denyOut may have up to %d entries together", maxHosts)
 	}
 	if err := checkVariables(c.Env); err != nil {
 		return err

@@ -148,12 +148,7 @@ func (s *Server) changeExpiry(w http.ResponseWriter, r *http.Request, o owner, m
 	if err != nil {
 		return nil, err
 	}
-	// The sandbox's own policy is as of its last command, and the operator may have changed the limit since.
-	p, err := s.front.Supervisor.As(o.principal).Policy(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	timeout, err := request.duration(p)
+	timeout, err := request.duration(sb.Policy())
 	if err != nil {
 		return nil, err
 	}

@@ -61,8 +61,7 @@ type owner struct {
 func (s *Server) withKey(serve func(http.ResponseWriter, *http.Request, owner) error) http.Handler {
 	return paced(func(w http.ResponseWriter, r *http.Request) error {
 		principal := supervisor.Bearer(tokenOf(r.Header))
-		id, done, err := s.front.Admit(r, principal)
-		defer done()
+		id, err := s.front.Admit(r, principal)
 		if err != nil {
 			return err
 		}
@@ -99,8 +98,7 @@ func (s *Server) withAccess(serve func(http.ResponseWriter, *http.Request, *sand
 			return errGone
 		}
 		// This refuses the zero principal, and a sandbox's own once its token has been revoked.
-		_, done, err := s.front.Admit(r, principal)
-		defer done()
+		_, err := s.front.Admit(r, principal)
 		if err != nil {
 			return err
 		}

@@ -39,6 +39,7 @@ func (p *Pipeline) StartEphemeral(ctx context.Context, call Call, opts policy.Ep
 	own.Policy = narrowed
 	s, err := p.sessions.Join(&own, call.Session)
 	if err != nil {
+		p.recordRefusal(ctx, p.newRecord(&own, audit.Reject, createTool, ""), "", err.Error())
 		return nil, err
 	}
 
@@ -54,7 +55,7 @@ func (p *Pipeline) StartEphemeral(ctx context.Context, call Call, opts policy.Ep
 		return nil, failure.From(err, failure.Sandbox)
 	}
 
-	e := &Ephemeral{session: s, base: principal.Policy, narrowed: narrowed, ended: make(chan struct{})}
+	e := &Ephemeral{session: s, ended: make(chan struct{})}
 	p.requests.Go(func() { p.finishEphemeral(e, record) })
 	return e, nil
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"sync"
 
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
@@ -16,10 +15,6 @@ type Ephemeral struct {
 	session *session.Session
 	// ended is closed when the session has been removed, and its end recorded.
 	ended chan struct{}
-
-	mu sync.Mutex
-	// narrowed is what policy.ForEphemeral made of base, which was the token's policy at its last request.
-	base, narrowed *policy.Policy
 }
 
 // join returns the call's session, which the caller must Leave, and the principal as it is in that session. It returns
@@ -37,35 +32,16 @@ func (p *Pipeline) join(principal *auth.Principal, call Call) (*auth.Principal, 
 }
 
 func (e *Ephemeral) join(principal *auth.Principal) (*auth.Principal, *session.Session, error) {
+	// A request that comes right after a reload must not get a sandbox which that reload is about to end.
+	e.session.Follow(principal)
 	if lifetime := e.session.Lifetime(); lifetime.Err() != nil {
 		return principal, nil, failure.New(failure.NotFound, "the sandbox has ended: %w", context.Cause(lifetime))
 	}
-	narrowed, err := e.narrow(principal.Policy)
-	if err != nil {
-		return principal, nil, failure.From(err, failure.Config)
-	}
 	own := *principal
-	own.Policy = narrowed
+	own.Policy = e.Policy()
 	e.session.Hold()
 	return &own, e.session, nil
 }
 
-// Policy returns the session's policy, as it was at its last request.
-func (e *Ephemeral) Policy() *policy.Policy {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.narrowed
-}
-
-func (e *Ephemeral) narrow(base *policy.Policy) (*policy.Policy, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if base != e.base {
-		narrowed, err := base.NarrowedLike(e.narrowed)
-		if err != nil {
-			return nil, err
-		}
-		e.base, e.narrowed = base, narrowed
-	}
-	return e.narrowed, nil
-}
+// Policy returns the session's policy, which follows reloads.
+func (e *Ephemeral) Policy() *policy.Policy { return e.session.Principal.Current().Policy }

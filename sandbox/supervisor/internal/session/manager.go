@@ -110,7 +110,7 @@ func (m *Manager) Join(p *auth.Principal, name string) (*Session, error) {
 	}
 	// A request that comes right after a reload must not get a sandbox which that reload is about to end.
 	if s := m.find(p, name); s != nil && p.Generation > s.Principal.Current().Generation {
-		s.follow(p)
+		s.Follow(p)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -47,12 +47,12 @@ func (s *Session) followReload() error {
 	if err != nil {
 		return err
 	}
-	s.follow(latest)
+	s.Follow(latest)
 	return nil
 }
 
-// follow puts the session under a principal that was authenticated after a reload, or ends it. It ignores an older one.
-func (s *Session) follow(latest *auth.Principal) {
+// Follow puts the session under a principal that was authenticated after a reload, or ends it. It ignores an older one.
+func (s *Session) Follow(latest *auth.Principal) {
 	s.following.Lock()
 	defer s.following.Unlock()
 	if latest.Generation <= s.Principal.Current().Generation || s.lifetime.Err() != nil {
