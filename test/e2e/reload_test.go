@@ -117,8 +117,8 @@ func TestReloadReachesRunningSessions(t *testing.T) {
 	c.Await(talk, "connected")
 
 	// A bad file changes nothing.
-	f.Configure("netwrok: {}")
-	s.reload().Want(t, 1, "the old policy", "config.yaml:1", "netwrok")
+	f.Configure("no_such_key: {}")
+	s.reload().Want(t, 1, "the old policy", "config.yaml:1", "no_such_key")
 	harness.ExitOf(c.Bash(harness.DialOn("3", origin.Other))).Want(t, 0)
 
 	// Hosts and programs are taken from a session that goes on.
