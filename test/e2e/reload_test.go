@@ -205,6 +205,21 @@ func TestReloadOfTheTokensFile(t *testing.T) {
 	stored.Output("test -e /tmp/mark")
 }
 
+// The manual's commands make a token and the hash that the file needs for it.
+func TestTokensFileManual(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	blocks := codeBlocks(t, "docs/server.md", "sh")
+	block := blocks[slices.IndexFunc(blocks, func(block string) bool { return strings.Contains(block, "sha256sum") })]
+	words := strings.Fields(runTyped(f, block+"\necho $TOKEN").Want(t, 0, "cordon_").Stdout)
+	hash, token := words[0], words[len(words)-1]
+	file := f.Write("tokens.yaml", fmt.Sprintf("version: 1\ntokens: [{name: builder, sha256: %q}]", hash))
+	f.Configure("server: {tokens_file: " + file + "}")
+	s := f.ServeHTTP()
+	s.Request("GET", "/metrics", token, "").Want(t, 200, "builder")
+	s.Request("GET", "/metrics", hash, "").Want(t, 401)
+}
+
 func TestReloadOfTheCertificate(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
