@@ -119,7 +119,8 @@ func TestAnApprovalSurvivesACommandThatCannotStart(t *testing.T) {
 	f := newFixture(t, "limits: {max_jobs: 1}")
 	f.approve(f.run(operator, script(flagged)))
 
-	release, err := f.pipeline.ledger.TakeOne(&auth.Principal{ID: "other", IsOperator: true}, share.Jobs)
+	other := &auth.Principal{ID: "other", IsOperator: true, Policy: f.Policy}
+	release, err := f.pipeline.ledger.TakeOne(other, share.Jobs)
 	testenv.Check(t, err)
 	wantKind(t, f.run(operator, script(flagged)), failure.Capacity)
 	release()
