@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
+.PHONY: build demo dist test test-long test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
 
 build:
 	@$(DEPS) build
@@ -15,10 +15,17 @@ dist:
 	@$(DEPS) build
 	cmd/cordon/packaging/dist dist
 
+# These tests compile real projects, or run long sequences both inside a sandbox and outside.
+LONG := ^Test(RunGoTestInARealProject|Differential|ToolchainsWorkingDay|ToolchainUnderTheHomeRunsOrGetsAHint|PrivateHomeKeepsBuildCaches|.*GitOperationsEndAsTheyDoOutside|.*HasTheUsersSettings)$$
+
 # Go cannot see that the black-box tests depend on the binary that they build, so nothing is cached.
 test:
 	@$(DEPS) test
-	go test -count=1 -timeout 20m $(TESTFLAGS) ./...
+	go test -count=1 -timeout 20m -skip '$(LONG)' $(TESTFLAGS) ./...
+
+test-long:
+	@$(DEPS) test
+	go test -count=1 -timeout 20m -run '$(LONG)' $(TESTFLAGS) ./test/e2e
 
 # The unit tests, which are those of every package outside test/.
 test-race:

@@ -150,7 +150,7 @@ func TestFridayFileTools(t *testing.T) {
 	script := f.Write("ws/a/run.sh", "one\r\n\nthree\n"+strings.Repeat("more\n", 400))
 	harness.Check(t, os.Chmod(script, 0o750))
 	harness.Check(t, syscall.Mkfifo(f.Path("ws/a/fifo"), 0o644))
-	harness.Check(t, os.Truncate(f.Write("ws/a/huge", ""), 1<<40))
+	harness.Check(t, os.Truncate(f.Write("ws/a/huge", strings.Repeat("text", 100000)), 1<<40))
 	c := f.Serve()
 	exactly := func(o harness.Outcome, want string) {
 		t.Helper()

@@ -38,6 +38,7 @@ var shellExamples = []shellExample{
 	{page: "docs/secrets.md", has: "git push", elsewhere: "TestSecretGitPush"},
 	{page: "docs/server.md", has: "token create", try: tryServer},
 	{page: "docs/server.md", has: "approvals list", try: tryApprovals},
+	{page: "docs/server.md", has: "sha256sum", elsewhere: "TestTokensFileManual"},
 	{page: "docs/sessions.md", has: "session start", try: trySession},
 	{page: "docs/staging.md", has: "--stage", try: tryStaging},
 }

@@ -117,6 +117,9 @@ func TestReadFileReturnsImages(t *testing.T) {
 		}
 	}
 
+	data.Reset()
+	harness.Check(t, png.Encode(&data, picture))
+	f.Write("ws/picture.txt", data.String())
 	f.Write("ws/huge", data.String()+strings.Repeat("\x00", 4<<20))
 	c.CallJSON("read_file", `{"path": "huge"}`).Want(t, 1, "this image", "larger than the limit")
 	c.Output("echo text | gzip > packed")
