@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,43 +17,12 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
-// maxVisited bounds the directories that hold no restriction, and are watched only because a command once ran there.
-const maxVisited = 64
-
 // A Root is a mount of the host's files. Its path goes through no symlink.
 type Root struct {
 	Path     string
 	Writable bool
 	// Scan asks for a tree scan. Without it, only the top of the mount is watched.
 	Scan bool
-}
-
-// A Kind says why a path is restricted.
-type Kind int
-
-// The kinds of restriction. A Masked path must be unreadable, and the others read-only, except for Private.
-const (
-	Masked Kind = iota
-	// MaskLink is a symlink on the way to a masked file.
-	MaskLink
-	Protected
-	Setuid
-	// Private is a control of git, in whose place commands get the copy that gitcopy.Name names.
-	// If changes are staged there is no copy, and the path needs no mount.
-	Private
-)
-
-// A Restriction is a path to keep from commands.
-type Restriction struct {
-	Path string
-	Kind Kind
-	// Name is the path that a rule matched. It may be a symlink to Path, or a directory above Path.
-	Name string
-	// IsUntracked marks a file that is masked or read-only, and that git does not track. A masked one can
-	// be shown as a stand-in.
-	IsUntracked bool
-	// IsDir is set for a Private directory.
-	IsDir bool
 }
 
 // Options configure a Tracker.
@@ -317,132 +285,11 @@ func (t *Tracker) Refresh(dir string) ([]Restriction, []Move, error) {
 	return t.restrictions, moves, nil
 }
 
-// Writing announces a job that can write. Call it after Refresh, before the job starts.
-// When the job has ended, call Sweep and then done, whether or not Sweep succeeded.
-func (t *Tracker) Writing() (done func(), _ error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.jobMayHaveWritten() {
-		t.writingSince = time.Now()
-	}
-	if err := t.announce(); err != nil {
-		return nil, fmt.Errorf("cannot tell other sessions that a command writes: %w", err)
-	}
-	t.writers++
-	t.hadWriter = true
-	return sync.OnceFunc(func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.writers--
-		if t.writers == 0 {
-			t.announcement.Close()
-		}
-	}), nil
-}
-
-// announce tells other sessions that a job can write to the mounts. t.mu must be held.
-func (t *Tracker) announce() (err error) {
-	if t.writers == 0 {
-		t.announcement, err = t.held.OpenWriters()
-	}
-	for _, root := range t.roots {
-		if root.Writable && err == nil {
-			err = t.announcement.Announce(root.Path)
-		}
-	}
-	if err != nil && t.writers == 0 {
-		t.announcement.Close()
-	}
-	return err
-}
-
-// Check does what must not wait until the running jobs end: it puts switches back, and quarantines. It returns
-// the private copies, some of which may be new. Its error does not keep the jobs from going on, and
-// the moves are real even then.
-func (t *Tracker) Check() (copies []Restriction, moves []Move, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.writers == 0 {
-		return nil, nil, nil
-	}
-	scans, err := t.scanChanged(duringJob)
-	for _, s := range scans {
-		moves = append(moves, s.moves...)
-		for _, r := range s.restrictions {
-			if r.Kind == Private {
-				copies = append(copies, r)
-			}
-		}
-	}
-	return copies, moves, err
-}
-
 // IsWritable reports whether a protected path needs no restriction any more, as when git has come to track it.
 func (t *Tracker) IsWritable(path string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.paths.protected[path] == ordinary
-}
-
-// Sweep moves aside the protected paths that have appeared while a job could write, and reports
-// those that have been replaced.
-//
-// After an error, some may still be in place. Every later Sweep or Refresh tries again, also
-// once the job has ended. The moves are real even after an error, and must be reported.
-func (t *Tracker) Sweep() ([]Move, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.refresh(afterJob)
-}
-
-// jobMayHaveWritten reports whether a job could have changed files since the last successful
-// scan. t.mu must be held.
-func (t *Tracker) jobMayHaveWritten() bool { return t.writers > 0 || t.unswept }
-
-// watch returns the watched directory at path. It adds one, as visitedOnly, if there is none. t.mu must be held.
-func (t *Tracker) watch(path string) *watchedDir {
-	if i := slices.IndexFunc(t.watched, func(d *watchedDir) bool { return d.path == path }); i >= 0 {
-		return t.watched[i]
-	}
-	dir := &watchedDir{path: path, visitedOnly: true}
-	t.watched = append(t.watched, dir)
-	return dir
-}
-
-// visit watches the place that a working directory leads to, and the directories above. t.mu must be held.
-func (t *Tracker) visit(dir string) error {
-	// A directory that has a stamp was reached through no symlink, so it needs no resolving.
-	isResolved := func(d *watchedDir) bool { return d.path == dir && d.stamps[dir] != stamp{} }
-	if !slices.ContainsFunc(t.watched, isResolved) {
-		var err error
-		dir, _, err = t.host.Resolve(dir)
-		if err != nil {
-			return err
-		}
-	}
-	// A directory must stay watched for as long as it may hold something that a job made.
-	if !t.jobMayHaveWritten() {
-		t.forgetOldVisits(dir)
-	}
-	for ; t.rootOf(dir).Path != ""; dir = filepath.Dir(dir) {
-		t.watch(dir)
-	}
-	return nil
-}
-
-// forgetOldVisits enforces maxVisited, but keeps the directories at and above current. t.mu must be held.
-func (t *Tracker) forgetOldVisits(current string) {
-	kept := 0
-	for i := len(t.watched) - 1; i >= 0; i-- {
-		d := t.watched[i]
-		if !d.visitedOnly || len(d.restrictions) > 0 || safefile.Within(current, d.path) {
-			continue
-		}
-		kept++
-		if kept > maxVisited {
-			t.watched = slices.Delete(t.watched, i, i+1)
-		}
-	}
 }
 
 // rootOf returns the innermost root that holds path, or the zero Root. t.mu must be held.
@@ -453,69 +300,4 @@ func (t *Tracker) rootOf(path string) (innermost Root) {
 		}
 	}
 	return innermost
-}
-
-// refresh scans the watched directories that have changed, and updates the restrictions and the
-// history. t.mu must be held.
-func (t *Tracker) refresh(when moment) (moves []Move, _ error) {
-	scans, err := t.scanChanged(when)
-	for _, s := range scans {
-		moves = append(moves, s.moves...)
-	}
-	moves, t.unreported = append(moves, t.unreported...), nil
-	t.unswept = err != nil && t.jobMayHaveWritten()
-	if err != nil {
-		// No job has run in these directories. If one cannot be read, it must not fail every later command.
-		t.watched = slices.DeleteFunc(t.watched, func(d *watchedDir) bool { return d.visitedOnly && !d.wasScanned() })
-		t.failure = scanError(err)
-		return moves, t.failure
-	}
-	t.failure = t.publish()
-	if !t.jobMayHaveWritten() {
-		t.forgetRemoved()
-	}
-	return moves, t.failure
-}
-
-// scanChanged scans each watched directory that is not current, and returns the first failure. t.mu must be held.
-func (t *Tracker) scanChanged(when moment) (scans []*dirScan, failure error) {
-	t.refreshBegan = t.now()
-	failure = t.loadHeld()
-	indexes := map[string]*gitrepo.Index{}
-	for _, dir := range t.watched {
-		// A first scan would trust a file that the failed scan of an older directory has yet to quarantine.
-		mustWait := !dir.wasScanned() && (failure != nil || when == duringJob)
-		if mustWait || dir.isCurrent(t.host) && (!dir.isUnsettled || when != afterJob) {
-			continue
-		}
-		before := dir.restrictions
-		s := scanWatched(t, dir, indexes, when)
-		scans, failure = append(scans, s), cmp.Or(failure, s.failure)
-		t.changed = t.changed || !slices.Equal(before, dir.restrictions)
-	}
-	return scans, cmp.Or(failure, t.settleHeld())
-}
-
-// publish combines the results of the scans, and records them in the history. t.mu must be held.
-func (t *Tracker) publish() error {
-	if !t.changed {
-		return nil
-	}
-	// The history is written before any job gets these restrictions, since a job can hide a masked
-	// file from the next session's scan.
-	for _, root := range t.roots {
-		if !root.Scan || !root.Writable {
-			continue
-		}
-		if err := t.history.add(t.host, root.Path, recordOf(root.Path, t.watched, t.paths.made)); err != nil {
-			return err
-		}
-	}
-	all := slices.Clone(t.setuid)
-	for _, dir := range t.watched {
-		all = append(all, dir.restrictions...)
-	}
-	slices.SortStableFunc(all, func(a, b Restriction) int { return strings.Compare(a.Path, b.Path) })
-	t.restrictions, t.refreshedRoots, t.changed = slices.Compact(all), len(t.roots), false
-	return nil
 }
