@@ -163,10 +163,11 @@ test("files are written, read, listed, moved and removed", async () => {
   const list = async (depth) => (await files.list("d", { depth })).map((entry) => `${entry.name}:${entry.type}`);
   assert.deepEqual(await list(1), ["new:dir", "sub:dir", "é ü.bin:file"]);
   assert.deepEqual(await list(2), ["new:dir", "deep:dir", "sub:dir", "a:file", "é ü.bin:file"]);
-  await box.commands.run("chmod 640 d/sub/a; touch -d @1000000000 d/sub/a; ln -s sub d/link");
+  await box.commands.run("chmod 640 d/sub/a; touch -d @1000000000 d/sub/a; ln -s sub d/link; ln -s none d/dangling");
   const info = await files.getInfo("d/sub/a");
   assert.deepEqual([info.size, info.mode, info.owner, +info.modifiedTime], [1, 0o640, "user", 1e12]);
-  assert.equal((await files.getInfo("d/link")).symlinkTarget, "sub");
+  assert.equal((await files.getInfo("d/link")).symlinkTarget, "/home/user/d/sub");
+  assert.equal((await files.getInfo("d/dangling")).symlinkTarget, "none");
 
   assert.equal((await files.rename("d/sub", "e/moved")).path, "/home/user/e/moved");
   await files.rename("e/moved", "/tmp/moved");

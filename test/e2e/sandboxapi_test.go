@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/test/internal/harness"
@@ -108,6 +109,7 @@ func TestSandboxAPINamesWhatItDoesNotServe(t *testing.T) {
 	askAPISandbox(s, sb.Access, "POST", "/filesystem.Filesystem/WatchDir").
 		Want(t, http.StatusNotImplemented, "WatchDir")
 	askAPISandbox(s, sb.Access, "GET", "/health", "E2b-Sandbox-Port", "8080").Want(t, http.StatusNotImplemented, "port")
+	s.Request("GET", "/files?path=a&signature=v1_a", "", "").Want(t, http.StatusNotImplemented, "signed address")
 	s.Request("GET", "/.well-known/oauth-protected-resource", "", "").Want(t, http.StatusNotFound)
 	f.ServeHTTP().Request("POST", "/sandboxes", token, "{}").Want(t, http.StatusNotFound, "page not found")
 }
@@ -254,5 +256,15 @@ func TestSandboxAPIManual(t *testing.T) {
 	for i, prefix := range []string{"cordon_", "e2b_"} {
 		key := runTyped(f, blocks[1+i]+"\nprintf %s $E2B_API_KEY").Want(t, 0, prefix).Stdout
 		s.Request("POST", "/sandboxes", "", "{}", "X-API-Key", key).Want(t, http.StatusCreated)
+	}
+}
+
+// The npm SDK cannot show this, since its own clock ends the request first.
+func TestSandboxAPIReportsATimeoutAsOne(t *testing.T) {
+	f := harness.RootFixture(t)
+	sb := newAPISandbox(f.ServeHTTP("--sandbox-api"), f.CreateToken())
+	sb.Timeout = 300 * time.Millisecond
+	if _, err := sb.Run("sleep 60"); err == nil || !strings.HasPrefix(err.Error(), "deadline_exceeded:") {
+		t.Errorf("the stream ended with %v", err)
 	}
 }

@@ -24,7 +24,8 @@ type Entry struct {
 	Mode     fs.FileMode
 	UID, GID int
 	Modified time.Time
-	// Target is set for a symlink. IsDir is true also for a symlink to a directory.
+	// Target is the absolute path that a symlink leads to, or its text if it leads nowhere.
+	// IsDir is true also for a symlink to a directory.
 	Target string
 	IsDir  bool
 }
@@ -45,7 +46,13 @@ func describe(path string) (Entry, error) {
 		// A symlink that dangles leads to no directory.
 		target, statErr := os.Stat(path)
 		e.IsDir = statErr == nil && target.IsDir()
-		e.Target, err = os.Readlink(path)
+		if statErr == nil {
+			e.Target, err = filepath.EvalSymlinks(path)
+		}
+		// A symlink of /proc can lead to something that has no path, such as a pipe.
+		if e.Target == "" {
+			e.Target, err = os.Readlink(path)
+		}
 	}
 	return e, err
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // An APISandbox is a sandbox of a server with --sandbox-api. Its methods return their errors, so that any goroutine may
@@ -17,6 +18,8 @@ type APISandbox struct {
 	server *HTTPServer
 	ID     string `json:"sandboxID"`
 	Access string `json:"envdAccessToken"`
+	// Timeout is each request's deadline, if it is not zero. Only the server keeps it.
+	Timeout time.Duration `json:"-"`
 }
 
 // CreateSandbox creates a sandbox from the JSON of a request.
@@ -45,7 +48,11 @@ func (sb *APISandbox) send(method, path string, body io.Reader, header http.Head
 
 // Send sends a request with the sandbox's access token. The caller closes the reply's body.
 func (sb *APISandbox) Send(method, path, contentType string, body io.Reader) (*http.Response, error) {
-	return sb.send(method, path, body, http.Header{"X-Access-Token": {sb.Access}, "Content-Type": {contentType}})
+	header := http.Header{"X-Access-Token": {sb.Access}, "Content-Type": {contentType}}
+	if sb.Timeout != 0 {
+		header.Set("Connect-Timeout-Ms", fmt.Sprint(sb.Timeout.Milliseconds()))
+	}
+	return sb.send(method, path, body, header)
 }
 
 // Start starts a script as an SDK does, and returns the stream of its events.

@@ -2,6 +2,7 @@ package sandboxapi
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -80,6 +81,10 @@ func asAPIError(err error) *apiError {
 	status := statusOfErrno[errno]
 	if refusal, ok := errors.AsType[*supervisor.Error](err); ok {
 		status = cmp.Or(status, statusOfKind[refusal.Kind])
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		// The Python SDK keeps no clock of its own for a command, and knows of a timeout only from this.
+		status = cmp.Or(status, http.StatusGatewayTimeout)
 	}
 	return &apiError{cmp.Or(status, http.StatusInternalServerError), err.Error()}
 }

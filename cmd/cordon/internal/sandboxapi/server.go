@@ -99,6 +99,9 @@ func (s *Server) withAccess(serve func(http.ResponseWriter, *http.Request, *sand
 		}
 		// This refuses the zero principal, and a sandbox's own once its token has been revoked.
 		_, err := s.front.Admit(r, principal)
+		if err != nil && token == "" && r.URL.Query().Has("signature") {
+			return notServed("a file's signed address; read and write it through the SDK")
+		}
 		if err != nil {
 			return err
 		}
