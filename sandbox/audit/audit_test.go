@@ -174,8 +174,7 @@ func FuzzVerify(f *testing.F) {
 	genuine := read(f, "testdata/v1")
 	f.Add(genuine)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		v := newVerifier(nil)
-		v.key = key
+		v := newVerifier(key, nil)
 		err := v.checkFile(&part{name: FileName}, bytes.NewReader(data))
 		if err == nil && v.Records > 0 && !bytes.Contains(genuine, []byte(v.Head.mac)) {
 			t.Errorf("a forged log verified: %q", data)
@@ -187,10 +186,13 @@ func FuzzSeal(f *testing.F) {
 	f.Add("a\n\x1b\x7f\u009b\u202e\U000e0001\",\"mac\":\"")
 	f.Fuzz(func(t *testing.T, command string) {
 		command = strings.ToValidUTF8(command, "")
-		line, _, err := seal(Record{Version: Version, Command: command}, []byte("key"))
+		line, _, err := seal(Record{Version: Version, Seq: 7, Command: command}, []byte("key"))
 		check(t, err)
 		r, err := parse(line)
-		if err != nil || r.Command != command || !authentic(line, r, []byte("key")) ||
+		check(t, err)
+		// The verifier has a JSON decoder of its own, which must read whatever the log can write.
+		link, authentic, err := newLinkReader([]byte("key")).read(line)
+		if err != nil || r.Command != command || !authentic || link.Seq != 7 || link.MAC != r.MAC ||
 			bytes.ContainsAny(line, "\n\x1b\x7f\u009b\u202e") {
 			t.Errorf("%q was sealed as %q (%v)", command, line, err)
 		}

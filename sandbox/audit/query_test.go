@@ -160,3 +160,13 @@ func TestQueryMemoryIsFlat(t *testing.T) {
 		t.Errorf("the control, which keeps the records, grew by only %d bytes", grown)
 	}
 }
+
+func BenchmarkVerify(b *testing.B) {
+	const count = 100_000
+	dir := b.TempDir()
+	bulk(b, dir, count)
+	for b.Loop() {
+		sound(b, dir)
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/record")
+}

@@ -215,8 +215,3 @@ func parse(line []byte) (Record, error) {
 	}
 	return r, nil
 }
-
-// authentic reports whether a line that parsed as r was written with key.
-func authentic(line []byte, r Record, key []byte) bool {
-	return hmac.Equal([]byte(sign(line[:len(line)-macSize], key)), []byte(r.MAC))
-}

@@ -110,7 +110,7 @@ func (l *Log) planRotation(first Record, line []byte) (opening Record, expired [
 
 	// KeptFrom moves only with pruning. If it were taken from the files that are there, it would vouch for a removal.
 	opening = Record{Event: Rotate, Status: "rotated"}
-	if first.Event == Rotate && authentic(line, first, l.key) {
+	if first.Event == Rotate && newLinkReader(l.key).authentic(line) {
 		opening.KeptFrom = first.KeptFrom
 	}
 	keep := l.rotation.Load().Keep

@@ -11,6 +11,7 @@ import (
 	"hash"
 	"io"
 	"slices"
+	"strings"
 )
 
 // A Summary describes a log as far as it was found sound.
@@ -62,13 +63,14 @@ func verify(dir string, hook faultHook, kept []Head) (Summary, error) {
 		return Summary{}, err
 	}
 	defer s.close()
-	v := newVerifier(kept)
+	var key []byte
 	if len(s.rotated) > 0 || s.live.size > 0 {
-		v.key, err = readKey(s.dir)
+		key, err = readKey(s.dir)
 		if err != nil {
 			return Summary{}, err
 		}
 	}
+	v := newVerifier(key, kept)
 	v.keptFrom, err = keptFrom(s)
 	if err != nil {
 		return Summary{}, err
@@ -115,7 +117,7 @@ func keptFrom(s *snapshot) (uint64, error) {
 
 type verifier struct {
 	Summary
-	key      []byte
+	links    *linkReader
 	keptFrom uint64
 	kept     []Head
 	// next is the line to be read.
@@ -125,7 +127,9 @@ type verifier struct {
 	straySum hash.Hash
 }
 
-func newVerifier(kept []Head) *verifier { return &verifier{kept: kept, straySum: sha256.New()} }
+func newVerifier(key []byte, kept []Head) *verifier {
+	return &verifier{links: newLinkReader(key), kept: kept, straySum: sha256.New()}
+}
 
 func (v *verifier) checkFile(p *part, text io.Reader) error {
 	v.Files++
@@ -159,8 +163,7 @@ func (v *verifier) checkFile(p *part, text io.Reader) error {
 func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
 	// Each crash in a row adds one stray line. More than this is no accident, and must not fill memory.
 	const maxStray = 1000
-	line := withoutNewline(raw)
-	r, err := parse(line)
+	r, authentic, err := v.links.read(withoutNewline(raw))
 	if err != nil {
 		v.stray = append(v.stray, v.next)
 		if len(v.stray) > maxStray {
@@ -183,7 +186,7 @@ func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
 	}
 	pruned := want - v.Head.seq - 1
 	switch {
-	case !authentic(line, r, v.key):
+	case !authentic:
 		return broken(v.next, "record %d was edited, or written with another key", want)
 	case torn != "" && r.Torn != torn:
 		return broken(v.stray[0], "it is not a record, and no crash accounts for it")
@@ -200,14 +203,14 @@ func (v *verifier) checkLine(p *part, raw []byte, opensFile bool) error {
 	if err := v.checkKept(r); err != nil {
 		return err
 	}
-	v.Records, v.Pruned, v.Head = v.Records+1, v.Pruned+pruned, Head{r.Seq, r.MAC}
+	v.Records, v.Pruned, v.Head = v.Records+1, v.Pruned+pruned, Head{r.Seq, strings.Clone(r.MAC)}
 	v.TornLines, v.stray = append(v.TornLines, v.stray...), nil
 	v.straySum.Reset()
 	return nil
 }
 
 // checkKept compares the kept heads that the chain passes on its way to r.
-func (v *verifier) checkKept(r Record) error {
+func (v *verifier) checkKept(r link) error {
 	for _, head := range v.kept {
 		switch {
 		case head.seq <= v.Head.seq || head.seq > r.Seq:
