@@ -39,13 +39,15 @@ func approvalsCommand() *cobra.Command {
 			return registry.Answer(id, yes, answerer()+" with cordon approvals")
 		}
 	}
-	return group("approvals", "Answer requests for approval",
+	cmd := group("approvals", "Answer requests for approval",
 		listCommand("List the requests, and the approvals in use", (*supervisor.Registry).Approvals, printApprovals),
 		previewCommand(), watchCommand(),
 		change("approve", "Approve a request, which the caller then repeats, or a change to files", "Approved", answer(true)),
 		change("deny", "Deny a request", "Denied", answer(false)),
 		change("revoke", "Withdraw an answer, or a directory, class or host that a session is using",
 			"Revoked", (*supervisor.Registry).Revoke))
+	cmd.Example = examples("cordon approvals list", "cordon approvals approve rvh7kfeljy6v", "cordon approvals watch")
+	return cmd
 }
 
 // answerer names the person behind sudo, as far as sudo says.

@@ -13,7 +13,9 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	return group("audit", "Read and check the audit log", auditShowCommand(), auditTailCommand(), auditVerifyCommand())
+	cmd := group("audit", "Read and check the audit log", auditShowCommand(), auditTailCommand(), auditVerifyCommand())
+	cmd.Example = examples("cordon audit tail -f", "cordon audit show --status denied --since 24h", "cordon audit verify")
+	return cmd
 }
 
 func auditVerifyCommand() *cobra.Command {

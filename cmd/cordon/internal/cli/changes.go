@@ -37,6 +37,7 @@ func changesCommand() *cobra.Command {
 	cmd := group("changes", "Review, apply or discard staged changes",
 		listCommand("List the staged sets", (*supervisor.Registry).ChangeSets, printChangeSets),
 		changesDiffCommand(), changesApplyCommand(), discard)
+	cmd.Example = examples("cordon run --stage -- make clean", "cordon changes diff", "cordon changes apply")
 	cmd.Long = "Review, apply or discard what commands did under --stage.\n\nWithout an ID, these " +
 		"take the newest set of the current directory."
 	return cmd

@@ -20,6 +20,7 @@ func checkCommand() *cobra.Command {
 		Short: "Show what run would decide, mount and limit; run nothing",
 		Long: "Show what run would decide, mount and limit, and run nothing.\n\nExits with 0 if the command " +
 			"would run, and otherwise as run would: 102 or 105.",
+		Example: examples("cordon check -c 'git clean -fdx'", "cordon check --profile ci --script step.sh"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p, request, err := flags.parse(cmd, args)
 			if err != nil {

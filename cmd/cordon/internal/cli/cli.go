@@ -61,15 +61,36 @@ func Root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.Example = examples(
+		"cordon doctor                          # see which protections hold on this host",
+		"cordon run -- make test                # confined to this directory, with no network",
+		"cordon agent claude                    # a whole agent, with each shell command vetted",
+		"cordon serve --workspace /srv/app      # an MCP server",
+		"cordon audit show --since 1h           # what ran")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), checkCommand(), vetCommand(), rulesCommand(), hookCommand(), serveCommand(),
-		agentCommand(), sessionCommand(), execCommand(), psCommand(), killCommand(),
-		approvalsCommand(), changesCommand(), tokenCommand(), auditCommand(), configCommand(), doctorCommand(),
-		versionCommand())
+	addSection(root, "Run commands:", runCommand(), agentCommand(), sessionCommand(), execCommand())
+	addSection(root, "Serve other programs:", serveCommand(), tokenCommand())
+	addSection(root, "Vet without running:", checkCommand(), vetCommand(), rulesCommand(), hookCommand())
+	addSection(root, "Review and step in:",
+		approvalsCommand(), changesCommand(), auditCommand(), psCommand(), killCommand())
+	addSection(root, "Set up and maintain:", doctorCommand(), configCommand())
+	root.AddCommand(versionCommand())
 	return root
 }
+
+// addSection adds commands that the help lists under one title.
+func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
+}
+
+// examples formats command lines for the help.
+func examples(lines ...string) string { return "  " + strings.Join(lines, "\n  ") }
 
 // say writes one line of cordon's own to standard error.
 func say(message string) { fmt.Fprintln(os.Stderr, "cordon: "+display.Line(message)) }

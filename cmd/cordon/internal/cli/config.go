@@ -32,7 +32,7 @@ func configCommand() *cobra.Command {
 	show.Flags().BoolVar(&asJSON, "json", false, "print the keys as JSON")
 	show.Flags().StringVar(&opts.Profile, "profile", "", "show it under the profile `NAME`")
 
-	return group("config", "Make, check, show and change the configuration", show,
+	cmd := group("config", "Make, check, show and change the configuration", show,
 		member("init", "Write a commented configuration to start from", cobra.NoArgs, func([]string) error {
 			return initConfig(policy.File(opts))
 		}),
@@ -51,6 +51,9 @@ func configCommand() *cobra.Command {
 			func(args []string) error { return addToConfig(opts, args[0], args[1:]) }),
 		member("set KEY VALUE", "Set a key, keeping the file's comments", cobra.ExactArgs(2),
 			func(args []string) error { return setInConfig(opts, args[0], args[1]) }))
+	cmd.Example = examples("cordon config init", "cordon config set limits.memory 2G",
+		"cordon config add network.allow registry.npmjs.org", "cordon config show")
+	return cmd
 }
 
 func showConfig(opts policy.Options, asJSON bool) error {

@@ -25,6 +25,7 @@ func hookCommand() *cobra.Command {
 		Long: `Vet a command as the pre-execution hook of Claude Code, Codex or Gemini CLI.
 
 A hook only vets. What it lets pass runs unconfined and is not logged.`,
+		Example:   examples(`echo '{"tool_name":"Bash","tool_input":{"command":"git reset --hard"}}' | cordon hook claude`),
 		ValidArgs: []string{"claude", "codex", "gemini"},
 		RunE: func(_ *cobra.Command, args []string) error {
 			for _, agent := range hook.Agents() {

@@ -19,8 +19,10 @@ import (
 const sessionRole = "session"
 
 func sessionCommand() *cobra.Command {
-	return group("session", "Manage the sessions that \"cordon exec\" runs commands in",
+	cmd := group("session", "Manage the sessions that \"cordon exec\" runs commands in",
 		sessionStartCommand(), sessionListCommand(), sessionStopCommand())
+	cmd.Example = examples("id=$(cordon session start)", "cordon exec $id -- make", "cordon session stop $id")
+	return cmd
 }
 
 // A listedSession is one row of "session list".

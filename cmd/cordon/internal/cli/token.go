@@ -72,8 +72,10 @@ func tokenCommand() *cobra.Command {
 	revoke := withRegistry(&cobra.Command{Use: "revoke NAME",
 		Short: "Revoke a token, and end its running commands", Args: cobra.ExactArgs(1)},
 		func(registry *supervisor.Registry, args []string) error { return registry.RevokeToken(args[0]) })
-	return group("token", "Manage the tokens of callers",
+	cmd := group("token", "Manage the tokens of callers",
 		tokenCreateCommand(), listCommand("List the tokens", (*supervisor.Registry).Tokens, printTokens), revoke)
+	cmd.Example = examples("cordon token create --name ann --workspace /srv/app", "cordon token revoke ann")
+	return cmd
 }
 
 func tokenCreateCommand() *cobra.Command {
