@@ -36,10 +36,10 @@ func goBuild(l *lab, r *report) error {
 		}
 		return l.launch(cmd)
 	}
-	inside := &contender{name: "go build, inside", ours: true, once: func() (time.Duration, error) {
+	inside := &contender{name: "`go build` of cordon's vetter, from a cold cache", ours: true, once: func() (time.Duration, error) {
 		return cold(l.cordonRun(project, append([]string{"--ro", goroot, "--"}, argv...)...))
 	}}
-	outside := &contender{name: "go build, outside", once: func() (time.Duration, error) {
+	outside := &contender{name: "The same build outside", once: func() (time.Duration, error) {
 		return cold(l.command(project, argv...))
 	}}
 	if err := alternate(r, l.longRounds(maxBuilds), inside, outside); err != nil {

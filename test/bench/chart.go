@@ -19,10 +19,12 @@ const (
 // chart draws the back-to-back median times of "true". The timings must include at least one.
 func chart(timings []timing) string {
 	bars := slices.DeleteFunc(slices.Clone(timings), func(t timing) bool {
-		return t.pace != backToBack || t.row != "exec" && t.row != "oneshot"
+		return t.samples[backToBack] == nil || t.row != "exec" && t.row != "oneshot"
 	})
-	slices.SortFunc(bars, func(a, b timing) int { return cmp.Compare(a.samples.median(), b.samples.median()) })
-	power := func(t timing) float64 { return math.Log10(inMillis(t.samples.median())) }
+	slices.SortFunc(bars, func(a, b timing) int {
+		return cmp.Compare(a.samples[backToBack].median(), b.samples[backToBack].median())
+	})
+	power := func(t timing) float64 { return math.Log10(inMillis(t.samples[backToBack].median())) }
 	// The axis starts far enough down for the shortest bar to have a length.
 	low, high := math.Floor(power(bars[0])-0.2), math.Ceil(power(bars[len(bars)-1]))
 	length := func(power float64) float64 { return plotWidth * (power - low) / (high - low) }
@@ -44,14 +46,15 @@ func chart(timings []timing) string {
 	}
 	for i, bar := range bars {
 		top, width := plotTop+i*barPitch+(barPitch-barHeight)/2, length(power(bar))
+		label := html.EscapeString(strings.ReplaceAll(bar.name, "`", ""))
 		colour, emphasis := otherColour, ""
 		if bar.ours {
 			colour, emphasis = ourColour, fmt.Sprintf(` fill="%s" font-weight="bold"`, ourColour)
 		}
 		line(`<rect x="%d" y="%d" width="%.0f" height="%d" rx="2" fill="%s"/>`, plotLeft, top, width, barHeight, colour)
 		line(`<g%s><text x="%d" y="%d" text-anchor="end">%s</text><text x="%.0f" y="%[3]d">%[6]s ms</text></g>`,
-			emphasis, plotLeft-8, top+barHeight-3, html.EscapeString(bar.name), plotLeft+width+6,
-			millis(bar.samples.median()))
+			emphasis, plotLeft-8, top+barHeight-3, label, plotLeft+width+6,
+			millis(bar.samples[backToBack].median()))
 	}
 	line(`</svg>`)
 	return out.String()

@@ -36,6 +36,6 @@ func idleMemory(l *lab, r *report) error {
 		return fmt.Errorf("%d sessions have only %d processes beneath the server, so some memory is not counted",
 			sessions, after.processes-1)
 	}
-	r.size(fmt.Sprintf("PSS of a session, with %d at once", sessions), (after.bytes-before.bytes)/int64(sessions))
+	r.size(fmt.Sprintf("PSS for each of %d idle sessions", sessions), (after.bytes-before.bytes)/int64(sessions))
 	return nil
 }

@@ -20,8 +20,11 @@ type lab struct {
 	dir, workspace, state, binary string
 	env                           []string
 	// stderr is a file, because a pipe would add a goroutine to every launch that is timed.
-	stderr  *os.File
-	servers []*server
+	stderr *os.File
+	// user, if not nil, runs the lab's commands in place of the caller.
+	user *syscall.Credential
+	// stops end the servers of the row that is being measured.
+	stops []func() error
 	// calls counts the commands that cordon has run, to be compared with its log.
 	calls int
 }
@@ -47,6 +50,14 @@ func (l *lab) path(parts ...string) string { return filepath.Join(l.dir, filepat
 func (l *lab) remove() error {
 	l.stderr.Close()
 	return os.RemoveAll(l.dir)
+}
+
+func (l *lab) stopServers() (err error) {
+	for _, stop := range l.stops {
+		err = errors.Join(err, stop())
+	}
+	l.stops = nil
+	return err
 }
 
 // installCordon copies a given binary, so that no other process shares its pages and lowers its PSS.
@@ -76,6 +87,7 @@ func (l *lab) goTool(dir string, args ...string) (string, error) {
 func (l *lab) command(dir string, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(l.ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, l.env, l.stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: l.user}
 	// After an interrupt, cordon and runc get to remove their cgroups.
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second

@@ -1,6 +1,12 @@
 package main
 
-import "time"
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+)
 
 const (
 	truePath = "/usr/bin/true"
@@ -25,7 +31,7 @@ func warmExec(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	warm, bare, bwrap := s.calling("cordon, warm shell_exec", "shell_exec"), l.bare("bare exec", truePath),
+	warm, bare, bwrap := s.calling("A warm `shell_exec`", "shell_exec"), l.bare("An unsandboxed exec", truePath),
 		l.enter(r, bubblewrap)
 	if err := l.race(r, bothPaces, warm, bare, bwrap); err != nil {
 		return err
@@ -40,7 +46,8 @@ func warmBash(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	warm, bare := s.calling("cordon, warm run_bash", "run_bash"), l.bare("bare bash -c", "/bin/bash", "-c", "true")
+	warm, bare := s.calling("A warm `run_bash`", "run_bash"),
+		l.bare("An unsandboxed `bash -c`", "/bin/bash", "-c", "true")
 	if err := l.race(r, bothPaces, warm, bare); err != nil {
 		return err
 	}
@@ -48,8 +55,52 @@ func warmBash(l *lab, r *report) error {
 	return nil
 }
 
+func readFile(l *lab, r *report) (err error) {
+	const name, text = "small.txt", "the text of a small file"
+	path := filepath.Join(l.workspace, name)
+	if err := os.WriteFile(path, []byte(text+"\n"), 0o644); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.Remove(path)) }()
+	s, err := l.serve(l.workspace)
+	if err != nil {
+		return err
+	}
+	read, bare := s.reading("`read_file` of a small file", name, text), l.bare("An unsandboxed exec", truePath)
+	if err := l.race(r, bothPaces, read, bare); err != nil {
+		return err
+	}
+	r.compare(read, bare)
+	return nil
+}
+
+// sessionExec times the whole process of "cordon exec", in a session that has its sandbox.
+func sessionExec(l *lab, r *report) error {
+	id, err := l.output(l.command(l.workspace, l.binary, "session", "start"))
+	if err != nil {
+		return err
+	}
+	l.stops = append(l.stops, func() error {
+		// The session is no child of the benchmark, so it has to be stopped after an interrupt too.
+		uninterrupted := *l
+		uninterrupted.ctx = context.WithoutCancel(l.ctx)
+		_, err := l.launch(uninterrupted.command(l.workspace, l.binary, "session", "stop", id))
+		return err
+	})
+	ours := &contender{name: "`cordon exec`", ours: true, once: func() (time.Duration, error) {
+		l.calls++
+		return l.launch(l.command(l.workspace, l.binary, "exec", id, "--", "true"))
+	}}
+	bwrap := l.enter(r, bubblewrap)
+	if err := l.race(r, bothPaces, ours, bwrap); err != nil {
+		return err
+	}
+	r.compare(ours, bwrap)
+	return nil
+}
+
 func oneShot(l *lab, r *report) error {
-	ours, ofRunc, ofCodex, ofSrt := l.running("cordon run", l.workspace), l.enter(r, runc), l.enter(r, codex),
+	ours, ofRunc, ofCodex, ofSrt := l.running("`cordon run`", l.workspace), l.enter(r, runc), l.enter(r, codex),
 		l.enter(r, srt)
 	if err := l.race(r, bothPaces, ours, ofRunc, ofCodex, ofSrt); err != nil {
 		return err
@@ -65,8 +116,8 @@ func firstCall(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	first, warm := &contender{name: "cordon, first call", ours: true, once: s.newSession},
-		s.calling("cordon, warm call", "shell_exec")
+	first, warm := &contender{name: "A session's first call", ours: true, once: s.newSession},
+		s.calling("A warm call", "shell_exec")
 	if err := l.race(r, []pace{betweenSessions}, first, warm); err != nil {
 		return err
 	}

@@ -27,12 +27,14 @@ func (l *lab) checkLayers(r *report) error {
 		return fmt.Errorf("reading cordon's result: %w", err)
 	}
 	i := got.Isolation
-	if i == nil || len(i.Namespaces) < namespaceCount || i.Cgroup == "none" || !i.Seccomp || i.LandlockABI == 0 {
+	// The unprivileged user has no cgroup that is delegated to it, with cordon or with runc.
+	if i == nil || len(i.Namespaces) < namespaceCount || i.Cgroup == "none" && l.user == nil || !i.Seccomp ||
+		i.LandlockABI == 0 {
 		return fmt.Errorf(
 			"a layer is missing here, so the figures would be too good; see cordon doctor, or run as root: %s", out)
 	}
-	r.note("Layers: namespaces (%s), %s cgroups, seccomp, Landlock ABI %d.", strings.Join(i.Namespaces, ", "), i.Cgroup,
-		i.LandlockABI)
+	r.note("Layers for uid %d: namespaces (%s), cgroups (%s), seccomp, Landlock ABI %d.", l.uid(),
+		strings.Join(i.Namespaces, ", "), i.Cgroup, i.LandlockABI)
 	return nil
 }
 
@@ -47,11 +49,11 @@ func (l *lab) checkLog(r *report) error {
 	}
 	vetted := map[string]int{}
 	for line := range strings.Lines(out) {
-		var record struct{ Event, Verdict string }
+		var record struct{ Event, Verdict, Tool string }
 		if err := json.Unmarshal([]byte(line), &record); err != nil {
 			return fmt.Errorf("reading the log: %w", err)
 		}
-		if record.Verdict != "" {
+		if record.Verdict != "" && record.Tool == "" {
 			vetted[record.Event]++
 		}
 	}
@@ -59,6 +61,6 @@ func (l *lab) checkLog(r *report) error {
 		return fmt.Errorf("after %d commands the log has %d starts and %d finishes with a verdict", l.calls,
 			vetted["start"], vetted["finish"])
 	}
-	r.note("The log verifies, with a verdict, a start and a finish for each of %d commands.", l.calls)
+	r.note("The log of uid %d verifies, with a verdict, a start and a finish for each of %d commands.", l.uid(), l.calls)
 	return nil
 }

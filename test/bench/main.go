@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // A row is one workload to measure.
@@ -23,13 +24,20 @@ type row struct {
 
 var rows = []row{
 	{"exec", warmExec},
+	{"switches", contextSwitches},
+	{"busy", busyExec},
 	{"bash", warmBash},
+	{"read", readFile},
+	{"client", sessionExec},
 	{"oneshot", oneShot},
+	{"unprivileged", unprivilegedOneShot},
+	{"api", sandboxAPI},
 	{"session", firstCall},
 	{"build", goBuild},
 	{"pipe", throughput},
 	{"idle", idleMemory},
 	{"tree", largeTree},
+	{"verify", verifyLog},
 }
 
 type options struct {
@@ -100,11 +108,12 @@ func run(o options) (err error) {
 		return err
 	}
 	for _, row := range chosen {
-		fmt.Fprintln(os.Stderr, "measuring", row.name)
+		start := time.Now()
 		r.row = row.name
 		if err := errors.Join(row.measure(l, &r), l.stopServers()); err != nil {
 			return fmt.Errorf("%s: %w", row.name, err)
 		}
+		fmt.Fprintf(os.Stderr, "measured %s in %.0f s\n", row.name, time.Since(start).Seconds())
 	}
 	if err := l.checkLog(&r); err != nil {
 		return err

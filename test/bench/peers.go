@@ -26,11 +26,11 @@ type peer struct {
 
 var (
 	bubblewrap = peer{"bubblewrap", "bwrap", "apt-get install bubblewrap", bubblewrapArguments}
-	runc       = peer{"runc run", "runc", "apt-get install runc", runcArguments}
-	srt        = peer{"srt", "srt",
+	runc       = peer{"`runc run`", "runc", "apt-get install runc", runcArguments}
+	srt        = peer{"`srt`", "srt",
 		"npm install -g @anthropic-ai/sandbox-runtime; apt-get install bubblewrap socat ripgrep",
 		func(_ *lab, argv []string) ([]string, error) { return argv, nil }}
-	codex = peer{"codex sandbox", "codex", "npm install -g @openai/codex",
+	codex = peer{"`codex sandbox`", "codex", "npm install -g @openai/codex",
 		func(_ *lab, argv []string) ([]string, error) {
 			return append([]string{"sandbox", "--permission-profile", ":workspace", "--"}, argv...), nil
 		}}
@@ -97,7 +97,14 @@ func runcArguments(l *lab, argv []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := l.output(l.command(bundle, "runc", "spec")); err != nil {
+	if err := l.give(bundle); err != nil {
+		return nil, err
+	}
+	generate := []string{"runc", "spec"}
+	if !l.isRoot() {
+		generate = append(generate, "--rootless")
+	}
+	if _, err := l.output(l.command(bundle, generate...)); err != nil {
 		return nil, err
 	}
 	config := filepath.Join(bundle, "config.json")
@@ -113,14 +120,17 @@ func runcArguments(l *lab, argv []string) ([]string, error) {
 	spec.Mounts = append(spec.Mounts,
 		specs.Mount{Destination: "/usr", Type: "bind", Source: "/usr", Options: []string{"rbind", "ro"}},
 		specs.Mount{Destination: l.workspace, Type: "bind", Source: l.workspace, Options: []string{"rbind"}})
-	spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(1 << 30))}
-	spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: new(int64(4096))}
+	// Without root, runc has no cgroup to put limits on.
+	if l.isRoot() {
+		spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(1 << 30))}
+		spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: new(int64(4096))}
+	}
 	text, err = json.Marshal(spec)
 	if err != nil {
 		return nil, err
 	}
 	root := filepath.Join(bundle, spec.Root.Path)
-	err = errors.Join(os.WriteFile(config, text, 0o644), os.Mkdir(root, 0o755))
+	err = errors.Join(os.WriteFile(config, text, 0o644), os.Mkdir(root, 0o755), l.give(root))
 	for _, name := range usrSymlinks {
 		err = errors.Join(err, os.Symlink("usr/"+name, filepath.Join(root, name)))
 	}

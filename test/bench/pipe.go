@@ -18,10 +18,10 @@ const (
 func throughput(l *lab, r *report) error {
 	source := []string{"head", "-c", fmt.Sprint(streamBytes), "/dev/zero"}
 	confined := func() *exec.Cmd { return l.cordonRun(l.workspace, append([]string{"--"}, source...)...) }
-	inside := &contender{name: "1 GiB, cordon run", ours: true, once: func() (time.Duration, error) {
+	inside := &contender{name: "1 GiB through `cordon run`", ours: true, once: func() (time.Duration, error) {
 		return l.drain(confined(), nil)
 	}}
-	bare := &contender{name: "1 GiB, bare pipe", once: func() (time.Duration, error) {
+	bare := &contender{name: "1 GiB through a plain pipe", once: func() (time.Duration, error) {
 		return l.drain(l.command(l.workspace, source...), nil)
 	}}
 	if err := alternate(r, l.longRounds(maxStreams), inside, bare); err != nil {
@@ -36,7 +36,7 @@ func throughput(l *lab, r *report) error {
 		peak = max(peak, now.bytes)
 		return err
 	})
-	r.size("peak PSS of all its processes", peak)
+	r.size("PSS of all processes, while 1 GiB passes through `cordon run`", peak)
 	return err
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -25,13 +24,6 @@ const (
 
 var bothPaces = []pace{backToBack, afterIdle}
 
-func (p pace) String() string {
-	if p == backToBack {
-		return "back to back"
-	}
-	return fmt.Sprint("after ", time.Duration(p))
-}
-
 // A contender is one way to do a row's work.
 type contender struct {
 	name string
@@ -52,6 +44,14 @@ func (s samples) quantile(q float64) time.Duration {
 
 func (s samples) median() time.Duration { return s.quantile(0.5) }
 
+func (s samples) mean() time.Duration {
+	var sum time.Duration
+	for _, d := range s {
+		sum += d
+	}
+	return sum / time.Duration(len(s))
+}
+
 // race measures the contenders in turns. A turn has several samples, because otherwise no sample would directly follow
 // one of the same contender.
 func (l *lab) race(r *report, paces []pace, contenders ...*contender) error {
@@ -67,7 +67,7 @@ func (l *lab) race(r *report, paces []pace, contenders ...*contender) error {
 			}
 		}
 	}
-	r.addTimings(paces, contenders)
+	r.addTimings(contenders)
 	return nil
 }
 
@@ -80,7 +80,7 @@ func alternate(r *report, rounds int, contenders ...*contender) error {
 			}
 		}
 	}
-	r.addTimings([]pace{backToBack}, contenders)
+	r.addTimings(contenders)
 	return nil
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,22 +48,13 @@ func (l *lab) serve(workspace string) (*server, error) {
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
 	}
-	l.servers = append(l.servers, s)
+	l.stops = append(l.stops, func() error { return errors.Join(s.input.Close(), l.explain(s.cmd, s.cmd.Wait())) })
 	if _, _, err := s.exchange("initialize",
 		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}`); err != nil {
 		return nil, err
 	}
 	_, err = io.WriteString(s.input, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
 	return s, err
-}
-
-func (l *lab) stopServers() (err error) {
-	for _, s := range l.servers {
-		s.input.Close()
-		err = errors.Join(err, l.explain(s.cmd, s.cmd.Wait()))
-	}
-	l.servers = nil
-	return err
 }
 
 func (s *server) exchange(method, params string) (reply []byte, took time.Duration, err error) {
@@ -105,6 +97,18 @@ func (s *server) call(tool string, in arguments) (time.Duration, error) {
 func (s *server) calling(name, tool string) *contender {
 	return &contender{name: name, ours: true, once: func() (time.Duration, error) {
 		return s.call(tool, arguments{Command: "true"})
+	}}
+}
+
+// reading returns the contender that reads a file of the workspace, which must have the given text.
+func (s *server) reading(name, path, text string) *contender {
+	params := fmt.Sprintf(`{"name":"read_file","arguments":{"path":%q}}`, path)
+	return &contender{name: name, ours: true, once: func() (time.Duration, error) {
+		line, took, err := s.exchange("tools/call", params)
+		if err == nil && !bytes.Contains(line, []byte(text)) {
+			err = fmt.Errorf("read_file did not return the file's text: %.1000s", line)
+		}
+		return took, err
 	}}
 }
 

@@ -32,8 +32,10 @@ func largeTree(l *lab, r *report) error {
 	if err != nil {
 		return err
 	}
-	warm, warmEmpty := inTree.calling("warm, 100,000 files", "shell_exec"), inEmpty.calling("warm, empty", "shell_exec")
-	shot, shotEmpty := l.running("one-shot, 100,000 files", tree), l.running("one-shot, empty", l.workspace)
+	warm := inTree.calling("A warm call in a repository of 100,000 files", "shell_exec")
+	warmEmpty := inEmpty.calling("A warm call in an empty directory", "shell_exec")
+	shot := l.running("`cordon run` in a repository of 100,000 files", tree)
+	shotEmpty := l.running("`cordon run` in an empty directory", l.workspace)
 	if err := l.race(r, bothPaces, warm, warmEmpty, shot, shotEmpty); err != nil {
 		return err
 	}
