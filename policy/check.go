@@ -39,6 +39,9 @@ func (c *Config) check() error {
 	if err := c.checkShares(); err != nil {
 		return err
 	}
+	if err := c.checkFleet(); err != nil {
+		return err
+	}
 	for name, value := range c.Environment.Set {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
 			return c.invalid("environment.set", "%q is not a variable that can be set", name)

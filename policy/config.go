@@ -80,6 +80,8 @@ type Server struct {
 	FullSchemas bool `json:"full_schemas,omitzero"`
 	// BinaryAsText has read_file return any file as numbered lines, even an image or another binary file.
 	BinaryAsText bool `json:"binary_as_text,omitzero"`
+	// Fleet makes the server one of several behind one address.
+	Fleet Fleet `json:"fleet,omitzero"`
 }
 
 // Security holds the directory whitelist, and says how approvals work.

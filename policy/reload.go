@@ -42,7 +42,7 @@ func (p *Policy) Reload() (_ *Policy, kept []string, _ error) {
 		return nil, nil, err
 	}
 
-	kept = slices.DeleteFunc(fixedKeys(), func(key string) bool {
+	kept = slices.DeleteFunc(append(fixedKeys(), fleetKeys()...), func(key string) bool {
 		return bytes.Equal(c.field(key).json(), running.field(key).json())
 	})
 	// A listener cannot start or stop speaking TLS.

@@ -94,6 +94,9 @@ func (r *resolver) findOwnFiles() error {
 	if c.Server.TokensFile != "" {
 		paths = append(paths, c.Server.TokensFile)
 	}
+	if c.Server.Fleet.KeyFile != "" {
+		paths = append(paths, c.Server.Fleet.KeyFile)
+	}
 	for _, s := range c.allSecrets() {
 		if s.From.File != "" {
 			paths = append(paths, s.From.File)

@@ -70,6 +70,15 @@ func (s Server) Tenant(ctx context.Context, p Principal, remote string) (Tenant,
 	return Tenant{s.pipeline, principal, remote}, nil
 }
 
+// TenantWithID is Tenant for a front end that has proof of its own of the caller's [Tenant.ID].
+func (s Server) TenantWithID(ctx context.Context, id, remote string) (Tenant, error) {
+	principal, err := s.pipeline.Lookup(ctx, id, remote)
+	if err != nil {
+		return Tenant{}, callerError(err)
+	}
+	return Tenant{s.pipeline, principal, remote}, nil
+}
+
 // A Tenant is the caller of one request, for what a front end holds on its behalf.
 //
 // Deprecated: Tenant is exported for cordon's own use, and is not part of the stable API.
@@ -81,6 +90,9 @@ type Tenant struct {
 
 // ID returns what [Caller.Identify] does.
 func (t Tenant) ID() string { return t.principal.ID }
+
+// Name returns the name of the tenant's token.
+func (t Tenant) Name() string { return t.principal.Name }
 
 // IsRevoked reports whether the tenant's token is known to have been revoked, or to have expired.
 func (t Tenant) IsRevoked() bool { return t.pipeline.IsRevoked(t.principal) }

@@ -39,11 +39,22 @@ func (p *Pipeline) authenticate(
 // Authenticate returns the principal of a credential. It records a refusal, with remote as where the request came from.
 func (p *Pipeline) Authenticate(ctx context.Context, c auth.Credential, remote string) (*auth.Principal, error) {
 	principal, err := p.authenticator.Authenticate(ctx, c)
-	if err != nil {
-		p.recordRefusal(ctx, p.anonymousRecord("", remote), "", err.Error())
-		return nil, failure.From(err, failure.Storage)
+	return principal, p.refuseRemote(ctx, remote, err)
+}
+
+// Lookup is Authenticate for a caller whose id the front end has proof of.
+func (p *Pipeline) Lookup(ctx context.Context, id, remote string) (*auth.Principal, error) {
+	principal, err := p.authenticator.Lookup(id)
+	return principal, p.refuseRemote(ctx, remote, err)
+}
+
+// refuseRemote records why a caller could not be authenticated, and returns that. It returns nil for nil.
+func (p *Pipeline) refuseRemote(ctx context.Context, remote string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return principal, nil
+	p.recordRefusal(ctx, p.anonymousRecord("", remote), "", err.Error())
+	return failure.From(err, failure.Storage)
 }
 
 // RecordRefusal records a request that a front end turned away before it looked at the token.
