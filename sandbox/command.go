@@ -45,6 +45,11 @@ type Command struct {
 	// BeforeExec has returned nil. If it returns an error, Start returns that error.
 	// Start cannot interrupt BeforeExec, which should therefore return when Start's context ends.
 	BeforeExec func() error
+	// OnExec, if set, gets each program that the job executes in a sandbox with Spec.WatchExecs, the first included.
+	// It is called from many goroutines, while the exec waits, and must not block.
+	//
+	// Deprecated: OnExec is exported for cordon's own use, and is not part of the stable API.
+	OnExec func(Exec)
 
 	// Limits hold only as far as Host.CanEnforce says.
 	Limits Limits

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
@@ -23,6 +24,8 @@ type Job struct {
 	preallocNext *Limits
 	// sent says that pid 1 has been sent the spawn request.
 	sent bool
+	// execTarget is nil unless the sandbox's execs are watched.
+	execTarget atomic.Pointer[execTarget]
 
 	// background counts the goroutines that Start or Wait may have stopped waiting for.
 	background sync.WaitGroup

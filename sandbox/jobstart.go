@@ -164,6 +164,10 @@ func (j *Job) sendSpawn(c Command, program []byte, execSync *wire.ExecSync) erro
 		return err
 	}
 	defer closeAll(joinFiles)
+	err = j.watchExecs(c.OnExec, files)
+	if err != nil {
+		return err
+	}
 
 	request := wire.Request{
 		Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: program, FDs: []int{execSync.ChildFD()},

@@ -40,6 +40,9 @@ type Sandbox struct {
 	groupName string
 	// ns is nil until the start has created the namespaces.
 	ns *nsops.Namespaces
+	// watchesExecs says that Spec.WatchExecs is in force. If it was asked for and is not, execsUnwatched says why.
+	watchesExecs   bool
+	execsUnwatched error
 
 	initProcess
 	mounts mountTable

@@ -69,6 +69,10 @@ type Spec struct {
 	//
 	// Deprecated: SocketDir is exported for cordon's own use, and is not part of the stable API.
 	SocketDir string
+	// WatchExecs makes each execve and execveat wait for this process, which tells Command.OnExec of it.
+	//
+	// Deprecated: WatchExecs is exported for cordon's own use, and is not part of the stable API.
+	WatchExecs bool
 
 	// OnNamespacesReady is called once the sandbox's namespaces exist, while pid 1 is still starting. It may call
 	// Socket and PreallocCgroup, and an error from it fails the start. It is called at most once, on the goroutine

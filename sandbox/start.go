@@ -356,13 +356,13 @@ func (l *launch) lockDown() (err error) {
 	if l.setup.Filters, err = l.host.filters.get(); err != nil {
 		return err
 	}
-	l.setup.IgnoreChown = l.host.ignoreChown
+	l.setup.IgnoreChown, l.setup.RelayCalls = l.host.ignoreChown, l.spec.WatchExecs
 	body, err := json.Marshal(l.setup)
 	if err != nil {
 		return err
 	}
 	var ready wire.Event
-	err = l.conn.Send(wire.Request{Op: wire.OpSetup, Body: body})
+	err = l.sendSetup(body)
 	if err == nil {
 		ready, err = l.conn.NextEvent()
 	}

@@ -76,12 +76,12 @@ func splitMode(acl []aclEntry) (mode uint32, rest []aclEntry) {
 // A copy within a shared directory has usually inherited the very entries that are being written. The call then
 // succeeds and sets only the mode. It is noted all the same, because the ids cannot be compared.
 func (t *jobTable) setxattr(c caller, name fileName) error {
-	attribute, err := c.readString(c.Args[1])
+	attribute, err := c.ReadPath(c.Args[1])
 	size, flags := c.Args[3], uint32(c.Args[4])
 	if err != nil || attribute != accessACL && attribute != defaultACL || size == 0 || size > aclMaxSize {
 		return seccomp.ErrContinue
 	}
-	value, err := c.read(c.Args[2], int(size))
+	value, err := c.Read(c.Args[2], int(size))
 	wanted := parseACL(value)
 	if err != nil || !slices.ContainsFunc(wanted, aclEntry.isUnmapped) {
 		return seccomp.ErrContinue

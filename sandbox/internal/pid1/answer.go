@@ -99,7 +99,7 @@ func (c caller) prlimit(pid, resource int, newAddress, oldAddress uint64) error 
 		pid = c.TID
 	}
 	var limit, old unix.Rlimit
-	data, err := c.read(newAddress, binary.Size(limit))
+	data, err := c.Read(newAddress, binary.Size(limit))
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (c caller) prlimit(pid, resource int, newAddress, oldAddress uint64) error 
 	if err != nil {
 		return err
 	}
-	return c.write(oldAddress, data)
+	return c.Write(oldAddress, data)
 }
 
 // noteDropped records, for the job of the thread tid, what its Exited event is to report. A thread that has lost its

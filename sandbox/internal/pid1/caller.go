@@ -1,10 +1,8 @@
 package pid1
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
@@ -16,51 +14,6 @@ import (
 // A caller is the thread that waits in a system call. Its methods reach the call's arguments. They need the right to
 // trace the thread, and fail with EPERM if it is not dumpable, or if Yama forbids all tracing.
 type caller struct{ seccomp.Call }
-
-// read returns size bytes of the caller's memory, or fewer if the mapping ends first.
-func (c caller) read(address uint64, size int) ([]byte, error) {
-	data := make([]byte, size)
-	n, err := unix.ProcessVMReadv(c.TID, localVector(data), remoteVector(address, size), 0)
-	if err != nil {
-		return nil, err
-	}
-	return data[:n], nil
-}
-
-func (c caller) write(address uint64, data []byte) error {
-	n, err := unix.ProcessVMWritev(c.TID, localVector(data), remoteVector(address, len(data)), 0)
-	if err == nil && n < len(data) {
-		return unix.EFAULT
-	}
-	return err
-}
-
-func localVector(data []byte) []unix.Iovec {
-	vector := unix.Iovec{Base: &data[0]}
-	vector.SetLen(len(data))
-	return []unix.Iovec{vector}
-}
-
-// remoteVector ends its first element at the end of a page, since a transfer may stop short only between elements.
-func remoteVector(address uint64, size int) []unix.RemoteIovec {
-	page := os.Getpagesize()
-	first := min(size, page-int(address%uint64(page)))
-	return []unix.RemoteIovec{
-		{Base: uintptr(address), Len: first}, {Base: uintptr(address) + uintptr(first), Len: size - first},
-	}
-}
-
-func (c caller) readString(address uint64) (string, error) {
-	data, err := c.read(address, unix.PathMax)
-	if err != nil {
-		return "", err
-	}
-	text, _, ended := bytes.Cut(data, []byte{0})
-	if !ended {
-		return "", unix.ENAMETOOLONG
-	}
-	return string(text), nil
-}
 
 // A fileName holds the arguments by which a system call names a file.
 type fileName struct {
@@ -112,7 +65,7 @@ func (c caller) resolve(name fileName) (fd int, err error) {
 	}
 	var path string
 	if name.hasPath {
-		path, err = c.readString(name.address)
+		path, err = c.ReadPath(name.address)
 	} else if name.fd < 0 {
 		err = unix.EBADF
 	}

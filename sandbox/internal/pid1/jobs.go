@@ -30,6 +30,8 @@ type jobTable struct {
 	spawner spawner
 	// filter is loaded by each new spawner.
 	filter seccomp.JobFilter
+	// relay is nil unless cordon holds the filter's listeners.
+	relay *seccomp.Relay
 	// landlockABI is the version that pid 1 reported when it became ready.
 	landlockABI int
 	devNull     int
@@ -45,7 +47,7 @@ type jobTable struct {
 	knownFull uint32
 }
 
-func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup) (*jobTable, error) {
+func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup, relayFDs []int) (*jobTable, error) {
 	devNull, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/null: %w", err)
@@ -56,6 +58,12 @@ func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup) (*jobTable, e
 	}
 	if setup.IgnoreChown && unix.Geteuid() == 0 {
 		t.filter = setup.Filters.RootJobs
+	}
+	if setup.RelayCalls {
+		err = t.openRelay(relayFDs)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return t, t.startSpawner(rules)
 }
@@ -68,6 +76,9 @@ func (t *jobTable) startSpawner(rules ruleset) (err error) {
 	}
 	var listener *seccomp.Listener
 	t.spawner.do(func() { listener, err = t.filter.LoadOnThread() })
+	if err == nil && t.relay != nil {
+		return t.relay.HandOver(listener)
+	}
 	if listener == nil {
 		return err
 	}

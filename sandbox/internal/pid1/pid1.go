@@ -77,7 +77,7 @@ func run() error {
 		return err
 	}
 	makeSymlinks(setup.Links)
-	table, err := newJobTable(conn, rules, setup)
+	table, err := newJobTable(conn, rules, setup, first.FDs)
 	if err != nil {
 		return err
 	}

@@ -176,7 +176,7 @@ func (f JobFilter) LoadOnThread() (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Listener{seccomp.ScmpFd(fd)}, nil
+	return newListener(fd), nil
 }
 
 // load returns the result of seccomp(2), which is the listener's descriptor if the flags ask for one.

@@ -54,6 +54,8 @@ type Setup struct {
 	Filters seccomp.Programs
 	// IgnoreChown makes a chown to another user or group succeed and change nothing, if jobs run as root.
 	IgnoreChown bool
+	// RelayCalls says that cordon is to hold the jobs' seccomp listeners. The request has a seccomp.Relay's descriptors.
+	RelayCalls bool
 	// Mounts must each show the file that cordon opened on the host.
 	Mounts []Identity
 	Access
