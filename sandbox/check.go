@@ -41,6 +41,15 @@ func (s *Sandbox) verifyMounts() error {
 			return fmt.Errorf("%w: the host replaced %s, which it had protected", ErrGone, path)
 		}
 	}
+	for _, path := range s.mounts.onImage {
+		mounted, err := s.ns.IsMountPoint(path)
+		if err != nil {
+			return fmt.Errorf("cannot verify the mount of %s: %w", path, err)
+		}
+		if !mounted {
+			return fmt.Errorf("%w: a command in another sandbox moved or removed the mount point %s", ErrGone, path)
+		}
+	}
 	for _, e := range s.mounts.plan {
 		if !e.Writable {
 			continue

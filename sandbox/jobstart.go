@@ -25,7 +25,7 @@ const (
 // less than a second in all. Processes that outlive the main one get the same signals,
 // unless Command.KeepOrphans is set.
 func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
-	c = c.withCurrentNames()
+	c = s.inImage(c.withCurrentNames())
 	program, err := c.encode()
 	if err != nil {
 		return nil, err

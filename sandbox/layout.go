@@ -28,11 +28,30 @@ type layout struct {
 	ids   IDs
 	// links are the symlinks that the sandbox started with.
 	links []mountplan.Symlink
+	root  Root
+}
+
+func (l layout) user(spec Spec) rootfs.User {
+	return rootfs.User{Name: spec.User, Home: spec.Home, UID: l.ids.UID, GID: l.ids.GID}
 }
 
 func (l layout) rootPath() string { return filepath.Join(l.dir, "root") }
 
-func (l layout) openRoot() (*rootfs.Root, error) { return rootfs.Open(l.rootPath(), l.owner) }
+// openRoot opens cordon's own root directory. A sandbox on an image keeps only some directories of that.
+func (l layout) openRoot() (*rootfs.Root, error) {
+	root, err := rootfs.Open(l.rootPath(), l.owner)
+	if err == nil {
+		root.Etc = l.etcDir()
+	}
+	return root, err
+}
+
+func (l layout) etcDir() string {
+	if l.root.Image != nil {
+		return rootfs.OwnEtcDir
+	}
+	return "/etc"
+}
 
 // source returns the host path that is bound at e.Path. A tmpfs has none.
 func (l layout) source(e mountplan.Entry) string {
@@ -85,7 +104,10 @@ func (l layout) prepare(plan mountplan.Plan, spec Spec) (wire.Setup, error) {
 	}
 	defer root.Close()
 
-	setup := wire.Setup{Access: landlockAccess(plan)}
+	setup := wire.Setup{Access: l.landlockAccess(plan)}
+	if l.root.Writable {
+		setup.Sized = append(setup.Sized, "/")
+	}
 	if spec.SocketDir != "" {
 		// Landlock's right to connect would extend to the host's sockets in a mount above or beneath the directory.
 		overlaps := func(e mountplan.Entry) bool {
@@ -132,8 +154,12 @@ func (l layout) createRoot(spec Spec) (*rootfs.Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	user := rootfs.User{Name: spec.User, Home: spec.Home, UID: l.ids.UID, GID: l.ids.GID}
-	if err := root.WriteEtc(user, spec.Etc); err != nil {
+	root.Etc = l.etcDir()
+	err = root.WriteEtc(l.user(spec), spec.Etc)
+	if err == nil && l.root.Image != nil {
+		err = prepareForImage(root)
+	}
+	if err != nil {
 		root.Close()
 		return nil, err
 	}
@@ -177,7 +203,11 @@ func makeSymlinks(root *rootfs.Root, plan mountplan.Plan, spec Spec) ([]wire.Lin
 	return forInit, nil
 }
 
-func landlockAccess(plan mountplan.Plan) wire.Access {
+func (l layout) landlockAccess(plan mountplan.Plan) wire.Access {
 	writable, sockets := plan.Access()
+	if l.root.Writable {
+		// A right applies beneath a directory across mounts, so only their own flag then keeps mounts read-only.
+		writable = append(writable, "/")
+	}
 	return wire.Access{Writable: writable, Sockets: sockets}
 }

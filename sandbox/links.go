@@ -1,6 +1,9 @@
 package sandbox
 
-import "github.com/cordon/cordon/sandbox/internal/mountplan"
+import (
+	"github.com/cordon/cordon/sandbox/internal/mountplan"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
+)
 
 // addLinks creates symlinks in a running sandbox. A failure is only logged: each symlink is a second name for a mount,
 // and what an earlier command has put in its way must not keep later ones from starting.
@@ -27,14 +30,9 @@ func (s *Sandbox) addLinks(links []Link) {
 }
 
 func (l layout) addRootSymlinks(links []mountplan.Symlink) error {
-	// The root filesystem is read-only inside the sandbox, but out here it is an ordinary directory.
-	root, err := l.openRoot()
-	if err != nil {
-		return err
-	}
-	defer root.Close()
 	for _, link := range links {
-		if err := root.Symlink(link.Target, link.Path); err != nil {
+		err := l.changeRootAt(link.Path, func(root *rootfs.Root) error { return root.Symlink(link.Target, link.Path) })
+		if err != nil {
 			return err
 		}
 	}

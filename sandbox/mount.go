@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/overlay"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
@@ -36,6 +38,9 @@ type mountTable struct {
 	standIns map[string]standIn
 	// links holds the paths of the symlinks that lead to private copies, by their target.
 	links map[string]string
+	// imageLocks is nil without an image. It is the mount that holds the rename locks of the mount points in onImage.
+	imageLocks *os.File
+	onImage    []string
 }
 
 // A madeBind is a bind with its mount id, which tells it from any other mount at its path.
@@ -66,6 +71,9 @@ func (s *Sandbox) releaseMounts() (err error) {
 	for _, fd := range s.mounts.overmounted {
 		unix.Close(fd)
 	}
+	if s.mounts.imageLocks != nil {
+		s.mounts.imageLocks.Close()
+	}
 	if s.ns != nil {
 		s.ns.Close()
 	}
@@ -89,7 +97,7 @@ func (s *Sandbox) MountMasked(m Mount, masked []string) error {
 		if err != nil || len(next.Tree) == 0 {
 			return err
 		}
-		access, err := json.Marshal(landlockAccess(next.Plan))
+		access, err := json.Marshal(s.layout.landlockAccess(next.Plan))
 		if err != nil {
 			return err
 		}
@@ -126,6 +134,14 @@ func (s *Sandbox) attach(entries mountplan.Plan, parent *mountplan.Entry) error 
 	if err := s.ns.Attach(tree); err != nil {
 		return fmt.Errorf("mounting %s: %w", top.Path, err)
 	}
+	if parent != nil || !s.layout.liesOnImage(top.Path) {
+		return nil
+	}
+	if err := s.lockRenames(top.Path); err != nil {
+		// The directory is mounted, and a running job may have moved it.
+		s.kill()
+		return fmt.Errorf("%w: %s could not be kept in its place: %w", ErrGone, top.Path, err)
+	}
 	return nil
 }
 
@@ -149,11 +165,5 @@ func (s *Sandbox) makeMountPoint(e mountplan.Entry, parent *mountplan.Entry) err
 	if parent != nil && parent.Kind == mountplan.Tmpfs {
 		return s.ns.MakeMountPoint(parent.Path, e.Path, s.layout.owner)
 	}
-	// The root filesystem is read-only inside the sandbox, but out here it is an ordinary directory.
-	root, err := s.layout.openRoot()
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return s.layout.prepareEntry(root, e, parent)
+	return s.layout.changeRootAt(e.Path, func(root *rootfs.Root) error { return s.layout.prepareEntry(root, e, parent) })
 }

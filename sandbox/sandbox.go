@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/sandbox/internal/nsops"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
 // ErrGone says that a sandbox was closed or that its pid 1 died, which ends all its jobs. Close it and start another.
@@ -21,6 +22,7 @@ type Sandbox struct {
 	// Lock order:
 	//
 	//	mountTable.mu
+	//	  Image.mu
 	//	  overlay.Shared.mu
 	//	    the list of overlays in package overlay
 	//	    reexec.Helper.mu
@@ -43,6 +45,7 @@ type Sandbox struct {
 	// watchesExecs says that Spec.WatchExecs is in force. If it was asked for and is not, execsUnwatched says why.
 	watchesExecs   bool
 	execsUnwatched error
+	image          imageState
 
 	initProcess
 	mounts mountTable
@@ -70,7 +73,10 @@ func (s *Sandbox) AppendEtc(name, text string) error {
 		return err
 	}
 	defer root.Close()
-	return root.AppendEtc(name, text)
+	if err := root.AppendEtc(name, text); err != nil || s.layout.root.Image == nil {
+		return err
+	}
+	return s.layout.changeRootAt("/etc", func(image *rootfs.Root) error { return image.LinkEtc(name) })
 }
 
 // Listen makes a Unix socket at path, in Spec.SocketDir. Commands can connect to it, and cannot replace it.

@@ -26,8 +26,12 @@ import (
 
 // A Spec describes what exists in a sandbox. Its paths must be absolute and clean, and must go through no symlink.
 type Spec struct {
-	// Mounts are the host's files that commands can reach, each at its host path. They must include what this
-	// program needs in order to start, such as /usr.
+	// Root, if it has an Image, takes the place of the empty root directory.
+	//
+	// Deprecated: Root is exported for cordon's own use, and is not part of the stable API.
+	Root Root
+	// Mounts are the host's files that commands can reach, each at its host path. Without an image they must include
+	// what this program needs in order to start, such as /usr.
 	Mounts []Mount
 	// Links are symlinks to create, so that a mount keeps the other names that it has on the host.
 	Links []Link

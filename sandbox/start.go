@@ -39,6 +39,9 @@ func (h *Host) StartContext(ctx context.Context, spec Spec) (*Sandbox, error) {
 	if spec.TmpSize <= 0 || spec.User == "" {
 		return nil, errors.New("a sandbox needs a User and a TmpSize")
 	}
+	if spec.Root.Image == nil {
+		spec.Root = Root{}
+	}
 	var unmapped []string
 	for {
 		l, err := h.newLaunch(spec, unmapped)
@@ -70,7 +73,7 @@ type launch struct {
 	cgroupMounts []*configs.Mount
 	// setup is what pid 1 is to check and apply.
 	setup wire.Setup
-	// running counts the steps that have not returned. There is at most one.
+	// running counts the step that has not returned, if any, and the mounting of an image.
 	running sync.WaitGroup
 }
 
@@ -85,7 +88,7 @@ type step struct {
 
 // steps lists the start of a sandbox, in order.
 func (l *launch) steps() []step {
-	return []step{
+	return l.withImageSteps([]step{
 		{name: "planning the mounts", do: l.planMounts},
 		{name: "preparing the root directory", do: l.prepareRoot},
 		{name: "making the cgroup", do: l.makeCgroup},
@@ -100,7 +103,7 @@ func (l *launch) steps() []step {
 		{name: "mounting the staged directories", do: l.attachStaged},
 		// pid 1 verifies the mounts, loads the seccomp filter and builds the Landlock rules. Then it takes jobs.
 		{name: "waiting for pid 1", do: l.lockDown},
-	}
+	})
 }
 
 // newLaunch does nothing that can block. It copies what the steps read of spec, because an abandoned step may
@@ -111,13 +114,14 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 		return nil, err
 	}
 	spec.Links, spec.Etc = slices.Clone(spec.Links), maps.Clone(spec.Etc)
+	spec.Root.Hidden = slices.Clone(spec.Root.Hidden)
 	if spec.VisibleLimits != nil {
 		spec.VisibleLimits = new(*spec.VisibleLimits)
 	}
 	request := mountplan.Request{
 		Hidden: append(slices.Clone(spec.Hidden), filepath.Dir(h.scratch.Path)),
 		Home:   spec.Home, StoredHome: spec.HomeStore != "", Binary: h.binary,
-		HasCopies: spec.CopyStore != "",
+		HasCopies: spec.CopyStore != "", HomeIsOnRoot: spec.Root.HasHome,
 	}
 	for _, m := range spec.Mounts {
 		request.Mounts = append(request.Mounts, m.forPlan())
@@ -132,7 +136,7 @@ func (h *Host) newLaunch(spec Spec, unmapped []string) (*launch, error) {
 		layout: layout{
 			dir: filepath.Join(h.scratch.Path, name), owner: h.outside, ids: spec.ids(),
 			homeStore: spec.HomeStore, copyStore: spec.CopyStore, tmpSize: spec.TmpSize,
-			links: plannedLinks(spec.Links),
+			links: plannedLinks(spec.Links), root: spec.Root,
 		},
 		initProcess: initProcess{conn: conn, gone: make(chan struct{})},
 		mounts:      mountTable{request: request},
@@ -259,6 +263,11 @@ func (l *launch) startContainer() error {
 	}
 	// pid 1 must hold the only copy of its end of the socket, or we would not see it close.
 	defer closeAll(process.ExtraFiles)
+	if l.layout.root.Image != nil {
+		if err := l.startThroughLoader(process); err != nil {
+			return err
+		}
+	}
 	config, userNamespaces, err := l.layout.containerConfig(l.mounts.plan.Unstaged(), l.group)
 	if err != nil {
 		return err

@@ -19,6 +19,8 @@ type Request struct {
 	Home   string
 	// StoredHome says that the home is kept in a host directory. Otherwise it is a tmpfs.
 	StoredHome bool
+	// HomeIsOnRoot says that the home gets no mount, because it is a directory of an image.
+	HomeIsOnRoot bool
 	// HasCopies asks for the Copies entry.
 	HasCopies bool
 	// Binary is this program's path. It is made read-only if a writable mount contains it.
@@ -102,9 +104,11 @@ func (b *builder) addPrivate(r Request) error {
 			b.plan = b.plan.with(Entry{Mount: Mount{Path: path, Writable: true}, Kind: kind, File: File{IsDir: true}})
 		}
 	}
-	if r.StoredHome {
+	switch {
+	case r.HomeIsOnRoot:
+	case r.StoredHome:
 		add(r.Home, Home)
-	} else {
+	default:
 		add(r.Home, Tmpfs)
 	}
 	add("/tmp", Tmpfs)

@@ -7,6 +7,9 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
+// PostgresSocketDir is the directory for sockets with which distributions build PostgreSQL and its clients.
+const PostgresSocketDir = "/var/run/postgresql"
+
 // A Symlink is a symlink to create at Path.
 type Symlink struct{ Path, Target string }
 
@@ -16,9 +19,8 @@ type Symlink struct{ Path, Target string }
 func (p Plan) PlaceSymlinks(wanted []Symlink, home string) (onRoot, private []Symlink, err error) {
 	varTmp := Symlink{"/var/tmp", "/tmp"}
 	first := []Symlink{varTmp, {"/etc/mtab", "/proc/self/mounts"}}
-	// Distributions build PostgreSQL and its clients with this directory for sockets. It comes last, because a mount
-	// may need /var/run to be a symlink, as it is on the host.
-	last := []Symlink{{"/var/run/postgresql", "/tmp"}}
+	// This comes last, because a mount may need /var/run to be a symlink, as it is on the host.
+	last := []Symlink{{PostgresSocketDir, "/tmp"}}
 	for _, link := range slices.Concat(first, wanted, last) {
 		if err := checkPath(link.Path); err != nil {
 			return nil, nil, err

@@ -20,12 +20,15 @@
 // namespace fails with EBADF and never means "mount on the host".
 #define NO_TARGET (-2)
 
+// These are MNT_DETACH and UMOUNT_NOFOLLOW. Their header, sys/mount.h, conflicts with linux/mount.h.
+enum { UNMOUNT_DETACH = 2, UNMOUNT_NO_FOLLOW = 8 };
+
 // A call is one piece of work with its arguments. Each work function uses the
 // arguments that it needs, and fails as a system call does: with -1 and errno.
 struct call {
 	int (*work)(const struct call *);
 	int fd, onto, flags;
-	const char *path, *text;
+	const char *path, *text, *filesystem, *uid_map, *gid_map;
 	uint64_t attributes;
 	int domain, type, protocol;
 	struct cordon_bind *binds;
@@ -153,9 +156,7 @@ int cordon_bind_all(struct cordon_ns ns, struct cordon_bind *binds, int count)
 // umount2 takes only a path. The child does not share cordon's working directory, and so can change its own.
 static int do_unmount(const struct call *c)
 {
-	// These are MNT_DETACH and UMOUNT_NOFOLLOW. Their header, sys/mount.h, conflicts with linux/mount.h.
-	const int detach = 2, no_follow = 8;
-	return fchdir(c->fd) < 0 ? -1 : syscall(__NR_umount2, c->path, detach | no_follow);
+	return fchdir(c->fd) < 0 ? -1 : syscall(__NR_umount2, c->path, UNMOUNT_DETACH | UNMOUNT_NO_FOLLOW);
 }
 
 int cordon_unmount(struct cordon_ns ns, int dir, const char *name)
@@ -258,6 +259,56 @@ static int do_copy_mount_ns(const struct call *c)
 int cordon_copy_mount_ns(int user)
 {
 	return run_in_ns((struct cordon_ns){ user, NO_TARGET }, &(struct call){ do_copy_mount_ns });
+}
+
+static int write_text(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	int result = fd < 0 || write(fd, text, strlen(text)) < 0 ? -1 : 0;
+	close_keeping_errno(fd);
+	return result;
+}
+
+static int do_new_mount_ns(const struct call *c)
+{
+	if (c->uid_map[0] != '\0' &&
+	    (unshare(CLONE_NEWUSER) < 0 || write_text("/proc/self/setgroups", "deny") < 0 ||
+	     write_text("/proc/self/uid_map", c->uid_map) < 0 || write_text("/proc/self/gid_map", c->gid_map) < 0))
+		return -1;
+	if (unshare(CLONE_NEWNS) < 0 || syscall(__NR_mount, NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0)
+		return -1;
+	return open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+}
+
+int cordon_new_mount_ns(const char *uid_map, const char *gid_map)
+{
+	struct call c = { do_new_mount_ns, .uid_map = uid_map, .gid_map = gid_map };
+	return run_in_ns((struct cordon_ns){ -1, NO_TARGET }, &c);
+}
+
+static int do_mount(const struct call *c)
+{
+	if (fchdir(c->onto) < 0)
+		return -1;
+	return syscall(__NR_mount, "cordon", ".", c->filesystem, MS_NOSUID | MS_NODEV, c->text);
+}
+
+int cordon_mount(struct cordon_ns ns, const char *filesystem, const char *options, int onto)
+{
+	return run_in_ns(ns, &(struct call){ do_mount, .filesystem = filesystem, .text = options, .onto = onto });
+}
+
+// pivot_root moves every process whose root is the caller's. It leaves the old root mounted on top of the new one.
+static int do_pivot_root(const struct call *c)
+{
+	if (fchdir(c->fd) < 0 || syscall(__NR_pivot_root, ".", ".") < 0)
+		return -1;
+	return syscall(__NR_umount2, ".", UNMOUNT_DETACH);
+}
+
+int cordon_pivot_root(struct cordon_ns ns, int root)
+{
+	return run_in_ns(ns, &(struct call){ do_pivot_root, .fd = root });
 }
 
 static int do_hold_user_ns(const struct call *c)

@@ -40,3 +40,13 @@ int cordon_copy_mount_ns(int user);
 // cordon_hold_user_ns starts a process in a new user namespace. The process writes
 // its pid to the socket, and lives until the socket's other end is shut down.
 int cordon_hold_user_ns(int socket);
+
+// cordon_new_mount_ns returns a copy of the caller's mount namespace whose mounts are
+// slaves. Unless uid_map is empty, it is owned by a new user namespace with these maps.
+int cordon_new_mount_ns(const char *uid_map, const char *gid_map);
+
+// cordon_mount mounts a new filesystem, nosuid and nodev, on the directory `onto`.
+int cordon_mount(struct cordon_ns ns, const char *filesystem, const char *options, int onto);
+
+// cordon_pivot_root makes the mount `root` the namespace's root, and detaches the old one.
+int cordon_pivot_root(struct cordon_ns ns, int root);

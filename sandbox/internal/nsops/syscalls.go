@@ -127,3 +127,23 @@ func holdUserNamespace(socket int) error {
 	_, err := result("unshare(CLONE_NEWUSER)", C.cordon_hold_user_ns(C.int(socket)))
 	return err
 }
+
+func newMountNamespace(uidMap, gidMap string) (int, error) {
+	uids, gids := C.CString(uidMap), C.CString(gidMap)
+	defer C.free(unsafe.Pointer(uids))
+	defer C.free(unsafe.Pointer(gids))
+	return result("unshare", C.cordon_new_mount_ns(uids, gids))
+}
+
+func (t target) mount(filesystem, options string, onto int) error {
+	kind, data := C.CString(filesystem), C.CString(options)
+	defer C.free(unsafe.Pointer(kind))
+	defer C.free(unsafe.Pointer(data))
+	_, err := result("mount", C.cordon_mount(t.toC(), kind, data, C.int(onto)))
+	return err
+}
+
+func (t target) pivotRoot(root int) error {
+	_, err := result("pivot_root", C.cordon_pivot_root(t.toC(), C.int(root)))
+	return err
+}

@@ -17,6 +17,8 @@ const Hostname = "cordon"
 const hostsFile = "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n" +
 	"127.0.0.1 " + Hostname + "\n::1 " + Hostname + "\n"
 
+const nsswitchFile = "passwd: files\ngroup: files\nhosts: files dns\n"
+
 // overflowID is the uid and gid that a file appears to have if its owner has no mapping in the sandbox.
 const overflowID = 65534
 
@@ -26,21 +28,28 @@ type User struct {
 	UID, GID   int
 }
 
+func (u User) check() error {
+	if strings.Contains(u.Name+u.Home, "\n") {
+		return fmt.Errorf("the user %q with the home %q cannot be written to passwd", u.Name, u.Home)
+	}
+	return nil
+}
+
 // WriteEtc writes the files that every sandbox has in /etc, and the extra ones by name, which take precedence.
 func (r *Root) WriteEtc(user User, extra map[string]string) error {
-	if strings.Contains(user.Name+user.Home, "\n") {
-		return fmt.Errorf("the user %q with the home %q cannot be written to passwd", user.Name, user.Home)
+	if err := user.check(); err != nil {
+		return err
 	}
 	files := map[string]string{
 		"passwd":        passwdFile(user),
 		"group":         groupFile(user),
 		"hostname":      Hostname + "\n",
 		"hosts":         hostsFile,
-		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+		"nsswitch.conf": nsswitchFile,
 	}
 	maps.Copy(files, extra)
 
-	if err := r.ensure("etc", true); err != nil {
+	if err := r.MakeMountPoint(r.Etc, true); err != nil {
 		return err
 	}
 	for name, text := range files {
@@ -48,7 +57,7 @@ func (r *Root) WriteEtc(user User, extra map[string]string) error {
 			return err
 		}
 		// O_EXCL refuses a symlink.
-		if err := r.write("etc/"+name, text, os.O_CREATE|os.O_EXCL); err != nil {
+		if err := r.write(r.Etc[1:]+"/"+name, text, os.O_CREATE|os.O_EXCL); err != nil {
 			return err
 		}
 	}
@@ -84,10 +93,10 @@ func (r *Root) AppendEtc(name, text string) error {
 			return err
 		}
 	}
-	if err := r.MakeMountPoint("/etc/"+name, false); err != nil {
+	if err := r.MakeMountPoint(r.Etc+"/"+name, false); err != nil {
 		return err
 	}
-	return r.write("etc/"+name, text, os.O_APPEND)
+	return r.write(r.Etc[1:]+"/"+name, text, os.O_APPEND)
 }
 
 func checkEtcName(name string) error {

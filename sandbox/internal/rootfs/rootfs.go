@@ -2,7 +2,7 @@
 //
 // Every write to that directory goes through a [Root], which follows no symlink. The directory is read-only inside
 // the sandbox and hidden from commands outside, so nothing else changes it between a check and a write. os.Root
-// would keep a write inside it even then.
+// would keep a write inside it even then. The overlay of an image is written in the same way; see image.go.
 package rootfs
 
 import (
@@ -35,6 +35,10 @@ type Root struct {
 	dir *os.Root
 	// owner gets what is created, so that libcontainer can add its own mount points as the sandbox's user.
 	owner safefile.Owner
+	// image is the same directory, if it is the overlay of an image.
+	image Tree
+	// Etc is the directory that WriteEtc and AppendEtc write to. It is /etc at first.
+	Etc string
 }
 
 // Create makes a root directory that holds /dev and the placeholders, and opens it.
@@ -82,7 +86,7 @@ func Open(path string, owner safefile.Owner) (*Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Root{dir, owner}, nil
+	return &Root{dir: dir, owner: owner, Etc: "/etc"}, nil
 }
 
 // Close releases the descriptor.
@@ -107,7 +111,7 @@ func (r *Root) Symlink(target, path string) error {
 	if err != nil {
 		return err
 	}
-	err = r.dir.Symlink(target, name)
+	err = r.symlink(target, name)
 	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -121,7 +125,15 @@ func (r *Root) Symlink(target, path string) error {
 	if err := r.dir.Remove(name); err != nil {
 		return err
 	}
-	return r.dir.Symlink(target, name)
+	return r.symlink(target, name)
+}
+
+// symlink creates a symlink that the owner can replace, also in a sticky directory.
+func (r *Root) symlink(target, name string) error {
+	if err := r.dir.Symlink(target, name); err != nil {
+		return err
+	}
+	return r.chown(name)
 }
 
 // makeParents makes each directory above path, and returns path relative to the root.
@@ -134,11 +146,30 @@ func (r *Root) makeParents(path string) (string, error) {
 		if name[i] != '/' {
 			continue
 		}
-		if err := r.ensure(name[:i], true); err != nil {
+		if err := r.ensureDir(name[:i]); err != nil {
 			return "", err
 		}
 	}
 	return name, nil
+}
+
+// EnsureDir is MakeMountPoint for a directory that no mount will cover.
+func (r *Root) EnsureDir(path string) error {
+	name, err := r.makeParents(path)
+	if err != nil {
+		return err
+	}
+	return r.ensureDir(name)
+}
+
+// ensureDir is ensure for a directory whose contents stay in sight.
+func (r *Root) ensureDir(name string) error {
+	if r.image != "" {
+		if err := r.expandSymlink(name); err != nil {
+			return err
+		}
+	}
+	return r.ensure(name, true)
 }
 
 // ensure makes name a directory or a regular file. Its parents must be known to be directories.
@@ -151,7 +182,11 @@ func (r *Root) ensure(name string, isDir bool) error {
 	case isDir && info.IsDir(), !isDir && info.Mode().IsRegular():
 		return nil
 	default:
-		if err := r.dir.Remove(name); err != nil {
+		remove := r.dir.Remove
+		if r.image != "" {
+			remove = r.dir.RemoveAll
+		}
+		if err := remove(name); err != nil {
 			return err
 		}
 	}
