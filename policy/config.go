@@ -32,6 +32,7 @@ type Config struct {
 	Output      Output      `json:"output"`
 	Vet         Vet         `json:"vet"`
 	Audit       Audit       `json:"audit"`
+	CI          CI          `json:"ci,omitzero"`
 	Secrets     []Secret    `json:"secrets,omitzero" merge:"add"`
 
 	// origins holds, for each key that was set, the layers that its value came from.

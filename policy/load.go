@@ -60,6 +60,11 @@ type Options struct {
 	// Deprecated: Agent is exported for cordon's own use, and is not part of the stable API.
 	Agent *Agent
 
+	// CIJob, if set, says that the commands belong to a job of a CI system.
+	//
+	// Deprecated: CIJob is exported for cordon's own use, and is not part of the stable API.
+	CIJob *CIJob
+
 	// Environ takes the place of os.Environ, unless it is nil.
 	Environ []string
 

@@ -33,18 +33,21 @@ func (s *dirScan) mask(path, name string) {
 	case hostfs.IsKind(stat, unix.S_IFLNK):
 		s.maskTarget(path, name)
 	default:
-		s.maskExisting(path, name, hostfs.IsKind(stat, unix.S_IFDIR))
+		isDir := hostfs.IsKind(stat, unix.S_IFDIR)
+		switch isOwn, ok := s.isCIJobsOwn(path, stat); {
+		case ok && !isOwn:
+			s.maskExisting(path, name, isDir)
+		case ok && isDir && !s.isVenv(path, name):
+			s.maskUntracked(path, name)
+		}
 	}
 }
 
 // maskExisting is mask for a file that exists and is not a symlink.
 func (s *dirScan) maskExisting(path, name string, isDir bool) {
 	masked := s.tracker.paths.masked
-	if isDir && filepath.Base(name) == ".env" {
-		// Python's virtual environments often have this name.
-		if isVenv, ok := s.exists(path + "/pyvenv.cfg"); isVenv || !ok {
-			return
-		}
+	if isDir && s.isVenv(path, name) {
+		return
 	}
 	if !masked[path] {
 		tracked, err := s.isTracked(path, isDir)
@@ -68,6 +71,16 @@ func (s *dirScan) maskExisting(path, name string, isDir bool) {
 	if isDir {
 		s.maskUntracked(path, name)
 	}
+}
+
+// isVenv reports whether a directory is a virtual environment of Python, which is often named .env. After a failure it
+// returns true, which leaves the directory undecided.
+func (s *dirScan) isVenv(dir, name string) bool {
+	if filepath.Base(name) != ".env" {
+		return false
+	}
+	exists, ok := s.exists(dir + "/pyvenv.cfg")
+	return exists || !ok
 }
 
 // maskUntracked masks the entries of a directory that holds a tracked file.

@@ -32,6 +32,8 @@ type Options struct {
 	StateDir string
 	// CopyStore is the directory for the private copies of git's controls. It is "" if changes are staged.
 	CopyStore string
+	// CIJobDir, if set, is shared by the sessions of a CI job, whose own files are then not masked.
+	CIJobDir string
 	// User is noted in the changes that wait for a person.
 	User string
 	// Logger may be nil.

@@ -14,7 +14,12 @@ func (t *Tracker) Writing() (done func(), _ error) {
 	if !t.jobMayHaveWritten() {
 		t.writingSince = time.Now()
 	}
+	endPeriod, err := t.beginPeriod()
+	if err != nil {
+		return nil, fmt.Errorf("cannot note that a command of the CI job writes: %w", err)
+	}
 	if err := t.announce(); err != nil {
+		endPeriod()
 		return nil, fmt.Errorf("cannot tell other sessions that a command writes: %w", err)
 	}
 	t.writers++
@@ -22,6 +27,7 @@ func (t *Tracker) Writing() (done func(), _ error) {
 	return sync.OnceFunc(func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
+		endPeriod()
 		t.writers--
 		if t.writers == 0 {
 			t.announcement.Close()

@@ -107,7 +107,7 @@ func (d *Dir) Note(cgroups []string) error {
 
 // Remove deletes the directory.
 func (d *Dir) Remove() error {
-	return errors.Join(removeAll(d.Path), d.lock.Close())
+	return errors.Join(RemoveAll(d.Path), d.lock.Close())
 }
 
 // Abandon leaves the directory for a later Sweep.
@@ -151,11 +151,11 @@ func sweepOne(path string, removeCgroup func(path string) error) error {
 	if err != nil {
 		return err
 	}
-	return removeAll(path)
+	return RemoveAll(path)
 }
 
-// removeAll also removes directories whose permissions a command has taken away. No command may be running in them.
-func removeAll(path string) error {
+// RemoveAll also removes directories whose permissions a command has taken away. No command may be running in them.
+func RemoveAll(path string) error {
 	err := os.RemoveAll(path)
 	if !errors.Is(err, fs.ErrPermission) {
 		return err

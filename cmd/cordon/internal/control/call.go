@@ -32,6 +32,8 @@ type Claims struct {
 	// Cwd and Env are the client's directory and environment.
 	Cwd string
 	Env []string
+	// Step, if not nil, says that the client is a step of the CI job that the session belongs to.
+	Step *Step
 	// Token is the secret that the client was given.
 	Token string
 	// Approved says that the operator approves whatever the policy would ask.
@@ -87,7 +89,7 @@ func newCall(command wireCommand) *Call {
 	return &Call{
 		Claims: Claims{
 			Cwd: string(command.Cwd), Env: convertStrings[string](command.Env),
-			Token: command.Token, Approved: command.Approved,
+			Token: command.Token, Approved: command.Approved, Step: command.Step.decode(),
 		},
 		command: command, outgoing: make(chan []byte, sendBacklog),
 		gone: make(chan struct{}), finished: make(chan struct{}),

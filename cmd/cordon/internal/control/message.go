@@ -82,6 +82,7 @@ type wireCommand struct {
 	Timeout  time.Duration `json:"timeout,omitempty"`
 	Token    string        `json:"token,omitempty"`
 	Approved bool          `json:"approved,omitempty"`
+	Step     *wireStep     `json:"step,omitempty"`
 
 	// These say which streams the client relays. An output that it does not relay is returned in the result.
 	Stdin       bool          `json:"stdin,omitempty"`

@@ -69,7 +69,7 @@ func describe(req supervisor.Request, opts RunOptions, stdinIsFile bool) *wireCo
 		Cwd: rawString(claims.Cwd), Env: convertStrings[rawString](claims.Env), Token: claims.Token,
 		Approved: claims.Approved, Timeout: req.Timeout, CanAsk: opts.Approver != nil,
 		Stdin: req.Stdin != nil, StdinIsFile: stdinIsFile, Stdout: req.Stdout != nil, Stderr: req.Stderr != nil,
-		MergeOutput: req.MergeOutput,
+		MergeOutput: req.MergeOutput, Step: claims.Step.encode(),
 	}
 	if req.Terminal != nil {
 		command.Terminal = &wireTerminal{Size: req.Terminal.Size, Modes: req.Terminal.Modes}

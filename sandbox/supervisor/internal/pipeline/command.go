@@ -114,7 +114,7 @@ func (op commandOperation) act(ctx, setup context.Context, r *request) {
 
 // program returns what the request's job is to execute.
 func (op commandOperation) program(r *request) program {
-	prog := r.withSecrets(programOf(op.command, r.principal.Policy, r.result.Cwd))
+	prog := r.withSecrets(programOf(op.command, r.policyWithEnv(), r.result.Cwd))
 	// A script has its variables in its text.
 	if op.command.Argv != nil {
 		prog.env = withVariables(prog.env, op.command.Env)

@@ -74,6 +74,8 @@ type Call struct {
 	OnHint func(text string)
 	// LacksJobTools says that the caller can neither read nor end a job through its session.
 	LacksJobTools bool
+	// Env, if not nil, takes the place of the policy's environment for commands.
+	Env []string
 	// Ephemeral, if not nil, is the session that Session names.
 	Ephemeral *Ephemeral
 }

@@ -36,7 +36,13 @@ var (
 	// machineDirs hold the settings, the packages and the control sockets of a system.
 	machineDirs = []string{"/etc", "/boot", "/usr/bin", "/usr/lib", "/var/lib/dpkg", "/var/lib/rpm", "/var/spool"}
 	socketDirs  = []string{"/run", "/var/run"}
+	// changingScopes are those of the findings that only change files.
+	changingScopes = []vet.Scope{vet.ScopeRemoves, vet.ScopeWrites, vet.ScopeSettings, vet.ScopeGitControls}
 )
+
+func isScratch(p *policy.Policy, mounts []policy.Mount) bool {
+	return p.WritesEndWithJob(mounts) && p.CIJob().IsScratch
+}
 
 // Confines reports whether a finding can act only on the sandbox's own things, and says why or why not.
 func (s Sandbox) Confines(reach vet.Reach, writable bool, directories []string) (why string, confined bool) {
@@ -44,6 +50,9 @@ func (s Sandbox) Confines(reach vet.Reach, writable bool, directories []string) 
 	mounts, err := s.mounts(directories)
 	if err != nil {
 		return "the mounts could not be listed: " + err.Error(), false
+	}
+	if isScratch(p, mounts) && slices.Contains(changingScopes, reach.Scope) {
+		return "all that commands can change was made by this CI job, and ends with it", true
 	}
 	switch reach.Scope {
 	case vet.ScopeProcesses:

@@ -67,6 +67,7 @@ func (m *Manager) newTracker(p *auth.Principal, isStaged bool) *pathguard.Tracke
 	if !isStaged {
 		opts.CopyStore = copyStoreOf(p)
 	}
+	keepWithJob(&opts, p.Policy)
 	return pathguard.New(opts)
 }
 
@@ -104,6 +105,9 @@ func (m *Manager) build(
 	if err != nil {
 		sb.closeGate()
 		return nil, err
+	}
+	if err := labelHome(planned.principal, spec); err != nil {
+		return nil, errors.Join(err, sb.close())
 	}
 	if spec.HomeStore != "" {
 		_, _, goEnv := p.PackageFiles()

@@ -54,7 +54,7 @@ func planFor(principal *auth.Principal, writable bool) (plan, error) {
 
 // copyStoreOf returns the directory that keeps a principal's private copies of git's controls, or "" if it gets none.
 func copyStoreOf(principal *auth.Principal) string {
-	if !principal.Policy.Guarded.ByClass || !principal.MayWrite() {
+	if !principal.Policy.Guarded.ByClass || !principal.MayWrite() || outlastsCIJob(principal.Policy) {
 		return ""
 	}
 	return principal.HomeStore(true) + "-git"
@@ -67,9 +67,9 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		Mounts: mounts, Hidden: slices.Concat(p.Hidden, p.BlockedFiles),
 		User: account.Name, IDs: &sandbox.IDs{UID: account.UID, GID: account.GID},
 		Home: p.Home, TmpSize: int64(limits.TmpSize),
-		HomeStore: principal.HomeStore(writable),
+		HomeStore: principal.HomeStore(writable), Binds: cacheBinds(principal, writable),
 	}
-	if p.IsEphemeral() {
+	if p.IsEphemeral() || outlastsCIJob(p) {
 		// The home is then a tmpfs of TmpSize, which goes with the sandbox however that ends.
 		spec.HomeStore = ""
 	}

@@ -1,0 +1,13 @@
+package pipeline
+
+import "github.com/cordon/cordon/policy"
+
+// policyWithEnv returns the principal's policy, with the call's environment if it has one.
+func (r *request) policyWithEnv() *policy.Policy {
+	if r.call.Env == nil {
+		return r.principal.Policy
+	}
+	own := *r.principal.Policy
+	own.Env = r.call.Env
+	return &own
+}
