@@ -206,6 +206,16 @@ func TestImageLoadsNothingIntoCordonsProcesses(t *testing.T) {
 	}
 }
 
+func TestImageLetsRootPretendToDropPrivileges(t *testing.T) {
+	r := newImageRig(t)
+	r.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\ndaemon:x:1:1::/:/bin/sh\n")
+	r.spec.User, r.spec.IDs = "root", &IDs{}
+	const drop = "busybox start-stop-daemon -S -c daemon -n none -a /bin/id -- -u"
+	r.expect(r.start(), drop, "0\n")
+	r.spec.Root.Writable = false
+	r.expect(r.start(), drop, "Operation not permitted")
+}
+
 func TestUnprivilegedUsersImages(t *testing.T) {
 	if !isRoot() {
 		t.Skip("the other tests are this one")

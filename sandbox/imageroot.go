@@ -11,12 +11,14 @@ import (
 	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/profiles"
 	"github.com/cordon/cordon/sandbox/internal/loader"
 	"github.com/cordon/cordon/sandbox/internal/mountplan"
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/rootfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
+	"github.com/cordon/cordon/sandbox/internal/seccomp"
 )
 
 // This file makes an image the root directory of a sandbox.
@@ -38,9 +40,11 @@ func ownDirs() []string { return []string{"/.cordon", "/dev", "/proc", "/sys"} }
 
 // imageState is the part of a Sandbox that concerns its image. It is unused without one.
 type imageState struct {
-	// mounted is closed once mountErr and command are set. It is nil until the start has begun to mount the image.
+	// mounted is closed once mountErr is set. It is nil until the start has begun to mount the image.
 	mounted  chan struct{}
 	mountErr error
+	// filter is empty unless root's jobs can change the image. It is set with mountErr.
+	filter seccomp.JobFilter
 	// command starts this program in the sandbox.
 	command []string
 }
@@ -89,12 +93,27 @@ func (l *launch) beginMountingImage() (err error) {
 	l.image.mounted = make(chan struct{})
 	l.running.Go(func() {
 		defer close(l.image.mounted)
-		l.image.mountErr = l.layout.root.Image.mountOnce(l.host, l.layout.user(l.spec), l.spec.Etc)
-		if l.image.mountErr == nil {
-			l.image.mountErr = l.layout.changeRootAt("/", l.prepareImage)
-		}
+		l.image.mountErr = l.mountImage()
 	})
 	return nil
+}
+
+func (l *launch) mountImage() (err error) {
+	root := l.layout.root
+	if err := root.Image.mountOnce(l.host, l.layout.user(l.spec), l.spec.Etc); err != nil {
+		return err
+	}
+	if root.Writable && l.layout.ids.UID == 0 {
+		l.image.filter, err = seccomp.CompileForImage(profiles.Seccomp(), l.host.ignoreChown)
+	}
+	return errors.Join(err, l.layout.changeRootAt("/", l.prepareImage))
+}
+
+// useImageFilter has pid 1 give jobs the image's seccomp filter, if there is one.
+func (l *launch) useImageFilter() {
+	if filter := l.image.filter; filter.WithListener != nil {
+		l.setup.Filters.Jobs, l.setup.Filters.RootJobs = filter, filter
+	}
 }
 
 // keptMounts returns the outermost of the mounts that libcontainer makes, with the directories that go along whole.

@@ -365,6 +365,7 @@ func (l *launch) lockDown() (err error) {
 	if l.setup.Filters, err = l.host.filters.get(); err != nil {
 		return err
 	}
+	l.useImageFilter()
 	l.setup.IgnoreChown, l.setup.RelayCalls = l.host.ignoreChown, l.spec.WatchExecs
 	body, err := json.Marshal(l.setup)
 	if err != nil {

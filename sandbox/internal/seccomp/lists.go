@@ -21,6 +21,8 @@ type lists struct {
 	Absent []rule `json:"absent"`
 	// Jobs holds the rules that apply to jobs, and not to pid 1.
 	Jobs jobLists `json:"jobs"`
+	// Image holds more rules for root's jobs in a writable image.
+	Image imageLists `json:"image"`
 	// Numbers names calls that the installed libseccomp may not know. From 424
 	// on, a call has the same number on every architecture that we build for.
 	Numbers map[string]int32 `json:"numbers"`
