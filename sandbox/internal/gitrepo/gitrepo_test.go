@@ -127,8 +127,15 @@ func FuzzIndex(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if entries, rest := parseIndex(data, 20); len(entries)*62+len(rest) > len(data) {
+		x := &Index{idSize: 20}
+		entries, rest := x.parse(data)
+		if len(entries)*62+len(rest) > len(data) {
 			t.Errorf("%d entries and %d bytes more out of %d", len(entries), len(rest), len(data))
+		}
+		for _, e := range entries {
+			if slices.Contains(x.name(e), 0) || int(e.stat)+len(x.stat(e))+len(x.id(e)) > len(data) {
+				t.Errorf("the entry %+v has the name %q, in %d bytes", e, x.name(e), len(data))
+			}
 		}
 	})
 }

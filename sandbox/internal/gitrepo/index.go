@@ -23,6 +23,9 @@ const maxIndex = 128 << 20
 // entry for a whole directory that is not checked out, and the files in that directory are not listed.
 type Index struct {
 	newHash func() hash.Hash
+	idSize  int
+	// data holds the files that the index was read from, and the names that version 4 of the format abbreviates.
+	data []byte
 	// entries is sorted by name. A file with a merge conflict has several.
 	entries []indexEntry
 	// announced holds the entries of "git add -N". They and the extensions are kept only to write the index again.
@@ -30,15 +33,26 @@ type Index struct {
 	extensions []byte
 }
 
+// An indexEntry has offsets into Index.data. Slices would make it five times as large, and give the collector work.
 type indexEntry struct {
-	name, stat, id []byte
+	// The id comes right after the stat data.
+	stat, name, nameEnd uint32
 	// extended holds the flags that version 3 of the format added.
 	flags, extended uint16
 }
 
 const skipWorktreeFlag, intentToAddFlag = 0x4000, 0x2000
 
-func compareNames(a, b indexEntry) int { return bytes.Compare(a.name, b.name) }
+// statSize is that of the stat data at the start of an entry.
+const statSize = 40
+
+func (x *Index) name(e indexEntry) []byte { return x.data[e.name:e.nameEnd] }
+
+func (x *Index) stat(e indexEntry) []byte { return x.data[e.stat:][:statSize] }
+
+func (x *Index) id(e indexEntry) []byte { return x.data[e.stat+statSize:][:x.idSize] }
+
+func (x *Index) compareNames(a, b indexEntry) int { return bytes.Compare(x.name(a), x.name(b)) }
 
 // ReadIndex reads the index of a repository. Its only errors are failures. An index that is absent,
 // denied, too large or malformed lists no file, so that nothing is unmasked for being tracked.
@@ -68,11 +82,12 @@ func readIndex(host hostfs.FS, gitDir string) (*Index, error) {
 		x.newHash = sha256.New
 	}
 	idSize := x.newHash().Size()
+	x.idSize = idSize
 	data, err := host.ReadFile(gitDir+"/index", maxIndex)
 	if err != nil {
 		return nil, err
 	}
-	entries, extensions := parseIndex(data, idSize)
+	entries, extensions := x.parse(data)
 	link := linkExtension(extensions)
 	// An id of zeros says that there is no shared part.
 	if len(link) >= idSize && len(bytes.Trim(link[:idSize], "\x00")) > 0 {
@@ -80,8 +95,8 @@ func readIndex(host hostfs.FS, gitDir string) (*Index, error) {
 		if err != nil {
 			return nil, err
 		}
-		shared, _ := parseIndex(data, idSize)
-		entries = mergeSplit(shared, entries, link[idSize:])
+		shared, _ := x.parse(data)
+		entries = x.mergeSplit(shared, entries, link[idSize:])
 	}
 	x.extensions = extensions
 	x.entries = slices.DeleteFunc(entries, func(e indexEntry) bool {
@@ -94,21 +109,27 @@ func readIndex(host hostfs.FS, gitDir string) (*Index, error) {
 	return x, nil
 }
 
-// parseIndex reads versions 2 to 4 of gitformat-index(5). It returns the entries and the bytes
+// parse reads versions 2 to 4 of gitformat-index(5), and adds the file to x.data. It returns the entries and the bytes
 // after them, or nothing if the data is malformed.
-func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
-	const headerSize, statSize = 12, 40
+func (x *Index) parse(data []byte) (entries []indexEntry, rest []byte) {
+	const headerSize = 12
 	if len(data) < headerSize || string(data[:4]) != "DIRC" {
 		return nil, nil
 	}
 	version, count := binary.BigEndian.Uint32(data[4:]), int(binary.BigEndian.Uint32(data[8:]))
-	if version < 2 || version > 4 || count > len(data)/(statSize+idSize) {
+	if version < 2 || version > 4 || count > len(data)/(statSize+x.idSize) {
 		return nil, nil
 	}
+	if x.data == nil {
+		x.data = slices.Clip(data)
+	} else {
+		x.data = append(x.data, data...)
+	}
+	fileEnd := len(x.data)
 	entries, rest = make([]indexEntry, 0, count), data[headerSize:]
 	var name []byte
 	for expanded := 0; len(entries) < count; expanded += len(name) {
-		start := statSize + idSize + 2
+		start := statSize + x.idSize + 2
 		if len(rest) < start+2 || expanded > maxIndex {
 			return nil, nil
 		}
@@ -127,12 +148,15 @@ func parseIndex(data []byte, idSize int) (entries []indexEntry, rest []byte) {
 			return nil, nil
 		}
 		end := start + length + 1
+		e := indexEntry{stat: uint32(fileEnd - len(rest)), flags: flags, extended: extended}
 		if version == 4 {
-			name = slices.Concat(name[:kept], rest[start:end-1])
+			e.name = uint32(len(x.data))
+			x.data = append(append(x.data, name[:kept]...), rest[start:end-1]...)
 		} else {
-			name, end = rest[start:end-1], (end+7)&^7
+			e.name, end = e.stat+uint32(start), (end+7)&^7
 		}
-		entries = append(entries, indexEntry{name, rest[:statSize], rest[statSize : statSize+idSize], flags, extended})
+		e.nameEnd = e.name + uint32(kept+length)
+		entries, name = append(entries, e), x.name(e)
 		rest = rest[min(end, len(rest)):]
 	}
 	return entries, rest
@@ -153,10 +177,10 @@ func parseOffset(data []byte) (value, size int) {
 
 // run returns the entries from the first whose name is not before start, for as long as accept holds.
 func (x *Index) run(start string, accept func(name, start []byte) bool) []indexEntry {
-	first := indexEntry{name: []byte(start)}
-	i, _ := slices.BinarySearchFunc(x.entries, first, compareNames)
+	first := []byte(start)
+	i := sort.Search(len(x.entries), func(n int) bool { return bytes.Compare(x.name(x.entries[n]), first) >= 0 })
 	rest := x.entries[i:]
-	return rest[:sort.Search(len(rest), func(n int) bool { return !accept(rest[n].name, first.name) })]
+	return rest[:sort.Search(len(rest), func(n int) bool { return !accept(x.name(rest[n]), first) })]
 }
 
 // Has reports whether a file, given relative to the working tree, is tracked.
@@ -172,8 +196,8 @@ func (x *Index) Beneath(dir string) (names []string) {
 		dir += "/"
 	}
 	for _, e := range x.run(dir, bytes.HasPrefix) {
-		if !bytes.HasSuffix(e.name, []byte("/")) {
-			names = append(names, string(e.name))
+		if !bytes.HasSuffix(x.name(e), []byte("/")) {
+			names = append(names, string(x.name(e)))
 		}
 	}
 	return slices.Compact(names)
@@ -201,5 +225,5 @@ func (x *Index) Holds(name string, content []byte) bool {
 	}
 	id := x.newHash()
 	fmt.Fprintf(id, "blob %d\x00%s", len(content), content)
-	return slices.ContainsFunc(entries, func(e indexEntry) bool { return bytes.Equal(e.id, id.Sum(nil)) })
+	return slices.ContainsFunc(entries, func(e indexEntry) bool { return bytes.Equal(x.id(e), id.Sum(nil)) })
 }

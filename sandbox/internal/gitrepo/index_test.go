@@ -83,7 +83,7 @@ func FuzzSplitIndex(f *testing.F) {
 	const bitmap = "\x00\x00\x00\x02\x00\x00\x00\x02\x00\x00\x00\x02\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00\x00"
 	f.Add([]byte("link\x00\x00\x00\x38"+bitmap+bitmap), uint8(100), uint8(1))
 	f.Fuzz(func(t *testing.T, data []byte, shared, changes uint8) {
-		merged := mergeSplit(make([]indexEntry, shared), make([]indexEntry, changes), linkExtension(data))
+		merged := new(Index).mergeSplit(make([]indexEntry, shared), make([]indexEntry, changes), linkExtension(data))
 		if len(merged) > int(shared)+int(changes) {
 			t.Errorf("%d entries out of %d and %d", len(merged), shared, changes)
 		}

@@ -51,7 +51,7 @@ func (x *Index) Bits(name string) Bits {
 func (x *Index) HasSeen(name string, inode uint64) bool {
 	const inodeOffset = 20
 	return inode != 0 && slices.ContainsFunc(x.run(name, bytes.Equal), func(e indexEntry) bool {
-		return binary.BigEndian.Uint32(e.stat[inodeOffset:]) == uint32(inode)
+		return binary.BigEndian.Uint32(x.stat(e)[inodeOffset:]) == uint32(inode)
 	})
 }
 
@@ -97,19 +97,19 @@ func (x *LockedIndex) Close() error { return errors.Join(x.Flush(), x.lock.Relea
 func (x *Index) encode() []byte {
 	const version, maxLength = 3, 0xfff
 	entries := slices.Concat(x.entries, x.announced)
-	slices.SortStableFunc(entries, compareNames)
+	slices.SortStableFunc(entries, x.compareNames)
 	data := binary.BigEndian.AppendUint32([]byte("DIRC"), version)
 	data = binary.BigEndian.AppendUint32(data, uint32(len(entries)))
 	for _, e := range entries {
 		start := len(data)
-		data = append(append(data, e.stat...), e.id...)
-		flags := e.flags&^(hasExtendedFlag|maxLength) | uint16(min(len(e.name), maxLength))
+		data = append(append(data, x.stat(e)...), x.id(e)...)
+		flags := e.flags&^(hasExtendedFlag|maxLength) | uint16(min(len(x.name(e)), maxLength))
 		if e.extended == 0 {
 			data = binary.BigEndian.AppendUint16(data, flags)
 		} else {
 			data = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(data, flags|hasExtendedFlag), e.extended)
 		}
-		data = append(data, e.name...)
+		data = append(data, x.name(e)...)
 		data = append(data, make([]byte, 8-(len(data)-start)%8)...)
 	}
 

@@ -23,7 +23,7 @@ func linkExtension(extensions []byte) []byte {
 // mergeSplit applies a split index to its shared part. The two bitmaps mark the shared entries that are deleted, and
 // those that are replaced. The replacements come first in changes, without their names, and the rest are additions.
 // It returns nothing if the parts do not fit together.
-func mergeSplit(shared, changes []indexEntry, bitmaps []byte) (merged []indexEntry) {
+func (x *Index) mergeSplit(shared, changes []indexEntry, bitmaps []byte) (merged []indexEntry) {
 	deleted, bitmaps := parseBitmap(bitmaps, len(shared))
 	replaced, _ := parseBitmap(bitmaps, len(shared))
 	if deleted == nil || replaced == nil {
@@ -34,7 +34,7 @@ func mergeSplit(shared, changes []indexEntry, bitmaps []byte) (merged []indexEnt
 			if len(changes) == 0 {
 				return nil
 			}
-			changes[0].name = e.name
+			changes[0].name, changes[0].nameEnd = e.name, e.nameEnd
 			e, changes = changes[0], changes[1:]
 		}
 		if !deleted[i] {
@@ -42,7 +42,7 @@ func mergeSplit(shared, changes []indexEntry, bitmaps []byte) (merged []indexEnt
 		}
 	}
 	merged = append(merged, changes...)
-	slices.SortStableFunc(merged, compareNames)
+	slices.SortStableFunc(merged, x.compareNames)
 	return merged
 }
 

@@ -15,7 +15,7 @@ func (x *Index) IsUnchanged(name string, stat unix.Stat_t, written unix.Timespec
 		return false
 	}
 	const sizeField = 9
-	field := func(i int) uint32 { return binary.BigEndian.Uint32(entries[0].stat[4*i:]) }
+	field := func(i int) uint32 { return binary.BigEndian.Uint32(x.stat(entries[0])[4*i:]) }
 	return field(0) == uint32(stat.Ctim.Sec) && field(1) == uint32(stat.Ctim.Nsec) &&
 		field(2) == uint32(stat.Mtim.Sec) && field(3) == uint32(stat.Mtim.Nsec) && field(sizeField) == uint32(stat.Size)
 }

@@ -56,12 +56,18 @@ func literalName(component string) (string, bool) {
 	return string(name), true
 }
 
+// isSpecial reports whether a byte of a component may stand for something other than itself.
+func isSpecial(b byte) bool { return b == '*' || b == '?' || b == '[' || b == ']' || b == '\\' }
+
 func matchName(component, name string) bool {
 	if component == "" || name == "" {
 		return component == name
 	}
-	// A scan tries thousands of names, and most differ from a pattern in the first byte.
-	if first := component[0]; first != name[0] && first != '*' && first != '?' && first != '[' && first != '\\' {
+	// A scan tries thousands of names, and most differ from a pattern in the first byte or the last.
+	if first := component[0]; first != name[0] && !isSpecial(first) {
+		return false
+	}
+	if last := component[len(component)-1]; last != name[len(name)-1] && !isSpecial(last) {
 		return false
 	}
 	// A malformed component matches nothing. Package policy reports those when it loads them.
@@ -132,10 +138,22 @@ func (ps patterns) appendNext(components, dir []string, watched bool) []string {
 // candidates returns the names in a listing that match any of the components. If the listing is
 // incomplete, it adds the name of each component that has no wildcard, which may not exist.
 func candidates(listing hostfs.Listing, components []string) []string {
-	var names []string
+	// Few names start as any component does, and the others can match only those that start with a wildcard.
+	var isFirst [256]bool
+	var wild, names []string
+	for _, component := range components {
+		if component == "" || isSpecial(component[0]) {
+			wild = append(wild, component)
+		} else {
+			isFirst[component[0]] = true
+		}
+	}
 	for _, entry := range listing.Entries {
-		name := entry.Name()
-		if slices.ContainsFunc(components, func(c string) bool { return matchName(c, name) }) {
+		name, tried := entry.Name(), wild
+		if isFirst[name[0]] {
+			tried = components
+		}
+		if slices.ContainsFunc(tried, func(c string) bool { return matchName(c, name) }) {
 			names = append(names, name)
 		}
 	}
