@@ -23,11 +23,14 @@ const (
 )
 
 // processes are the running cordons that use one state directory.
-type processes struct{ config *policy.Config }
+type processes struct {
+	opts policy.Options
+	stateDir string
+}
 
 func loadProcesses(opts policy.Options) (processes, error) {
-	config, err := policy.LoadConfig(opts)
-	return processes{config}, err
+	stateDir, err := policy.StateDir(opts)
+	return processes{opts, stateDir}, err
 }
 
 // withProcesses makes cmd act on the processes of the configuration's state directory.
@@ -45,7 +48,7 @@ func withProcesses(cmd *cobra.Command, act func(*cobra.Command, processes, []str
 }
 
 func (all processes) directory() control.Directory {
-	return control.Directory{StateDir: all.config.StateDir}
+	return control.Directory{StateDir: all.stateDir}
 }
 
 // A statusAnswer has the status of a process, or why there is none.
@@ -107,7 +110,10 @@ func (all processes) hasDied(e control.Endpoint) bool {
 
 // cleanUpAfter removes the sockets, scratch directories and cgroups that killed processes have left.
 func (all processes) cleanUpAfter(dead ...control.Endpoint) {
-	err := supervisor.Sweep(all.config)
+	config, err := policy.LoadConfig(all.opts)
+	if err == nil {
+		err = supervisor.Sweep(config)
+	}
 	for _, e := range dead {
 		err = errors.Join(err, all.directory().Remove(e))
 	}

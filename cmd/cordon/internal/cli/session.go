@@ -106,7 +106,7 @@ func (all processes) findSession(id string) (control.Endpoint, *supervisor.Error
 	}
 	return control.Endpoint{}, executionError(supervisor.KindNotFound,
 		"there is no session %.40q in %s: it was stopped, was idle for security.session_timeout, or has died. "+
-			"`cordon session start` starts another", id, all.config.StateDir)
+			"`cordon session start` starts another", id, all.stateDir)
 }
 
 // explain words the failure of a request to a session. If the session has died, it removes what that has left.
