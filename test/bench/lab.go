@@ -60,10 +60,11 @@ func (l *lab) stopServers() (err error) {
 	return err
 }
 
-// installCordon copies a given binary, so that no other process shares its pages and lowers its PSS.
+// installCordon builds the binary without symbols, as a release is built. It copies a given binary, so that no other
+// process shares its pages and lowers its PSS.
 func (l *lab) installCordon() error {
 	if l.cordon == "" {
-		_, err := l.goTool(l.source, "build", "-o", l.binary, "./cmd/cordon")
+		_, err := l.goTool(l.source, "build", "-ldflags=-s", "-o", l.binary, "./cmd/cordon")
 		return err
 	}
 	return copyFile(l.binary, l.cordon)
