@@ -20,21 +20,28 @@ func TestE2BSDK(t *testing.T) {
 	}
 }
 
+// e2bConfig is what e2b.js expects of a server.
+const e2bConfig = "server: {sandbox_disk: 16M}\ncommands: {blocked: [factor]}\n" +
+	"network: {allow: ['*.test'], hosts: {origin.test: " + harness.PublicAddress + "}}"
+
+func wantE2BScriptToPass(f *harness.Fixture, script, sdk string, env ...string) {
+	f.T.Helper()
+	cmd := nodeCommand(f, script, sdk)
+	// The older SDK leaves timers that would keep Node waiting for a minute.
+	cmd.Args = slices.Insert(cmd.Args, 1, "--test-force-exit")
+	cmd.Env = slices.Concat(cmd.Env, env, []string{"ORIGIN=http://origin.test/"})
+	if o := f.Finish(cmd); o.Status != 0 {
+		f.T.Fatalf("%s ended with %d:\n%s%s", script, o.Status, o.Stdout, o.Stderr)
+	}
+}
+
 func runE2BScript(t *testing.T, sdk string) {
 	f := harness.RootFixture(t)
 	harness.HTTPOriginOn(t, harness.PublicAddress+":80", harness.Greet)
-	f.Configure("server: {sandbox_disk: 16M}\ncommands: {blocked: [factor]}\n" +
-		"network: {allow: ['*.test'], hosts: {origin.test: " + harness.PublicAddress + "}}")
+	f.Configure(e2bConfig)
 	server := f.ServeHTTP("--sandbox-api")
-
-	cmd := nodeCommand(f, "e2b.js", sdk)
-	// The older SDK leaves timers that would keep Node waiting for a minute.
-	cmd.Args = slices.Insert(cmd.Args, 1, "--test-force-exit")
-	cmd.Env = append(cmd.Env, "E2B_API_URL="+server.URL, "E2B_SANDBOX_URL="+server.URL,
-		"E2B_API_KEY="+f.CreateToken("--name", "ann"), "ORIGIN=http://origin.test/")
-	if o := f.Finish(cmd); o.Status != 0 {
-		t.Fatalf("the script ended with %d:\n%s%s", o.Status, o.Stdout, o.Stderr)
-	}
+	wantE2BScriptToPass(f, "e2b.js", sdk,
+		"E2B_API_URL="+server.URL, "E2B_SANDBOX_URL="+server.URL, "E2B_API_KEY="+f.CreateToken("--name", "ann"))
 
 	records := f.Records()
 	for command, status := range map[string]string{

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net"
 	"net/netip"
 	"strings"
 	"sync"
@@ -16,29 +15,14 @@ import (
 // startNameServer serves the records by name on 127.0.0.1:53, and returns the names that it has been asked about.
 // The test must be in a network namespace.
 func startNameServer(t *testing.T, records map[string]dnsmessage.ResourceBody) (asked *sync.Map) {
-	conn, err := net.ListenPacket("udp", "127.0.0.1:53")
-	harness.Check(t, err)
-	t.Cleanup(func() { conn.Close() })
 	asked = new(sync.Map)
-	go func() {
-		for packet := make([]byte, 512); ; {
-			var m dnsmessage.Message
-			n, client, err := conn.ReadFrom(packet)
-			if err != nil || m.Unpack(packet[:n]) != nil {
-				return
-			}
-			q := m.Questions[0]
-			asked.Store(q.Name.String(), true)
-			m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
-			if body := records[q.Type.String()+" "+q.Name.String()]; body != nil {
-				header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
-				m.Answers = []dnsmessage.Resource{{Header: header, Body: body}}
-			}
-			// The client reports a missing answer.
-			reply, _ := m.Pack()
-			_, _ = conn.WriteTo(reply, client)
+	harness.NameServer(t, func(q dnsmessage.Question) (bodies []dnsmessage.ResourceBody, _ dnsmessage.RCode) {
+		asked.Store(q.Name.String(), true)
+		if body := records[q.Type.String()+" "+q.Name.String()]; body != nil {
+			bodies = append(bodies, body)
 		}
-	}()
+		return bodies, dnsmessage.RCodeSuccess
+	})
 	return asked
 }
 

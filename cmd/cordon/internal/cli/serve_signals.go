@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -17,7 +18,7 @@ import (
 // untilStopped returns a context that ends at one of the signals. After SIGTERM the running commands first get
 // server.drain_timeout to end, unless a second signal comes.
 func untilStopped(
-	ctx context.Context, server supervisor.Server, logger *slog.Logger, signals ...os.Signal,
+	ctx context.Context, front *httpd.Server, signals ...os.Signal,
 ) (context.Context, context.CancelFunc) {
 	ctx, stop := context.WithCancel(ctx)
 	caught := make(chan os.Signal, 2)
@@ -29,15 +30,15 @@ func untilStopped(
 		case first = <-caught:
 		case <-ctx.Done():
 		}
-		timeout := time.Duration(server.Policy().Config.Server.DrainTimeout)
+		timeout := time.Duration(front.Supervisor.Server().Policy().Config.Server.DrainTimeout)
 		if first != syscall.SIGTERM || timeout == 0 {
 			return
 		}
-		logger.Info("draining", "timeout", timeout)
+		front.Log.Info("draining", "timeout", timeout)
 		draining, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		go func() {
-			server.Drain(draining)
+			drain(draining, front)
 			cancel()
 		}()
 		select {
@@ -48,19 +49,44 @@ func untilStopped(
 	return ctx, stop
 }
 
+// drain returns when the server has nothing left to finish, or ctx has ended. A pod of a fleet first waits for its
+// sandboxes, and starts commands as before, since it could not serve them otherwise.
+func drain(ctx context.Context, front *httpd.Server) {
+	if f := front.Fleet; f != nil {
+		f.Drain()
+		f.AwaitIdle(ctx)
+		// More requests may have been forwarded by the time that the commands have ended.
+		defer f.AwaitIdle(ctx)
+	}
+	front.Supervisor.Server().Drain(ctx)
+}
+
 // A reloader reloads an HTTP server's policy, tokens and certificate.
 type reloader struct {
 	front *httpd.Server
 	level *slog.LevelVar
 }
 
-// follow reloads after each signal, until ctx ends.
-func (r reloader) follow(ctx context.Context, signals <-chan os.Signal) {
+// follow reloads after each signal, and after each change that the watcher finds, until ctx ends. That may be nil.
+func (r reloader) follow(ctx context.Context, signals <-chan os.Signal, w *fileWatcher) {
+	var looks <-chan time.Time
+	if w != nil {
+		looks = time.Tick(watchInterval)
+	}
+	config := func() *policy.Config { return r.front.Supervisor.Server().Policy().Config }
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-signals:
+		case <-looks:
+			if !w.isDue(config()) {
+				continue
+			}
+		}
+		if w != nil {
+			// A reload that fails is not tried again until the files change once more.
+			w.loaded = digestFiles(config())
 		}
 		err := r.reload(ctx)
 		if err != nil {
@@ -82,10 +108,18 @@ func (r reloader) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	useKeys := func() {}
+	if r.front.Fleet != nil {
+		useKeys, err = r.front.Fleet.LoadKeys(p.Config.Server.Fleet.KeyFile)
+		if err := cmp.Or(err, makeWorkspaces(p.Config)); err != nil {
+			return err
+		}
+	}
 	if err := server.Reload(p); err != nil {
 		return err
 	}
 	useCertificate()
+	useKeys()
 	r.level.Set(logLevel(p.Config))
 
 	for _, warning := range p.Warnings {

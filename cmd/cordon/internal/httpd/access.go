@@ -28,6 +28,9 @@ type exchange struct {
 	header http.Header
 	// tenant is nil until Admit has found it.
 	tenant *supervisor.Tenant
+	// isFromPeer says that another pod has forwarded the request. release then gives its place in the share back.
+	isFromPeer bool
+	release    func()
 }
 
 type exchangeKey struct{}
@@ -43,7 +46,7 @@ func (s *Server) guard(routes http.Handler) http.Handler {
 	next := s.checkHostAndOrigin(allowOrigin(routes))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// An anonymous connection is soon closed, so its client must not use it again. Admit takes the header back.
-		if c := connectionOf(r); c != nil && c.ownerID() == "" {
+		if c := connectionOf(r); c != nil && c.ownerID() == "" || s.isDraining() {
 			w.Header().Set("Connection", "close")
 		}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, &exchange{header: w.Header()})))
@@ -60,21 +63,45 @@ func PrincipalID(r *http.Request) string { return TenantOf(r).ID() }
 // It counts the connection against that principal's share. It is for a front end that finds the token, and words the
 // refusal, in its own way.
 func (s *Server) Admit(r *http.Request, principal supervisor.Principal) (id string, _ error) {
-	e := exchangeOf(r)
 	tenant, err := s.Supervisor.Server().Tenant(r.Context(), principal, r.RemoteAddr)
+	if err := s.admit(r, tenant, err); err != nil {
+		return "", err
+	}
+	return tenant.ID(), nil
+}
+
+// AdmitID is Admit for a front end that has proof of the principal's identifier.
+func (s *Server) AdmitID(r *http.Request, id string) error {
+	tenant, err := s.Supervisor.Server().TenantWithID(r.Context(), id, r.RemoteAddr)
+	return s.admit(r, tenant, err)
+}
+
+// admit takes the outcome of a request's authentication.
+func (s *Server) admit(r *http.Request, tenant supervisor.Tenant, err error) error {
 	if isKind(err, supervisor.KindUnauthenticated) {
 		s.Metrics.refusedTokens.Add(1)
 	}
-	if c := connectionOf(r); err == nil && c != nil {
+	e, c := exchangeOf(r), connectionOf(r)
+	switch {
+	case err != nil || c == nil:
+	case e.isFromPeer:
+		// Another pod's connection carries many tokens' requests, and is in a token's share only during one of those.
+		e.release, err = s.takeConnection(c, tenant)
+	default:
 		err = s.claim(c, tenant)
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
-	e.header.Del("Connection")
+	if !s.isDraining() {
+		e.header.Del("Connection")
+	}
 	e.tenant = &tenant
-	return tenant.ID(), nil
+	return nil
 }
+
+// isDraining reports whether clients are to move to another pod of the fleet, which a new connection does for them.
+func (s *Server) isDraining() bool { return s.Fleet != nil && s.Fleet.IsDraining() }
 
 func isKind(err error, kind supervisor.ErrorKind) bool {
 	reason, ok := errors.AsType[*supervisor.Error](err)
@@ -84,6 +111,10 @@ func isKind(err error, kind supervisor.ErrorKind) bool {
 // RequireToken lets only a request with a valid token through to next.
 func (s *Server) RequireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if exchangeOf(r).tenant != nil {
+			next.ServeHTTP(w, r)
+			return
+		}
 		token := Bearer(r.Header)
 		_, err := s.Admit(r, supervisor.Bearer(token))
 		if err == nil {

@@ -150,27 +150,39 @@ func (s *Server) claim(c *connection, tenant supervisor.Tenant) error {
 	if c.ownerID() == tenant.ID() {
 		return nil
 	}
-	giveBack, err := tenant.TakeConnection()
+	release, err := s.takeConnection(c, tenant)
 	if err != nil {
 		return err
 	}
+	c.assign(tenant.ID(), release)
+	return nil
+}
+
+// takeConnection counts a connection against a tenant's share. Until release is called, a revocation closes it.
+func (s *Server) takeConnection(c *connection, tenant supervisor.Tenant) (release func(), _ error) {
+	giveBack, err := tenant.TakeConnection()
+	if err != nil {
+		return nil, err
+	}
 	stopWatching := s.OnRevoked(tenant, c.hangUp)
-	release := func() {
+	return func() {
 		stopWatching()
 		giveBack()
-	}
+	}, nil
+}
 
+// assign gives the connection an owner. release is called when it gets another, or is closed.
+func (c *connection) assign(owner string, release func()) {
 	c.listener.mu.Lock()
 	if !c.isClosed {
 		c.listener.unlist(c)
 		// What is left to release is the earlier owner's place.
-		c.owner, c.release, release = tenant.ID(), release, c.release
+		c.owner, c.release, release = owner, release, c.release
 	}
 	c.listener.mu.Unlock()
 	if release != nil {
 		release()
 	}
-	return nil
 }
 
 type connectionKey struct{}

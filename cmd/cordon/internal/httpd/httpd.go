@@ -1,5 +1,6 @@
 // Package httpd is what every HTTP front end of cordon needs: the listener with TLS and its caps on connections,
-// bearer tokens, the checks of Host and Origin, and the routes /healthz, /readyz and /metrics.
+// bearer tokens, the checks of Host and Origin, and the routes /healthz, /readyz and /metrics. In a fleet it also
+// listens for the other pods, and counts what is forwarded against the tokens' shares.
 package httpd
 
 import (
@@ -14,6 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/fleet"
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
@@ -25,13 +29,16 @@ const (
 	maxHeader = 64 << 10
 )
 
-// A Server serves HTTP for a supervisor, on which Share has been called. Its exported fields are required.
+// A Server serves HTTP for a supervisor, on which Share has been called. All but Fleet are required.
 type Server struct {
 	Supervisor *supervisor.Supervisor
 	Metrics    *Metrics
 	Log        *slog.Logger
+	Fleet      *fleet.Fleet
 
 	listener *listener
+	// peers is nil without a fleet.
+	peers net.Listener
 	// certificate is nil without TLS.
 	certificate atomic.Pointer[tls.Certificate]
 	revocations revocations
@@ -63,27 +70,38 @@ func (s *Server) Listen(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--http: %w", err)
 	}
-	tcp, err := net.ListenTCP("tcp", local)
+	s.listener, err = s.listen(local, s.Supervisor.Server().AnonymousConnections())
 	if err != nil {
 		return nil, err
 	}
-	s.listener = &listener{
-		TCPListener: tcp, maxAnonymous: s.Supervisor.Server().AnonymousConnections(), metrics: s.Metrics,
-		bySource: map[netip.Addr]int{},
+	if s.Fleet != nil {
+		if err := s.listenForPeers(*local); err != nil {
+			return nil, errors.Join(err, s.listener.Close())
+		}
 	}
 	if s.certificate.Load() != nil {
-		s.Log.Info("listening", "url", "https://"+tcp.Addr().String()+"/mcp")
+		s.Log.Info("listening", "url", "https://"+s.listener.Addr().String()+"/mcp")
 		// This offers no HTTP/2, so a connection has one request at a time, and the cap on connections bounds those too.
 		return tls.NewListener(s.listener, &tls.Config{
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
 			MinVersion:     tls.VersionTLS12,
 		}), nil
 	}
-	s.Log.Info("listening", "url", "http://"+tcp.Addr().String()+"/mcp")
+	s.Log.Info("listening", "url", "http://"+s.listener.Addr().String()+"/mcp")
 	if !local.IP.IsLoopback() {
 		s.Log.Warn("tokens will cross the network unencrypted; use --tls-cert and --tls-key, or a proxy that has TLS")
 	}
 	return s.listener, nil
+}
+
+func (s *Server) listen(local *net.TCPAddr, maxAnonymous int) (*listener, error) {
+	tcp, err := net.ListenTCP("tcp", local)
+	if err != nil {
+		return nil, err
+	}
+	return &listener{
+		TCPListener: tcp, maxAnonymous: maxAnonymous, metrics: s.Metrics, bySource: map[netip.Addr]int{},
+	}, nil
 }
 
 // Serve answers HTTP until ctx ends. It adds its own routes to those given.
@@ -97,9 +115,21 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, routes *http.
 		routes.HandleFunc(path, serveNoOAuth)
 	}
 
+	servers, ctx := errgroup.WithContext(ctx)
+	servers.Go(func() error { return s.serve(ctx, listener, s.guard(routes), withConnection) })
+	if s.peers != nil {
+		servers.Go(func() error { return s.serve(ctx, s.peers, s.guardPeers(routes), withPeerConnection) })
+	}
+	return servers.Wait()
+}
+
+func (s *Server) serve(
+	ctx context.Context, listener net.Listener, handler http.Handler,
+	connContext func(context.Context, net.Conn) context.Context,
+) error {
 	server := &http.Server{
-		Handler: s.guard(routes), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		MaxHeaderBytes: maxHeader, ConnContext: withConnection,
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: maxHeader, ConnContext: connContext,
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
@@ -121,14 +151,16 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, routes *http.
 // serveReadiness needs no token, so its answer has no paths and no numbers.
 func (s *Server) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	err := s.Supervisor.Server().CheckReady()
-	if err == nil {
+	// A full pod still forwards. If full pods left the Service, a full fleet could not be reached to kill a sandbox.
+	isReady := err == nil || s.Fleet != nil && isKind(err, supervisor.KindCapacity)
+	if isReady && !s.isDraining() {
 		_, _ = fmt.Fprintln(w, "ok") // A client that has gone needs no answer.
 		return
 	}
 	s.Log.Debug("not ready", "error", err)
 	state := "the audit log cannot be written"
 	switch {
-	case isKind(err, supervisor.KindShuttingDown):
+	case s.isDraining() || isKind(err, supervisor.KindShuttingDown):
 		state = "draining"
 	case isKind(err, supervisor.KindCapacity):
 		state = "full"

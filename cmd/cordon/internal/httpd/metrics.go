@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/fleet"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -25,8 +27,12 @@ var latencyBounds = [...]float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.
 // Prometheus's text format is written by hand. Its client library would be initialised
 // again at every launch of every sandbox, for these few figures.
 type Metrics struct {
+	// AuditCopyStalled, if it is set before the first request, says for how long the copy of the log has been waiting.
+	AuditCopyStalled func() time.Duration
+
 	refusedTokens, droppedConnections atomic.Int64
 	reloads, failedReloads            atomic.Int64
+	forwarded, unanswered             atomic.Int64
 
 	mu sync.Mutex
 	// Both maps are keyed by the labels as they are printed: calls by tool and status, and latencies by tool.
@@ -71,6 +77,15 @@ func (m *Metrics) CountReload(err error) {
 	}
 }
 
+// countForward counts a request to another pod, and returns its error.
+func (m *Metrics) countForward(err error) error {
+	m.forwarded.Add(1)
+	if _, isUnanswered := errors.AsType[*fleet.Error](err); isUnanswered {
+		m.unanswered.Add(1)
+	}
+	return err
+}
+
 // A page is text in Prometheus's format.
 type page struct{ strings.Builder }
 
@@ -109,6 +124,15 @@ func (s *Server) writeLoad(out *page) {
 	out.single("cordon_reloads_total", "counter", "Reloads, failed ones too.", m.reloads.Load())
 	out.single("cordon_failed_reloads_total", "counter", "Reloads that changed nothing, because of an error.",
 		m.failedReloads.Load())
+	if s.Fleet != nil {
+		out.single("cordon_forwarded_requests_total", "counter", "Requests sent to another pod.", m.forwarded.Load())
+		out.single("cordon_unanswered_requests_total", "counter", "Those of them that got no reply.",
+			m.unanswered.Load())
+	}
+	if m.AuditCopyStalled != nil {
+		out.single("cordon_audit_stdout_stalled_seconds", "gauge", "How long a record has waited for standard output.",
+			int64(m.AuditCopyStalled().Seconds()))
+	}
 }
 
 func writeRuntime(out *page) {

@@ -52,7 +52,7 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, o owner) error {
 		return err
 	}
 	request.Template = cmp.Or(request.Template, defaultTemplate)
-	id := "i" + strings.ToLower(rand.Text()[:20])
+	id := s.newID()
 	caller := s.front.Supervisor.As(o.principal).InSession(id)
 	p, err := caller.Policy(r.Context())
 	if err != nil {
@@ -75,8 +75,8 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, o owner) error {
 		owner: o, request: request, started: time.Now(), metrics: s.front.Metrics,
 	}
 	sb.expireIn(timeout, true)
-	s.sandboxes.add(sb)
-	writeJSON(w, http.StatusCreated, sb.describeWithToken())
+	s.keep(sb)
+	writeJSON(w, http.StatusCreated, s.describeWithToken(sb))
 	return nil
 }
 

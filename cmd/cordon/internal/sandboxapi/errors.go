@@ -12,6 +12,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/fleet"
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -29,6 +31,14 @@ func newError(status int, format string, args ...any) *apiError {
 
 // errGone has the status from which an SDK concludes that a sandbox is not running.
 var errGone = newError(http.StatusBadGateway, "the sandbox was not found: it has been killed, or has expired")
+
+func errNoSandbox(id string) *apiError {
+	return newError(http.StatusNotFound, "this token has no running sandbox %.80q", id)
+}
+
+func errBadBody(cause error) *apiError {
+	return newError(http.StatusBadRequest, "the request's body is not what this route takes: %v", cause)
+}
 
 func notServed(what string) *apiError {
 	return newError(http.StatusNotImplemented, "cordon does not serve %.200s", what)
@@ -75,7 +85,10 @@ var codeOfStatus = map[int]connect.Code{
 
 func asAPIError(err error) *apiError {
 	if known, ok := errors.AsType[*apiError](err); ok {
-		return known
+		return &apiError{known.Code, err.Error()}
+	}
+	if _, isUnanswered := errors.AsType[*fleet.Error](err); isUnanswered {
+		return &apiError{http.StatusServiceUnavailable, err.Error()}
 	}
 	errno, _ := errors.AsType[syscall.Errno](err) // It is zero for any other error.
 	status := statusOfErrno[errno]
@@ -106,6 +119,14 @@ func errorOf(res supervisor.Result) error {
 		return res.Error
 	}
 	return fmt.Errorf("%w. %s", res.Error, strings.Join(res.Hints, " "))
+}
+
+// paced is httpd.Paced with this API's form of an error.
+func paced(serve func(http.ResponseWriter, *http.Request) error) http.Handler {
+	return httpd.Paced(serve, func(w http.ResponseWriter, err error) {
+		refusal := asAPIError(err)
+		writeJSON(w, refusal.Code, refusal)
+	})
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {

@@ -26,7 +26,7 @@ const (
 func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(into)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return newError(http.StatusBadRequest, "the request's body is not what this route takes: %v", err)
+		return errBadBody(err)
 	}
 	return nil
 }
@@ -86,9 +86,9 @@ func (sb *sandbox) describe() description {
 	}
 }
 
-func (sb *sandbox) describeWithToken() description {
+func (s *Server) describeWithToken(sb *sandbox) description {
 	d := sb.describe()
-	d.AccessToken = sb.accessToken
+	d.AccessToken = s.accessToken(sb)
 	return d
 }
 
@@ -97,7 +97,7 @@ func (s *Server) find(r *http.Request, o owner) (*sandbox, error) {
 	id := r.PathValue("id")
 	sb := s.sandboxes.withID(id)
 	if sb == nil || sb.owner.id != o.id {
-		return nil, newError(http.StatusNotFound, "this token has no running sandbox %.80q", id)
+		return nil, errNoSandbox(id)
 	}
 	return sb, nil
 }
@@ -107,7 +107,7 @@ func (s *Server) inspect(w http.ResponseWriter, r *http.Request, o owner) error 
 	if err != nil {
 		return err
 	}
-	writeJSON(w, http.StatusOK, sb.describeWithToken())
+	writeJSON(w, http.StatusOK, s.describeWithToken(sb))
 	return nil
 }
 
@@ -127,7 +127,7 @@ func (s *Server) connect(w http.ResponseWriter, r *http.Request, o owner) error 
 	if err != nil {
 		return err
 	}
-	writeJSON(w, http.StatusOK, sb.describeWithToken())
+	writeJSON(w, http.StatusOK, s.describeWithToken(sb))
 	return nil
 }
 

@@ -1,7 +1,9 @@
 package sandboxapi
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
@@ -10,10 +12,20 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cordon/cordon/cmd/cordon/internal/httpd"
 )
 
-// defaultPage is the most that /v2 returns unless the request has a limit. The older route returns all.
-const defaultPage = 100
+const (
+	// defaultPage is the most that /v2 returns unless the request has a limit. The older route returns all.
+	defaultPage = 100
+	// nextHeader has the token for the next page, if there is one.
+	nextHeader = "X-Next-Token"
+	// maxFetches is how many pods one listing asks at a time. Each takes a connection of the token's share.
+	maxFetches = 8
+)
 
 // A listQuery selects a page of a token's sandboxes.
 type listQuery struct {
@@ -59,20 +71,20 @@ func unescaped(text string) string {
 	return cmp.Or(plain, text)
 }
 
-func (q listQuery) matches(sb *sandbox) bool {
+func (q listQuery) matches(d description) bool {
 	for key := range q.metadata {
-		value, isSet := sb.request.Metadata[unescaped(key)]
+		value, isSet := d.Metadata[unescaped(key)]
 		if !isSet || value != unescaped(q.metadata.Get(key)) {
 			return false
 		}
 	}
-	isOnLaterPage := q.after == "" || q.compare(sb.position(), q.after) > 0
-	return isOnLaterPage && q.wantsRunning && !sb.started.Before(q.startedAfter) &&
-		(q.template == "" || q.template == sb.request.Template)
+	isOnLaterPage := q.after == "" || q.compare(d.position(), q.after) > 0
+	return isOnLaterPage && q.wantsRunning && !d.Started.Before(q.startedAfter) &&
+		(q.template == "" || q.template == d.Template)
 }
 
 // position sorts as text in the order of creation.
-func (sb *sandbox) position() string { return fmt.Sprintf("%020d-%s", sb.started.UnixNano(), sb.id) }
+func (d description) position() string { return fmt.Sprintf("%020d-%s", d.Started.UnixNano(), d.ID) }
 
 func (q listQuery) compare(a, b string) int {
 	if q.isAscending {
@@ -90,16 +102,54 @@ func (s *Server) list(w http.ResponseWriter, r *http.Request, o owner) error {
 	if err != nil {
 		return err
 	}
-	found := slices.DeleteFunc(s.sandboxes.ownedBy(o), func(sb *sandbox) bool { return !q.matches(sb) })
-	slices.SortFunc(found, func(a, b *sandbox) int { return q.compare(a.position(), b.position()) })
-	if len(found) > q.limit {
+	found, hasMore := []description{}, false
+	if s.front.Fleet != nil && !httpd.IsFromPeer(r) {
+		found, hasMore, err = s.listFleet(r)
+		if err != nil {
+			return err
+		}
+	}
+	for _, sb := range s.sandboxes.ownedBy(o) {
+		if d := sb.describe(); q.matches(d) {
+			found = append(found, d)
+		}
+	}
+	slices.SortFunc(found, func(a, b description) int { return q.compare(a.position(), b.position()) })
+	// This pod is one of the fleet's too, and a pod may have two addresses.
+	found = slices.CompactFunc(found, func(a, b description) bool { return a.ID == b.ID })
+	if len(found) > q.limit || hasMore && len(found) == q.limit {
 		found = found[:q.limit]
-		w.Header().Set("X-Next-Token", found[q.limit-1].position())
+		w.Header().Set(nextHeader, found[q.limit-1].position())
 	}
-	page := make([]description, len(found))
-	for i, sb := range found {
-		page[i] = sb.describe()
-	}
-	writeJSON(w, http.StatusOK, page)
+	writeJSON(w, http.StatusOK, found)
 	return nil
+}
+
+// listFleet returns every pod's page for the request, which together hold the fleet's page. hasMore says that some pod
+// has a further one. If a pod that may have sandboxes does not answer, there is no list.
+func (s *Server) listFleet(r *http.Request) (_ []description, hasMore bool, _ error) {
+	members, err := s.front.Fleet.Members(r.Context())
+	pages, continues := make([][]description, len(members)), make([]bool, len(members))
+	fetches, ctx := errgroup.WithContext(r.Context())
+	fetches.SetLimit(maxFetches)
+	for i, member := range members {
+		fetches.Go(func() error {
+			reply, err := s.front.Fetch(r.WithContext(ctx), member)
+			switch {
+			case isGone(err) || err == nil && reply.Status == http.StatusUnauthorized:
+				// A pod that does not know the token yet has none of its sandboxes.
+				return nil
+			case err != nil:
+				return err
+			case reply.Status != http.StatusOK:
+				return fmt.Errorf("a pod has answered with status %d: %s", reply.Status, bytes.TrimSpace(reply.Body))
+			}
+			continues[i] = reply.Header.Get(nextHeader) != ""
+			return json.Unmarshal(reply.Body, &pages[i])
+		})
+	}
+	if err := cmp.Or(fetches.Wait(), err); err != nil {
+		return nil, false, newError(http.StatusServiceUnavailable, "the list would not be complete: %v", err)
+	}
+	return append([]description{}, slices.Concat(pages...)...), slices.Contains(continues, true), nil
 }

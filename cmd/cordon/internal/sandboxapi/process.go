@@ -198,7 +198,7 @@ func (sb *sandbox) feed(ctx context.Context, s selection, input supervisor.JobIn
 	if err != nil {
 		return empty{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, inputTimeout)
 	defer cancel()
 	return empty{}, errorOf(p.running.Feed(ctx, input))
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 )
@@ -12,22 +13,27 @@ import (
 // maxMessage bounds a request to a procedure. The largest is input for a process, which is held until that has room.
 const maxMessage = 8 << 20
 
+// inputTimeout is how long that input waits for room.
+const inputTimeout = 30 * time.Second
+
+// These start the paths of the two services' procedures.
+const processService, fileService = "/process.Process/", "/filesystem.Filesystem/"
+
 // procedures returns the handler of each Connect procedure, by path.
 func procedures() map[string]http.Handler {
 	handlers := map[string]http.Handler{}
-	const processes, files = "/process.Process/", "/filesystem.Filesystem/"
-	addStream(handlers, processes+"Start", (*sandbox).startProcess)
-	addStream(handlers, processes+"Connect", (*sandbox).connectProcess)
-	addUnary(handlers, processes+"List", (*sandbox).listProcesses)
-	addUnary(handlers, processes+"SendInput", (*sandbox).sendInput)
-	addUnary(handlers, processes+"CloseStdin", (*sandbox).closeInput)
-	addUnary(handlers, processes+"SendSignal", (*sandbox).sendSignal)
-	addUnary(handlers, processes+"Update", (*sandbox).resize)
-	addUnary(handlers, files+"Stat", (*sandbox).stat)
-	addUnary(handlers, files+"ListDir", (*sandbox).listDir)
-	addUnary(handlers, files+"MakeDir", (*sandbox).makeDir)
-	addUnary(handlers, files+"Move", (*sandbox).move)
-	addUnary(handlers, files+"Remove", (*sandbox).remove)
+	addStream(handlers, processService+"Start", (*sandbox).startProcess)
+	addStream(handlers, processService+"Connect", (*sandbox).connectProcess)
+	addUnary(handlers, processService+"List", (*sandbox).listProcesses)
+	addUnary(handlers, processService+"SendInput", (*sandbox).sendInput)
+	addUnary(handlers, processService+"CloseStdin", (*sandbox).closeInput)
+	addUnary(handlers, processService+"SendSignal", (*sandbox).sendSignal)
+	addUnary(handlers, processService+"Update", (*sandbox).resize)
+	addUnary(handlers, fileService+"Stat", (*sandbox).stat)
+	addUnary(handlers, fileService+"ListDir", (*sandbox).listDir)
+	addUnary(handlers, fileService+"MakeDir", (*sandbox).makeDir)
+	addUnary(handlers, fileService+"Move", (*sandbox).move)
+	addUnary(handlers, fileService+"Remove", (*sandbox).remove)
 	return handlers
 }
 
@@ -64,6 +70,16 @@ func serveProcedure(handler http.Handler) func(http.ResponseWriter, *http.Reques
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sandboxKey{}, sb)))
 		return nil
 	}
+}
+
+func isProcedure(r *http.Request) bool {
+	return strings.HasPrefix(r.URL.Path, processService) || strings.HasPrefix(r.URL.Path, fileService)
+}
+
+// abortProcedure answers a call that may succeed if it is repeated. Status 503 would not do: Connect makes the code
+// "unavailable" of it, from which an SDK concludes that the sandbox is not running.
+func abortProcedure(w http.ResponseWriter, r *http.Request, cause error) error {
+	return connect.NewErrorWriter(handlerOptions()).Write(w, r, connect.NewError(connect.CodeAborted, cause))
 }
 
 // An empty is a message with no fields.

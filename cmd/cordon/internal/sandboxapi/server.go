@@ -34,16 +34,16 @@ type Server struct {
 func Mount(routes *http.ServeMux, front *httpd.Server) {
 	s := &Server{front: front}
 	for _, prefix := range []string{"", "/v2"} {
-		routes.Handle("POST "+prefix+"/sandboxes", s.withKey(s.create))
+		routes.Handle("POST "+prefix+"/sandboxes", s.withKey(s.atAnyPod(s.create)))
 		routes.Handle("GET "+prefix+"/sandboxes", s.withKey(s.list))
-		routes.Handle("GET "+prefix+"/sandboxes/{id}", s.withKey(s.inspect))
-		routes.Handle("DELETE "+prefix+"/sandboxes/{id}", s.withKey(s.kill))
-		routes.Handle("POST "+prefix+"/sandboxes/{id}/connect", s.withKey(s.connect))
-		routes.Handle("POST "+prefix+"/sandboxes/{id}/timeout", s.withKey(s.setTimeout))
+		routes.Handle("GET "+prefix+"/sandboxes/{id}", s.withKey(s.atItsPod(s.inspect)))
+		routes.Handle("DELETE "+prefix+"/sandboxes/{id}", s.withKey(s.atItsPod(s.kill)))
+		routes.Handle("POST "+prefix+"/sandboxes/{id}/connect", s.withKey(s.atItsPod(s.connect)))
+		routes.Handle("POST "+prefix+"/sandboxes/{id}/timeout", s.withKey(s.atItsPod(s.setTimeout)))
 	}
 	routes.Handle("GET /health", s.withAccess(serveHealth))
-	routes.Handle("GET /files", s.withAccess(serveDownload))
-	routes.Handle("POST /files", s.withAccess(serveUpload))
+	routes.Handle("GET /files", s.refuseSigned(s.withAccess(serveDownload)))
+	routes.Handle("POST /files", s.refuseSigned(s.withAccess(serveUpload)))
 	for path, handler := range procedures() {
 		routes.Handle("POST "+path, s.withAccess(serveProcedure(handler)))
 	}
@@ -57,8 +57,11 @@ type owner struct {
 	principal supervisor.Principal
 }
 
+// A keyHandler answers a request about sandboxes.
+type keyHandler func(http.ResponseWriter, *http.Request, owner) error
+
 // withKey serves a request about sandboxes, if it has a valid cordon token.
-func (s *Server) withKey(serve func(http.ResponseWriter, *http.Request, owner) error) http.Handler {
+func (s *Server) withKey(serve keyHandler) http.Handler {
 	return paced(func(w http.ResponseWriter, r *http.Request) error {
 		principal := supervisor.Bearer(tokenOf(r.Header))
 		id, err := s.front.Admit(r, principal)
@@ -82,49 +85,6 @@ func tokenOf(header http.Header) string {
 		return string(token)
 	}
 	return key
-}
-
-// withAccess serves a request for the inside of a sandbox. The access token alone says which, since older SDKs send no
-// id with a request for a file.
-func (s *Server) withAccess(serve func(http.ResponseWriter, *http.Request, *sandbox) error) http.Handler {
-	return paced(func(w http.ResponseWriter, r *http.Request) error {
-		token, id := r.Header.Get(accessHeader), r.Header.Get(idHeader)
-		sb := s.sandboxes.withAccess(token)
-		var principal supervisor.Principal
-		switch {
-		case sb != nil && (id == "" || id == sb.id):
-			principal = sb.owner.principal
-		case token != "" && sb == nil && s.sandboxes.withID(id) == nil:
-			return errGone
-		}
-		// This refuses the zero principal, and a sandbox's own once its token has been revoked.
-		_, err := s.front.Admit(r, principal)
-		if err != nil && token == "" && r.URL.Query().Has("signature") {
-			return notServed("a file's signed address; read and write it through the SDK")
-		}
-		if err != nil {
-			return err
-		}
-		if port := r.Header.Get(portHeader); port != "" && port != envdPort {
-			return notServed("a connection to a sandbox's port")
-		}
-		if err := checkUser(r); err != nil {
-			return err
-		}
-		return serve(w, r, sb)
-	})
-}
-
-// checkUser refuses a request that is to be made as a user other than the two which every E2B sandbox has. Both of
-// those stand for the sandbox's only one.
-func checkUser(r *http.Request) error {
-	basic, _, _ := r.BasicAuth() // Without the header, the name is empty.
-	for _, name := range []string{basic, r.URL.Query().Get("username")} {
-		if name != "" && name != "user" && name != "root" {
-			return newError(http.StatusBadRequest, "there is no user %.80q: a sandbox has only one, so name none", name)
-		}
-	}
-	return nil
 }
 
 func serveHealth(w http.ResponseWriter, _ *http.Request, _ *sandbox) error {

@@ -15,6 +15,23 @@ const maxDiscarded = 1 << 30
 
 var errNoPath = newError(http.StatusBadRequest, "the request names no path")
 
+// refuseSigned answers a request for an address from an SDK's uploadUrl or downloadUrl, which has a signature in the
+// place of an access token.
+func (s *Server) refuseSigned(next http.Handler) http.Handler {
+	refuse := paced(func(_ http.ResponseWriter, r *http.Request) error {
+		refusal := notServed("a file's signed address; read and write it through the SDK")
+		s.front.Supervisor.NoteRefusal(r.RemoteAddr, refusal.Message)
+		return refusal
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get(accessHeader) == "" && r.URL.Query().Has("signature") {
+			refuse.ServeHTTP(w, r)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func serveDownload(w http.ResponseWriter, r *http.Request, sb *sandbox) error {
 	name := r.URL.Query().Get("path")
 	if name == "" {

@@ -1,4 +1,4 @@
-package sandboxapi
+package httpd
 
 import (
 	"errors"
@@ -52,11 +52,11 @@ func TestStalledClientIsDropped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ended := make(chan error, 1)
-			server := httptest.NewServer(paced(func(w http.ResponseWriter, r *http.Request) error {
+			server := httptest.NewServer(Paced(func(w http.ResponseWriter, r *http.Request) error {
 				err := test.use(w, r)
 				ended <- err
 				return err
-			}))
+			}, WriteRefusal))
 			defer server.Close()
 			conn, err := net.Dial("tcp", server.Listener.Addr().String())
 			if err != nil {
@@ -79,10 +79,10 @@ func TestStalledClientIsDropped(t *testing.T) {
 }
 
 func TestFailedDownloadIsNotAShortFile(t *testing.T) {
-	server := httptest.NewServer(paced(func(w http.ResponseWriter, _ *http.Request) error {
+	server := httptest.NewServer(Paced(func(w http.ResponseWriter, _ *http.Request) error {
 		_, err := w.Write(make([]byte, 8<<10))
-		return errors.Join(err, errGone)
-	}))
+		return errors.Join(err, os.ErrNotExist)
+	}, WriteRefusal))
 	defer server.Close()
 	response, err := server.Client().Get(server.URL)
 	if err != nil {

@@ -1,6 +1,7 @@
-package sandboxapi
+package httpd
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -12,9 +13,9 @@ import (
 // stallTimeout is how long a client may keep one read or one write waiting. A test shortens it.
 var stallTimeout = 30 * time.Second
 
-// paced returns a handler whose client cannot hold a job, or the memory of a request, by neither sending nor reading.
-// An error from serve becomes the reply, or breaks the connection if the reply has begun.
-func paced(serve func(http.ResponseWriter, *http.Request) error) http.Handler {
+// Paced returns a handler whose client cannot hold a job, or the memory of a request, by neither sending nor reading.
+// An error from serve goes to refuse, which makes it the reply, or breaks the connection if the reply has begun.
+func Paced(serve func(http.ResponseWriter, *http.Request) error, refuse func(http.ResponseWriter, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		if r.ContentLength != 0 {
@@ -31,8 +32,7 @@ func paced(serve func(http.ResponseWriter, *http.Request) error) http.Handler {
 			// Ending the reply in good order would pass a part of a file off as the whole.
 			panic(http.ErrAbortHandler)
 		default:
-			refusal := asAPIError(err)
-			writeJSON(w, refusal.Code, refusal)
+			refuse(w, err)
 		}
 	})
 }
@@ -42,6 +42,9 @@ func paced(serve func(http.ResponseWriter, *http.Request) error) http.Handler {
 type pacedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
+
+	// mu is held during a read. A request that is forwarded is read by another goroutine than its handler's.
+	mu sync.Mutex
 	// err is the first error. After it the deadline is left alone, so that a client gets no second wait.
 	err error
 }
@@ -53,6 +56,8 @@ func newPacedBody(body io.ReadCloser, control *http.ResponseController) *pacedBo
 }
 
 func (b *pacedBody) Read(p []byte) (n int, _ error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if b.err != nil {
 		return 0, b.err
 	}
@@ -63,6 +68,14 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
 	return n, b.err
+}
+
+// Close waits for a read that is in progress. No later one touches the connection.
+func (b *pacedBody) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.err = cmp.Or(b.err, http.ErrBodyReadAfterClose)
+	return b.ReadCloser.Close()
 }
 
 // A pacedWriter gives each write of a reply a deadline. A job's output may reach it after the handler has returned, and
@@ -91,6 +104,9 @@ func (w *pacedWriter) Flush() {
 	w.extend()
 	_ = w.control.Flush() // A failure also ends the request's context.
 }
+
+// EnableFullDuplex is for http.ResponseController.
+func (w *pacedWriter) EnableFullDuplex() error { return w.control.EnableFullDuplex() }
 
 func (w *pacedWriter) extend() { _ = w.control.SetWriteDeadline(time.Now().Add(stallTimeout)) }
 
