@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-long test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint apidiff
+.PHONY: build demo dist test test-long test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint lint-chart test-chart apidiff
 
 build:
 	@$(DEPS) build
@@ -75,7 +75,17 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags vm,clients,agents,install,soak,tools,fidelity ./...
+	go vet -tags chart,vm,clients,agents,install,soak,tools,fidelity ./...
+
+# test/chart/helm installs helm if there is none on PATH.
+lint-chart:
+	test/chart/helm lint --strict cmd/cordon/packaging/chart
+	test/chart/helm lint --strict cmd/cordon/packaging/chart --values test/chart/testdata/options.yaml
+
+# Real servers on loopback, started from what the chart renders. It needs root.
+test-chart:
+	@$(DEPS) test
+	go test -tags chart -count=1 $(TESTFLAGS) ./test/chart
 
 apidiff:
 	@$(DEPS) build

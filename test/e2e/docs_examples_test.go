@@ -31,6 +31,8 @@ var shellExamples = []shellExample{
 	{page: "docs/configuration.md", has: "config init", try: tryConfiguring},
 	{page: "docs/hosts.md", has: "apparmor_parser", elsewhere: "it changes the host"},
 	{page: "docs/install.md", elsewhere: "make test-install"},
+	{page: "docs/kubernetes.md", has: "sha256sum", elsewhere: "make test-chart"},
+	{page: "docs/kubernetes.md", has: "helm upgrade", elsewhere: "it needs a cluster"},
 	{page: "docs/network.md", has: "npm install", try: tryNpm},
 	{page: "docs/performance.md", elsewhere: "make bench, make soak"},
 	{page: "docs/rules.md", elsewhere: "these are vetted, and must never be run"},
