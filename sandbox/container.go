@@ -15,6 +15,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/pid1"
 	"github.com/cordon/cordon/sandbox/internal/rootfs"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // This file describes a sandbox to libcontainer.
@@ -122,7 +123,7 @@ func (u userNamespaces) pathFor(idMap nsops.IDMap) (string, error) {
 		}
 		u[idMap] = userns
 	}
-	return fmt.Sprintf("/proc/self/fd/%d", u[idMap].Fd()), nil
+	return safefile.FDPath(u[idMap].Fd()), nil
 }
 
 func (u userNamespaces) close() {

@@ -120,7 +120,7 @@ func openWritableOverlay(path, layer string) (int, error) {
 	return root, nil
 }
 
-func fdPath(fd int) string { return fmt.Sprintf("/proc/self/fd/%d", fd) }
+func fdPath(fd int) string { return safefile.FDPath(fd) }
 
 // matchOwner gives upperdir the owner of lowerdir, because the overlay's root takes its owner from upperdir.
 func matchOwner(upper, lower int) error {

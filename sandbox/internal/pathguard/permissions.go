@@ -2,11 +2,11 @@ package pathguard
 
 import (
 	"path/filepath"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // openUp gives the owner read and search permission on a directory and those above it, until the
@@ -54,7 +54,7 @@ func (t *Tracker) addPermissions(dir *hostfs.Dir, path string, bits uint32) (res
 		return nil, err
 	}
 	// fchmod(2) does not accept a descriptor that was opened with O_PATH.
-	self := "/proc/self/fd/" + strconv.Itoa(dir.FD())
+	self := safefile.FDPath(dir.FD())
 	chmod := func(mode uint32) error {
 		return t.host.Do("chmod", path, func() error { return unix.Chmod(self, mode) })
 	}

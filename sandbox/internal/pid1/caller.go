@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/internal/seccomp"
 )
 
@@ -42,7 +43,7 @@ type pinnedFile struct {
 
 func (f pinnedFile) close()       { unix.Close(f.fd) }
 func (f pinnedFile) isDir() bool  { return f.mode&unix.S_IFMT == unix.S_IFDIR }
-func (f pinnedFile) path() string { return "/proc/self/fd/" + strconv.Itoa(f.fd) }
+func (f pinnedFile) path() string { return safefile.FDPath(f.fd) }
 
 // open finds the file that the caller means.
 func (c caller) open(name fileName) (pinnedFile, error) {

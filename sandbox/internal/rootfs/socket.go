@@ -2,12 +2,13 @@ package rootfs
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // Listen makes a Unix socket that only the root's owner can connect to. It stays until the root is removed.
@@ -28,7 +29,7 @@ func (r *Root) Listen(path string) (net.Listener, error) {
 	socket := os.NewFile(uintptr(fd), path)
 	defer socket.Close() // Package net keeps a duplicate.
 	// An address holds only 107 bytes, which the root's own path may exceed.
-	short := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(name))
+	short := safefile.FDPath(dir.Fd()) + "/" + filepath.Base(name)
 	if err := unix.Bind(fd, &unix.SockaddrUnix{Name: short}); err != nil {
 		return nil, &os.PathError{Op: "bind", Path: path, Err: err}
 	}

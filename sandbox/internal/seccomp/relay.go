@@ -7,10 +7,11 @@ import (
 	"io"
 	"net"
 	"os"
-	"strconv"
 
 	seccomp "github.com/seccomp/libseccomp-golang"
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 // The kernel allows one listener among a thread's filters. When cordon is to see every exec, pid 1 therefore gives its
@@ -144,7 +145,7 @@ func (r *Relay) NextListener() (*Listener, error) {
 		return nil, errors.New("the seccomp listener did not arrive; cordon may be short of descriptors")
 	}
 	// On another kind of file, the listener's ioctls could mean anything.
-	kind, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fds[0]))
+	kind, err := os.Readlink(safefile.FDPath(fds[0]))
 	if err != nil || kind != "anon_inode:seccomp notify" {
 		closeAll(fds)
 		return nil, errors.Join(errors.New("pid 1 sent a descriptor that is not a seccomp listener"), err)

@@ -2,7 +2,6 @@ package stage
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"strings"
@@ -196,7 +195,7 @@ func (a *access) xattr(fd int, name string) (value string, found bool, err error
 // chmod goes through /proc, so that it also works on an O_PATH descriptor. The descriptor must not refer to a
 // symlink.
 func (a *access) chmod(fd int, mode uint32) error {
-	return a.change(func() error { return unix.Chmod(fmt.Sprintf("/proc/self/fd/%d", fd), mode) })
+	return a.change(func() error { return unix.Chmod(safefile.FDPath(fd), mode) })
 }
 
 func (a *access) setMtime(fd int, mtime unix.Timespec) error {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -95,7 +94,7 @@ func rewriteGoEnv(homeStore string, host map[string]string) error {
 		return err
 	}
 	// O_NONBLOCK keeps a command's lease on the file from blocking the open.
-	f, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(fd), os.O_WRONLY|unix.O_NONBLOCK, 0)
+	f, err := os.OpenFile(safefile.FDPath(fd), os.O_WRONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
