@@ -109,11 +109,13 @@ func withUser(text string, user User) string {
 		return passwdFile(user)
 	}
 	passwd := parseTable(text)
-	line := passwd.find(homeField+1, nameField, user.Name)
-	if line == nil {
+	i := slices.IndexFunc(passwd, func(line []string) bool {
+		return len(line) > homeField && line[nameField] == user.Name && line[idField] == strconv.Itoa(user.UID)
+	})
+	if i < 0 {
 		return passwd.String() + fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, user.Home)
 	}
-	line[homeField] = user.Home
+	passwd[i][homeField] = user.Home
 	return passwd.String()
 }
 
