@@ -34,6 +34,7 @@ type Config struct {
 	Audit       Audit       `json:"audit"`
 	CI          CI          `json:"ci,omitzero"`
 	Secrets     []Secret    `json:"secrets,omitzero" merge:"add"`
+	Images      Images      `json:"images,omitzero"`
 
 	// origins holds, for each key that was set, the layers that its value came from.
 	origins map[string][]origin

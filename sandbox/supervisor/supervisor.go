@@ -22,10 +22,14 @@ type Options struct {
 	// Logger gets the failures that no call can return, such as those of cleaning up
 	// or of checking for a revocation. Nil means slog.Default.
 	Logger *slog.Logger
+	// PullWatcher, if not nil, is told how pulls of images go.
+	PullWatcher PullWatcher
 }
 
 func (o Options) openStores(c *policy.Config, secrets []string) *pipeline.Stores {
-	return pipeline.OpenStores(c, secrets, cmp.Or(o.Logger, slog.Default()), time.Now)
+	stores := pipeline.OpenStores(c, secrets, cmp.Or(o.Logger, slog.Default()), time.Now)
+	stores.Images.Progress = o.pullProgress()
+	return stores
 }
 
 // A Supervisor runs commands under one policy, or a token's variant of it. It is safe for concurrent use.

@@ -23,6 +23,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -88,6 +89,8 @@ type Image struct {
 	// read and write each. There are only regular files, directories and symlinks, with no setuid or setgid bit and
 	// no extended attribute. The symlinks are hostile, and may lead anywhere.
 	Root string
+	// Reference is in its full form.
+	Reference string
 	// Digest is that of the manifest or index that the reference led to. For an archive it is the same as ID.
 	Digest string
 	// ID is the digest of the image's configuration.
@@ -142,8 +145,10 @@ func (s Store) get(ctx context.Context, reference string, useRecord bool) (img *
 	}
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("image %s: %w", ref, err)
+			err = fmt.Errorf("image %s: %w", ref, oneLine{err})
+			return
 		}
+		img.Reference = ref.String()
 	}()
 	s.Limits = s.Limits.withDefaults()
 	err = s.prepare()
@@ -157,11 +162,25 @@ func (s Store) get(ctx context.Context, reference string, useRecord bool) (img *
 	}
 	if useRecord {
 		img, err = s.lookUp(ctx, ref, stamp)
-		if !errors.Is(err, fs.ErrNotExist) {
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrCorrupt) {
 			return img, err
 		}
 	}
 	return s.pull(ctx, ref, stamp)
+}
+
+// oneLine shortens an error that may quote a registry's response or a layer's file names, which are hostile text.
+type oneLine struct{ error }
+
+func (e oneLine) Unwrap() error { return e.error }
+
+func (e oneLine) Error() string {
+	const kept = 400
+	text := []rune(strings.Join(strings.Fields(e.error.Error()), " "))
+	if len(text) > 2*kept {
+		return string(text[:kept]) + " ... " + string(text[len(text)-kept:])
+	}
+	return string(text)
 }
 
 // lookUp returns the image that a reference last led to. Its error is fs.ErrNotExist if a pull is needed.
@@ -196,7 +215,13 @@ func (s Store) openRoot(ctx context.Context, id, digest string) (*Image, error) 
 		release(lock)
 		return nil, err
 	}
-	return &Image{filepath.Join(dir, "rootfs"), digest, "sha256:" + id, settings, lock}, nil
+	return s.newImage(id, digest, settings, lock), nil
+}
+
+func (s Store) newImage(id, digest string, settings Settings, lock *os.File) *Image {
+	return &Image{
+		Root: s.path("roots", id, "rootfs"), Digest: digest, ID: "sha256:" + id, Settings: settings, lock: lock,
+	}
 }
 
 // prepare makes the store's directories. Unpacking goes by path, so no other user may be able to swap one of them.

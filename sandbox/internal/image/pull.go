@@ -28,7 +28,7 @@ func (s Store) pull(ctx context.Context, ref Reference, stamp string) (img *Imag
 			err = context.Cause(ctx)
 		}
 	}()
-	// What a killed pull left may be what fills the disk. If it stays, this pull can still succeed, and Prune reports it.
+	// What a killed pull left may fill the disk. If it stays, this pull can still succeed, and Prune reports it.
 	_ = s.sweep()
 
 	src, err := source.Open(ctx, ref, source.Options{
@@ -97,7 +97,7 @@ func (s Store) ensure(ctx context.Context, ref Reference, src *source.Image) (*I
 		release(inUse)
 		return nil, err
 	}
-	return &Image{s.path("roots", id, "rootfs"), digest, src.ID.String(), settings, inUse}, nil
+	return s.newImage(id, digest, settings, inUse), nil
 }
 
 // claim makes a directory and locks it. It waits for another holder for as long as ctx allows.

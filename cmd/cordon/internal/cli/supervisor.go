@@ -28,7 +28,7 @@ func localPrincipal(secret string) supervisor.Principal {
 func newSupervisor(p *policy.Policy) *supervisor.Supervisor {
 	logger := newTerminalLogger(p.Config)
 	routeLibraryLog(logger)
-	return supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
+	return supervisor.NewWithOptions(p, supervisor.Options{Logger: logger, PullWatcher: pullReporter{}})
 }
 
 // closeSupervisor only warns of a failure to clean up, which must not hide the command's own status.
@@ -39,7 +39,8 @@ func closeSupervisor(s *supervisor.Supervisor) {
 }
 
 func openRegistry(c *policy.Config) *supervisor.Registry {
-	return supervisor.OpenRegistryWithOptions(c, supervisor.Options{Logger: newTerminalLogger(c)})
+	return supervisor.OpenRegistryWithOptions(c,
+		supervisor.Options{Logger: newTerminalLogger(c), PullWatcher: pullReporter{}})
 }
 
 // asFailure gives an error the exit status of one that is not the configuration's fault.

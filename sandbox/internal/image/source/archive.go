@@ -64,6 +64,7 @@ func (img *Image) openArchive(ctx context.Context, ref Reference) error {
 		if err != nil {
 			return err
 		}
+		// An archive names a layer by its member, and not by a digest.
 		img.layers = append(img.layers, v1.Descriptor{Size: content.Size(), URLs: []string{layer}})
 	}
 	img.open = func(_ context.Context, layer v1.Descriptor) (io.ReadCloser, error) {

@@ -121,5 +121,9 @@ func choosePlatform(entries []v1.Descriptor) (v1.Descriptor, error) {
 	case len(others) == 0:
 		return v1.Descriptor{}, errors.New("its index lists no image")
 	}
-	return v1.Descriptor{}, fmt.Errorf("it is for %.300q, and this machine is %s", strings.Join(others, ", "), hostPlatform)
+	return v1.Descriptor{}, wrongPlatform(strings.Join(others, ", "))
+}
+
+func wrongPlatform(platforms string) error {
+	return fmt.Errorf("it is for %q, and this machine is %s", platforms, hostPlatform)
 }

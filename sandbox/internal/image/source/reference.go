@@ -29,7 +29,8 @@ type Reference struct {
 func ParseReference(text string) (Reference, error) {
 	ref, err := parseReference(text)
 	if err != nil {
-		return Reference{}, fmt.Errorf("%q is not NAME[:TAG], NAME@DIGEST, oci:DIR or docker-archive:FILE: %w", text, err)
+		return Reference{}, fmt.Errorf("%q is not NAME[:TAG], NAME@DIGEST, oci:DIR or docker-archive:FILE: %w",
+			text, err)
 	}
 	return ref, nil
 }
@@ -56,6 +57,9 @@ func parseReference(text string) (Reference, error) {
 	}
 	if strings.Contains(text, "://") {
 		return Reference{}, errors.New("a registry is named without a scheme")
+	}
+	if strings.Contains(text, "/.") {
+		return Reference{}, errors.New("a part of its name begins with a dot")
 	}
 	remote, err := name.ParseReference(text)
 	return Reference{remote: remote}, err

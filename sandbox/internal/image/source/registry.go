@@ -32,7 +32,8 @@ func (img *Image) openRegistry(ctx context.Context, ref Reference) error {
 	}
 	guarded := newTransport(img.opts)
 	img.close = guarded.inner.CloseIdleConnections
-	puller, err := remote.NewPuller(remote.WithAuth(login), remote.WithTransport(guarded), remote.WithUserAgent("cordon"))
+	puller, err := remote.NewPuller(
+		remote.WithAuth(login), remote.WithTransport(guarded), remote.WithUserAgent("cordon"))
 	if err != nil {
 		return err
 	}

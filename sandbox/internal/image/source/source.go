@@ -118,10 +118,11 @@ func (img *Image) setConfig(data []byte) error {
 	}
 	img.ID = sha256Of(data)
 	if platform := img.Config.OS + "/" + img.Config.Architecture; platform != hostPlatform {
-		return fmt.Errorf("it is for %q, and this machine is %s", platform, hostPlatform)
+		return wrongPlatform(platform)
 	}
 	if len(img.layers) > img.opts.MaxLayers {
-		return fmt.Errorf("it has %d layers, and the limit is %d (images.max_layers)", len(img.layers), img.opts.MaxLayers)
+		return fmt.Errorf("it has %d layers, and the limit is %d (images.max_layers)",
+			len(img.layers), img.opts.MaxLayers)
 	}
 	if listed := len(img.Config.RootFS.DiffIDs); listed != len(img.layers) {
 		return fmt.Errorf("it has %d layers, but its configuration lists %d", len(img.layers), listed)
@@ -173,7 +174,8 @@ func decompress(r io.Reader) (_ io.ReadCloser, compressed bool, _ error) {
 		return stream, true, err
 	case bytes.HasPrefix(head, zstdMagic):
 		// Without concurrency, the decoder reads r only within Read.
-		stream, err := zstd.NewReader(buffered, zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderConcurrency(1))
+		stream, err := zstd.NewReader(buffered,
+			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderConcurrency(1))
 		if err != nil {
 			return nil, true, err
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/images"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/session"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
@@ -34,6 +35,7 @@ type Stores struct {
 	Tokens    *auth.TokenStore
 	Approvals *approval.Store
 	Changes   *changeset.Store
+	Images    *images.Store
 	Logger    *slog.Logger
 	Now       func() time.Time
 }
@@ -46,6 +48,7 @@ func OpenStores(c *policy.Config, secrets []string, logger *slog.Logger, now fun
 		Tokens:    auth.NewTokenStore(c, rec, logger, now),
 		Approvals: approval.NewStore(c.StateDir, rec, logger, now),
 		Changes:   changeset.NewStore(c, rec, logger, now),
+		Images:    &images.Store{StateDir: c.StateDir},
 	}
 }
 
