@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	maxBuilds = 7
+	maxBuilds = 5
 	// samplesPerLongRun scales -n down for work that takes seconds.
 	samplesPerLongRun = 50
 )
@@ -36,7 +36,8 @@ func goBuild(l *lab, r *report) error {
 		}
 		return l.launch(cmd)
 	}
-	inside := &contender{name: "`go build` of cordon's vetter, from a cold cache", ours: true, once: func() (time.Duration, error) {
+	const name = "`go build` of cordon's vetter, from a cold cache"
+	inside := &contender{name: name, ours: true, once: func() (time.Duration, error) {
 		return cold(l.cordonRun(project, append([]string{"--ro", goroot, "--"}, argv...)...))
 	}}
 	outside := &contender{name: "The same build outside", once: func() (time.Duration, error) {

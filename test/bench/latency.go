@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -55,18 +54,27 @@ func warmBash(l *lab, r *report) error {
 	return nil
 }
 
-func readFile(l *lab, r *report) (err error) {
+// readingSmallFile returns the contender that reads a file, which is in the workspace until the row ends.
+func (l *lab) readingSmallFile(s *server) (*contender, error) {
 	const name, text = "small.txt", "the text of a small file"
 	path := filepath.Join(l.workspace, name)
 	if err := os.WriteFile(path, []byte(text+"\n"), 0o644); err != nil {
-		return err
+		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.Remove(path)) }()
+	l.stops = append(l.stops, func() error { return os.Remove(path) })
+	return s.reading("`read_file` of a small file", name, text), nil
+}
+
+func readFile(l *lab, r *report) error {
 	s, err := l.serve(l.workspace)
 	if err != nil {
 		return err
 	}
-	read, bare := s.reading("`read_file` of a small file", name, text), l.bare("An unsandboxed exec", truePath)
+	read, err := l.readingSmallFile(s)
+	if err != nil {
+		return err
+	}
+	bare := l.bare("An unsandboxed exec", truePath)
 	if err := l.race(r, bothPaces, read, bare); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ type row struct {
 var rows = []row{
 	{"exec", warmExec},
 	{"switches", contextSwitches},
+	{"syscalls", systemCalls},
 	{"busy", busyExec},
 	{"bash", warmBash},
 	{"read", readFile},

@@ -10,8 +10,8 @@ const (
 	// maxRounds is how many turns each contender gets. Taking turns spreads a noisy period over all the contenders.
 	maxRounds = 10
 	// A turn ends after turnTime, or after turnPauses where those take longer, so a slow contender gives fewer samples.
-	turnTime   = 500 * time.Millisecond
-	turnPauses = 5
+	turnTime   = 400 * time.Millisecond
+	turnPauses = 4
 )
 
 // A pace is the pause before each sample.
