@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -41,8 +40,8 @@ func forEachRunner(t *testing.T, test func(t *testing.T, f *harness.Fixture)) {
 
 var githubFiles = []string{"GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"}
 
-// githubStep prepares a step as GitHub's runner does. It puts the script and empty command files in a temporary
-// directory, splits the shell line into words, and replaces {0} with the script's path.
+// githubStep prepares a step that names no job, as GitHub's runner does otherwise. It puts the script and empty
+// command files in a temporary directory, splits the shell line into words, and replaces {0} with the script's path.
 func githubStep(f *harness.Fixture, shell, script string, env ...string) *exec.Cmd {
 	words := strings.Fields(strings.NewReplacer("{0}", f.Write("temp/script", script), "/usr/bin/cordon",
 		harness.BinDir+"/cordon").Replace(shell))
@@ -60,7 +59,7 @@ func githubStep(f *harness.Fixture, shell, script string, env ...string) *exec.C
 
 // githubShell returns the manual's shell line, with the flags added.
 func githubShell(f *harness.Fixture, flags ...string) string {
-	return ciRecipe(f.T, `shell: (.*\{0\})`) + " " + strings.Join(flags, " ")
+	return ciRecipe(f.T, `shell: (.*\{0\})`) + " --env VERSION " + strings.Join(flags, " ")
 }
 
 // githubBash is the command that the runner uses for "shell: bash". The tests use it as the control.
@@ -171,7 +170,7 @@ func TestCIGitHubCannotLoosenALaterStep(t *testing.T) {
 			RUSTUP_HOME RUNNER_TOOL_CACHE GITHUB_WORKSPACE ACTIONS_ALLOW_UNSECURE_COMMANDS INPUT_SCRIPT PATH
 			LD_PRELOAD LD_LIBRARY_PATH BASH_ENV ENV SHELLOPTS BASH_FUNC_ls%% NODE_OPTIONS GIT_SSH_COMMAND
 			https_proxy SSL_CERT_FILE REQUESTS_CA_BUNDLE PYTHONPATH DOCKER_HOST AWS_PROFILE GOFLAGS MAVEN_OPTS
-			npm_config_registry DATASETS`)
+			npm_config_registry DATASETS _CORDON_SESSION_CHILD GITHUB_RUN_ID RUNNER_TEMP RUNNER_WORKSPACE`)
 		script := `printf '%s=/x\n' ` + strings.Join(names, " ") + ` >> "$GITHUB_ENV"
 			printf 'LD_AUDIT<<E\n/x\nE\n PATH=/x\nA=1\rPATH=/x\nKEPT=yes\nLONG=%0140000d\n' 0 >> "$GITHUB_ENV"
 			echo "$PWD/bin" >> "$GITHUB_PATH"`
@@ -213,8 +212,9 @@ func TestCIGitHubBadFilesFailTheStep(t *testing.T) {
 		wantGithubFile(f, "GITHUB_OUTPUT", "a=1\n")
 		runGithubStep(f, `echo nonsense >> "$GITHUB_ENV"; exit 9`).Want(t, 9, "GITHUB_ENV: line 1")
 		runGithubStep(f, `printf %01048576d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 0)
-		runGithubStep(f, `printf %01048577d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 103, "1 MiB")
+		runGithubStep(f, `printf %01048577d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 0, "1 MiB")
 		wantGithubFile(f, "GITHUB_STEP_SUMMARY", "")
+		runGithubStep(f, `printf a=%01048577d 0 >> "$GITHUB_OUTPUT"`).Want(t, 103, "1 MiB")
 	})
 }
 
@@ -370,91 +370,7 @@ func TestCIResultFileFollowsNoPlantedSymlink(t *testing.T) {
 	})
 }
 
-// gitlabScript wraps a stage's commands as GitLab's runner does for bash.
-func gitlabScript(variables []string, commands string) string {
-	var body strings.Builder
-	for _, variable := range variables {
-		body.WriteString("export " + variable + "\n")
-	}
-	quoted := strings.NewReplacer(`\`, `\\`, "'", `\'`, "\n", `\n`).Replace(body.String() + commands + "\n")
-	return "#!/usr/bin/env bash\n\ntrap exit 1 TERM\n\nif set -o | grep pipefail > /dev/null; then set -o pipefail; " +
-		"fi; set -o errexit\n" +
-		"set +o noclobber\n: | eval $'" + quoted + "'\nexit 0\n"
-}
-
-func TestCIGitLabShellExecutor(t *testing.T) {
-	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
-		f.Write("ws/ci/test.sh", `echo "$CI_JOB_ID $DEPLOY_TOKEN [$CI_JOB_TOKEN]"; (exit 5) | cat`)
-		cmd := f.Unconfined("bash")
-		cmd.Stdin = strings.NewReader(gitlabScript([]string{
-			"CI_JOB_ID=12", "DEPLOY_TOKEN=named", "CI_JOB_TOKEN=unnamed",
-		}, ciRecipe(t, `- (cordon run .*)`)))
-		// Under errexit, bash turns a failure inside the runner's piped eval into 1.
-		f.Finish(cmd).Want(t, 1, "12 named []")
-	})
-}
-
-func TestCIGitLabCustomExecutor(t *testing.T) {
-	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
-		const buildFailure, systemFailure, secret = 61, 62, "plain-looking-words"
-		driver := f.Write("cordon-gitlab", ciRecipe(t, "(?s)```bash\n(.*?)```"))
-		variables := []string{"CI_JOB_TOKEN=job-" + secret, "DEPLOY=" + secret, "CI_PROJECT_DIR=" + f.Dir}
-		env := []string{
-			fmt.Sprint("BUILD_FAILURE_EXIT_CODE=", buildFailure),
-			fmt.Sprint("SYSTEM_FAILURE_EXIT_CODE=", systemFailure), "BUILD_EXIT_CODE_FILE=" + f.Path("code"),
-		}
-		for _, variable := range variables {
-			env = append(env, "CUSTOM_ENV_"+variable)
-		}
-		call := func(stage string, more ...string) *exec.Cmd {
-			args := harness.Decode[[]string](t, strings.ReplaceAll(ciRecipe(t, stage+`_args = (.*)`),
-				"/var/lib/gitlab-runner/builds", f.Mkdir("builds")))
-			if stage == "run" && (f.Delegated != "" || !f.HasCgroups()) {
-				args = args[:1] // a named limit needs a cgroup
-			}
-			cmd := f.Unconfined("bash", slices.Concat([]string{driver}, args, more)...)
-			cmd.Dir, cmd.Env, cmd.SysProcAttr.Setpgid = f.Mkdir("temp"), slices.Concat(f.Env, env), true
-			return cmd
-		}
-		stage := func(name, commands string) *exec.Cmd {
-			return call("run", f.Write("temp/script", gitlabScript(variables, commands)), name)
-		}
-
-		config := harness.Decode[struct {
-			BuildsDir string            `json:"builds_dir"`
-			JobEnv    map[string]string `json:"job_env"`
-		}](t, f.Finish(call("config")).Want(t, 0).Stdout)
-		for name, value := range config.JobEnv {
-			env = append(env, name+"="+value)
-		}
-		project := config.BuildsDir + "/group/project"
-		cd := "cd " + project + "\n"
-		f.Finish(stage("prepare_script", `echo "Running on $(hostname)..."`)).Want(t, 0, "Running on cordon")
-		f.Finish(stage("get_sources", "rm -r -f "+project+"\ngit init -q "+project+"\n"+cd+
-			"git clean -ffdx\necho source > file; touch ~/kept")).Want(t, 0)
-		f.Finish(stage("step_script", cd+`cat file ~/kept; echo "$DEPLOY"`)).Want(t, 0, "source\n"+secret)
-		f.Finish(stage("step_script", "cat "+f.Write("canary", "x"))).Want(t, buildFailure, "No such file")
-		f.Finish(stage("step_script", "exit 42")).Want(t, buildFailure)
-		if f.Read("code") != "42\n" {
-			t.Errorf("the exit code file has %q", f.Read("code"))
-		}
-		if log := f.Read("state/audit.jsonl"); strings.Contains(log, secret) {
-			t.Errorf("the log is %s", log)
-		}
-
-		cmd := stage("step_script", cd+"touch ready; sleep 600")
-		startUntilReady(f, cmd, "builds/*/builds/group/project/ready")
-		harness.Check(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM))
-		_ = cmd.Wait()
-		if records := f.Records(); records[len(records)-1].ExitCode == nil {
-			t.Error("the driver did not wait for the record of a cancelled stage")
-		}
-
-		f.Configure("profile: none: at all")
-		f.Finish(stage("after_script", "true")).Want(t, systemFailure)
-		f.Finish(call("cleanup")).Want(t, 0)
-		if left, _ := os.ReadDir(f.Path("builds")); len(left) != 0 {
-			t.Errorf("left behind: %v", left)
-		}
-	})
+func tryRunnersDoctor(t *testing.T, f *harness.Fixture, block string) {
+	harness.Need(t, f.HasCgroups(), "a cgroup")
+	runTyped(f, block).Want(t, 0, "Commands can run")
 }

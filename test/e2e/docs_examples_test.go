@@ -26,6 +26,8 @@ var shellExamples = []shellExample{
 	{page: "docs/audit.md", has: "audit show", try: tryAudit},
 	{page: "docs/agent.md", elsewhere: "make test-agents"},
 	{page: "docs/ci.md", has: "--result", try: tryStep},
+	{page: "docs/ci.md", has: "cordon doctor --profile", try: tryRunnersDoctor},
+	{page: "docs/ci.md", has: "session start", elsewhere: "TestCIHomeEndsWithARunOrASession"},
 	{page: "docs/ci.md", has: "apparmor_parser", elsewhere: "it changes the host"},
 	{page: "docs/ci.md", has: "enable-linger", elsewhere: "it changes the host"},
 	{page: "docs/configuration.md", has: "config init", try: tryConfiguring},

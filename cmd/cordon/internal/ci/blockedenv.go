@@ -13,9 +13,11 @@ import (
 // program loads, runs, trusts or connects to. It is a constant so that it costs nothing when cordon starts.
 const knownBlockedEnv = "" +
 	// Cordon, in all its spellings, and where it finds its files and systemd.
-	"CORDON_* CMD_LINE_* FRIDAY_* _LIBCONTAINER_* XDG_* DBUS_* SYSTEMD_* SUDO_* USER LOGNAME TMP TEMP *TMPDIR " +
+	"CORDON_* _CORDON_* CMD_LINE_* FRIDAY_* _LIBCONTAINER_* XDG_* DBUS_* SYSTEMD_* SUDO_* USER LOGNAME " +
+	"TMP TEMP *TMPDIR " +
 	// The runners, and the inputs and state of actions.
 	"CI CI_* GITHUB_* GITLAB_* RUNNER_* ACTIONS_* AGENT_* INPUT_* STATE_* GH_* IMAGEOS " +
+	"JOB_RESPONSE_FILE " +
 	// The loader and the C library.
 	"LD_* DYLD_* GLIBC_* GCONV_* MALLOC_* LIBC_* HOSTALIASES LOCALDOMAIN RES_* RESOLV_* TZDIR TERMINFO* TERMCAP " +
 	// Shells, and the programs that others start.

@@ -1,9 +1,11 @@
 package ci
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,50 +29,158 @@ const (
 // A runnerFile is one that GitHub's runner reads after each step.
 type runnerFile struct {
 	variable string
-	// filter returns the part of a step's text that the runner may have, and notes on the rest. The patterns in
-	// blocked name the variables that the step may not set.
-	filter func(text string, blocked []string) (kept string, notes []string, err error)
+	// filter returns the part of a step's text that the runner may have, and notes on the rest.
+	filter func(text string, r *rules) (kept string, notes []string, err error)
 }
+
+const summaryVariable = "GITHUB_STEP_SUMMARY"
 
 var runnerFiles = []runnerFile{
 	{"GITHUB_OUTPUT", filterValues},
 	{"GITHUB_STATE", filterValues},
 	{"GITHUB_ENV", filterVariables},
 	{"GITHUB_PATH", filterPath},
-	{"GITHUB_STEP_SUMMARY", func(text string, _ []string) (string, []string, error) { return text, nil, nil }},
+	{summaryVariable, filterSummary},
+	{"GITHUB_ARTIFACTS", filterArtifacts},
 }
 
-// A privateCopy is the file that a step gets in place of a runner's file. Both files stay open, so that no path is
-// looked up after the step has had a chance to change it.
+// A privateCopy is the file that a step gets in place of a runner's file. The runner's stays open, so that its path is
+// not looked up after the step has had a chance to change it.
 type privateCopy struct {
 	runnerFile
 	real, private *os.File
 }
 
-// openCopy opens the runner's file at path, and creates its private copy in dir.
-func openCopy(file runnerFile, path, dir string, p *policy.Policy) (privateCopy, error) {
-	real, err := openFile(path, unix.O_RDWR|unix.O_APPEND|unix.O_CREAT|unix.O_NONBLOCK, p)
-	if err != nil {
-		return privateCopy{}, err
+// makeCopies creates the step's files, adds their mounts to opts, and names them in changed.
+func (s *Step) makeCopies(opts *policy.Options, changed map[string]string) error {
+	for _, file := range runnerFiles {
+		path := os.Getenv(file.variable)
+		if path == "" {
+			continue
+		}
+		real, err := openFile(path, unix.O_RDWR|unix.O_APPEND|unix.O_CREAT|unix.O_NONBLOCK, s.Policy)
+		if err != nil {
+			return fmt.Errorf("%s: %w", file.variable, err)
+		}
+		private, err := s.createFile(file.variable, opts, changed)
+		if err != nil {
+			return errors.Join(fmt.Errorf("%s: %w", file.variable, err), real.Close())
+		}
+		s.copies = append(s.copies, privateCopy{file, real, private})
+		if s.Policy.CanWrite(real.Name()) {
+			opts.ReadOnly = append(slices.Clip(opts.ReadOnly), real.Name())
+		}
 	}
-	name := filepath.Join(dir, strings.ToLower(file.variable))
-	private, err := os.OpenFile(name, os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return privateCopy{}, errors.Join(err, real.Close())
+	const listVariable = "GITHUB_ARTIFACTS_LIST"
+	if err := s.giveCopy(listVariable, opts, changed); err != nil {
+		return fmt.Errorf("%s: %w", listVariable, err)
 	}
-	return privateCopy{file, real, private}, nil
+	return nil
+}
+
+// giveCopy gives the step a copy of a file that the runner has written for it, if the variable names one.
+func (s *Step) giveCopy(variable string, opts *policy.Options, changed map[string]string) error {
+	if os.Getenv(variable) == "" {
+		return nil
+	}
+	real, err := openFile(os.Getenv(variable), unix.O_RDONLY|unix.O_NONBLOCK, s.Policy)
+	if err != nil {
+		return err
+	}
+	defer real.Close()
+	private, err := s.createFile(variable, opts, changed)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(private, real)
+	return errors.Join(err, private.Close())
+}
+
+// createFile makes an empty file for a variable to name. A job's session has the directory mounted for all its steps.
+// A sandbox of the step's own gets the file alone.
+func (s *Step) createFile(variable string, opts *policy.Options, changed map[string]string) (_ *os.File, err error) {
+	if s.files == nil {
+		s.private, err = newPrivateDir(s.Policy)
+		if err != nil {
+			return nil, err
+		}
+		s.files, err = os.OpenRoot(s.private.path)
+		if err != nil {
+			return nil, err
+		}
+	}
+	name := strings.ToLower(variable + "-" + rand.Text())
+	f, err := s.files.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	s.created, changed[variable] = append(s.created, name), f.Name()
+	if s.private != nil {
+		opts.Writable = append(slices.Clip(opts.Writable), f.Name())
+	}
+	return f, nil
+}
+
+func (s *Step) removeCopies() (err error) {
+	for _, c := range s.copies {
+		err = errors.Join(err, c.real.Close(), c.private.Close())
+	}
+	for _, name := range s.created {
+		// What the step has put in a file's place goes with the job's directory.
+		_ = s.files.Remove(name)
+	}
+	if s.files != nil {
+		err = errors.Join(err, s.files.Close())
+	}
+	if s.private != nil {
+		err = errors.Join(err, s.private.remove())
+	}
+	s.copies, s.created, s.files, s.private = nil, nil, nil, nil
+	return err
+}
+
+// read returns up to one byte more than the limit of what the step left under the copy's name in dir. The step may have
+// replaced the file, as sed -i does. If it has removed it, there is nothing to read, as for the runner.
+func (c privateCopy) read(dir *os.Root) ([]byte, error) {
+	name := filepath.Base(c.private.Name())
+	named, err := dir.Lstat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	f := c.private
+	if held, err := f.Stat(); err != nil || !os.SameFile(held, named) {
+		if !named.Mode().IsRegular() {
+			return nil, errors.New("the step put something other than a regular file in its place")
+		}
+		// If the name is swapped once more, dir still keeps the lookup among the job's own files.
+		f, err = dir.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+	}
+	// Reading at an offset fails on a FIFO, where a plain read could wait.
+	return io.ReadAll(io.NewSectionReader(f, 0, maxFileBytes+1))
 }
 
 // passOn appends to the runner's file what the filter keeps of the private copy.
-func (c privateCopy) passOn(blocked []string) (notes []string, err error) {
-	data, err := io.ReadAll(io.LimitReader(c.private, maxFileBytes+1))
+func (c privateCopy) passOn(dir *os.Root, r *rules) (notes []string, err error) {
+	data, err := c.read(dir)
 	if err != nil {
 		return nil, err
 	}
 	if len(data) > maxFileBytes {
-		return nil, errors.New("the step wrote more than the limit of 1 MiB, so none of it was passed on")
+		const tooLong = "the step wrote more than the limit of 1 MiB, so none of it was passed on"
+		if c.variable == summaryVariable {
+			// The runner too only logs this.
+			return []string{tooLong}, nil
+		}
+		return nil, errors.New(tooLong)
 	}
-	kept, notes, err := c.filter(decode(data), blocked)
+	kept, notes, err := c.filter(decode(data), r)
 	if kept == "" {
 		return notes, err
 	}
@@ -95,80 +205,4 @@ func appendLines(f *os.File, text string) error {
 	}
 	_, err = f.WriteString(text)
 	return err
-}
-
-func filterValues(text string, _ []string) (string, []string, error) {
-	return filterEntries(text, func(e entry) string {
-		if !isMadeOf(e.name, "_-.") {
-			return "a name may hold only letters, digits, '_', '-' and '.'"
-		}
-		return ""
-	})
-}
-
-func filterVariables(text string, blocked []string) (string, []string, error) {
-	return filterEntries(text, func(e entry) string {
-		switch {
-		case !isMadeOf(e.name, "_"):
-			return "a name may hold only letters, digits and '_'"
-		case isBlockedEnv(e.name, blocked):
-			return "such a variable can steer cordon or a step that is not confined; " +
-				"set it under env: in the workflow, or use another name"
-		case len(e.name)+len("=")+len(e.value) > maxVariableBytes || strings.ContainsRune(e.value, 0):
-			return "no program can be given a variable of 128 KiB, or one with a NUL byte"
-		}
-		return ""
-	})
-}
-
-// filterEntries keeps the entries to which there is no objection.
-func filterEntries(text string, objection func(entry) string) (string, []string, error) {
-	entries, err := parseEntries(text)
-	var kept strings.Builder
-	var reasons, notes []string
-	dropped := map[string][]string{}
-	for _, e := range entries {
-		reason := objection(e)
-		if reason == "" {
-			kept.WriteString(e.String())
-			continue
-		}
-		if !slices.Contains(reasons, reason) {
-			reasons = append(reasons, reason)
-		}
-		dropped[reason] = append(dropped[reason], e.name)
-	}
-	for _, reason := range reasons {
-		notes = append(notes, droppedNote(dropped[reason], reason))
-	}
-	return kept.String(), notes, err
-}
-
-// filterPath keeps nothing. Even a directory that this step cannot write to may be another step's workspace.
-func filterPath(text string, _ []string) (string, []string, error) {
-	dirs := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
-	if len(dirs) == 0 {
-		return "", nil, nil
-	}
-	const reason = "later steps would run programs from there unconfined; extend PATH in each step that needs it"
-	return "", []string{droppedNote(dirs, reason)}, nil
-}
-
-func droppedNote(names []string, reason string) string {
-	var quoted []string
-	for _, name := range names[:min(len(names), maxNamed)] {
-		quoted = append(quoted, fmt.Sprintf("%.200q", name))
-	}
-	if len(names) > maxNamed {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-maxNamed))
-	}
-	return fmt.Sprintf("dropped %s: %s", strings.Join(quoted, ", "), reason)
-}
-
-// isMadeOf reports whether name is ASCII letters, digits and the other characters given.
-func isMadeOf(name, others string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') &&
-			!strings.ContainsRune(others, r)
-	})
 }

@@ -48,7 +48,7 @@ func FuzzFilterVariables(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		text := decode(data)
 		original, _ := parseEntries(text)
-		kept, _, _ := filterVariables(text, blocked)
+		kept, _, _ := filterVariables(text, &rules{blocked: blocked})
 		again, err := parseEntries(decode([]byte(kept)))
 		if err != nil {
 			t.Fatalf("%q: %v", kept, err)

@@ -22,43 +22,54 @@ const (
 	lockTimeout, lockRetry = 5 * time.Second, 10 * time.Millisecond
 )
 
-// A privateDir holds one step's copies. Its process holds flock(2) on it, so a later step can tell that an unlocked
-// one was left by a process that was killed.
+// A privateDir holds the copies of a step that shares no session. Its process holds flock(2) on it, so a later
+// step can tell that an unlocked one was left by a process that was killed.
 type privateDir struct {
 	path string
 	lock *flock.Flock
 }
 
 // privateDirAt returns the privateDir at path, not yet locked.
-func privateDirAt(path string) *privateDir {
-	return &privateDir{path, flock.New(path, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW))}
+func privateDirAt(path string) *privateDir { return &privateDir{path, directoryLock(path)} }
+
+func directoryLock(path string) *flock.Flock {
+	return flock.New(path, flock.SetFlag(os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW))
 }
 
-// newPrivateDir makes and locks a directory. It prefers the runner's temporary directory, which the runner empties
-// after each job. Cordon's own scratch directory cannot be used, because nothing in it may be mounted.
-func newPrivateDir(p *policy.Policy) (*privateDir, error) {
+// findPrivateParent returns a directory that commands cannot write to. It prefers the runner's temporary directory,
+// which the runner empties after each job. Cordon's own directories cannot be used, because nothing in them may be
+// mounted.
+func findPrivateParent(p *policy.Policy) (string, error) {
 	for _, parent := range []string{os.Getenv("RUNNER_TEMP"), "/tmp", "/var/tmp"} {
 		if !filepath.IsAbs(parent) {
 			continue
 		}
 		// Any of the candidates is safe once it passes these checks, so one that fails them is just passed over.
 		parent, err := resolve(parent, p)
-		if err != nil || commandsControl(parent, p) || unix.Access(parent, unix.W_OK) != nil {
-			continue
+		if err == nil && !commandsControl(parent, p) && unix.Access(parent, unix.W_OK) == nil {
+			return parent, nil
 		}
-		sweep(parent)
-		path, err := os.MkdirTemp(parent, privatePrefix)
-		if err != nil {
-			return nil, err
-		}
-		dir := privateDirAt(path)
-		if err := dir.acquire(lockTimeout); err != nil {
-			return nil, errors.Join(err, os.Remove(path))
-		}
-		return dir, nil
 	}
-	return nil, errors.New("there is no directory for the step's private files: " +
+	return "", errors.New("there is no directory for the step's private files: " +
 		"set RUNNER_TEMP to one that commands cannot write to")
+}
+
+// newPrivateDir makes and locks a directory.
+func newPrivateDir(p *policy.Policy) (*privateDir, error) {
+	parent, err := findPrivateParent(p)
+	if err != nil {
+		return nil, err
+	}
+	sweep(parent)
+	path, err := os.MkdirTemp(parent, privatePrefix)
+	if err != nil {
+		return nil, err
+	}
+	dir := privateDirAt(path)
+	if err := dir.acquire(lockTimeout); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return dir, nil
 }
 
 func (d *privateDir) acquire(timeout time.Duration) error {

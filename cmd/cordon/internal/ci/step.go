@@ -1,5 +1,5 @@
-// Package ci fits "cordon run" to a CI runner: the shell options of a step, private
-// copies of the files through which it talks to GitHub's runner, and the result file.
+// Package ci fits cordon to a CI runner: the job that a step belongs to, private copies of the files through which the
+// step talks to GitHub's runner, the driver of GitLab's custom executor, and the result file.
 package ci
 
 import (
@@ -26,33 +26,85 @@ const (
 	unsecureCommands = "ACTIONS_ALLOW_UNSECURE_COMMANDS"
 )
 
+// A Role says what a process is to a runner's job.
+type Role int
+
+const (
+	// Alone is for a process that has its own sandbox, and so is a job by itself.
+	Alone Role = iota
+	// Client is for one that runs its command in the job's session, if it can.
+	Client
+	// Server is for the process of that session. It has its first client's arguments and environment.
+	Server
+)
+
 // A Step is a command that a runner started.
 type Step struct {
 	// Policy has the private copies mounted, and named in the environment.
 	Policy *policy.Policy
 	// Dir is where the runner started the step, if that does not decide the workspace.
 	Dir string
+	// Job is nil if ci.scope is step. IsJoined says that it is a runner's, whose steps share a session.
+	Job      *Job
+	IsJoined bool
+	// Notes are for the job's log.
+	Notes []string
 
+	role Role
+	// named is Options.Env, and secrets has more values to keep out of the log.
+	named, secrets []string
+	carried        carried
+	// claim is nil unless the workspace is to be emptied after the job.
+	claim *claim
+	// wasLast says that this process was the last to leave the job.
+	wasLast bool
+
+	// files is the directory of the copies: the job's, or else private.
+	files   *os.Root
 	private *privateDir
 	copies  []privateCopy
+	// created names all the step's files in it.
+	created []string
 }
 
-// Begin fits p, which was loaded from opts, to the runner that the environment
-// describes. With no runner there it changes nothing. The caller must call End.
-func Begin(p *policy.Policy, opts policy.Options) (*Step, error) {
+// Begin fits p, which was loaded from opts, to the runner that the environment describes. The caller must call End.
+func Begin(p *policy.Policy, opts policy.Options, role Role) (*Step, error) {
 	if strings.EqualFold(strings.TrimSpace(os.Getenv(unsecureCommands)), "true") {
 		return nil, fmt.Errorf("%s lets a step set any variable of later steps by printing ::set-env; unset it",
 			unsecureCommands)
 	}
-	s := &Step{Policy: p}
-	err := s.adoptWorkspace(&opts)
-	if err == nil {
-		err = s.makeCopies(opts)
-	}
-	if err != nil {
+	s := &Step{Policy: p, role: role, named: opts.Env}
+	if err := s.begin(opts); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
 	return s, nil
+}
+
+func (s *Step) begin(opts policy.Options) (err error) {
+	if err := s.adoptWorkspace(&opts); err != nil {
+		return err
+	}
+	// The runner's own temporary directory holds the real files, and the credentials of actions.
+	changed := map[string]string{}
+	if os.Getenv("RUNNER_TEMP") != "" {
+		changed["RUNNER_TEMP"] = "/tmp"
+	}
+	if s.Policy.Config.CI.Scope != "step" {
+		if err := s.enterJob(&opts, changed); err != nil {
+			return err
+		}
+	}
+	if s.role != Server {
+		if err := s.makeCopies(&opts, changed); err != nil {
+			return err
+		}
+	}
+	if action := os.Getenv("GITHUB_ACTION_PATH"); filepath.IsAbs(action) && !commandsControl(action, s.Policy) {
+		opts.ReadOnly = append(slices.Clip(opts.ReadOnly), action)
+	}
+	opts.Environ = environWith(changed, append(toolCacheVariables(), s.carried.Names...))
+	s.Policy, err = policy.Load(opts)
+	return err
 }
 
 // adoptWorkspace puts the checkout in place of the current directory. That is the step's
@@ -74,63 +126,33 @@ func (s *Step) adoptWorkspace(opts *policy.Options) (err error) {
 	return err
 }
 
-func (s *Step) makeCopies(opts policy.Options) (err error) {
-	// The runner's own temporary directory holds the real files, and the credentials of actions.
-	changed := map[string]string{}
-	if os.Getenv("RUNNER_TEMP") != "" {
-		changed["RUNNER_TEMP"] = "/tmp"
-	}
-	for _, file := range runnerFiles {
-		path := os.Getenv(file.variable)
-		if path == "" {
-			continue
-		}
-		if s.private == nil {
-			s.private, err = newPrivateDir(s.Policy)
-			if err != nil {
-				return err
-			}
-		}
-		c, err := openCopy(file, path, s.private.path, s.Policy)
-		if err != nil {
-			return fmt.Errorf("%s: %w", file.variable, err)
-		}
-		s.copies = append(s.copies, c)
-		// The file and not its directory is mounted, so the step can put nothing else in its place.
-		opts.Writable = append(slices.Clip(opts.Writable), c.private.Name())
-		if s.Policy.CanWrite(c.real.Name()) {
-			opts.ReadOnly = append(slices.Clip(opts.ReadOnly), c.real.Name())
-		}
-		changed[file.variable] = c.private.Name()
-	}
-	if len(changed) > 0 {
-		opts.Environ = environWith(changed)
-		s.Policy, err = policy.Load(opts)
-	}
-	return err
-}
-
-// environWith returns cordon's environment with the given variables changed, and added to environment.allow.
-// Options.Env cannot be used for this, because the log would redact their values as secrets.
-func environWith(changed map[string]string) []string {
+// environWith returns cordon's environment with the given variables changed. Those and the named ones are added to
+// environment.allow. Options.Env cannot be used for this, because the log would redact their values as secrets.
+func environWith(changed map[string]string, names []string) []string {
 	const allow = "CORDON_ENVIRONMENT_ALLOW"
-	environ, allowed := os.Environ(), os.Getenv(allow)
+	environ := os.Environ()
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
-		environ, allowed = append(environ, name+"="+changed[name]), allowed+","+name
+		environ, names = append(environ, name+"="+changed[name]), append(names, name)
 	}
-	return append(environ, allow+"="+allowed)
+	if len(names) == 0 {
+		return environ
+	}
+	return append(environ, allow+"="+os.Getenv(allow)+","+strings.Join(names, ","))
 }
 
-// End passes on to the runner what the step wrote, and removes the copies. Call it when
-// the step's processes are gone. The notes say what was dropped. An error is one for which
+// End passes on to the runner what the step wrote, removes the copies, and leaves the job. Call it when
+// the step's command has ended. The notes say what was dropped. An error is one for which
 // the runner would have failed the step. A nil Step has nothing to end.
 func (s *Step) End() (notes []string, err error) {
 	if s == nil {
 		return nil, nil
 	}
-	blocked := blockedEnv(s.Policy.Config)
+	r := &rules{policy: s.Policy, blocked: blockedEnv(s.Policy.Config)}
+	if s.IsJoined {
+		r.carried = &carried{Values: map[string]string{}}
+	}
 	for _, c := range s.copies {
-		dropped, failure := c.passOn(blocked)
+		dropped, failure := c.passOn(s.files, r)
 		for _, note := range dropped {
 			notes = append(notes, c.variable+": "+note)
 		}
@@ -138,16 +160,17 @@ func (s *Step) End() (notes []string, err error) {
 			err = errors.Join(err, fmt.Errorf("%s: %w", c.variable, failure))
 		}
 	}
+	if r.carried != nil && s.Job != nil {
+		err = errors.Join(err, s.Job.carry(*r.carried))
+	}
 	return notes, errors.Join(err, s.release())
 }
 
 func (s *Step) release() (err error) {
-	for _, c := range s.copies {
-		err = errors.Join(err, c.real.Close(), c.private.Close())
+	err = s.removeCopies()
+	if s.Job != nil {
+		wasLast, failed := s.Job.close()
+		s.Job, s.wasLast, err = nil, wasLast, errors.Join(err, failed)
 	}
-	if s.private != nil {
-		err = errors.Join(err, s.private.remove())
-	}
-	s.copies, s.private = nil, nil
 	return err
 }

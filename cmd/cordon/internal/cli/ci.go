@@ -14,12 +14,25 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
-// beginStep fits the policy to the CI runner, under the ci profile. The caller must end f.step.
-func (f *commandFlags) beginStep(p *policy.Policy, opts policy.Options) (*policy.Policy, error) {
-	if p.Config.Profile != ci.Profile {
-		return p, nil
+// loadForStep loads the policy, and under the ci profile fits it to the CI runner. The caller must end f.step.
+func (f *commandFlags) loadForStep(opts policy.Options) (_ *policy.Policy, err error) {
+	if f.gitlabStage != "" {
+		f.step, err = ci.BeginGitLab(opts, f.gitlabStage, f.role)
+		if err != nil {
+			return nil, err
+		}
+		return f.step.Policy, nil
 	}
-	step, err := ci.Begin(p, opts)
+	load := loadPolicy
+	if f.role == ci.Server {
+		// The step that started this process has shown the warnings.
+		load = policy.Load
+	}
+	p, err := load(opts)
+	if err != nil || p.Config.Profile != ci.Profile {
+		return p, err
+	}
+	step, err := ci.Begin(p, opts, f.role)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +93,7 @@ func (o *ciOutput) fail(request supervisor.Request, err error) error {
 }
 
 // finish passes the step's files on to the runner, writes the result file, and returns the result to report.
-// Call it after the supervisor is closed, when no process of the step can write any more.
+// Call it when the step's command has ended.
 func (o *ciOutput) finish(result supervisor.Result) supervisor.Result {
 	notes, err := o.flags.step.End()
 	for _, note := range notes {

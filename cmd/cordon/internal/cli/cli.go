@@ -71,11 +71,11 @@ func Root() *cobra.Command {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	addSection(root, "Run commands:", runCommand(), agentCommand(), sessionCommand(), execCommand())
-	addSection(root, "Serve other programs:", serveCommand(), tokenCommand())
+	addSection(root, "Serve other programs:", serveCommand(), tokenCommand(), gitlabCommand())
 	addSection(root, "Vet without running:", checkCommand(), vetCommand(), rulesCommand(), hookCommand())
 	addSection(root, "Review and step in:",
 		approvalsCommand(), changesCommand(), auditCommand(), psCommand(), killCommand())
-	addSection(root, "Set up and maintain:", doctorCommand(), configCommand())
+	addSection(root, "Set up and maintain:", doctorCommand(), configCommand(), homeCommand())
 	root.AddCommand(versionCommand())
 	return root
 }

@@ -70,6 +70,9 @@ type commandFlags struct {
 	// parse sets loaded once it has loaded the policy, and step only under the ci profile.
 	loaded *policy.Policy
 	step   *ci.Step
+	// role says what this process is to a CI job. gitlabStage is set for the driver of GitLab's custom executor.
+	role        ci.Role
+	gitlabStage string
 }
 
 func (f *commandFlags) add(cmd *cobra.Command) {
@@ -147,11 +150,7 @@ func (f *commandFlags) load(token string) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := loadPolicy(opts)
-	if err != nil {
-		return nil, err
-	}
-	return f.beginStep(p, opts)
+	return f.loadForStep(opts)
 }
 
 // readTrustedScript is readScript, but refuses a symlink that a command made to a file outside the sandbox. Bash's

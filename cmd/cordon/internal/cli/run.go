@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/ci"
+	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
@@ -13,7 +16,7 @@ import (
 const exitTimeout = 124
 
 func runCommand() *cobra.Command {
-	var flags commandFlags
+	flags := commandFlags{role: ci.Client}
 	var yes bool
 	var output *ciOutput
 	cmd := &cobra.Command{
@@ -26,6 +29,9 @@ missing program, or: 101 bad token, 102 directory denied, 103 the sandbox or the
 audit log failed, 104 configuration error, 105 command refused or awaiting approval.`,
 		Example: "  cordon run -- go test ./...\n  cordon run --timeout 5m --memory 1G -c 'make && make check'",
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if isServer, err := serveJobIfChild(cmd.Context(), &flags); isServer {
+				return err
+			}
 			p, request, err := flags.parse(cmd, args)
 			if err != nil {
 				return output.fail(request, err)
@@ -34,25 +40,13 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 				flags.discardStep()
 				return err
 			}
-			s := newSupervisor(p)
-			request.Approved, request.KillOrphans = yes, true
-			attached := attach(cmd.Context(), &request, flags.json)
-			published, unlisted := publishJobs(s, p, "run")
-
-			// Whoever runs this command is the operator, and may give --yes for a token too.
-			caller := s.WithPreapproval(s.As(localPrincipal(flags.secret()))).WithHints(attached.onHint)
-			if attached.approver != nil {
-				caller = s.WithApprover(caller, attached.approver)
+			request.Approved = yes
+			flags.step.StopWorkflowCommands(!flags.json)
+			run := runAlone
+			if flags.step != nil && flags.step.IsJoined {
+				run = runInJob
 			}
-			result := caller.Run(attached.ctx, request)
-			attached.detach(result)
-			closeSupervisor(s)
-			if unlisted == nil {
-				published.Close()
-			} else if result.Error == nil {
-				// Beside an error, this would most likely say the same about the state directory again.
-				say("warning: " + unlisted.Error())
-			}
+			attached, result := run(cmd.Context(), p, request, &flags)
 			return attached.exit(output.finish(result))
 		},
 	}
@@ -60,6 +54,32 @@ audit log failed, 104 configuration error, 105 command refused or awaiting appro
 	output = newCIOutput(cmd, &flags)
 	cmd.Flags().BoolVar(&yes, "yes", false, "approve what the policy would ask about (never what it denies)")
 	return cmd
+}
+
+// runAlone runs a command in a sandbox that ends with it. Call exit on the attachment.
+func runAlone(
+	ctx context.Context, p *policy.Policy, request supervisor.Request, flags *commandFlags,
+) (*attachment, supervisor.Result) {
+	s := newSupervisor(p)
+	request.KillOrphans = true
+	attached := attach(ctx, &request, flags.json)
+	published, unlisted := publishJobs(s, p, "run")
+
+	// Whoever runs this command is the operator, and may give --yes for a token too.
+	caller := s.WithPreapproval(s.As(localPrincipal(flags.secret()))).WithHints(attached.onHint)
+	if attached.approver != nil {
+		caller = s.WithApprover(caller, attached.approver)
+	}
+	result := caller.Run(attached.ctx, request)
+	attached.detach(result)
+	closeSupervisor(s)
+	if unlisted == nil {
+		published.Close()
+	} else if result.Error == nil {
+		// Beside an error, this would most likely say the same about the state directory again.
+		say("warning: " + unlisted.Error())
+	}
+	return attached, result
 }
 
 func isSameFile(f *os.File, path string) bool {

@@ -7,9 +7,11 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon/cordon/cmd/cordon/internal/ci"
 	"github.com/cordon/cordon/cmd/cordon/internal/control"
 	"github.com/cordon/cordon/cmd/cordon/internal/daemon"
 	"github.com/cordon/cordon/sandbox/supervisor"
@@ -48,7 +50,7 @@ The flags apply to every command that "cordon exec" runs in it. It ends with
 
 // startSession is the part of "session start" that runs in the user's own process.
 func startSession() error {
-	child, id, err := daemon.Start(os.Stderr)
+	child, id, err := daemon.Start(os.Environ(), os.Stderr)
 	if exit, ok := errors.AsType[daemon.ExitError](err); ok {
 		return exitStatus(exit.Code)
 	}
@@ -67,10 +69,7 @@ func startSession() error {
 func serveSession(ctx context.Context, child *daemon.Child, flags *commandFlags, yes bool) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	opts := daemon.Options{
-		Token: flags.secret(), DirIsChosen: flags.cwd != "", Approved: yes, Warnings: &daemon.Warnings{},
-	}
-	p, err := flags.load(opts.Token)
+	p, err := flags.load(flags.secret())
 	if err != nil {
 		return err
 	}
@@ -80,8 +79,19 @@ func serveSession(ctx context.Context, child *daemon.Child, flags *commandFlags,
 	if err := flags.completeRequest(&start, false); err != nil {
 		return err
 	}
+	return holdSession(ctx, child, control.NewID(), flags.step, daemon.Options{
+		Policy: p, Token: flags.secret(), Dir: start.Dir, DirIsChosen: flags.cwd != "", Approved: yes,
+		IdleTimeout: time.Duration(p.Config.Security.SessionTimeout),
+	})
+}
 
-	id := control.NewID()
+// holdSession builds a session's sandbox, and serves it until the session or ctx ends. It then ends step, which may be
+// nil. It sets the Supervisor, the Caller and the Warnings of opts.
+func holdSession(ctx context.Context, child *daemon.Child, id string, step *ci.Step, opts daemon.Options) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	p := opts.Policy
+	opts.Warnings = &daemon.Warnings{}
 	logger := newLineLogger(p.Config, opts.Warnings.Add)
 	routeLibraryLog(logger)
 	s := supervisor.NewWithOptions(p, supervisor.Options{Logger: logger})
@@ -89,12 +99,12 @@ func serveSession(ctx context.Context, child *daemon.Child, flags *commandFlags,
 	if err := s.CheckSecrets(ctx); err != nil {
 		return err
 	}
-	opts.Supervisor, opts.Policy, opts.Dir = s, p, start.Dir
+	opts.Supervisor = s
 	opts.Caller = s.As(localPrincipal(opts.Token)).InSession(id)
-	if yes {
+	if opts.Approved {
 		opts.Caller = s.WithPreapproval(opts.Caller)
 	}
-	lifetime, result := opts.Caller.HoldSession(ctx, start.Dir)
+	lifetime, result := opts.Caller.HoldSession(ctx, opts.Dir)
 	for _, warning := range opts.Warnings.Take() {
 		say(warning)
 	}
@@ -119,7 +129,7 @@ func serveSession(ctx context.Context, child *daemon.Child, flags *commandFlags,
 	published.Withdraw()
 	// Closing the supervisor ends the commands, whose clients then get their results. A stop is answered last.
 	closeErr := s.Close()
-	_, stepErr := flags.step.End()
+	_, stepErr := step.End()
 	session.Stopped(errors.Join(closeErr, stepErr))
 	return asFailure(err)
 }

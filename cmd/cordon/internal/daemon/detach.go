@@ -1,4 +1,5 @@
-// Package daemon is the process behind "cordon session start": how it leaves its caller, and how it serves its session.
+// Package daemon is the process behind "cordon session start" and behind a CI job: how it leaves its caller, and how
+// it serves its session.
 package daemon
 
 import (
@@ -32,7 +33,7 @@ func (e ExitError) Error() string { return fmt.Sprintf("the session's process ex
 //
 // This is the one place where a front end starts a process. It can start only cordon itself, whose commands all go
 // through its supervisor.
-func Start(messages io.Writer) (child *os.Process, id string, _ error) {
+func Start(environ []string, messages io.Writer) (child *os.Process, id string, _ error) {
 	binary, err := os.Executable()
 	if err != nil {
 		return nil, "", err
@@ -43,7 +44,7 @@ func Start(messages io.Writer) (child *os.Process, id string, _ error) {
 	}
 	defer reader.Close()
 	child, err = os.StartProcess(binary, os.Args, &os.ProcAttr{
-		Env: append(os.Environ(), childVariable+"=1"), Files: []*os.File{os.Stdin, writer, writer},
+		Env: append(environ, childVariable+"=1"), Files: []*os.File{os.Stdin, writer, writer},
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	writer.Close()

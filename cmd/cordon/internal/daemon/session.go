@@ -30,6 +30,8 @@ type Options struct {
 	DirIsChosen bool
 	// Approved is the operator's yes for all the session's commands.
 	Approved bool
+	// IdleTimeout is how long the session may have no command. Zero is for ever.
+	IdleTimeout time.Duration
 	// Warnings has the supervisor's, which go to the next client.
 	Warnings *Warnings
 }
@@ -74,6 +76,9 @@ func (s *Session) Run(ctx context.Context, call *control.Call) supervisor.Result
 	request.Approved = s.opts.Approved || call.Claims.Approved
 
 	caller := s.opts.Supervisor.WithPreapproval(s.opts.Caller).WithoutJobOutput().WithHints(call.Hint)
+	if step := call.Claims.Step; step != nil {
+		caller = s.opts.Supervisor.WithEnvironment(caller, step.Env, step.Secrets)
+	}
 	if ask := call.Approver(); ask != nil {
 		caller = s.opts.Supervisor.WithApprover(caller, ask)
 	}
@@ -130,7 +135,7 @@ func (s *Session) Stopped(err error) {
 
 // Wait returns when the session is to end: ctx has ended, Stop was called, or it has been idle for too long.
 func (s *Session) Wait(ctx context.Context) {
-	timeout := time.Duration(s.opts.Policy.Config.Security.SessionTimeout)
+	timeout := s.opts.IdleTimeout
 	ticker := time.NewTicker(idlePoll)
 	defer ticker.Stop()
 	for timeout == 0 || s.idleTime() <= timeout {

@@ -1,0 +1,112 @@
+package ci
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon/cordon/policy"
+)
+
+const carriedName = "variables.json"
+
+// neverCarried has patterns for the variables that no step may set even for the commands of a later one. They would
+// make bash read a script otherwise than it was vetted, or they are cordon's or the runner's to set.
+const neverCarried = "BASH* ENV IFS PS4 SHELLOPTS POSIXLY_CORRECT GLOBIGNORE EXECIGNORE CDPATH HOME PWD " +
+	"CORDON_* _CORDON_* CMD_LINE_* GITHUB_* RUNNER_* ACTIONS_*"
+
+// carried holds what a job's steps have written to GITHUB_ENV and GITHUB_PATH, for its later confined steps. It reaches
+// their commands only, and never cordon itself or a step that is not confined.
+type carried struct {
+	Version int `json:"version"`
+	// Names lists the variables that the runner was given, and so gives each step.
+	Names []string `json:"names,omitempty"`
+	// Values has those that were kept from the runner.
+	Values map[string]string `json:"values,omitempty"`
+	// Path lists the directories to put before PATH, the latest first.
+	Path []string `json:"path,omitempty"`
+}
+
+func (j *Job) readCarried() (carried, error) {
+	all := carried{Version: recordVersion, Values: map[string]string{}}
+	return all, readJSON(filepath.Join(j.dir, carriedName), &all)
+}
+
+// carry adds what one step has set to what the earlier ones have.
+func (j *Job) carry(step carried) error {
+	if len(step.Names)+len(step.Values)+len(step.Path) == 0 {
+		return nil
+	}
+	return j.Exclusively(func() error {
+		all, err := j.readCarried()
+		if err != nil {
+			return err
+		}
+		all.Names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(all.Names, step.Names))))
+		maps.Copy(all.Values, step.Values)
+		for _, dir := range step.Path {
+			all.Path = append([]string{dir}, slices.DeleteFunc(all.Path, func(old string) bool { return old == dir })...)
+		}
+		if err := all.checkSize(); err != nil {
+			return err
+		}
+		return writeJSON(filepath.Join(j.dir, carriedName), all)
+	})
+}
+
+// checkSize keeps the job's later steps, including those that clean up, from failing with E2BIG.
+func (c carried) checkSize() error {
+	size := 0
+	for name, value := range c.Values {
+		size += len(name) + len(value)
+	}
+	if size > maxFileBytes || len(c.Names)+len(c.Values) > maxEntries {
+		return fmt.Errorf("the job's variables would pass the limit of 1 MiB or of %d entries", maxEntries)
+	}
+	if len(strings.Join(c.Path, ":")) > maxVariableBytes/2 {
+		return errors.New("the job's additions to PATH would pass the limit of 64 KiB")
+	}
+	return nil
+}
+
+// applyTo returns the environment of p's commands with the carried values. A variable that --env names keeps its own.
+func (c carried) applyTo(p *policy.Policy, named []string) []string {
+	env := map[string]string{}
+	for _, variable := range p.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		env[name] = value
+	}
+	for name, value := range c.Values {
+		isNamed := slices.ContainsFunc(named, func(flag string) bool { return strings.HasPrefix(flag+"=", name+"=") })
+		if _, isSet := env[name]; !isSet || !isNamed {
+			env[name] = value
+		}
+	}
+	env["PATH"] = strings.Join(append(slices.Clip(c.Path), env["PATH"]), ":")
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return list
+}
+
+// toolCacheVariables returns the names of the variables that hold only paths in the runner's tool cache. The setup
+// actions leave such variables, as pythonLocation and DOTNET_ROOT, and none of them can be a secret.
+func toolCacheVariables() (names []string) {
+	cache := filepath.Clean(os.Getenv("RUNNER_TOOL_CACHE"))
+	if !filepath.IsAbs(cache) || cache == "/" {
+		return nil
+	}
+	isElsewhere := func(path string) bool { return !strings.HasPrefix(path+"/", cache+"/") }
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if isMadeOf(name, "_") && !slices.ContainsFunc(strings.Split(value, ":"), isElsewhere) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
