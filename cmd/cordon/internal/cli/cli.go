@@ -75,7 +75,7 @@ func Root() *cobra.Command {
 	addSection(root, "Vet without running:", checkCommand(), vetCommand(), rulesCommand(), hookCommand())
 	addSection(root, "Review and step in:",
 		approvalsCommand(), changesCommand(), auditCommand(), psCommand(), killCommand())
-	addSection(root, "Set up and maintain:", doctorCommand(), configCommand(), homeCommand())
+	addSection(root, "Set up and maintain:", doctorCommand(), configCommand(), imageCommand(), homeCommand())
 	root.AddCommand(versionCommand())
 	return root
 }
