@@ -210,4 +210,6 @@ type Audit struct {
 	// means all.
 	MaxSize Size  `json:"max_size"`
 	Keep    int64 `json:"keep"`
+	// Execs records each program that a command executes.
+	Execs bool `json:"execs,omitzero"`
 }

@@ -11,7 +11,7 @@ import (
 func fixedKeys() []string {
 	return []string{
 		"state_dir", "server.name", "server.version", "server.description", "security.refuse_chown",
-		"limits.cgroup_parent", "stage.enabled", "stage.max_size", "stage.expiry", "audit.enabled",
+		"limits.cgroup_parent", "stage.enabled", "stage.max_size", "stage.expiry", "audit.enabled", "audit.execs",
 	}
 }
 

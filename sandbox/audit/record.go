@@ -84,6 +84,7 @@ type Record struct {
 	// JobID is the id of the job that went on after the command, was given input, or made the connection.
 	JobID string `json:"job_id,omitempty"`
 	// Path is where a quarantined or replaced file now lies, or the file of which commands have a private copy.
+	// In an Exec record it is the program.
 	Path string `json:"path,omitempty"`
 	// ProtectedChanges lists the paths of a Protected record with the status changed, held or overlooked.
 	ProtectedChanges []string `json:"protected_changes,omitempty"`
@@ -110,6 +111,7 @@ type Record struct {
 	DurationMS int64  `json:"duration_ms,omitempty"`
 	LimitHit   string `json:"limit_hit,omitempty"`
 	Usage      *Usage `json:"usage,omitempty"`
+	Execs      *Execs `json:"execs,omitempty"`
 	Error      string `json:"error,omitempty"`
 	// Output is a bounded sample of standard output, then of standard error.
 	Output []string `json:"output,omitzero"`

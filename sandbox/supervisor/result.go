@@ -68,6 +68,14 @@ type Result struct {
 	ChangesID string             `json:"changes_id,omitempty"`
 	Changes   *audit.Changes     `json:"changes,omitempty"`
 	Isolation *sandbox.Isolation `json:"isolation,omitempty"`
+	// Under audit.execs, Programs lists up to 1,000 that the command executed, the most frequent first, and Execs counts
+	// every exec. They are evidence, which a hostile command can falsify.
+	Programs []Program    `json:"programs,omitempty"`
+	Execs    *audit.Execs `json:"execs,omitempty"`
+	// Hosts lists those that the session tried to reach while the command ran. HostsLeftOut counts the connections and
+	// refusals that it had no room for.
+	Hosts        []Host `json:"hosts,omitempty"`
+	HostsLeftOut int64  `json:"hosts_left_out,omitempty"`
 
 	// Approval is the question to put to a person, when the status is StatusApprovalRequired.
 	Approval *Approval `json:"-"`
@@ -84,6 +92,8 @@ func newResult(r result.Result) Result {
 		Truncated: r.Truncated, Vet: r.Vet, Class: r.Class, Error: newError(r.Error), Hints: hint.Texts(r.Hints),
 		ApprovalID: r.ApprovalID, Approval: (*Approval)(r.Approval), JobID: r.JobID,
 		ChangesID: r.ChangesID, Changes: r.Changes, Isolation: r.Isolation, ProtectedChanges: r.ProtectedChanges,
+		Programs: convertEach(r.Programs, func(p result.Program) Program { return Program(p) }), Execs: r.Execs,
+		Hosts: convertEach(r.Hosts, func(h result.Host) Host { return Host(h) }), HostsLeftOut: r.HostsLeftOut,
 	}
 	if r.Truncated {
 		public.StdoutBytes, public.StderrBytes = r.Stdout.Total, r.Stderr.Total

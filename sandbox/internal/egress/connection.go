@@ -85,6 +85,9 @@ func (g *Gate) connect(e Event, t target, attempt intercept.Attempt) {
 	g.finish(e, client, server.Socket, func() outcome {
 		untrack := g.track(&openConnection{t, e.Address, client, server.Socket})
 		defer untrack()
+		if g.opts.Opened != nil {
+			g.opts.Opened(e, progressOf(client))
+		}
 		return g.handlerFor(t, e).carry(t, client, server)
 	})
 }

@@ -69,6 +69,8 @@ type Options struct {
 	// Report gets a refusal before the client learns of it, and any other connection when it has ended.
 	// It must not call the gate.
 	Report func(Event)
+	// Opened, if set, gets each outbound connection when it has been made. Its Report has the same Host, Port and Start.
+	Opened func(Event, Progress)
 	// Proxy is the host's own way out. Nil means direct.
 	Proxy *Proxy
 	// IsProxyPort reports whether a port other than 80 and 443 always goes through Proxy too. Nil means that none does.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,8 +25,9 @@ const (
 	pointerSize = strconv.IntSize / 8
 )
 
-// inspect reads an exec from its thread. isMiss says that the call is going to fail for lack of a program.
-func inspect(call seccomp.Call) (_ Exec, isMiss bool) {
+// inspect reads an exec from its thread, with the buffers of memory. isMiss says that the call is going to fail for
+// lack of a program.
+func inspect(call seccomp.Call, memory *memory) (_ Exec, isMiss bool) {
 	name, pathAddress, argvAddress := programName{dir: unix.AT_FDCWD}, call.Args[0], call.Args[1]
 	if call.Name == "execveat" {
 		name.dir, name.flags = int32(call.Args[0]), uint32(call.Args[4])
@@ -42,7 +44,7 @@ func inspect(call seccomp.Call) (_ Exec, isMiss bool) {
 		}
 	}
 
-	memory := &memory{read: call.Read}
+	memory.reset(call.ReadInto)
 	var err error
 	name.path, err = memory.stringAt(pathAddress)
 	if err != nil {
@@ -65,13 +67,22 @@ func inspect(call seccomp.Call) (_ Exec, isMiss bool) {
 // A memory reads a thread's memory a page at a time. Arguments mostly lie side by side, so it keeps the last two pages:
 // one of pointers and one of strings.
 type memory struct {
-	read  func(address uint64, size int) ([]byte, error)
+	read  func(address uint64, buffer []byte) ([]byte, error)
 	pages [2]page
 }
 
 type page struct {
 	address uint64
-	data    []byte
+	// data is empty unless it holds the whole page.
+	data []byte
+}
+
+// reset turns to another thread's memory, and keeps the buffers.
+func (m *memory) reset(read func(address uint64, buffer []byte) ([]byte, error)) {
+	m.read = read
+	for i := range m.pages {
+		m.pages[i].data = slices.Grow(m.pages[i].data[:0], os.Getpagesize())
+	}
 }
 
 // from returns the bytes from an address to the end of its page. There is at least one.
@@ -79,12 +90,13 @@ func (m *memory) from(address uint64) ([]byte, error) {
 	size := os.Getpagesize()
 	offset := address % uint64(size)
 	start := address - offset
-	isWanted := func(p page) bool { return p.data != nil && p.address == start }
+	isWanted := func(p page) bool { return len(p.data) > 0 && p.address == start }
 	if !isWanted(m.pages[0]) {
 		m.pages[0], m.pages[1] = m.pages[1], m.pages[0]
 	}
 	if !isWanted(m.pages[0]) {
-		data, err := m.read(start, size)
+		m.pages[0].data = m.pages[0].data[:0]
+		data, err := m.read(start, m.pages[0].data[:size])
 		if err != nil {
 			return nil, err
 		}

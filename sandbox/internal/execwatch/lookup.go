@@ -105,14 +105,14 @@ func tidy(path string) string {
 type rootDir int
 
 func (r rootDir) open(path string, flags uint64) (fd int, err error) {
-	// A rename or a mount anywhere on the host makes a lookup of ".." fail with EAGAIN.
+	// A rename or a mount anywhere on the host makes a lookup of ".." fail with EAGAIN. FUSE can return EINTR.
 	const maxTries = 8
 	how := unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
 	}
 	for range maxTries {
 		fd, err = unix.Openat2(int(r), path, &how)
-		if !errors.Is(err, unix.EAGAIN) {
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			break
 		}
 	}

@@ -58,11 +58,11 @@ type Watcher struct {
 	opts      Options
 	relay     *seccomp.Relay
 	listeners *semaphore.Weighted
-	// inspections has a value for each inspection that is under way.
-	inspections chan struct{}
-	timeout     time.Duration
-	inspect     func(seccomp.Call) (_ Exec, isMiss bool)
-	queue       chan pendingCall
+	// memories has the buffers of each inspection that could start now.
+	memories chan *memory
+	timeout  time.Duration
+	inspect  func(seccomp.Call, *memory) (_ Exec, isMiss bool)
+	queue    chan *pendingCall
 	// closed is closed once pid 1 has exited.
 	closed chan struct{}
 }
@@ -77,11 +77,15 @@ type pendingCall struct {
 func Start(relay *seccomp.Relay, opts Options) error { return newWatcher(relay, opts).start() }
 
 func newWatcher(relay *seccomp.Relay, opts Options) *Watcher {
-	return &Watcher{
+	w := &Watcher{
 		opts: opts, relay: relay, listeners: semaphore.NewWeighted(maxListeners),
-		inspections: make(chan struct{}, maxInspections), timeout: inspectTimeout, inspect: inspect,
-		queue: make(chan pendingCall, maxQueued), closed: make(chan struct{}),
+		memories: make(chan *memory, maxInspections), timeout: inspectTimeout, inspect: inspect,
+		queue: make(chan *pendingCall, maxQueued), closed: make(chan struct{}),
 	}
+	for range maxInspections {
+		w.memories <- &memory{}
+	}
+	return w
 }
 
 func (w *Watcher) start() error {
@@ -142,7 +146,7 @@ func (w *Watcher) receive(listener *seccomp.Listener) {
 			w.listeners.Release(1)
 			return
 		}
-		pending := pendingCall{call, listener}
+		pending := &pendingCall{call, listener}
 		if call.IsExec() {
 			go w.receive(listener)
 			w.handleExec(pending)
@@ -156,7 +160,7 @@ func (w *Watcher) receive(listener *seccomp.Listener) {
 	}
 }
 
-func (w *Watcher) answer(call pendingCall, answer error) {
+func (w *Watcher) answer(call *pendingCall, answer error) {
 	err := call.listener.Answer(call.Call, answer)
 	if err != nil {
 		w.fail(fmt.Errorf("answering %s: %w", call.Name, err))
@@ -164,7 +168,7 @@ func (w *Watcher) answer(call pendingCall, answer error) {
 }
 
 // handleExec reports an exec and lets it continue, within w.timeout. It may itself return much later.
-func (w *Watcher) handleExec(call pendingCall) {
+func (w *Watcher) handleExec(call *pendingCall) {
 	report := w.opts.ReporterFor(call.TID)
 	if report == nil {
 		w.answer(call, seccomp.ErrContinue)
@@ -187,9 +191,9 @@ func (w *Watcher) handleExec(call pendingCall) {
 	})
 	defer timer.Stop()
 	select {
-	case w.inspections <- struct{}{}:
-		exec, isMiss := w.inspect(call.Call)
-		<-w.inspections
+	case memory := <-w.memories:
+		exec, isMiss := w.inspect(call.Call, memory)
+		w.memories <- memory
 		finish(exec, isMiss)
 	case <-expired:
 	}

@@ -11,8 +11,12 @@ import (
 
 // Read returns size bytes of the caller's memory, or fewer if the mapping ends first.
 func (c Call) Read(address uint64, size int) ([]byte, error) {
-	data := make([]byte, size)
-	n, err := unix.ProcessVMReadv(c.TID, localVector(data), remoteVector(address, size), 0)
+	return c.ReadInto(address, make([]byte, size))
+}
+
+// ReadInto is Read with a given buffer, which must not be empty.
+func (c Call) ReadInto(address uint64, data []byte) ([]byte, error) {
+	n, err := unix.ProcessVMReadv(c.TID, localVector(data), remoteVector(address, len(data)), 0)
 	if err != nil {
 		return nil, err
 	}

@@ -116,6 +116,18 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 	if r.KeptFrom > 0 {
 		detail("kept_from", strconv.FormatUint(r.KeptFrom, 10))
 	}
+	if r.Event == audit.Exec {
+		detail("job", r.JobID)
+		detail("error", r.Error)
+	}
+	if e := r.Execs; e != nil && e.Unavailable != "" {
+		detail("execs", "unavailable")
+	} else if e != nil {
+		detail("execs", strconv.FormatInt(e.Count, 10))
+		if e.Unrecorded > 0 {
+			detail("unrecorded", strconv.FormatInt(e.Unrecorded, 10))
+		}
+	}
 	detail("tool", r.Tool)
 	detail("approval", r.ApprovalID)
 	detail("path", r.Path)
@@ -152,7 +164,7 @@ func (v *auditView) format(r audit.Record) ([]byte, error) {
 			detail("unrecorded", strconv.FormatInt(n.Unrecorded, 10))
 		}
 	}
-	if r.Command == "" || r.Network != nil {
+	if r.Event != audit.Exec && (r.Command == "" || r.Network != nil) {
 		detail("error", r.Error)
 		return line, nil
 	}

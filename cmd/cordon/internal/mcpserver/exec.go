@@ -146,5 +146,6 @@ func resultReply(result supervisor.Result) reply[supervisor.Result] {
 	if result.Isolation != nil && result.Isolation.Complete() {
 		result.Isolation = nil
 	}
+	result.Programs, result.Execs, result.Hosts, result.HostsLeftOut = nil, nil, nil, 0 // see dropActivity
 	return reply[supervisor.Result]{value: result, from: result, failed: result.Error != nil || result.TimedOut}
 }

@@ -12,7 +12,20 @@ func schemaFor[T any]() *jsonschema.Schema {
 		panic(err) // T is one of our own structs
 	}
 	dropNull(schema)
+	dropActivity(schema)
 	return schema
+}
+
+// dropActivity takes the programs and the hosts out of a result's schema. They are for the operator, who has the log,
+// and a model would pay for them with every call.
+func dropActivity(schema *jsonschema.Schema) {
+	if schema.Properties["hosts_left_out"] == nil {
+		return
+	}
+	for _, name := range []string{"programs", "execs", "hosts", "hosts_left_out"} {
+		delete(schema.Properties, name)
+		schema.PropertyOrder = slices.DeleteFunc(schema.PropertyOrder, func(other string) bool { return other == name })
+	}
 }
 
 // dropNull gives a property one type, since Gemini refuses a list of them. Ours

@@ -23,6 +23,9 @@ const (
 
 // Refusals lists what went wrong at the gate while one job ran. It is safe for concurrent use.
 type Refusals struct {
+	// Traffic has the connections that were allowed too.
+	Traffic Traffic
+
 	// changed has a value if the list has changed since Changed was last received from.
 	changed chan struct{}
 
@@ -42,6 +45,7 @@ func newRefusals() *Refusals {
 }
 
 func (rs *Refusals) add(r hint.Refusal, now time.Time) {
+	rs.Traffic.add(r.Event)
 	if r.Kind == egress.Request {
 		rs.noteRequest(r.Event)
 	}

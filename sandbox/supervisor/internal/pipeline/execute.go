@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/execlog"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/jobs"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/netpolicy"
@@ -33,6 +34,8 @@ type execution struct {
 	record audit.Record
 	// epoch is that of the grants which the command was decided on.
 	epoch int
+	// execs is nil unless the job's execs are recorded.
+	execs *execlog.Job
 
 	lease          *session.Lease
 	job            *jobs.Job
@@ -248,6 +251,7 @@ func (e *execution) start(timeout time.Duration) (err error) {
 	if !c.MergeOutput {
 		command.Stderr = output.Tee(e.stderr, e.job.Output, e.writers[1])
 	}
+	command.OnExec = e.watchExecs()
 	if c.Terminal != nil {
 		command.Terminal = new(*c.Terminal)
 		if c.Terminal.Resized == nil {

@@ -43,11 +43,13 @@ func (e *execution) failToStart(ctx context.Context, r *request, err error) {
 	case isPathErr && pathErr.Op == sandbox.OpChdir:
 		res.Fail(failure.New(failure.Directory, "cannot enter the directory %s: %w", pathErr.Path, pathErr.Err))
 	case isPathErr && pathErr.Op == sandbox.OpExec && errors.Is(err, fs.ErrNotExist):
+		e.setActivity(res)
 		res.ExitCode = failure.CodeNotFound
 		res.Fail(failure.New(failure.NoProgram, "%s: no such program in the sandbox%s",
 			pathErr.Path, orInterpreter(pathErr.Path)))
 		res.Hints = append(res.Hints, hint.MissingProgram(e.facts(), pathErr.Path)...)
 	case isPathErr && pathErr.Op == sandbox.OpExec:
+		e.setActivity(res)
 		res.ExitCode = failure.CodeCannotRun
 		res.Fail(failure.New(failure.CannotExecute, "%s: cannot be executed: %w", pathErr.Path, pathErr.Err))
 	default:
@@ -87,6 +89,7 @@ func (e *execution) setExit(
 		exit.Interrupted, exit.Orphans = false, true
 	}
 	e.setStatus(res, exit, waitErr, cause)
+	e.setActivity(res)
 
 	facts := e.facts()
 	facts.Exit, facts.TimedOut, facts.Truncated = exit, res.TimedOut, res.Truncated

@@ -19,6 +19,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/authz"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/changeset"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/execlog"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/images"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
@@ -94,6 +95,7 @@ type Pipeline struct {
 	ledger        *share.Ledger
 	refusals      refusalThrottle
 	executions    executionTable
+	execShares    execlog.Shares
 
 	// lifetime ends when Close begins, and every request with it.
 	lifetime context.Context

@@ -74,6 +74,7 @@ func (p *Pipeline) recordResult(
 	record.Status, record.ExitCode, record.DurationMS = string(res.Status), new(res.ExitCode), res.Duration.Milliseconds()
 	record.JobID, record.ChangesID, record.Changes = res.JobID, res.ChangesID, res.Changes
 	record.LimitHit, record.Usage, record.Output = res.LimitHit, res.Usage, append([]string{}, sample...)
+	record.Execs = res.Execs
 	if res.Error != nil {
 		record.Error = p.stores.Recorder.Text(res.Error.Error(), recorder.MaxField)
 	}

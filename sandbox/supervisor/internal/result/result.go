@@ -62,6 +62,11 @@ type Result struct {
 
 	ProtectedChanges []string
 
+	Programs     []Program
+	Execs        *audit.Execs
+	Hosts        []Host
+	HostsLeftOut int64
+
 	ChangesID string
 	Changes   *audit.Changes
 }

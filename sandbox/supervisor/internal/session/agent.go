@@ -153,6 +153,8 @@ func (s *Session) planFor(needs Needs) (plan, error) {
 	// Without the commands' private copies, the agent's git reads the host's configuration, which no command can change.
 	spec.CopyStore, spec.SocketDir = a.copyStore(), filepath.Dir(a.opts.Socket)
 	spec.HomeStore = filepath.Join(a.Policy.StateDir, "agents", a.opts.Name, auth.Hash(principal.ID)[:24])
+	// The agent's shells are cordon's shim, and the commands that they send are recorded where they run.
+	spec.WatchExecs = false
 	for path := range a.opts.Files {
 		spec.Binds = append(spec.Binds, sandbox.Bind{Source: a.sourceOf(path), Path: path})
 	}

@@ -123,7 +123,7 @@ func (m *Manager) build(
 func (m *Manager) openGate(sb *sessionSandbox, starting *sandbox.Sandbox, connections *egress.Limit) error {
 	config := sb.policy.Config.Network
 	gate, err := egress.Open(egress.Options{
-		Socket: starting.Socket, Rules: sb.rules, Report: sb.report, Logger: m.opts.Logger,
+		Socket: starting.Socket, Rules: sb.rules, Report: sb.report, Opened: sb.opened, Logger: m.opts.Logger,
 		Proxy: egress.ParseProxy(sb.policy.ProxyVariable), IsProxyPort: sb.policy.Network.IsProxyPort,
 		AddressesOnly: config.DNS == "addresses", Limit: connections, IdleTimeout: time.Duration(config.IdleTimeout),
 	})
@@ -146,6 +146,12 @@ func (sb *sessionSandbox) rules() egress.Rules {
 func (sb *sessionSandbox) report(e egress.Event) {
 	if network := sb.network.Load(); network != nil {
 		network.Report(e)
+	}
+}
+
+func (sb *sessionSandbox) opened(e egress.Event, progress egress.Progress) {
+	if network := sb.network.Load(); network != nil {
+		network.Opened(e, progress)
 	}
 }
 

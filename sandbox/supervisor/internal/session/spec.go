@@ -73,6 +73,7 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 		// The home is then a tmpfs of TmpSize, which goes with the sandbox however that ends.
 		spec.HomeStore = ""
 	}
+	spec.WatchExecs = p.Config.Audit.Execs
 	if writable {
 		spec.CopyStore = copyStoreOf(principal)
 	}
