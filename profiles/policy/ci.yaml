@@ -27,3 +27,6 @@ limits:
 
 vet:
   review: allow
+
+audit:
+  execs: true

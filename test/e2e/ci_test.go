@@ -146,7 +146,7 @@ func TestCIGitHubPassesOnWhatAStepWrote(t *testing.T) {
 			touch "$RUNNER_TEMP/scratch"; exit 3`, "VERSION=1.2.3").Want(t, 3, `::notice::1.2.3 true {"number": 7}`)
 		wantGithubFile(f, "GITHUB_OUTPUT", "my-notes<<RANDOM\none\nPATH=two\nRANDOM\nn=1\n")
 		wantGithubFile(f, "GITHUB_STATE", "pid=5\n")
-		wantGithubFile(f, "GITHUB_STEP_SUMMARY", "# Done\n")
+		wantOwnSummary(f, "# Done\n")
 
 		cmd := githubStep(f, githubShell(f), `echo b=2 > "$GITHUB_OUTPUT"`)
 		f.Write("temp/_runner_file_commands/GITHUB_OUTPUT", "a=1")
@@ -213,7 +213,7 @@ func TestCIGitHubBadFilesFailTheStep(t *testing.T) {
 		runGithubStep(f, `echo nonsense >> "$GITHUB_ENV"; exit 9`).Want(t, 9, "GITHUB_ENV: line 1")
 		runGithubStep(f, `printf %01048576d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 0)
 		runGithubStep(f, `printf %01048577d 0 >> "$GITHUB_STEP_SUMMARY"`).Want(t, 0, "1 MiB")
-		wantGithubFile(f, "GITHUB_STEP_SUMMARY", "")
+		wantOwnSummary(f, "")
 		runGithubStep(f, `printf a=%01048577d 0 >> "$GITHUB_OUTPUT"`).Want(t, 103, "1 MiB")
 	})
 }

@@ -240,3 +240,66 @@ func TestResultListsHosts(t *testing.T) {
 		t.Errorf("got %+v, want %q", result.Hosts, want)
 	}
 }
+
+// wantOwnSummary checks the part of a step's summary that follows cordon's report, and returns the report.
+func wantOwnSummary(f *harness.Fixture, want string) (report string) {
+	f.T.Helper()
+	report, own, _ := strings.Cut(githubFile(f, "GITHUB_STEP_SUMMARY"), "\n---\n\n")
+	if !strings.HasPrefix(report, "### Cordon: ") || own != want {
+		f.T.Errorf("the summary has %q, and then %.200q; want cordon's report, and then %q", report, own, want)
+	}
+	return report
+}
+
+func TestCIStepSaysWhatItDid(t *testing.T) {
+	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
+		f.PinNames()
+		o := harness.HTTPOrigin(t, harness.Greet)
+		f.WriteProgram("ws/odd`|<!--\nname", "#!/bin/sh\n")
+		const own = "### Cordon: success\n```\n<!--\n"
+		shell := githubShell(f, "--allow-host", o.Host, "--result", f.Path("result.json"))
+		script := harness.Curl(o.Host) + `; ./odd*; getent hosts refused.test || true
+			printf %s "$OWN" >"$GITHUB_STEP_SUMMARY"`
+		f.Finish(githubStep(f, shell+" --env OWN", script, "OWN="+own)).Want(t, 0, harness.Greeting)
+
+		report := wantOwnSummary(f, own)
+		for _, text := range []string{
+			"peak memory ", "| `refused.test` | `not_allowed` |", "| `" + o.Host + "` | allowed | 1 | ",
+			"| `/usr/bin/curl` | 1 |", "/odd\\x60\\x7c<!--\\nname` | 1 |", "What follows (29 B) is the step's own",
+		} {
+			if !strings.Contains(report, text) {
+				t.Errorf("the report lacks %q:\n%s", text, report)
+			}
+		}
+		result := harness.Decode[supervisor.Result](t, f.Read("result.json"))
+		if len(result.Hosts) != 2 || result.Hosts[0].BytesReceived < int64(len(harness.Greeting)) ||
+			!slices.Contains(result.Programs, supervisor.Program{Path: "/usr/bin/curl", Count: 1}) {
+			t.Errorf("the result file has %+v and %+v", result.Hosts, result.Programs)
+		}
+
+		runGithubStep(f, `echo own >"$GITHUB_STEP_SUMMARY"`, "CORDON_AUDIT_EXECS=false").Want(t, 0)
+		wantGithubFile(f, "GITHUB_STEP_SUMMARY", "own\n")
+	})
+}
+
+func TestExecInASessionSaysWhatItDid(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	f.Env = append(f.Env, withExecs)
+	s := startSession(f)
+	run := func(script string) supervisor.Result {
+		return harness.Decode[supervisor.Result](t, s.exec("--json", "-c", script).Want(t, 0).Stdout)
+	}
+	first := run("/usr/bin/mkfifo fifo; (read line <fifo; /usr/bin/touch late) >/dev/null 2>&1 &")
+	second := run("echo >fifo; until [ -e late ]; do :; done; getent hosts refused.test; exit 0")
+	if len(second.Programs) != 2 || len(second.Hosts) != 1 {
+		t.Errorf("the result has %+v and %+v", second.Programs, second.Hosts)
+	}
+	harness.Eventually(t, "the end of the first job", func() bool {
+		return slices.ContainsFunc(f.Records(), func(r audit.Record) bool {
+			return r.Event == audit.Job && r.JobID == first.ID && r.Execs != nil && r.Execs.Count == 3
+		})
+	})
+	wantExecs(f, first,
+		"executed /usr/bin/mkfifo in WS: /usr/bin/mkfifo fifo", "executed /usr/bin/touch in WS: /usr/bin/touch late")
+}

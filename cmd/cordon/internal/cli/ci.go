@@ -95,7 +95,7 @@ func (o *ciOutput) fail(request supervisor.Request, err error) error {
 // finish passes the step's files on to the runner, writes the result file, and returns the result to report.
 // Call it when the step's command has ended.
 func (o *ciOutput) finish(result supervisor.Result) supervisor.Result {
-	notes, err := o.flags.step.End()
+	notes, err := o.flags.step.EndWith(result)
 	for _, note := range notes {
 		say(note)
 	}
