@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-long test-race test-clients test-agents test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint lint-chart test-chart apidiff
+.PHONY: build demo dist test test-long test-race test-clients test-agents test-runners test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint lint-chart test-chart apidiff
 
 build:
 	@$(DEPS) build
@@ -40,6 +40,11 @@ test-clients:
 test-agents:
 	@$(DEPS) test
 	go test -tags agents -count=1 -timeout 20m $(TESTFLAGS) ./test/agents
+
+# The manual's GitHub recipe under act. It needs root.
+test-runners:
+	@$(DEPS) test
+	test/runners/run $(TESTFLAGS)
 
 # Chromium, docker, sudo, apt and bubblewrap, which are too large to ask of "make test".
 test-tools:

@@ -12,6 +12,9 @@ type Reach struct {
 	Scope Scope
 	// Paths is set for the scopes ScopeRemoves, ScopeWrites and ScopeReads, and may be for ScopeSettings.
 	Paths []Path
+	// OnlyFiles is set if the finding does no more than remove or write files of the machine that the script runs on.
+	// It may be set without a Scope, if the text does not show which files.
+	OnlyFiles bool
 }
 
 // A Scope is the sort of thing that a finding acts on.
@@ -53,8 +56,9 @@ const maxReachedPaths = 32
 
 // with returns r widened by the reach of another hit.
 func (r Reach) with(other rules.Reach) Reach {
+	r.OnlyFiles = r.OnlyFiles && other.OnlyFiles
 	if other.Scope == rules.Anything || r.Scope != scopes[other.Scope] || len(r.Paths) == maxReachedPaths {
-		return Reach{}
+		return Reach{OnlyFiles: r.OnlyFiles}
 	}
 	path := Path{Name: other.Path, Contents: other.Contents, AfterUnread: other.AfterUnread}
 	if path.Name != "" && !slices.Contains(r.Paths, path) {

@@ -137,7 +137,7 @@ func locate(text string, matches []match) ([]Finding, []Reach) {
 			RuleID: m.rule.ID, Severity: m.rule.Severity, PatternKind: m.rule.PatternKind, Snippet: k.snippet,
 			Description: m.rule.Description, Recommendation: m.rule.Recommendation,
 			Position: position, Length: utf8.RuneCountInString(text[m.span.Start:m.span.End]),
-		}, Reach{Scope: scopes[m.reach.Scope]}.with(m.reach)})
+		}, Reach{Scope: scopes[m.reach.Scope], OnlyFiles: true}.with(m.reach)})
 	}
 	slices.SortStableFunc(all, func(a, b located) int { return b.Severity.weight() - a.Severity.weight() })
 	findings, reaches := make([]Finding, len(all)), make([]Reach, len(all))

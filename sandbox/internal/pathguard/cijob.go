@@ -2,6 +2,7 @@ package pathguard
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -46,6 +47,33 @@ func (t *Tracker) beginPeriod() (end func(), _ error) {
 		}
 	}
 	return end, record(math.MaxInt64)
+}
+
+// dropAbandonedPeriods forgets the periods that a killed session never ended, or every later file would pass for the
+// job's own. While another session writes, they cannot be told from that one's. t.mu must be held.
+func (t *Tracker) dropAbandonedPeriods(roots []Root) error {
+	if t.opts.CIJobDir == "" {
+		return nil
+	}
+	writers, err := t.held.OpenWriters()
+	if err != nil {
+		return err
+	}
+	defer writers.Close()
+	for _, root := range roots {
+		if isWritten, err := writers.Reach(root.Path); isWritten || err != nil {
+			return err
+		}
+	}
+	return t.periods().Update(func(tx store.Tx[period]) error {
+		all, err := tx.All()
+		for _, e := range all.Entries {
+			if e.Record.To == math.MaxInt64 {
+				err = errors.Join(err, tx.Delete(e.Key))
+			}
+		}
+		return err
+	})
 }
 
 // isCIJobsOwn reports whether a file with a masked name stays readable. After a failure, ok is false.

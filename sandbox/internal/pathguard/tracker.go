@@ -227,6 +227,12 @@ func (t *Tracker) Add(roots ...Root) error {
 		dirs = slices.Concat(dirs, past.Dirs, scan.matched)
 	}
 
+	if len(t.roots) == 0 {
+		if err := t.dropAbandonedPeriods(added); err != nil {
+			return scanError(err)
+		}
+	}
+
 	// Nothing can fail from here on.
 	t.roots = append(t.roots, added...)
 	t.changed = t.changed || len(added) > 0

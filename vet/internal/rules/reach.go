@@ -35,6 +35,8 @@ type Reach struct {
 	Contents bool
 	// AfterUnread is set if a program that may make any file can run first.
 	AfterUnread bool
+	// OnlyFiles is set if the hit removes or writes this machine's files, even where Scope cannot say which.
+	OnlyFiles bool
 }
 
 const (
@@ -191,7 +193,9 @@ func (k *checker) reach(rule *Rule) Reach {
 	case rule == &agentSettings:
 		return k.reachOf(Settings, k.operand.value)
 	case k.operand.scope != Anything:
-		return k.reachOf(k.operand.scope, k.operand.value)
+		reach := k.reachOf(k.operand.scope, k.operand.value)
+		reach.OnlyFiles = !k.site.Remote && (k.operand.scope == Removes || k.operand.scope == Writes)
+		return reach
 	case k.Call == nil:
 		return Reach{}
 	case rule == &curlToShell || rule == &wgetToShell || rule == &downloadRun:

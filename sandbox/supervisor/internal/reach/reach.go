@@ -36,8 +36,6 @@ var (
 	// machineDirs hold the settings, the packages and the control sockets of a system.
 	machineDirs = []string{"/etc", "/boot", "/usr/bin", "/usr/lib", "/var/lib/dpkg", "/var/lib/rpm", "/var/spool"}
 	socketDirs  = []string{"/run", "/var/run"}
-	// changingScopes are those of the findings that only change files.
-	changingScopes = []vet.Scope{vet.ScopeRemoves, vet.ScopeWrites, vet.ScopeSettings, vet.ScopeGitControls}
 )
 
 func isScratch(p *policy.Policy, mounts []policy.Mount) bool {
@@ -51,7 +49,8 @@ func (s Sandbox) Confines(reach vet.Reach, writable bool, directories []string) 
 	if err != nil {
 		return "the mounts could not be listed: " + err.Error(), false
 	}
-	if isScratch(p, mounts) && slices.Contains(changingScopes, reach.Scope) {
+	changesFiles := reach.OnlyFiles || reach.Scope == vet.ScopeSettings || reach.Scope == vet.ScopeGitControls
+	if changesFiles && isScratch(p, mounts) {
 		return "all that commands can change was made by this CI job, and ends with it", true
 	}
 	switch reach.Scope {
