@@ -53,8 +53,21 @@ func TestReach(t *testing.T) {
 		if len(reaches) == 0 || len(reaches) != len(report.Findings) {
 			t.Fatalf("%q has %d reaches for %d findings", command, len(reaches), len(report.Findings))
 		}
-		if got := fmt.Sprint(reaches[0]); got != want {
+		if got := fmt.Sprintf("{%v %v}", reaches[0].Scope, reaches[0].Paths); got != want {
 			t.Errorf("%q: got %s, want %s", command, got, want)
+		}
+	}
+}
+
+func TestReachSaysWhatOnlyChangesLocalFiles(t *testing.T) {
+	for command, want := range map[string]bool{
+		"rm -rf ~/a": true, "echo ~/a | xargs rm -rf": true, "find .git -name '*.lock' -exec rm -rf {} $end": true,
+		"ssh prod 'rm -rf /var/lib/db'": false, "git push --force origin main": false, "pkill -u deploy": false,
+	} {
+		analysis := Analyze(command, Context{Dir: "/ws", Home: "/home/u"})
+		_, reaches := new(Vetter).JudgeWithReach(analysis, JudgeOptions{})
+		if len(reaches) == 0 || reaches[0].OnlyFiles != want {
+			t.Errorf("%q has the reaches %v", command, reaches)
 		}
 	}
 }
