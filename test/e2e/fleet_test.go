@@ -248,10 +248,10 @@ func (f fleetTest) keepsMCPOnOnePod(t *testing.T) {
 func (f fleetTest) update(t *testing.T, files map[string]string) {
 	t.Helper()
 	reloads := func(pod harness.Pod) int { return strings.Count(pod.Read("stderr"), "msg=reloaded") }
-	before := reloads(f.Pods[0])
+	before := [...]int{reloads(f.Pods[0]), reloads(f.Pods[1]), reloads(f.Pods[2])}
 	f.Update(files)
-	for _, pod := range f.Pods {
-		harness.Eventually(t, "a reload", func() bool { return reloads(pod) > before })
+	for i, pod := range f.Pods {
+		harness.Eventually(t, "a reload", func() bool { return reloads(pod) > before[i] })
 	}
 }
 
@@ -260,12 +260,17 @@ func (f fleetTest) reloads(t *testing.T) {
 	harness.HTTPOriginOn(t, harness.PublicAddress+":80", func(_ http.ResponseWriter, r *http.Request) {
 		received <- r.Header.Get("Key")
 	})
+	revoked := newAPISandbox(f.Pods[0].HTTPServer, harness.FleetToken("small"))
 	const first, second = "firstfirstfirstfirstfirstfirstfirst", "secondsecondsecondsecondsecondsecond"
 	f.update(t, map[string]string{
 		"tokens.yaml": harness.FleetTokens(append(fleetTokens[:2:2], "new, workspace: $POD/workspaces/new")...),
 		"key":         "the-second-value", "fleet.key": second + "\n" + first,
+		// Each pod takes the next one for ann's, which would send her MCP requests round for ever.
+		"server.yaml": strings.Replace(fleetConfig, "{ben: 1}", "{ben: 1, ann: $NEXT}", 1),
 	})
+	f.Pods[0].Request("POST", "/mcp", f.ann, "{}").Want(t, http.StatusServiceUnavailable, "settings differ")
 	f.Pods[2].Request("GET", "/sandboxes", harness.FleetToken("small"), "").Want(t, http.StatusUnauthorized)
+	askAPISandbox(f.Pods[2].HTTPServer, revoked.Access, "GET", "/health").Want(t, http.StatusUnauthorized, "revoked")
 	f.Pods[2].Client(harness.FleetToken("new"), "").WantOutput("pwd", f.Pods[0].Path("workspaces/new"))
 	// The sandbox has outlived the reload, and so has its access token.
 	runInAPISandbox(t, f.via(1, 0), `test -e big && curl -fsS -H "Key: $KEY" http://origin.test/`).Want(t, 0)

@@ -162,7 +162,8 @@ type Fleet struct {
 	files map[string]string
 }
 
-// NewFleet starts a fleet with the files server.yaml and tokens.yaml. In any file, $POD stands for the pod's directory.
+// NewFleet starts a fleet with the files server.yaml and tokens.yaml. In any file, $POD stands for the pod's directory,
+// and $NEXT for the next pod's ordinal.
 func NewFleet(t *testing.T, caller Caller, files map[string]string) *Fleet {
 	t.Helper()
 	fleet := &Fleet{Cluster: NewCluster(t), files: map[string]string{"fleet.key": strings.Repeat("first", 7)}}
@@ -185,10 +186,11 @@ func NewFleet(t *testing.T, caller Caller, files map[string]string) *Fleet {
 // Update changes some of every pod's files.
 func (fleet *Fleet) Update(files map[string]string) {
 	maps.Copy(fleet.files, files)
-	for _, pod := range fleet.Pods {
+	for i, pod := range fleet.Pods {
 		own := map[string]string{}
+		placeholders := strings.NewReplacer("$POD", pod.Dir, "$NEXT", fmt.Sprint((i+1)%len(fleet.Pods)))
 		for name, text := range fleet.files {
-			own[name] = strings.ReplaceAll(text, "$POD", pod.Dir)
+			own[name] = placeholders.Replace(text)
 		}
 		pod.Project("etc", own)
 	}
