@@ -279,6 +279,14 @@ func TestCIJobCannotChooseAnother(t *testing.T) {
 		first.step("touch ~/mine /tmp/mine").Want(t, 0)
 		second.step("ls ~/mine /tmp/mine").Want(t, 2)
 
+		// Each job has its own approvals.
+		const asks = "CORDON_COMMANDS_APPROVE=write"
+		first.env, second.env = append(first.env, asks), append(second.env, asks)
+		f.ApproveIn(first.step("touch approved").Want(t, 105))
+		second.step("touch approved").Want(t, 105)
+		first.step("touch approved").Want(t, 0)
+		first.env = first.env[:len(first.env)-1]
+
 		// A step's own shell, and its subshells, are not the runner.
 		first.start(f.Path(githubWorkspace), first.env, "bash", "-c",
 			"(cordon run --profile ci -c 'ls ~/mine /tmp/mine'; true); true")
@@ -316,6 +324,9 @@ func TestCIJobHasTheRunnersToolsAndFiles(t *testing.T) {
 		if _, err := os.Stat(matcher); err != nil {
 			t.Errorf("the runner cannot open the file of ::add-matcher: %v", err)
 		}
+		action := filepath.Dir(f.Write("_work/_actions/acme/script", "an action's file"))
+		job.step(`cat $GITHUB_ACTION_PATH/script; touch $GITHUB_ACTION_PATH/x`, "GITHUB_ACTION_PATH="+action).
+			Want(t, 1, "an action's file", "Read-only")
 		job.step("ln -s "+f.Write("canary", "x")+` link; touch app.zip
 			printf '%s\n' app.zip '# note' app@sha256:ab link ../../../canary >> $GITHUB_ARTIFACTS`).
 			Want(t, 0, `dropped "link", "../../../canary"`)

@@ -35,6 +35,8 @@ func (h throwawayHost) wantWorkingInstallation(t *testing.T) {
 		t.Errorf("users' commands left %q in the service's state", out)
 	}
 
+	h.wantGitLabDriver(t)
+
 	// The service's user can use a token that root creates. Without systemd, that user has no cgroup.
 	create, _, _ := strings.Cut(installRecipe(t, "token create"), "\n")
 	h.admin(`export CORDON_TOKEN=$(`+create+`) CORDON_LIMITS_ENFORCE=best_effort; cd /var/lib/cordon-workspace

@@ -45,7 +45,7 @@ func filterVariables(text string, r *rules) (string, []string, error) {
 		case len(e.name)+len("=")+len(e.value) > maxVariableBytes || strings.ContainsRune(e.value, 0):
 			return "no program can be given a variable of 128 KiB, or one with a NUL byte"
 		case !isBlockedEnv(e.name, r.blocked):
-			if r.carried != nil {
+			if r.mayCarry() {
 				r.carried.Names = append(r.carried.Names, e.name)
 			}
 			return ""
