@@ -112,8 +112,8 @@ func (t *jobTable) execTargets() (targets []*execTarget) {
 	return targets
 }
 
-// execReporter is execwatch.Options.ReporterFor. If the thread's job cannot be found, as when a job without a cgroup has
-// killed its subreaper, every job gets the exec.
+// execReporter is execwatch.Options.ReporterFor. If the thread's job cannot be found, as when a job without a cgroup
+// has killed its subreaper, every job gets the exec.
 func (s *Sandbox) execReporter(initPID, tid int) func(execwatch.Exec) {
 	targets := s.jobs.execTargets()
 	if owner := findExecTarget(targets, initPID, tid); owner != nil {
@@ -162,6 +162,10 @@ func findBySubreaper(targets []*execTarget, initPID, tid int) *execTarget {
 		if target.subreaper.Load() == int64(subreaper) {
 			return target
 		}
+	}
+	// Only a first exec is worth a stat, which for a job's own file could hang.
+	if !slices.ContainsFunc(targets, func(t *execTarget) bool { return t.subreaper.Load() == 0 }) {
+		return nil
 	}
 	stdout, err := execwatch.Stdout(tid)
 	if err != nil {

@@ -51,8 +51,8 @@ func TestEachExecGoesToItsOwnJob(t *testing.T) {
 			r := newWatchedRig(t, opts)
 			// The first job's program is executed by an orphan with other streams, while the second job runs.
 			var first, second execList
-			c := first.command("cd "+r.work+"; (exec >/dev/null 2>&1; until [ -e go ]; do :; done; touch first) &", io.Discard)
-			c.KeepOrphans = true
+			c := first.command("(exec >/dev/null 2>&1; until [ -e go ]; do :; done; touch first) &", io.Discard)
+			c.Dir, c.KeepOrphans = r.work, true
 			orphan := r.start(t.Context(), c)
 			if _, hasOrphans := orphan.WaitMain(); !hasOrphans {
 				t.Fatal("the first job has ended")
@@ -80,8 +80,8 @@ func TestExecsGoOnWhileInitIsStopped(t *testing.T) {
 	input, feed := io.Pipe()
 	defer feed.Close()
 	// The chmod is passed on to pid 1, and waits for it.
-	c := execs.command("cd "+r.work+"; read line; mkdir dir; chmod g+s dir & sleep 0.1; touch ran; wait; ls -ld dir", &out)
-	c.Stdin = input
+	c := execs.command("read line; mkdir dir; chmod g+s dir & sleep 0.1; touch ran; wait; ls -ld dir", &out)
+	c.Dir, c.Stdin = r.work, input
 	job := r.start(ctx, c)
 	resume := stopProcess(t, r.pid1())
 	_, err := io.WriteString(feed, "\n")

@@ -71,7 +71,8 @@ func TestExecsAreRecorded(t *testing.T) {
 		f.Mkdir("ws/dir/true")
 		// On the host this leads to a program. Cordon must not follow it there, and so cannot call it executed.
 		harness.Check(t, os.Symlink(f.WriteProgram("outside/true", "#!/bin/sh\n"), f.Path("ws/host")))
-		f.Write("ws/run.sh", `/usr/bin/env PATH=/missing:/bin/missing:$PWD/plain:$PWD/dir:/usr/bin true 'a b' $'\e[2J\n\xff'
+		f.Write("ws/run.sh", `
+			/usr/bin/env PATH=/missing:/bin/missing:$PWD/plain:$PWD/dir:/usr/bin true 'a b' $'\e[2J\n\xff'
 			cd sub; ./script one; cd ..
 			./execs at /usr/bin; ./execs memfd /usr/bin/true; ./execs undumpable /usr/bin/true
 			./execs no-arguments /usr/bin/true; ./execs plain /dev/fd/3 3</usr/bin/true
@@ -86,8 +87,10 @@ func TestExecsAreRecorded(t *testing.T) {
 			"executed WS/sub/script in WS/sub: ./script one",
 			"executed /usr/bin/true in WS/sub: /usr/bin/true inner",
 			"executed WS/execs in WS: ./execs at /usr/bin", "executed /usr/bin/true in WS: true at",
-			"executed WS/execs in WS: ./execs memfd /usr/bin/true", "executed /memfd:hidden (deleted) in WS: true memfd",
-			"executed WS/execs in WS: ./execs undumpable /usr/bin/true", "executed /usr/bin/true in WS: true undumpable",
+			"executed WS/execs in WS: ./execs memfd /usr/bin/true",
+			"executed /memfd:hidden (deleted) in WS: true memfd",
+			"executed WS/execs in WS: ./execs undumpable /usr/bin/true",
+			"executed /usr/bin/true in WS: true undumpable",
 			"executed WS/execs in WS: ./execs no-arguments /usr/bin/true", "executed /usr/bin/true in WS: ",
 			"executed WS/execs in WS: ./execs plain /dev/fd/3", "executed /usr/bin/true in WS: true plain",
 			"executed /usr/bin/ln in WS: /usr/bin/ln -s /proc/self/fd/3 own",
@@ -183,7 +186,8 @@ func TestInitAnswersItsCallsWhileExecsAreRecorded(t *testing.T) {
 	forEachRecorded(t, func(t *testing.T, f *harness.Fixture) {
 		f.OnHost("mkdir dir; touch file")
 		f.Try([]harness.Attempt{
-			{"chmod 2700 dir", "ok", "ok"}, {"chmod 4600 file", "EPERM", "ok"}, {"chmod 2700 missing", "ENOENT", "ENOENT"},
+			{"chmod 2700 dir", "ok", "ok"}, {"chmod 4600 file", "EPERM", "ok"},
+			{"chmod 2700 missing", "ENOENT", "ENOENT"},
 			{"chown 0 file", "ok", harness.Untried}, {"chown 1234 file", "ok", harness.Untried},
 			{"limit-threads init", "EPERM", harness.Untried}, {"limit-threads child", "ok", "ok"},
 			{"listener", "EPERM", "ok"},
@@ -216,6 +220,11 @@ func TestExecsSurviveASignalStorm(t *testing.T) {
 	if got := len(execLines(f, result.ID)); result.Stdout != "0 interrupted\n" || got != count {
 		t.Errorf("%d of %d execs were recorded, and the program printed %q", got, count, result.Stdout)
 	}
+
+	// bash's handler for SIGCHLD has SA_RESTART, so it is the manual's way round the kernel's limit.
+	f.Cordon("run", "-c", `for i in {1..50}; do bash -c ': & exec /usr/bin/true' || exit; done`).Want(t, 0)
+	result = f.Result("-c", "echo 'sh: 1: exec: make: Interrupted system call' >&2; exit 126")
+	harness.WantHint(t, result, "audit.execs")
 }
 
 func TestResultListsHosts(t *testing.T) {

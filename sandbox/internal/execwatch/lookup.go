@@ -150,7 +150,8 @@ func (r rootDir) check(path string) error {
 
 // isAbsent reports whether the caller's own lookup would end in the same error. Jobs have an unprivileged cordon's ids.
 func isAbsent(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) && os.Geteuid() != 0
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) ||
+		errors.Is(err, unix.EACCES) && os.Geteuid() != 0
 }
 
 // leadsTo reports whether path is the directory behind a link of /proc. It is not if that was removed or mounted over.

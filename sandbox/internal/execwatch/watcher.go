@@ -2,7 +2,8 @@
 // execveat and lets it continue, and passes every other call on to pid 1, which alone acts on those.
 //
 // What it reports is evidence, and no boundary: another thread can change the arguments or the file between the look
-// and the exec. It changes nothing in a job, trusts nothing that it reads there, and waits for no job without a deadline.
+// and the exec. It changes nothing in a job, trusts nothing that it reads there, and waits for no job without a
+// deadline.
 package execwatch
 
 import (
@@ -20,13 +21,13 @@ import (
 )
 
 const (
-	// inspectTimeout is how long an exec waits to be looked at. A read of the caller's memory or a lookup of its program
-	// can hang on a filesystem that does not answer.
+	// inspectTimeout is how long an exec waits to be looked at. A read of the caller's memory or a lookup of its
+	// program can hang on a filesystem that does not answer.
 	inspectTimeout = 2 * time.Second
 	// maxInspections bounds the threads that one sandbox can keep hanging in that way.
 	maxInspections = 4
-	// maxListeners bounds the threads that wait for calls. There is a listener for each set of Landlock rules that still
-	// has a process.
+	// maxListeners bounds the threads that wait for calls. There is a listener for each set of Landlock rules that
+	// still has a process.
 	maxListeners = 128
 	// maxQueued bounds the calls that wait for pid 1. More fail with EAGAIN.
 	maxQueued = 4096
@@ -135,10 +136,11 @@ func (w *Watcher) fail(err error) {
 	w.opts.Fail(err)
 }
 
-// receive takes calls until one is an exec. It handles that one itself, on the thread that the kernel has just woken,
-// and leaves the listener to a new goroutine. A signal can interrupt a call until it has been received, so there must
-// always be a receiver that waits for nothing else.
+// receive takes calls, and does nothing else. A signal can interrupt a call until it has been received, and an exec
+// then fails with EINTR unless the handler has SA_RESTART, so that time must be as short as it can be.
 func (w *Watcher) receive(listener *seccomp.Listener) {
+	restore := runPromptly()
+	defer restore()
 	for {
 		call, err := listener.Receive()
 		if err != nil {
@@ -148,9 +150,8 @@ func (w *Watcher) receive(listener *seccomp.Listener) {
 		}
 		pending := &pendingCall{call, listener}
 		if call.IsExec() {
-			go w.receive(listener)
-			w.handleExec(pending)
-			return
+			go w.handleExec(pending)
+			continue
 		}
 		select {
 		case w.queue <- pending:

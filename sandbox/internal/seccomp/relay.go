@@ -150,7 +150,8 @@ func (r *Relay) NextListener() (*Listener, error) {
 		closeAll(fds)
 		return nil, errors.Join(errors.New("pid 1 sent a descriptor that is not a seccomp listener"), err)
 	}
-	// This has the caller and the receiver wake each other on one CPU. Before Linux 6.6 it fails, which costs only time.
+	// This has the caller and the receiver wake each other on one CPU. Before Linux 6.6 it fails, which costs only
+	// time.
 	_ = unix.IoctlSetInt(fds[0], unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return newListener(fds[0]), nil
 }

@@ -21,13 +21,13 @@ static void ignore(int sig)
 
 // storm executes the program count times, each time from a process that gets a signal every 200 microseconds. It prints
 // how many of the execs failed with EINTR.
-static int storm(int count, int flags, char **argv)
+static int storm(int count, char **argv)
 {
 	int interrupted = 0;
 	for (int i = 0; i < count; i++) {
 		if (fork() == 0) {
 			// The exec removes the timer and the handler, and a SIGURG that is still pending is then ignored.
-			struct sigaction action = { .sa_handler = ignore, .sa_flags = flags };
+			struct sigaction action = { .sa_handler = ignore, .sa_flags = SA_RESTART };
 			struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGURG };
 			struct itimerspec often = { { 0, 200000 }, { 0, 1000 + 1000 * (i % 200) } };
 			int timer;
@@ -54,9 +54,7 @@ int main(int argc, char **argv)
 	const char *way = argv[1], *path = argv[2];
 	char *args[] = { "true", argv[1], NULL };
 	if (strcmp(way, "storm") == 0)
-		return storm(atoi(argv[2]), SA_RESTART, argv + 3);
-	if (strcmp(way, "storm-without-restart") == 0)
-		return storm(atoi(argv[2]), 0, argv + 3);
+		return storm(atoi(argv[2]), argv + 3);
 
 	if (strcmp(way, "at") == 0) {
 		syscall(SYS_execveat, open(path, O_PATH), "true", args, environ, 0);

@@ -19,9 +19,9 @@ import (
 
 // This file writes cordon's part of GitHub's step summary.
 //
-// The part goes at the top of the file, where nothing that a step writes can precede it, or enclose it in a comment or a
-// code fence. Its last line says how much text follows, so a copy that the step makes cannot pass for it. GitHub renders
-// each step's file apart from the others.
+// The part goes at the top of the file, where nothing that a step writes can precede it, or enclose it in a comment or
+// a code fence. Its last line says how much text follows, so a copy that the step makes cannot pass for it. GitHub
+// renders each step's file apart from the others.
 
 // maxRows and maxCellBytes keep cordon's part under 100 KiB. The result file has the rest.
 const maxRows, maxCellBytes = 100, 200
@@ -60,8 +60,8 @@ func (s *Step) keepSummary() (*os.File, error) {
 	return os.NewFile(uintptr(fd), real.Name()), nil
 }
 
-// prependSummary puts cordon's part before the text of the runner's file, which is open for appending. It cuts that text
-// if the two together would pass GitHub's limit, above which the runner drops the whole summary.
+// prependSummary puts cordon's part before the text of the runner's file, which is open for appending. It cuts that
+// text if the two together would pass GitHub's limit, above which the runner drops the whole summary.
 func prependSummary(file *os.File, result supervisor.Result) error {
 	info, err := file.Stat()
 	// A runner that wants no summary may name /dev/null.
@@ -202,7 +202,7 @@ func code(text string) string {
 	text = strings.NewReplacer("`", `\x60`, "|", `\x7c`).Replace(display.Line(text))
 	if len(text) > maxCellBytes {
 		// A path's end names the program.
-		text = strings.ToValidUTF8(text[:maxCellBytes/2], "") + "…" + strings.ToValidUTF8(text[len(text)-maxCellBytes/2:], "")
+		text = strings.ToValidUTF8(text[:maxCellBytes/2]+"…"+text[len(text)-maxCellBytes/2:], "")
 	}
 	return "`" + cmp.Or(text, " ") + "`"
 }

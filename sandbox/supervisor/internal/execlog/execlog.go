@@ -1,4 +1,5 @@
-// Package execlog writes the records of the programs that a job executes, within bounds, and counts them for its result.
+// Package execlog writes the records of the programs that a job executes, within bounds, and counts them for its
+// result.
 package execlog
 
 import (

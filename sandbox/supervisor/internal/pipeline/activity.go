@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"strings"
+
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/execlog"
@@ -44,4 +46,19 @@ func (e *execution) setActivity(res *result.Result) {
 	}
 	execs, programs := e.execs.Summary()
 	res.Execs, res.Programs = &execs, programs
+	e.explainInterruptedExec(res)
+}
+
+// explainInterruptedExec adds a hint if a failed command has printed the text of EINTR. The kernel does not tell cordon
+// of an exec that a signal has interrupted.
+func (e *execution) explainInterruptedExec(res *result.Result) {
+	if res.ExitCode == 0 {
+		return
+	}
+	stdout, _, _ := e.stdout.Text()
+	stderr, _, _ := e.stderr.Text()
+	if strings.Contains(stdout+stderr, "Interrupted system call") {
+		res.Note("Under audit.execs, a signal can make an exec fail with \"Interrupted system call\". " +
+			"If that is what happened, run the script with bash, or set audit.execs to false.")
+	}
 }
