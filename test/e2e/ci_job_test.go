@@ -280,12 +280,10 @@ func TestCIJobCannotChooseAnother(t *testing.T) {
 		second.step("ls ~/mine /tmp/mine").Want(t, 2)
 
 		// Each job has its own approvals.
-		const asks = "CORDON_COMMANDS_APPROVE=write"
-		first.env, second.env = append(first.env, asks), append(second.env, asks)
-		f.ApproveIn(first.step("touch approved").Want(t, 105))
-		second.step("touch approved").Want(t, 105)
-		first.step("touch approved").Want(t, 0)
-		first.env = first.env[:len(first.env)-1]
+		const asks, reviewed = "CORDON_VET_REVIEW=ask", "git reset --hard || true"
+		f.ApproveIn(first.step(reviewed, asks).Want(t, 105))
+		second.step(reviewed, asks).Want(t, 105)
+		first.step(reviewed, asks).Want(t, 0)
 
 		// A step's own shell, and its subshells, are not the runner.
 		first.start(f.Path(githubWorkspace), first.env, "bash", "-c",
