@@ -54,10 +54,11 @@ func (r *resolver) findAgentPrograms() error {
 }
 
 // ForAgent returns the policy of the agent that Options.Agent describes. It has the mounts and masks of p, the agent's
-// own hosts, secrets and variables, and the profile's limits.
+// own hosts, secrets and variables, and the profile's limits. Its root is the host's, whatever its commands have.
 //
 // Deprecated: ForAgent is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) ForAgent() (*Policy, error) {
+	p = p.OnHost()
 	agent := p.Config.flags.Agent
 	if m, isMounted := p.mountOf(p.Home); isMounted && m.AsOwner {
 		return nil, fmt.Errorf("%s is mounted, so the agent would keep its login where its commands can read it; "+
@@ -77,7 +78,7 @@ func (p *Policy) ForAgent() (*Policy, error) {
 		return nil, fmt.Errorf("the model's host: %w", err)
 	}
 	own := *p
-	own.Config, own.BlockedFiles = &c, nil
+	own.Config, own.BlockedFiles, own.isAgents = &c, nil, true
 	own.Network, err = c.Network.Rules()
 	if err != nil {
 		return nil, fmt.Errorf("the model's host: %w", err)
@@ -94,6 +95,11 @@ func (p *Policy) ForAgent() (*Policy, error) {
 	own.Env = env.list()
 	return &own, nil
 }
+
+// IsAgents reports whether the policy came from ForAgent.
+//
+// Deprecated: IsAgents is exported for cordon's own use, and is not part of the stable API.
+func (p *Policy) IsAgents() bool { return p.isAgents }
 
 // FindHostProgram looks for a program as the operator's shell would, but passes over the directories of PATH that
 // commands can write to. It returns "" if there is none.

@@ -12,8 +12,22 @@ import (
 // findBlockedFiles lists the files behind the names in commands.blocked. The sandbox hides them, so that a script
 // or a build cannot start or copy them either. If a file cannot be looked up, loading fails.
 func (r *resolver) findBlockedFiles() error {
-	dirs := filepath.SplitList(newEnviron(r.Env)["PATH"] + ":" + defaultPath)
 	var files []string
+	err := r.eachBlockedPath(func(dir, name string) error {
+		found, err := r.blockedFilesIn(dir, name)
+		if len(found) > 0 {
+			files, r.hardLinks = append(files, found[0]), append(r.hardLinks, found[1:]...)
+		}
+		return err
+	})
+	slices.Sort(files)
+	r.BlockedFiles = slices.Compact(files)
+	return err
+}
+
+// eachBlockedPath calls look for each name in commands.blocked, with each absolute directory that may have the program.
+func (r *resolver) eachBlockedPath(look func(dir, name string) error) error {
+	dirs := filepath.SplitList(newEnviron(r.Env)["PATH"] + ":" + defaultPath)
 	for _, entry := range r.Config.Commands.Blocked {
 		name := filepath.Base(entry)
 		// Hiding a file cannot block only one subcommand, and hiding the shell would stop every script.
@@ -21,17 +35,14 @@ func (r *resolver) findBlockedFiles() error {
 			continue
 		}
 		for _, dir := range append(slices.Clip(dirs), filepath.Dir(entry)) {
-			found, err := r.blockedFilesIn(dir, name)
-			if err != nil {
-				return fmt.Errorf("commands.blocked: looking for the files of %q: %w", entry, err)
+			if !filepath.IsAbs(dir) {
+				continue
 			}
-			if len(found) > 0 {
-				files, r.hardLinks = append(files, found[0]), append(r.hardLinks, found[1:]...)
+			if err := look(dir, name); err != nil {
+				return fmt.Errorf("commands.blocked: looking for the files of %q: %w", entry, err)
 			}
 		}
 	}
-	slices.Sort(files)
-	r.BlockedFiles = slices.Compact(files)
 	return nil
 }
 
@@ -46,9 +57,6 @@ func (r *resolver) blockHardLinks() error {
 
 // blockedFilesIn returns the file to hide for the program name in dir, followed by its hard links.
 func (r *resolver) blockedFilesIn(dir, name string) ([]string, error) {
-	if !filepath.IsAbs(dir) {
-		return nil, nil
-	}
 	found, err := hostpath.Resolve(filepath.Join(dir, name))
 	if hostpath.IsMissing(err) {
 		return nil, nil

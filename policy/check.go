@@ -36,7 +36,7 @@ func (c *Config) check() error {
 	case c.Output.MaxSize == 0 || c.Output.MaxSize > maxOutput:
 		return c.invalid("output.max_size", "it must lie between 1 and %v", Size(maxOutput))
 	}
-	if err := errors.Join(c.checkShares(), c.checkCI()); err != nil {
+	if err := errors.Join(c.checkShares(), c.checkCI(), c.checkImages()); err != nil {
 		return err
 	}
 	if err := c.checkFleet(); err != nil {

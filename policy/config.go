@@ -52,6 +52,8 @@ type Config struct {
 	flags    Options
 	// packages holds the settings of the host's package managers, once the mounts are known.
 	packages pkgsettings.Settings
+	// imageEnv is nil, except while the variables of commands in an image are worked out.
+	imageEnv environ
 	// home is the home directory as the environment or the user database spells it, symlinks included.
 	home string
 }
@@ -74,7 +76,7 @@ type Server struct {
 	TokensFile string `json:"tokens_file,omitzero"`
 	// DrainTimeout is how long running commands may go on after SIGTERM.
 	DrainTimeout Duration `json:"drain_timeout,omitzero"`
-	// Templates maps the names of the sandbox API's templates to their root filesystems. "" is the host's system.
+	// Templates maps the names of the sandbox API's templates to their images. "" is the caller's usual root.
 	Templates map[string]string `json:"templates,omitzero"`
 	// SandboxDisk is the capacity of the workspace of one of that API's sandboxes, and that of its /tmp.
 	SandboxDisk Size `json:"sandbox_disk,omitzero"`
@@ -139,6 +141,8 @@ type Filesystem struct {
 	ProjectSettings []string `json:"project_settings,omitzero" merge:"add"`
 	// Protection is "read_only" if those two, and git's hooks and configuration, are to be treated like Protected.
 	Protection string `json:"protection,omitzero" oneof:"by_class read_only"`
+	// Image is an OCI image, which takes the place of System and Toolchains as the root of commands.
+	Image string `json:"image,omitzero"`
 }
 
 // Environment lists the variables that commands get. A name may end in "*".

@@ -136,7 +136,7 @@ func (d *Decision) act(action Action, command, reason string, hints ...string) {
 // r.Surroundings do.
 func (p *Policy) Decide(r Request) Decision {
 	d := Decision{Action: Allow, Class: Read}
-	where := vet.Context{Dir: r.Dir.Path, Home: p.Home, Workspace: p.Workspace, Input: r.Input}
+	where := vet.Context{Dir: r.Dir.Path, Home: p.CommandHome(), Workspace: p.Workspace, Input: r.Input}
 	var analysis *vet.Analysis
 	if r.Argv != nil {
 		analysis = vet.AnalyzeArgv(r.Argv, where)

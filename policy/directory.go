@@ -27,7 +27,7 @@ type Directory struct {
 // Deprecated: Absolute is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) Absolute(path string) string {
 	if path == "~" || strings.HasPrefix(path, "~/") {
-		path = p.Home + path[1:]
+		path = p.CommandHome() + path[1:]
 	}
 	if !filepath.IsAbs(path) {
 		return filepath.Join(p.Workspace, path)
@@ -40,17 +40,29 @@ func (p *Policy) Absolute(path string) string {
 //
 // A path within a mount is taken as written. The sandbox resolves it, because a command may have made its symlinks.
 func (p *Policy) Locate(dir string) Directory {
+	// An ephemeral session's workspace was chosen by nobody, so an image's WORKDIR comes before it.
+	if dir == "" && p.IsEphemeral() {
+		dir = p.inImage.workingDir
+	}
 	dir = p.Absolute(dir)
 	// An ephemeral session is granted no directory, so its paths are never the host's to resolve.
 	if p.IsEphemeral() {
 		return Directory{Path: p.FollowLinks(dir)}
 	}
-	if p.isMounted(dir) || dir == "/tmp" || dir == p.Home {
+	if p.isMounted(dir) || dir == "/tmp" || dir == p.CommandHome() {
 		return Directory{Path: dir}
 	}
 	if linked := p.FollowLinks(dir); p.isMounted(linked) {
 		return Directory{Path: linked}
 	}
+	if p.Image != nil {
+		return p.locateInImage(dir, p.locateOnHost(dir))
+	}
+	return p.locateOnHost(dir)
+}
+
+// locateOnHost is Locate for a clean, absolute path that lies in no mount.
+func (p *Policy) locateOnHost(dir string) Directory {
 	found, err := hostpath.Resolve(dir)
 	if err == nil {
 		err = p.checkSymlinks(found)
@@ -101,6 +113,10 @@ func (p *Policy) LocateOperand(path string) Directory {
 		if err != nil {
 			// Going on to the parent could mount more than the command needs.
 			return Directory{Path: dir.Path, outside: true, problem: err}
+		}
+		// Every host has an /opt and a /srv, so those say nothing about whose path beneath them is meant.
+		if isDir && p.Image != nil && candidate != path && filepath.Dir(candidate) == "/" {
+			return Directory{Path: path}
 		}
 		if isDir {
 			return dir

@@ -92,6 +92,9 @@ func (c *Config) passed() environ {
 		prefix, isWild := strings.CutSuffix(pattern, "*")
 		inherited := i < len(c.Environment.Inherit)
 		for name, value := range c.environ {
+			if _, isImages := c.imageEnv[name]; isImages && inherited {
+				continue
+			}
 			// A wildcard never passes on cordon's own settings and tokens.
 			matches := name == pattern || isWild && strings.HasPrefix(name, prefix) && !isOwnVariable(name)
 			// A URL with a login is passed on only if the operator allowed the variable.
@@ -119,6 +122,7 @@ func (c *Config) commandEnv(user Account, home string) []string {
 		env["OMP_NUM_THREADS"] = strconv.Itoa(cpus)
 	}
 	maps.Copy(env, c.settingsEnv())
+	maps.Copy(env, c.imageEnv)
 	maps.Copy(env, c.passed())
 	maps.Copy(env, c.Environment.Set)
 	c.addAgentVariables(env)

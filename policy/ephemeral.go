@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -17,7 +18,7 @@ const (
 	defaultSandboxDisk Size = 1 << 30
 )
 
-// Ephemeral describes a session whose workspace is a new tmpfs, which ends with it. Its fields only take access away.
+// Ephemeral describes a session whose workspace is a new tmpfs, which ends with it. Its fields give no more access.
 //
 // Deprecated: Ephemeral is exported for cordon's own use, and is not part of the stable API.
 type Ephemeral struct {
@@ -26,6 +27,8 @@ type Ephemeral struct {
 	Hosts      []string
 	// Deny adds to network.deny.
 	Deny []string
+	// Template names one of server.templates, or is empty.
+	Template string
 }
 
 // ForEphemeral returns the policy of an ephemeral session. It has the read-only mounts of p, but neither p's workspace
@@ -50,7 +53,9 @@ func (p *Policy) ForEphemeral(e Ephemeral) (*Policy, error) {
 	own.Links = slices.DeleteFunc(slices.Clone(p.Links), func(link Link) bool {
 		return hostpath.Within(link.Path, ephemeralLink) || hostpath.Within(ephemeralHome, link.Path)
 	})
-	own.Links = append(own.Links, Link{Path: ephemeralLink, Target: ephemeralHome})
+	if !p.inImage.hasEphemeralLink {
+		own.Links = append(own.Links, Link{Path: ephemeralLink, Target: ephemeralHome})
+	}
 
 	// The host's /home/user may be a stranger's, so git's settings must not be looked for there.
 	c.environ = maps.Clone(c.environ)
@@ -96,6 +101,16 @@ func (p *Policy) NarrowedLike(other *Policy) (*Policy, error) {
 	if !other.IsEphemeral() {
 		return p, nil
 	}
+	if reference := p.Config.Server.Templates[other.ephemeral.Template]; reference != "" {
+		if other.Image == nil || other.Image.Reference != reference {
+			return nil, fmt.Errorf("the template %s has another image", other.ephemeral.Template)
+		}
+		var err error
+		p, err = p.InImage(*other.Image)
+		if err != nil {
+			return nil, err
+		}
+	}
 	return p.ForEphemeral(*other.ephemeral)
 }
 
@@ -106,15 +121,15 @@ func (p *Policy) ephemeralEnv(hostHome string) []string {
 	maps.Copy(env, p.Config.packages.GoEnv)
 	for name, value := range newEnviron(p.Env) {
 		// A cache moves with the home. A toolchain stays where it is mounted.
-		if !strings.Contains(value, ":") && hostpath.Within(value, hostHome) && !p.isMounted(value) {
+		if p.Image == nil && !strings.Contains(value, ":") && hostpath.Within(value, hostHome) && !p.isMounted(value) {
 			value = p.Home + strings.TrimPrefix(value, hostHome)
 		}
 		env[name] = value
 	}
-	env["HOME"], env["USER"], env["LOGNAME"] = p.Home, p.account.Name, p.account.Name
+	env["HOME"], env["USER"], env["LOGNAME"] = p.CommandHome(), p.account.Name, p.account.Name
 	// No login script runs to add this. Where programs are listed by name, a command must not get to supply one.
 	if p.Config.Commands.Unlisted == Allow {
-		env["PATH"] += ":" + p.Home + "/.local/bin"
+		env["PATH"] += ":" + p.CommandHome() + "/.local/bin"
 	}
 	if len(p.Network.sshHosts) == 0 {
 		delete(env, "SSH_AUTH_SOCK")

@@ -44,6 +44,8 @@ type Options struct {
 	Env []string
 	// User sets environment.user.
 	User string
+	// Image sets filesystem.image.
+	Image string
 
 	Timeout Duration
 	// If Memory, Pids or CPUs is set, a command does not run without a cgroup.
@@ -227,6 +229,7 @@ func (c *Config) mergeFlags() (err error) {
 		{"--tls-key", "server.tls_key", opts.TLSKey, opts.TLSKey != ""},
 		{"--drain", "server.drain_timeout", opts.DrainTimeout.String(), opts.DrainTimeout != 0},
 		{"--user", "environment.user", opts.User, opts.User != ""},
+		{"--image", "filesystem.image", AbsoluteImage(opts.Image), opts.Image != ""},
 		{"--stage", "stage.enabled", "true", opts.Stage},
 		{"--timeout", "limits.timeout", opts.Timeout.String(), opts.Timeout != 0},
 		{"--memory", "limits.memory", opts.Memory.String(), opts.Memory != 0},

@@ -203,7 +203,9 @@ func (r *resolver) grant(found hostpath.Resolved, writable, isWorkDir bool) erro
 		return fmt.Errorf("%s cannot be mounted: it holds cordon's own configuration or state", found.Path)
 	}
 	r.trusted = append(r.trusted, found)
-	r.add(found, Mount{Writable: writable, AsOwner: writable || !hostpath.IsSystemDir(found.Path)})
+	m := Mount{Writable: writable, AsOwner: writable || !hostpath.IsSystemDir(found.Path)}
+	r.chosenMounts = append(r.chosenMounts, chosenMount{found, m})
+	r.add(found, m)
 	return nil
 }
 

@@ -20,6 +20,7 @@ func (p *Policy) Withdrawn(later *Policy) string {
 		isNarrower bool
 	}{
 		{"the workspace", p.Workspace != later.Workspace},
+		{"the image", p.imageDiffers(later)},
 		{"the mounts", p.losesMount(later)},
 		{"cordon's own files", slices.ContainsFunc(later.Hidden, func(path string) bool {
 			return p.isMounted(path) && !slices.Contains(p.Hidden, path)

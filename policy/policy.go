@@ -44,6 +44,10 @@ type Policy struct {
 	RequireCgroup bool
 	// Warnings describe entries that were left out.
 	Warnings []string `json:"-"`
+	// Image is nil unless the policy came from InImage.
+	//
+	// Deprecated: Image is exported for cordon's own use, and is not part of the stable API.
+	Image *Image `json:",omitzero"`
 
 	vetter *vet.Vetter
 	hash   string
@@ -55,6 +59,12 @@ type Policy struct {
 	aliases []alias
 	// ephemeral is nil unless the policy came from ForEphemeral.
 	ephemeral *Ephemeral
+	// isAgents says that the policy came from ForAgent.
+	isAgents bool
+	// chosenMounts and operatorsEnv are Mounts and environment.set without what the host's system and toolchains add.
+	chosenMounts []chosenMount
+	operatorsEnv environ
+	inImage      inImage
 }
 
 // A Mount is a host path that commands can reach.

@@ -22,6 +22,10 @@ func (p *Policy) SearchPath() []string {
 //
 // Deprecated: FindProgram is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) FindProgram(name string) (path, real string, ok bool) {
+	// The PATH of an image says nothing about the host, and must not get to ask about it.
+	if p.Image != nil {
+		return "", "", false
+	}
 	for _, dir := range p.SearchPath() {
 		path = filepath.Join(dir, filepath.Base(name))
 		if strings.Contains(name, "/") && path != name {

@@ -49,7 +49,8 @@ func TestWhatAReloadWithdraws(t *testing.T) {
 func TestAReloadAccountsForEachKeyOfASandbox(t *testing.T) {
 	const (
 		inWithdrawn = "workspace system toolchains read_only masked unmasked protected unprotected masking switches " +
-			"project_settings protection publish max_connections idle_timeout proxy_ports dns ssh_agent ignore_settings user"
+			"project_settings protection image " +
+			"publish max_connections idle_timeout proxy_ports dns ssh_agent ignore_settings user"
 		perCommandOrConnection = "allow deny hosts inherit set"
 	)
 	for _, f := range new(Config).root().keys() {

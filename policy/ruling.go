@@ -37,7 +37,8 @@ func (p *Policy) surroundings(r Request) Surroundings {
 		return nil
 	}
 	// The vetter takes ~ for the home, which is wrong if the operator has given commands another.
-	if slices.ContainsFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "HOME=") && v != "HOME="+p.Home }) {
+	home := "HOME=" + p.CommandHome()
+	if slices.ContainsFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "HOME=") && v != home }) {
 		return nil
 	}
 	return r.Surroundings

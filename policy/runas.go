@@ -30,7 +30,8 @@ func (p *Policy) Account() Account {
 // findAccount looks up environment.user.
 func (r *resolver) findAccount() error {
 	given := r.Config.Environment.User
-	if given == "" {
+	// An image has accounts of its own, in which InImage looks.
+	if given == "" || r.Config.Filesystem.Image != "" {
 		return nil
 	}
 	account, err := lookUpNameOrUID(given)

@@ -12,7 +12,7 @@ import (
 //
 // Deprecated: Scope is exported for cordon's own use, and is not part of the stable API.
 type Scope struct {
-	Workspace, Profile            string
+	Workspace, Profile, Image     string
 	AllowHosts, Secrets, SSHAgent []string
 	Limits                        Share
 }
@@ -25,7 +25,7 @@ func (p *Policy) ForToken(s Scope) (*Policy, error) {
 	c := p.Config
 	share := c.Limits.PerToken
 	hasCgroupShare := share.Memory > 0 || share.CPUs > 0 || share.Pids > 0
-	isPlain := s.Workspace+s.Profile == "" && len(s.AllowHosts) == 0 && s.Limits == Share{}
+	isPlain := s.Workspace+s.Profile+s.Image == "" && len(s.AllowHosts) == 0 && s.Limits == Share{}
 	if isPlain && len(c.Secrets)+len(c.Network.SSHAgent) == 0 && !hasCgroupShare {
 		return p, nil
 	}
@@ -34,7 +34,7 @@ func (p *Policy) ForToken(s Scope) (*Policy, error) {
 	return p.variant(opts, s.Workspace, s.Profile, s.Workspace+s.Profile != "")
 }
 
-// CheckGrants says what is wrong with a scope's limits, hosts and secrets. CheckScope checks the rest.
+// CheckGrants says what is wrong with a scope's limits, hosts, image and secrets. CheckScope checks the rest.
 //
 // Deprecated: CheckGrants is exported for cordon's own use, and is not part of the stable API.
 func (c *Config) CheckGrants(s Scope) error {
@@ -43,6 +43,9 @@ func (c *Config) CheckGrants(s Scope) error {
 	}
 	if _, err := (Network{Allow: s.AllowHosts}).Rules(); err != nil {
 		return err
+	}
+	if err := checkImagePath(s.Image); err != nil {
+		return fmt.Errorf("the image: %w", err)
 	}
 	// The name is not quoted, because a slip such as "$TOKEN" puts a value there.
 	if known := c.WholeScope().Secrets; addsTo(known, s.Secrets) {
@@ -86,6 +89,10 @@ func (c *Config) applyScope() (err error) {
 	}
 	c.layer++
 	c.overrideShare(s.Limits)
+	if s.Image != "" {
+		c.Filesystem.Image = s.Image
+		c.record("filesystem.image", origin{place: "the token"}, false)
+	}
 	if len(s.AllowHosts) > 0 {
 		c.Network.Allow = append(c.Network.Allow, s.AllowHosts...)
 		c.record("network.allow", origin{place: "the token"}, true)

@@ -125,7 +125,8 @@ func (p *Policy) TrustedCertificates() (certificates [][]byte, _ error) {
 		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
 		"/etc/ssl/cert.pem",
 	}
-	env := newEnviron(p.Env)
+	// An image must not name a file of the host.
+	env := newEnviron(p.OnHost().Env)
 	for _, name := range AuthorityVariables() {
 		paths = append(paths, env[name])
 	}

@@ -22,6 +22,7 @@ type TokenEntry struct {
 	Expires    string   `json:"expires" merge:"nonempty"`
 	Workspace  string   `json:"workspace" merge:"nonempty"`
 	Profile    string   `json:"profile" oneof:"workspace readonly strict ci"`
+	Image      string   `json:"image" merge:"nonempty"`
 	AllowHosts []string `json:"allow_hosts"`
 	Secrets    []string `json:"secrets"`
 	SSHAgent   []string `json:"ssh_agent"`

@@ -46,6 +46,7 @@ func (r *resolver) findToolchains() error {
 // adaptEnvironment adds to environment.set the variables that the read-only toolchains need.
 func (r *resolver) adaptEnvironment(toolchains hostpath.Toolchains) {
 	c := r.Config
+	r.operatorsEnv = maps.Clone(c.Environment.Set)
 	before := newEnviron(c.commandEnv(r.Account(), r.Home))
 	after := maps.Clone(before)
 	toolchains.Adapt(after)

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/rootfs"
@@ -65,6 +67,15 @@ func (i *Image) Close() error {
 	i.root.Close()
 	i.root = nil
 	return os.RemoveAll(i.diskDir)
+}
+
+// Lstat describes a file of the image as commands have left it, without their mounts. A sandbox must have started on it.
+func (i *Image) Lstat(path string) (stat unix.Stat_t, _ error) {
+	err := i.use(func(o *overlay.Root) (err error) {
+		stat, err = rootfs.Tree(o.Path()).Lstat(path)
+		return err
+	})
+	return stat, err
 }
 
 // mountOnce mounts the overlay and adapts its /etc to the spec, unless an earlier sandbox has.

@@ -106,6 +106,9 @@ type Record struct {
 	ApprovedBy string `json:"approved_by,omitempty"`
 	ApprovalID string `json:"approval_id,omitempty"`
 	PolicyHash string `json:"policy_hash,omitempty"`
+	// Image is the reference of the image that the user's commands run in, and ImageDigest is what it led to.
+	Image       string `json:"image,omitempty"`
+	ImageDigest string `json:"image_digest,omitempty"`
 
 	ExitCode   *int   `json:"exit_code,omitempty"`
 	DurationMS int64  `json:"duration_ms,omitempty"`

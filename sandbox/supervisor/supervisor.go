@@ -67,6 +67,12 @@ func (s *Supervisor) Preview(ctx context.Context, id string) (Approval, error) {
 	return Approval(a), callerError(err)
 }
 
+// OpenImages pulls, unless the store has them, the images of filesystem.image, server.templates and the tokens of
+// server.tokens_file. Without it, the first request that needs an image waits for the pull, and meets any error.
+func (s *Supervisor) OpenImages(ctx context.Context) error {
+	return callerError(s.pipeline.OpenImages(ctx))
+}
+
 // AcceptKey makes key a token with every permission, for as long as this supervisor
 // lives. A key that "cordon token create" made needs no accepting, and stays revocable.
 //

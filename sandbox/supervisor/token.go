@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/internal/image"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 )
 
 // A Permission is something that a token may do.
@@ -32,6 +34,8 @@ type Token struct {
 	// Workspace and Profile replace the server's.
 	Workspace string `json:"workspace,omitempty"`
 	Profile   string `json:"profile,omitempty"`
+	// Image replaces the server's filesystem.image.
+	Image string `json:"image,omitempty"`
 	// TTL is the lifetime. With zero, the token expires when it has been idle for security.session_timeout.
 	TTL time.Duration `json:"ttl_ns"`
 	// AllowHosts adds to network.allow.
@@ -59,7 +63,7 @@ func (t Token) Expired() bool { return !t.Expires.IsZero() && time.Now().After(t
 func newToken(t auth.Token) Token {
 	return Token{
 		Name: t.Name, Permissions: convert(t.Permissions, func(p auth.Permission) Permission { return Permission(p) }),
-		Workspace: t.Workspace, Profile: t.Profile, TTL: t.TTL,
+		Workspace: t.Workspace, Profile: t.Profile, Image: t.Image, TTL: t.TTL,
 		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
 		Created: t.Created, IdleLimit: t.IdleLimit, LastUsed: t.LastUsed, Expires: t.Expires, File: t.File,
 	}
@@ -67,9 +71,14 @@ func newToken(t auth.Token) Token {
 
 // CreateToken stores a token and returns its secret, which cannot be had again.
 func (g *Registry) CreateToken(t Token) (secret string, err error) {
+	if t.Image != "" {
+		if _, err := image.ParseReference(t.Image); err != nil {
+			return "", operatorError(failure.From(err, failure.Invalid))
+		}
+	}
 	secret, err = g.stores.Tokens.Create(context.Background(), auth.Token{
 		Name: t.Name, Permissions: convert(t.Permissions, func(p Permission) auth.Permission { return auth.Permission(p) }),
-		Workspace: t.Workspace, Profile: t.Profile, TTL: t.TTL,
+		Workspace: t.Workspace, Profile: t.Profile, Image: t.Image, TTL: t.TTL,
 		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
 	})
 	return secret, operatorError(err)

@@ -89,12 +89,11 @@ func TestSandboxAPINamesWhatItDoesNotServe(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())
 	f.Cordon("serve", "--sandbox-api").Want(t, 104, "--http")
-	f.Configure(`server: {templates: {plain: "", node: "oci:/srv/node"}}`)
+	f.Configure(`server: {templates: {plain: "", node: ""}}`)
 	s, token := f.ServeHTTP("--sandbox-api"), f.CreateToken()
 	tooManyHosts := `{"network": {"allowOut": [` + strings.Repeat(`"a.test", `, 1000) + `"a.test"]}}`
 	for request, want := range map[string]harness.Outcome{
 		`{}`:                       {Status: http.StatusNotFound, Stdout: "has: node, plain"},
-		`{"templateID": "node"}`:   {Status: http.StatusNotImplemented, Stdout: "images"},
 		tooManyHosts:               {Status: http.StatusBadRequest, Stdout: "up to 1000"},
 		`{"autoPause": true}`:      {Status: http.StatusNotImplemented, Stdout: "autoPause"},
 		`{"timeout": "soon"}`:      {Status: http.StatusBadRequest, Stdout: "timeout"},

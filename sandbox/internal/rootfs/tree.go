@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,8 +19,8 @@ const (
 	maxEntries = 20_000
 )
 
-// A Tree is the path of an image's root directory, for reading. Its methods take absolute paths, and follow symlinks
-// as a process with that root would, so none leads out of it.
+// A Tree is the path of an image's root directory, for reading. Its methods take clean, absolute paths, and follow
+// symlinks as a process with that root would, so none leads out of it.
 type Tree string
 
 // open returns an O_PATH descriptor, which opens no FIFO or device.
@@ -44,10 +45,10 @@ func (t Tree) open(path string) (*os.File, error) {
 
 func procPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
 
-// IsAbsent reports whether an error of a Tree says that the path leads to no file.
+// IsAbsent reports whether an error of a Tree says that the path leads to no file. EINVAL is for a NUL byte.
 func IsAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
-		errors.Is(err, unix.ENAMETOOLONG)
+		errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.EINVAL)
 }
 
 // Resolve returns where path leads, as a path that goes through no symlink, and describes the file there.
@@ -66,6 +67,18 @@ func (t Tree) Resolve(path string) (string, fs.FileInfo, error) {
 	prefix, prefixErr := os.Readlink(procPath(root))
 	info, err := f.Stat()
 	return "/" + strings.TrimPrefix(strings.TrimPrefix(real, prefix), "/"), info, errors.Join(realErr, prefixErr, err)
+}
+
+// Lstat describes the file at path, which may be a symlink. A symlink above it is followed.
+func (t Tree) Lstat(path string) (unix.Stat_t, error) {
+	var stat unix.Stat_t
+	dir, err := t.open(filepath.Dir(path))
+	if err != nil {
+		return stat, err
+	}
+	defer dir.Close()
+	err = unix.Fstatat(int(dir.Fd()), "./"+filepath.Base(path), &stat, unix.AT_SYMLINK_NOFOLLOW)
+	return stat, err
 }
 
 // ReadFile returns the text of a regular file. If path leads to anything else, or to nothing, the text is empty.
@@ -104,7 +117,13 @@ func (t Tree) ReadDir(path string) ([]fs.DirEntry, error) {
 		return nil, err
 	}
 	defer f.Close()
-	dir, err := os.Open(procPath(f))
+	// The entries of a directory from an os.Root are described at once, and not later by a path that is gone.
+	root, err := os.OpenRoot(procPath(f))
+	if err != nil {
+		return nil, fmt.Errorf("listing the image's %s: %w", path, err)
+	}
+	defer root.Close()
+	dir, err := root.Open(".")
 	if err != nil {
 		return nil, fmt.Errorf("listing the image's %s: %w", path, err)
 	}

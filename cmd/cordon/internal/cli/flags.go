@@ -42,6 +42,8 @@ func addPolicyFlags(cmd *cobra.Command, opts *policy.Options) {
 	flags.StringArrayVar(&opts.Publish, "publish", nil,
 		"make the sandbox's `[HOSTPORT:]PORT` reachable on the host's 127.0.0.1")
 	flags.StringArrayVar(&opts.Env, "env", nil, "pass on or set a variable: `NAME[=VALUE]`")
+	flags.StringVar(&opts.Image, "image", "",
+		"run commands in the image `REF`: a registry's NAME[:TAG], oci:DIR or docker-archive:FILE")
 	flags.StringVar(&opts.User, "user", "", "who commands take themselves to be: a `NAME` or a uid")
 	flags.BoolVar(&opts.Stage, "stage", false,
 		"keep what commands write from the real files, until \"cordon changes apply\"")

@@ -121,6 +121,9 @@ func serve(ctx context.Context, p *policy.Policy, flags serveFlags) error {
 	if err := s.CheckSecrets(ctx); err != nil {
 		return err
 	}
+	if err := s.OpenImages(ctx); err != nil {
+		return err
+	}
 	s.AcceptKey(os.Getenv(policy.APIKeyVariable))
 	options := mcpserver.Options{
 		Version: version(), Tools: flags.sets, HTTP: flags.address != "", Log: logger, Metrics: metrics,

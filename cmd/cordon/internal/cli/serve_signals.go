@@ -133,6 +133,9 @@ func (r reloader) reload(ctx context.Context) error {
 	if err := r.front.Supervisor.CheckSecrets(ctx); err != nil {
 		logger.Error("commands that need a secret will fail", "error", err)
 	}
+	if err := r.front.Supervisor.OpenImages(ctx); err != nil {
+		logger.Error("commands that need an image will fail", "error", err)
+	}
 	logger.Info("reloaded", "policy", p.Hash())
 	return nil
 }

@@ -118,6 +118,7 @@ func tokenCreateCommand() *cobra.Command {
 		"a `LIST` from vet, read, write and system")
 	flags.StringVar(&token.Workspace, "workspace", "", "its own workspace `DIR`, in place of the server's")
 	flags.StringVar(&token.Profile, "profile", "", "its own profile `NAME`, in place of the server's")
+	flags.StringVar(&token.Image, "image", "", "its own image `REF`, in place of the server's root")
 	flags.StringVar(&ttl, "ttl", "",
 		"its lifetime, a `DURATION` or never (default: until it has been idle for the session timeout)")
 	flags.StringSliceVar(&token.AllowHosts, "allow-host", nil,
@@ -149,6 +150,7 @@ func describeGrants(t supervisor.Token) string {
 			words = append(words, name+"="+value)
 		}
 	}
+	add("image", display.Line(t.Image))
 	add("allow-host", strings.Join(t.AllowHosts, ","))
 	add("secret", strings.Join(t.Secrets, ","))
 	add("ssh-agent", strings.Join(t.SSHAgent, ","))

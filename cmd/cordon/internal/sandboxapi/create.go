@@ -107,13 +107,9 @@ func checkTemplate(name string, templates map[string]string) error {
 	if len(templates) == 0 {
 		templates = map[string]string{defaultTemplate: ""}
 	}
-	root, isKnown := templates[name]
-	if !isKnown {
+	if _, isKnown := templates[name]; !isKnown {
 		return newError(http.StatusNotFound, "there is no template %.80q; server.templates has: %s",
 			name, strings.Join(slices.Sorted(maps.Keys(templates)), ", "))
-	}
-	if root != "" {
-		return notServed("images, which the template " + name + " needs")
 	}
 	return nil
 }
@@ -138,6 +134,6 @@ func (c createRequest) narrowing() policy.Ephemeral {
 	isLimited := deniesAll || len(allow) > 0 && len(deny) == 0
 	return policy.Ephemeral{
 		LimitHosts: isLimited && !slices.ContainsFunc(allow, isEverything),
-		Hosts:      allow, Deny: slices.DeleteFunc(slices.Clone(deny), isEverything),
+		Hosts:      allow, Deny: slices.DeleteFunc(slices.Clone(deny), isEverything), Template: c.Template,
 	}
 }

@@ -40,6 +40,9 @@ func Bearer(secret string) Credential {
 
 // An Authenticator checks credentials. It is safe for concurrent use.
 type Authenticator struct {
+	// OpenImage must be set before the first call, if any policy has an image.
+	OpenImage ImageOpener
+
 	current atomic.Pointer[generation]
 	tokens  *TokenStore
 
@@ -71,8 +74,18 @@ func (a *Authenticator) isKey(hash string) bool {
 	return subtle.ConstantTimeCompare([]byte(hash), []byte(a.keyHash)) == 1
 }
 
-// Authenticate returns the principal of a credential. For a token, this counts as a use.
+// Authenticate returns the principal of a credential. For a token, this counts as a use. If the credential is valid
+// and its image cannot be opened, the error is an *ImageError.
 func (a *Authenticator) Authenticate(ctx context.Context, c Credential) (*Principal, error) {
+	p, err := a.identify(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return a.InImage(ctx, p, "")
+}
+
+// identify is Authenticate, but leaves the principal's image unopened.
+func (a *Authenticator) identify(ctx context.Context, c Credential) (*Principal, error) {
 	g := a.current.Load()
 	switch {
 	case c.isOperator:
@@ -92,6 +105,17 @@ func (a *Authenticator) Authenticate(ctx context.Context, c Credential) (*Princi
 // Lookup returns the principal with a stored id, on whose behalf the operator is to
 // act. It fails if that is a token which is no longer valid.
 func (a *Authenticator) Lookup(id string) (*Principal, error) {
+	p, err := a.find(id)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lookupImageTimeout)
+	defer cancel()
+	return a.InImage(ctx, p, "")
+}
+
+// find is Lookup, but leaves the principal's image unopened.
+func (a *Authenticator) find(id string) (*Principal, error) {
 	g := a.current.Load()
 	if name, isOperator := strings.CutPrefix(id, operatorPrefix); isOperator {
 		return g.operator(name), nil

@@ -45,6 +45,7 @@ func tokenOf(entry policy.TokenEntry, file string) (Token, error) {
 	t := Token{
 		Name: entry.Name, Permissions: []Permission{Vet, Read, Write}, Profile: entry.Profile, TTL: -1, File: file,
 		AllowHosts: entry.AllowHosts, Secrets: entry.Secrets, SSHAgent: entry.SSHAgent, Limits: entry.Limits,
+		Image: entry.Image,
 	}
 	// The text is not quoted, because it may be the secret itself.
 	sum, err := hex.DecodeString(entry.SHA256)

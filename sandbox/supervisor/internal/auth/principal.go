@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
 )
@@ -55,6 +57,10 @@ type Principal struct {
 	IsOperator bool
 	// Generation counts the reloads that came before Policy.
 	Generation int
+	// Root is nil unless the principal is in a session that has an overlay over its image.
+	Root interface {
+		Lstat(path string) (unix.Stat_t, error)
+	}
 	// expires is the end of a token's TTL, or zero.
 	expires time.Time
 	// current is nil unless the principal came from Updatable.

@@ -15,6 +15,8 @@ type generation struct {
 	// policies maps the JSON of a whole policy.Scope to its *policy.Policy. So two tokens share a policy only if their
 	// hosts, secrets and all else are the same.
 	policies sync.Map
+	// images maps an imageKey to the *policy.Policy of commands in that image.
+	images sync.Map
 }
 
 // policyFor returns the same policy for a scope each time.

@@ -48,6 +48,7 @@ type Token struct {
 	// Expires is not stored. It is worked out at each read.
 	Expires time.Time `json:"expires,omitzero"`
 
+	Image      string       `json:"image,omitempty"`
 	AllowHosts []string     `json:"allow_hosts,omitempty"`
 	Secrets    []string     `json:"secrets,omitempty"`
 	SSHAgent   []string     `json:"ssh_agent,omitempty"`
@@ -60,7 +61,7 @@ type Token struct {
 
 func (t Token) scope() policy.Scope {
 	return policy.Scope{
-		Workspace: t.Workspace, Profile: t.Profile,
+		Workspace: t.Workspace, Profile: t.Profile, Image: t.Image,
 		AllowHosts: t.AllowHosts, Secrets: t.Secrets, SSHAgent: t.SSHAgent, Limits: t.Limits,
 	}
 }
@@ -224,6 +225,7 @@ func (s *TokenStore) complete(t *Token) error {
 			return failure.New(failure.Conflict, "%s has a token named %q; choose another name", other.File, t.Name)
 		}
 	}
+	t.Image = policy.AbsoluteImage(t.Image)
 	if err := s.config.Load().CheckGrants(t.scope()); err != nil {
 		return failure.From(err, failure.Invalid)
 	}
@@ -242,6 +244,9 @@ func tokenRecord(t Token, status string) audit.Record {
 	text := fmt.Sprintf("token %s with the permissions %s", t.Name, t.Permissions)
 	if len(t.AllowHosts)+len(t.Secrets)+len(t.SSHAgent) > 0 {
 		text += fmt.Sprintf(", the hosts %s, the secrets %s and the SSH hosts %s", t.AllowHosts, t.Secrets, t.SSHAgent)
+	}
+	if t.Image != "" {
+		text += ", in the image " + t.Image
 	}
 	return audit.Record{
 		Event: audit.Token, User: policy.SystemUser(), Status: status, Directory: t.Workspace, Command: text,

@@ -171,6 +171,10 @@ func (g Grant) decide(principal *auth.Principal, granted policy.Grants) Decision
 		return Decision{decideHost(p, granted, g.Name), p.Workspace}
 	case g.About == policy.AboutDirectory:
 		request.Dir = p.Locate(g.Name)
+		if p.IsPrivate(request.Dir) && p.Image != nil {
+			return Decision{Decision: deny(g.About, request.Dir.Path+" cannot be approved: it is the image's, or is "+
+				"not a directory of the host that may be mounted")}
+		}
 		if p.IsPrivate(request.Dir) {
 			return Decision{Decision: deny(g.About, request.Dir.Path+" cannot be approved: commands have a private "+
 				"/tmp and home, so name a directory that exists inside the real one")}

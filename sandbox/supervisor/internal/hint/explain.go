@@ -38,6 +38,9 @@ func Explain(f Facts) (limitHit string, hints []Hint) {
 // MissingProgram explains why execve(2) of the named program gave ENOENT, if the cause is that the program or its
 // interpreter is not mounted.
 func MissingProgram(f Facts, name string) []Hint {
+	if f.Policy.Image != nil {
+		return missingBash(f)
+	}
 	d := newDiagnosis(f)
 	d.analyzeCommand()
 	if hasSlash(name) && !filepath.IsAbs(name) {
@@ -95,7 +98,7 @@ func (d *diagnosis) analyzeCommand() {
 	if len(d.command) > maxAnalyzedScript {
 		return
 	}
-	where := vet.Context{Dir: d.Cwd, Home: d.Policy.Home, Workspace: d.Policy.Workspace}
+	where := vet.Context{Dir: d.Cwd, Home: d.Policy.CommandHome(), Workspace: d.Policy.Workspace}
 	d.calls = vet.Analyze(d.command, where).Invocations
 	for _, call := range d.calls {
 		dir, known := call.Dir.Literal()
@@ -151,6 +154,9 @@ func (d *diagnosis) limits() (first string, hints []Hint) {
 	}
 	if reached(sandbox.LimitTmp) || slices.ContainsFunc(d.errorLines, d.showsFullTmp) {
 		what, setting := "/tmp or /dev/shm", "limits.tmp_size"
+		if d.Policy.CanChangeImage(d.Writable) {
+			what = "The image's overlay, " + what
+		}
 		if d.Policy.IsEphemeral() {
 			what, setting = d.Policy.Workspace+", "+what, "server.sandbox_disk"
 		}

@@ -101,7 +101,10 @@ func (d *diagnosis) isHidden(path string) bool { return withinAny(path, d.Policy
 
 // isTmp reports whether path lies on one of the sandbox's own tmpfs mounts.
 func (d *diagnosis) isTmp(path string) bool {
-	return withinAny(path, "/tmp", "/var/tmp", "/dev/shm") && !d.isMounted(path) && !withinAny(path, d.Policy.Home)
+	// An image's overlay is one too.
+	isOwn := withinAny(path, "/tmp", "/var/tmp", "/dev/shm") ||
+		d.Policy.CanChangeImage(d.Writable) && !withinAny(path, "/proc", "/dev", "/sys")
+	return isOwn && !d.isMounted(path) && !withinAny(path, d.Policy.CommandHome())
 }
 
 func withinAny(path string, dirs ...string) bool {

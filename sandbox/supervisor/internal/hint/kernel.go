@@ -159,7 +159,7 @@ func (d *diagnosis) refusedSyscall(line errorLine) Hint {
 // ownsFile reports whether the sandbox's user owns the file at path.
 func (d *diagnosis) ownsFile(path string) bool {
 	if !d.isMounted(path) {
-		return d.isTmp(path) || withinAny(path, d.Policy.Home)
+		return d.isTmp(path) || withinAny(path, d.Policy.CommandHome())
 	}
 	stat, ok := d.statVisible(path)
 	if !ok {
@@ -234,7 +234,7 @@ func (d *diagnosis) noCapabilities(line errorLine) Hint {
 
 // runsAsRoot reports whether commands see the uid 0.
 func (d *diagnosis) runsAsRoot() bool {
-	if d.Policy.Config.Environment.User != "" {
+	if d.Policy.Config.Environment.User != "" || d.Policy.Image != nil {
 		return d.Policy.Account().UID == 0
 	}
 	return d.Filesystem.Geteuid() == 0

@@ -48,7 +48,9 @@ func (d *diagnosis) whyMissing(path string, isOperand bool) Hint {
 	// Programs try many paths that no host has. A path that the command does not name counts only if it is a real
 	// directory or lies directly in one.
 	isLikely := isOperand || dir.Path == path || dir.Path == filepath.Dir(path)
-	if isLikely && dir.Grantable() && !d.isMounted(dir.Path) {
+	// A path that an image's own program looks for is the image's to have.
+	isHosts := d.Policy.Image == nil || isOperand
+	if isLikely && isHosts && dir.Grantable() && !d.isMounted(dir.Path) {
 		flag := "--ro " + Quote(dir.Path)
 		return Hint{
 			Kind: PathNotMounted, Path: dir.Path, Flag: flag,
@@ -59,7 +61,7 @@ func (d *diagnosis) whyMissing(path string, isOperand bool) Hint {
 	}
 	// Neither /etc nor the whole home can be approved, but the operator can mount one file of theirs.
 	isDotfile := filepath.Dir(path) == d.Policy.Home && strings.HasPrefix(filepath.Base(path), ".")
-	if isOperand && (isDotfile || withinAny(path, "/etc")) && !d.isHidden(path) {
+	if isOperand && (isDotfile || withinAny(path, "/etc")) && !d.isHidden(path) && d.Policy.Image == nil {
 		flag := "--ro " + Quote(path)
 		return Hint{
 			Kind: PathNotMounted, Path: path, Flag: flag,

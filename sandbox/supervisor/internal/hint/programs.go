@@ -56,6 +56,10 @@ func (d *diagnosis) isArgument(word string) bool {
 // programHint names the directories that must be mounted for a program to start. name is a bare name or an absolute
 // path.
 func (d *diagnosis) programHint(name string) Hint {
+	// The host's programs would not run in an image, and no mount would give it one.
+	if d.Policy.Image != nil {
+		return noHint
+	}
 	// The chain is the program, its interpreter, and the interpreter's interpreter.
 	const maxChain = 3
 	var roots, flags []string

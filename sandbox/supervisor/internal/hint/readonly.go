@@ -29,6 +29,9 @@ func (d *diagnosis) readOnly(line errorLine) Hint {
 	if h := d.whyReadOnly(d.Cwd); h != noHint {
 		return h
 	}
+	if d.Policy.Image != nil {
+		return d.readOnlyImage("The file")
+	}
 	return Hint{
 		Kind: ReadOnlyRoot, Flag: "--rw",
 		Text: fmt.Sprintf("Commands can write only to %s, /tmp and their private home. "+
@@ -47,7 +50,9 @@ func (d *diagnosis) whyReadOnly(path string) Hint {
 	}
 	m, mounted := d.mountOf(path)
 	switch {
-	case !mounted && (d.isTmp(path) || withinAny(path, d.Policy.Home, "/proc", "/dev")):
+	case !mounted && d.Policy.Image != nil && !withinAny(path, "/tmp", "/proc", "/dev", "/.cordon"):
+		return d.readOnlyImage(path)
+	case !mounted && (d.isTmp(path) || withinAny(path, d.Policy.CommandHome(), "/proc", "/dev") || d.Policy.Image != nil):
 		return noHint
 	case d.Policy.IsEphemeral():
 		return Hint{

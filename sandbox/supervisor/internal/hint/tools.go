@@ -65,6 +65,8 @@ func (d *diagnosis) toolHint(line errorLine) Hint {
 			Text: "Cordon cannot start a sandbox inside its own. Run the command without the inner cordon, " +
 				"since it is confined already. A command that needs other limits must be started from the host.",
 		}
+	case isPackageManagerError(line) && d.Policy.Image != nil:
+		return d.packagesInImage()
 	case isPackageManagerError(line):
 		return Hint{
 			Kind: SystemPackages,
@@ -91,7 +93,7 @@ func (d *diagnosis) withAdvice(line errorLine) Hint {
 	h := d.refusedSyscall(line)
 	switch {
 	case h.Kind == NoPrivilegeGain:
-		h.Text += " Run the command without it. If the command needs a system package, " + installOnHost +
+		h.Text += " Run the command without it. If the command needs a system package, " + d.installAdvice() +
 			" For a program that refuses to run as root, the operator can give --user NAME."
 	case h.Kind == SyscallRefused && hasPhrase(line.operation(), "unshare", "namespace", "bwrap", "clone"):
 		h.Text += " Turn off the program's own sandbox, or run what it wraps directly: cordon confines that already."

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/cordon/cordon/sandbox/audit"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
@@ -24,6 +25,9 @@ func (p *Pipeline) authenticate(
 	if err != nil {
 		// Whoever has no token must not get to fill the log a megabyte at a time.
 		record := p.anonymousRecord(output.Truncate(command, recorder.MaxLine), "")
+		if known, ok := errors.AsType[*auth.ImageError](err); ok {
+			record = p.newRecord(known.Principal, audit.Reject, command, "")
+		}
 		p.recordRefusal(ctx, record, id, err.Error())
 		return nil, failure.From(err, failure.Storage)
 	}

@@ -47,7 +47,7 @@ func (p *Pipeline) Check(ctx context.Context, call Call, c Command) (Explanation
 	if err != nil {
 		return Explanation{}, err
 	}
-	d, err := p.evaluator.Evaluate(ctx, principal, granted, c.Command)
+	d, err := p.evaluator.Evaluate(ctx, p.sessions.WithRoot(principal, call.Session), granted, c.Command)
 	if err != nil {
 		return Explanation{}, err
 	}

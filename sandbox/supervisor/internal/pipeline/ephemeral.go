@@ -31,6 +31,10 @@ func (p *Pipeline) StartEphemeral(ctx context.Context, call Call, opts policy.Ep
 	if err != nil {
 		return nil, err
 	}
+	principal, err = p.authenticator.InImage(ctx, principal, principal.Policy.Config.Server.Templates[opts.Template])
+	if err != nil {
+		return nil, err
+	}
 	narrowed, err := principal.Policy.ForEphemeral(opts)
 	if err != nil {
 		return nil, failure.From(err, failure.Invalid)

@@ -21,14 +21,15 @@ type Ephemeral struct {
 // a principal with an error too, for the record.
 func (p *Pipeline) join(principal *auth.Principal, call Call) (*auth.Principal, *session.Session, error) {
 	if call.Ephemeral != nil {
-		return call.Ephemeral.join(principal)
+		own, s, err := call.Ephemeral.join(principal)
+		return p.sessions.WithRoot(own, call.Session), s, err
 	}
 	s, err := p.sessions.Join(principal, call.Session)
 	if err == nil && s.Principal.Policy.IsEphemeral() {
 		s.Leave()
 		return principal, nil, failure.New(failure.Conflict, "the session %s belongs to the sandbox API", call.Session)
 	}
-	return principal, s, err
+	return p.sessions.WithRoot(principal, call.Session), s, err
 }
 
 func (e *Ephemeral) join(principal *auth.Principal) (*auth.Principal, *session.Session, error) {

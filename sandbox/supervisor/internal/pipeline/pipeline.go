@@ -93,6 +93,7 @@ type Pipeline struct {
 	evaluator     *authz.Evaluator
 	sessions      *session.Manager
 	ledger        *share.Ledger
+	roots         *images.Roots
 	refusals      refusalThrottle
 	executions    executionTable
 	execShares    execlog.Shares
@@ -113,6 +114,8 @@ func New(p *policy.Policy, stores *Stores) *Pipeline {
 		authenticator: auth.NewAuthenticator(p, stores.Tokens), evaluator: authz.New(stores.Tokens),
 	}
 	pl.ledger, pl.refusals.callers = share.NewLedger(pl.ServerPolicy), map[string]*refusedCaller{}
+	pl.roots = &images.Roots{Store: stores.Images}
+	pl.authenticator.OpenImage = pl.roots.Open
 	pl.lifetime, pl.stop = context.WithCancelCause(context.Background())
 	pl.sessions = session.NewManager(pl.lifetime, session.Options{
 		Policy: p, Authenticator: pl.authenticator, Approvals: stores.Approvals, Changes: stores.Changes,
@@ -123,6 +126,9 @@ func New(p *policy.Policy, stores *Stores) *Pipeline {
 
 // AcceptKey is auth.Authenticator.AcceptKey.
 func (p *Pipeline) AcceptKey(key string) { p.authenticator.AcceptKey(key) }
+
+// OpenImages is auth.Authenticator.OpenImages.
+func (p *Pipeline) OpenImages(ctx context.Context) error { return p.authenticator.OpenImages(ctx) }
 
 // Load returns the numbers of live sessions and of running commands.
 func (p *Pipeline) Load() (sessions, running int) {
@@ -157,5 +163,5 @@ func (p *Pipeline) Close() error {
 	p.recordUnrecorded()
 	ctx, cancel = context.WithTimeoutCause(context.Background(), closeTimeout, tooLong)
 	defer cancel()
-	return errors.Join(err, p.sessions.Close(ctx))
+	return errors.Join(err, p.sessions.Close(ctx), p.roots.Close())
 }

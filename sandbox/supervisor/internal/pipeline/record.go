@@ -21,10 +21,14 @@ import (
 // newRecord returns the record of something that a principal asked for.
 func (p *Pipeline) newRecord(principal *auth.Principal, event audit.Event, command, dir string) audit.Record {
 	rec := p.stores.Recorder
-	return audit.Record{
+	record := audit.Record{
 		Event: event, ID: recorder.NewID(), User: principal.Name, PolicyHash: principal.Policy.Hash(),
 		Command: rec.Text(command, recorder.MaxCommand), Directory: rec.Text(dir, recorder.MaxField),
 	}
+	if image := principal.Policy.Image; image != nil {
+		record.Image, record.ImageDigest = rec.Text(image.Reference, recorder.MaxField), image.Digest
+	}
+	return record
 }
 
 func addReport(record *audit.Record, report vet.Report) {

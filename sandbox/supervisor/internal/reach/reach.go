@@ -17,6 +17,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/gitrepo"
 	"github.com/cordon/cordon/sandbox/internal/hostfs"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
+	"github.com/cordon/cordon/sandbox/internal/rootfs"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/vet"
@@ -189,10 +190,14 @@ func isKernelLink(name string) bool {
 
 // confinesUnmounted judges a path that overlaps no writable mount. readOnly is the mount that it lies in, or "".
 func (s Sandbox) confinesUnmounted(name, followed, readOnly string, afterUnread, writable bool) (string, bool) {
-	home := s.Principal.Policy.Home
+	p := s.Principal.Policy
+	home, homeIsImages := p.HomeMount()
+	places := slices.DeleteFunc(append([]string{home}, scratchDirs...), func(dir string) bool {
+		return dir == home && homeIsImages || p.Image != nil && slices.Contains(socketDirs, dir)
+	})
 	// The innermost of the places that hold the path is the one that the command sees.
 	root := readOnly
-	for _, dir := range append([]string{home}, scratchDirs...) {
+	for _, dir := range places {
 		if safefile.Within(name, dir) && len(dir) > len(root) {
 			root = dir
 		}
@@ -203,14 +208,17 @@ func (s Sandbox) confinesUnmounted(name, followed, readOnly string, afterUnread,
 	}
 	switch root {
 	case "":
+		if p.Image != nil {
+			return s.confinesInImage(name, followed, afterUnread)
+		}
 		return name + " is not the host's, and is read-only", true
 	case readOnly:
-		if _, err := s.descend(root, rest); err != nil {
+		if _, err := descend(s.Host.Lstat, root, rest); err != nil {
 			return fmt.Sprintf("%s may lead elsewhere: %v", name, err), false
 		}
 		return name + " is read-only", true
 	case home:
-		exists, err := s.descend(s.Principal.HomeStore(writable), rest)
+		exists, err := descend(s.Host.Lstat, s.Principal.HomeStore(writable), rest)
 		switch {
 		case err != nil:
 			return fmt.Sprintf("%s may lead elsewhere: %v", name, err), false
@@ -225,15 +233,31 @@ func (s Sandbox) confinesUnmounted(name, followed, readOnly string, afterUnread,
 	return name + " is the sandbox's own", true
 }
 
+// confinesInImage judges a path on the image. The image, or an earlier command, may have put a symlink on the way.
+func (s Sandbox) confinesInImage(name, followed string, afterUnread bool) (string, bool) {
+	lstat := rootfs.Tree(s.Principal.Policy.Image.Dir).Lstat
+	if s.Principal.Root != nil {
+		lstat = s.Principal.Root.Lstat
+	}
+	exists, err := descend(lstat, "/", followed)
+	switch {
+	case err != nil:
+		return fmt.Sprintf("%s may lead elsewhere: %v", name, err), false
+	case !exists && afterUnread:
+		return "an earlier part of the command may make " + followed + " a symlink", false
+	}
+	return name + " is in the session's own copy of the image", true
+}
+
 // descend looks at each component of a path beneath root, and reports whether all exist. A symlink is an error.
-func (s Sandbox) descend(root, rest string) (exists bool, _ error) {
+func descend(lstat func(string) (unix.Stat_t, error), root, rest string) (exists bool, _ error) {
 	path := root
 	for name := range strings.SplitSeq(rest, "/") {
 		if name == "" {
 			continue
 		}
 		path = filepath.Join(path, name)
-		stat, err := s.Host.Lstat(path)
+		stat, err := lstat(path)
 		switch {
 		case hostfs.IsAbsent(err):
 			return false, nil

@@ -214,6 +214,7 @@ func (s *Session) sandboxFor(ctx context.Context, needs Needs, news *News) (*ses
 			return nil, fmt.Errorf("the sandbox could not be built: %w", err)
 		}
 	}
+	s.takeOverlay(sb)
 	sb.epoch = needs.Epoch
 	sb.network.Store(s.Network)
 	s.mu.Lock()
@@ -243,6 +244,7 @@ func (s *Session) stillWorks(sb *sessionSandbox, epoch int) (bool, error) {
 
 func (s *Session) build(ctx context.Context, p *policy.Policy, planned plan) (*sessionSandbox, error) {
 	connections := s.connections
+	planned.sessionImage = s.image.Load()
 	if s.IsPreview {
 		planned.spec.HomeStore, connections = "", nil
 	}

@@ -36,7 +36,7 @@ func cacheBinds(principal *auth.Principal, writable bool) (binds []sandbox.Bind)
 	for _, entry := range p.Config.CI.Cache {
 		rest := filepath.Clean(strings.TrimPrefix(entry, "~/"))
 		binds = append(binds, sandbox.Bind{
-			Source: homes.CachePart(cache, rest), Path: filepath.Join(p.Home, rest), IsStore: true,
+			Source: homes.CachePart(cache, rest), Path: filepath.Join(p.CommandHome(), rest), IsStore: true,
 		})
 	}
 	return binds

@@ -37,6 +37,8 @@ type sessionSandbox struct {
 
 	// The session's busy guards the rest.
 
+	// ownImage is nil unless the sandbox has an overlay that no session has taken over.
+	ownImage *sandbox.Image
 	// isScanned says that the session's tracker has the roots of the plan. No job runs before it does.
 	isScanned bool
 	// mounts includes those of the approved directories, which granted lists.
@@ -91,6 +93,7 @@ func (m *Manager) build(
 		return nil, err
 	}
 	sb := &sessionSandbox{policy: p, plan: planned, mounts: slices.Clip(spec.Mounts), published: map[uint16]bool{}}
+	sb.addOverlay(&spec)
 	// Both of these only need the namespaces, so they overlap with the start of pid 1.
 	spec.OnNamespacesReady = func(starting *sandbox.Sandbox) error {
 		if share.PreallocatesCgroups(p) {
@@ -104,6 +107,9 @@ func (m *Manager) build(
 	sb.Sandbox, err = host.StartContext(ctx, spec)
 	if err != nil {
 		sb.closeGate()
+		if failed := sb.closeOverlay(); failed != nil {
+			m.opts.Logger.Warn("an image's overlay was not removed whole; closing the host tries again", "error", failed)
+		}
 		return nil, err
 	}
 	if err := labelHome(planned.principal, spec); err != nil {
@@ -169,7 +175,7 @@ func (sb *sessionSandbox) close() error {
 	}
 	sb.isClosed = true
 	sb.closeGate()
-	return sb.Close()
+	return errors.Join(sb.Close(), sb.closeOverlay())
 }
 
 // publish tries the ports that do not lead to the sandbox yet. It returns a note for each that

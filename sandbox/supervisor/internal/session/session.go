@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/egress"
 	"github.com/cordon/cordon/sandbox/internal/egress/sshagent"
 	"github.com/cordon/cordon/sandbox/internal/pathguard"
@@ -45,6 +46,8 @@ type Session struct {
 	// sshAgent is nil until LoadSecrets has found one.
 	sshAgent atomic.Pointer[sshagent.Relay]
 
+	// image is nil until a sandbox on an image has been built.
+	image atomic.Pointer[sandbox.Image]
 	// agent is nil unless AddAgent has been called.
 	agent atomic.Pointer[Agent]
 
@@ -232,5 +235,5 @@ func (s *Session) tearDown() error {
 	defer s.unlock()
 	// The grants go after the sandboxes, whose gates could otherwise collect a new one.
 	err := errors.Join(s.releaseStage(context.Background()), s.Grants.Release())
-	return errors.Join(err, s.repeatFailedSweep(), s.closeAgent())
+	return errors.Join(err, s.repeatFailedSweep(), s.closeAgent(), s.closeOverlay())
 }

@@ -32,6 +32,8 @@ type plan struct {
 	roots []pathguard.Root
 	// hostSettings is the host's own git configuration, whose programs are protected.
 	hostSettings []gitrepo.Setting
+	// sessionImage is the overlay that the sandbox is to share. It is nil until the session has one.
+	sessionImage *sandbox.Image
 }
 
 // planFor returns the plan of a principal's sandbox for commands that may write, or not.
@@ -48,8 +50,8 @@ func planFor(principal *auth.Principal, writable bool) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	hostSettings, err := gitsettings.Host(principal.Policy)
-	return plan{principal, spec, roots, hostSettings}, err
+	hostSettings, err := gitsettings.Host(principal.Policy.OnHost())
+	return plan{principal: principal, spec: spec, roots: roots, hostSettings: hostSettings}, err
 }
 
 // copyStoreOf returns the directory that keeps a principal's private copies of git's controls, or "" if it gets none.
@@ -100,6 +102,9 @@ func specFor(principal *auth.Principal, mounts []sandbox.Mount, writable bool) (
 	}
 	for _, symlink := range slices.Concat(p.Links, packageLinks) {
 		spec.Links = append(spec.Links, sandbox.Link(symlink))
+	}
+	if err := addRoot(&spec, p, writable); err != nil {
+		return spec, err
 	}
 	return spec, createHiddenDirs(p, spec.Mounts)
 }
