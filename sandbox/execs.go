@@ -39,7 +39,7 @@ func (s *Sandbox) ExecsUnwatched() error { return s.execsUnwatched }
 func (l *launch) sendSetup(body []byte) error {
 	request := wire.Request{Op: wire.OpSetup, Body: body}
 	if !l.spec.WatchExecs {
-		return l.conn.Send(request)
+		return l.forks.sendFirst(l.conn, request)
 	}
 	initPID, err := l.process.Load().Pid()
 	if err != nil {
@@ -50,7 +50,7 @@ func (l *launch) sendSetup(body []byte) error {
 		return err
 	}
 	request.FDs = fds
-	err = l.conn.Send(request)
+	err = l.forks.sendFirst(l.conn, request)
 	for _, fd := range fds {
 		syscall.Close(fd)
 	}
@@ -84,7 +84,7 @@ type execTarget struct {
 	streams   []os.FileInfo
 }
 
-// watchExecs must be called when the job has its cgroup, and before pid 1 gets the streams.
+// watchExecs must be called when the job has its cgroup, and before its process gets the streams.
 func (j *Job) watchExecs(onExec func(Exec), streams []*os.File) error {
 	if !j.sandbox.watchesExecs {
 		return nil

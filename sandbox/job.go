@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,17 +16,29 @@ import (
 type Job struct {
 	sandbox *Sandbox
 	id      uint64
+	limits  Limits
+	// hasSubreaper and isHelper say how pid 1 is asked for the process. At most one is true.
+	hasSubreaper, isHelper bool
+	// spareErr is nil unless the process is created ahead of the command. It then gets the result of createProcess.
+	spareErr chan error
 
-	// sendSpawn sets these four. streams is nil if it failed early.
-	streams *stdio.Streams
-	// group is nil on a host without cgroups. The job then runs under a subreaper in the sandbox.
+	// refills says that the job took the spare, and so has another created when it has ended.
+	refills bool
+
+	// createProcess sets these four. execSync is nil if it failed early.
+	execSync *wire.ExecSync
+	// group is nil on a host without cgroups.
 	group cgroup.Job
-	// preallocNext, if set, holds the limits of the cgroup to create ahead of time when this job has ended.
-	preallocNext *Limits
-	// sent says that pid 1 has been sent the spawn request.
+	// accessVersion is that of the process's Landlock rules.
+	accessVersion uint64
+	// sent says that pid 1 has been asked for the process.
 	sent bool
 	// execTarget is nil unless the sandbox's execs are watched.
 	execTarget atomic.Pointer[execTarget]
+
+	// prepare sets these two. childStreams are the job's ends, which are closed once they have been sent.
+	streams      *stdio.Streams
+	childStreams []*os.File
 
 	// background counts the goroutines that Start or Wait may have stopped waiting for.
 	background sync.WaitGroup
@@ -44,10 +57,10 @@ type Job struct {
 	err  error
 }
 
-func newJob(s *Sandbox) *Job {
+func newJob(s *Sandbox, limits Limits) *Job {
 	return &Job{
-		sandbox: s,
-		answer:  newEventSlot(), exited: newEventSlot(), orphaned: newEventSlot(), emptied: newEventSlot(),
+		sandbox: s, limits: limits,
+		answer: newEventSlot(), exited: newEventSlot(), orphaned: newEventSlot(), emptied: newEventSlot(),
 		stopped: make(chan struct{}, 1), mainDone: make(chan struct{}), done: make(chan struct{}),
 	}
 }

@@ -265,7 +265,7 @@ func TestOrphansAreReported(t *testing.T) {
 // On a busy host, the subreaper and pid 1 can take any time to report that a job is empty.
 func TestLateReportIsNotTakenForOrphans(t *testing.T) {
 	r := newJobRig(t, withoutCgroups())
-	job := newJob(r.Sandbox)
+	job := newJob(r.Sandbox, Limits{})
 	job.sent = true
 	job.receive(wire.Event{Kind: wire.Started})
 	job.receive(wire.Event{Kind: wire.Exited})
@@ -472,12 +472,4 @@ func readCgroups(t *testing.T, pid string) map[string]string {
 		paths[hierarchy] = "/" + path
 	}
 	return paths
-}
-
-func TestFailedPreallocationDoesNotFailAJob(t *testing.T) {
-	r := newJobRig(t, HostOptions{})
-	r.cgroupPool.fill(Limits{}, func() *jobCgroup { return nil })
-	if got := output(t, r.Sandbox, "echo ran"); got != "ran\n" {
-		t.Errorf("got %q", got)
-	}
 }

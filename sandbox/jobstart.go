@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"sync"
 	"syscall"
 
 	"github.com/cordon/cordon/sandbox/internal/stdio"
@@ -25,22 +27,47 @@ const (
 // less than a second in all. Processes that outlive the main one get the same signals,
 // unless Command.KeepOrphans is set.
 func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
-	c = s.inImage(c.withCurrentNames())
+	return s.start(ctx, c.withCurrentNames(), nil)
+}
+
+// start is Start. If helperPipes is not nil, the job is a helper with that input and output, and c.Stdout gets its
+// standard error. start closes helperPipes.
+func (s *Sandbox) start(ctx context.Context, c Command, helperPipes []*os.File) (*Job, error) {
+	c = s.inImage(c)
+	j := newJob(s, c.Limits)
+	j.isHelper, j.childStreams = helperPipes != nil, helperPipes
+	j.hasSubreaper = !j.isHelper && (c.Terminal != nil || s.needsSubreaper(c.Limits))
 	program, err := c.encode()
+	if err == nil {
+		err = ctx.Err()
+	}
+	c.BeforeExec = sync.OnceValue(c.beforeExec)
+	if err == nil && !j.isHelper && !j.hasSubreaper {
+		if spare := s.spare.take(c.Limits); spare != nil {
+			started, err := spare.start(ctx, c, program)
+			if !errors.Is(err, errSpareLost) {
+				return started, err
+			}
+		}
+	}
+	if err == nil {
+		err = s.jobs.add(j)
+	}
 	if err != nil {
+		closeAll(helperPipes)
 		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
+	return j.start(ctx, c, program)
+}
+
+// start has the job's process execute the program. After an error, it releases the job in the background.
+func (j *Job) start(ctx context.Context, c Command, program []byte) (*Job, error) {
+	err := j.spawn(ctx, c, program)
+	if err != nil {
+		go j.abandon()
 		return nil, err
 	}
-	j := newJob(s)
-	if err := s.jobs.add(j); err != nil {
-		return nil, err
-	}
-	if err := j.spawn(ctx, c, program); err != nil {
-		close(j.done)
-		return nil, err
-	}
+	j.execSync.Close()
 	if c.Terminal != nil {
 		go j.serveTerminal(c.Terminal)
 	}
@@ -49,7 +76,23 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Job, error) {
 	return j, nil
 }
 
-// encode checks c, and returns the body of its spawn request.
+// abandon releases a job whose program has not been executed, and never will be.
+func (j *Job) abandon() {
+	close(j.done)
+	// prepare or createProcess may still be running.
+	j.background.Wait()
+	if j.execSync != nil {
+		j.execSync.Cancel()
+		j.execSync.Close()
+	}
+	if j.streams != nil {
+		j.streams.Close()
+	}
+	closeAll(j.childStreams)
+	j.release()
+}
+
+// encode checks c, and returns the message that gives a process its program.
 func (c Command) encode() ([]byte, error) {
 	if c.Path == "" || len(c.Args) == 0 || c.Stdout == nil {
 		return nil, errors.New("a command needs a Path, Args and a Stdout")
@@ -64,86 +107,37 @@ func (c Command) encode() ([]byte, error) {
 	return body, nil
 }
 
-// spawn has pid 1 start the job's main process. After an error, it releases the job in the background.
+// spawn takes the steps of a start in order. The main process exists after prepare,
+// but it knows nothing of the command until execute.
 func (j *Job) spawn(ctx context.Context, c Command, program []byte) error {
-	execSync, err := wire.NewExecSync()
-	if err != nil {
-		go j.release()
-		return err
-	}
-	err = j.spawnWith(ctx, c, program, execSync)
-	if err == nil {
-		execSync.Close()
-		return nil
-	}
-	execSync.Cancel()
-	go func() {
-		// sendSpawn may still be running, and using execSync.
-		j.background.Wait()
-		execSync.Close()
-		if j.streams != nil {
-			j.streams.Close()
-		}
-		j.release()
-	}()
-	return err
-}
-
-// spawnWith takes the steps of a start in order. The main process is created by the spawn request,
-// but it does not call execve until execSync allows it.
-func (j *Job) spawnWith(ctx context.Context, c Command, program []byte, execSync *wire.ExecSync) error {
-	// Calling BeforeExec while pid 1 creates the process saves time. But pid 1 can do nothing else until
+	// BeforeExec runs beside prepare. But after a request for a subreaper, pid 1 can do nothing else until
 	// the process has called execve, so with other jobs running, BeforeExec is called first.
-	overlap := j.sandbox.jobs.isOnlyRunning(j)
-	if !overlap {
+	if j.hasSubreaper && !j.sandbox.jobs.isOnlyRunning(j) {
 		if err := c.beforeExec(); err != nil {
 			return err
 		}
 	}
-	if err := j.runUnlessCancelled(ctx, func() error { return j.sendSpawn(c, program, execSync) }); err != nil {
+	prepared := make(chan error, 1)
+	j.background.Go(func() { prepared <- j.prepare(c) })
+	if err := c.beforeExec(); err != nil {
 		return err
 	}
-	if overlap {
-		if err := c.beforeExec(); err != nil {
+	select {
+	case err := <-prepared:
+		if err != nil {
 			return err
 		}
+	case <-ctx.Done():
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := execSync.Allow(); err != nil {
-		return err
-	}
-
-	select {
-	case <-j.answer.arrived:
-		return startError(j.answer.event, c)
-	case <-j.sandbox.gone:
-		return j.sandbox.goneError()
-	case <-ctx.Done():
-		if execSync.Cancel() {
-			return ctx.Err()
-		}
-		// The program may be running, so it is ended like any other interrupted job.
-		return nil
-	}
+	return j.execute(ctx, c, program)
 }
 
-// runUnlessCancelled calls step, but stops waiting for it when ctx ends. j.background counts the step.
-func (j *Job) runUnlessCancelled(ctx context.Context, step func() error) error {
-	result := make(chan error, 1)
-	j.background.Go(func() { result <- step() })
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// sendSpawn creates the job's streams and cgroup, and sends pid 1 the spawn request. It can block:
-// on a mount in progress, on the host's filesystems, on the kernel's cgroup lock, or on a full control socket.
-func (j *Job) sendSpawn(c Command, program []byte, execSync *wire.ExecSync) error {
+// prepare creates the job's streams, and its process unless it has one. It can block as createProcess can,
+// and on a mount in progress or on the host's filesystems.
+func (j *Job) prepare(c Command) error {
 	s := j.sandbox
 	if err := s.Check(); err != nil {
 		return err
@@ -156,43 +150,87 @@ func (j *Job) sendSpawn(c Command, program []byte, execSync *wire.ExecSync) erro
 	if err != nil {
 		return err
 	}
-	j.streams = streams
-	defer closeAll(files)
-
-	joinFiles, err := j.acquireCgroup(c.Limits)
+	if j.isHelper {
+		// Its output is one of the two files that it has already.
+		files[0].Close()
+		files = files[1:]
+	}
+	j.streams, j.childStreams = streams, append(j.childStreams, files...)
+	switch {
+	case j.wasSpare():
+		err = j.awaitSpare()
+	case c.Terminal != nil:
+		err = j.createProcess(files[0])
+	default:
+		err = j.createProcess(nil)
+	}
 	if err != nil {
 		return err
 	}
-	defer closeAll(joinFiles)
-	err = j.watchExecs(c.OnExec, files)
+	return j.watchExecs(c.OnExec, j.childStreams)
+}
+
+// execute sends the process its streams and its program, and waits for pid 1's answer.
+func (j *Job) execute(ctx context.Context, c Command, program []byte) error {
+	rest, err := j.execSync.Send(program, descriptorsOf(j.childStreams))
+	closeAll(j.childStreams)
+	j.childStreams = nil
 	if err != nil {
 		return err
 	}
+	var sentRest chan error
+	if len(rest) > 0 {
+		sentRest = make(chan error, 1)
+		go func() {
+			err := j.execSync.SendRest(rest)
+			if err != nil {
+				// The process would wait for ever. Now it fails, and pid 1 answers.
+				j.execSync.Cancel()
+			}
+			sentRest <- err
+		}()
+	}
 
-	request := wire.Request{
-		Op: wire.OpSpawn, Job: j.id, Arg: int32(len(c.Args)), Body: program, FDs: []int{execSync.ChildFD()},
-		Terminal: c.Terminal != nil, NoInput: c.Stdin == nil && c.Terminal == nil,
+	select {
+	case <-j.answer.arrived:
+	case <-j.sandbox.gone:
+	case <-ctx.Done():
 	}
-	for _, f := range append(files, joinFiles...) {
-		request.FDs = append(request.FDs, int(f.Fd()))
+	isWithdrawn := false
+	if !j.answer.hasArrived() || sentRest != nil {
+		// Cancel also ends SendRest.
+		isWithdrawn = j.execSync.Cancel()
+		if sentRest != nil && <-sentRest != nil {
+			isWithdrawn = true
+		}
 	}
-	err = s.send(request)
-	j.sent = err == nil
-	return err
+	switch {
+	case isWithdrawn && ctx.Err() != nil:
+		return ctx.Err()
+	case j.answer.hasArrived():
+		return j.startError(c)
+	case isClosed(j.sandbox.gone):
+		return j.sandbox.goneError()
+	}
+	// The program may be running, so it is ended like any other interrupted job.
+	return nil
 }
 
 // startError returns nil for wire.Started, and the cause for wire.Failed.
-func startError(answer wire.Event, c Command) error {
+func (j *Job) startError(c Command) error {
+	answer := j.answer.event
 	if answer.Kind == wire.Started {
 		return nil
 	}
 	errno := syscall.Errno(answer.Code)
-	switch answer.Step {
-	case wire.StepChdir:
+	switch step := answer.Step; {
+	case step == wire.StepChdir:
 		return &fs.PathError{Op: OpChdir, Path: c.Dir, Err: errno}
-	case wire.StepExec:
+	case step == wire.StepExec:
 		return &fs.PathError{Op: OpExec, Path: c.Path, Err: errno}
-	case wire.StepCgroup:
+	case j.wasSpare():
+		return errSpareLost
+	case step == wire.StepCgroup:
 		return fmt.Errorf("joining the job's cgroup: %w", errno)
 	}
 	return fmt.Errorf("starting a process: %w", errno)

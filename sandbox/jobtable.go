@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,10 +14,12 @@ import (
 const releaseTimeout = 5 * time.Second
 
 // jobState is the part of a Sandbox that tracks its jobs. Its zero value has none.
-// The two locks inside it are never held together, or across anything that blocks.
+// Only spare.mu is held with another of its locks, which is jobs.mu. Only forks.mu is held across anything that blocks.
 type jobState struct {
-	jobs       jobTable
-	cgroupPool cgroupPool
+	jobs    jobTable
+	spare   spareSlot
+	helpers helperSlot
+	forks   forkState
 }
 
 // A jobTable holds each job of a sandbox from its start until its processes and its cgroup are gone.
@@ -64,12 +65,12 @@ func (t *jobTable) remove(j *Job) {
 	}
 }
 
-// isOnlyRunning reports whether every job but j has ended.
+// isOnlyRunning reports whether every job but j and the helpers has ended.
 func (t *jobTable) isOnlyRunning(j *Job) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, other := range t.byID {
-		if other != j && !isClosed(other.done) {
+		if other != j && !other.isHelper && !isClosed(other.done) {
 			return false
 		}
 	}
@@ -111,16 +112,16 @@ func (s *Sandbox) dispatch() {
 // refuseJobs makes every later Start fail.
 func (s *Sandbox) refuseJobs() { s.jobs.close() }
 
-// releaseJobs waits until the jobs of a sandbox whose pid 1 was killed have removed their cgroups,
-// and removes the preallocated one. It gives up after releaseTimeout.
+// releaseJobs waits until the jobs of a sandbox whose pid 1 was killed have removed their cgroups.
+// It gives up after releaseTimeout.
 func (s *Sandbox) releaseJobs() error {
-	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
-	defer cancel()
-	poolErr := s.cgroupPool.close(ctx)
+	s.spare.close()
+	s.helpers.close()
+	s.forks.close()
 	select {
 	case <-s.jobs.close():
-		return poolErr
-	case <-ctx.Done():
-		return errors.Join(poolErr, fmt.Errorf("the sandbox's jobs had not ended after %v", releaseTimeout))
+		return nil
+	case <-time.After(releaseTimeout):
+		return fmt.Errorf("the sandbox's jobs had not ended after %v", releaseTimeout)
 	}
 }

@@ -249,8 +249,8 @@ func (j *Job) release() {
 	defer s.jobs.remove(j)
 	j.background.Wait()
 	j.killUntilEmpty()
-	if j.preallocNext != nil {
-		s.PreallocCgroup(*j.preallocNext)
+	if j.refills {
+		s.PreallocCgroup(j.limits)
 	}
 	if j.group == nil {
 		return

@@ -13,7 +13,6 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/rootfs"
-	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
 // mountTable is the part of a Sandbox that records what is mounted in it.
@@ -106,7 +105,7 @@ func (s *Sandbox) MountMasked(m Mount, masked []string) error {
 		}
 		s.mounts.request = next.Request
 		s.mounts.setPlan(next.Plan)
-		return s.send(wire.Request{Op: wire.OpAccess, Body: access})
+		return s.setAccess(access)
 	})
 }
 

@@ -84,8 +84,10 @@ func (p *initProcess) destroyContainer() error {
 }
 
 // send passes a request to pid 1. A failed send may have written half a message, so it ends the sandbox.
-func (s *Sandbox) send(r wire.Request) error {
-	err := s.conn.Send(r)
+func (s *Sandbox) send(r wire.Request) error { return s.killIfUnsent(s.conn.Send(r)) }
+
+// killIfUnsent takes the result of sending pid 1 a request.
+func (s *Sandbox) killIfUnsent(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -27,10 +27,11 @@ type Sandbox struct {
 	//	    the list of overlays in package overlay
 	//	    reexec.Helper.mu
 	//	  nsops.Namespaces.mu
-	//	  the send lock of wire.Conn
+	//	  forkState.mu
+	//	    the send lock of wire.Conn
 	//
-	// mountTable.mu is held across system calls on the host's filesystems, which can hang. The locks in jobState
-	// are never held together with it. Kill takes no lock.
+	// mountTable.mu is held across system calls on the host's filesystems, which can hang. The other locks in
+	// jobState are never held together with it. Kill takes no lock.
 
 	// These do not change once the start has finished.
 	host      *Host

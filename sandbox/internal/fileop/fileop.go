@@ -1,7 +1,7 @@
 // Package fileop reads, writes, edits and lists files on behalf of the file tools.
 //
-// It runs as a job inside the sandbox, so it sees exactly what a command sees,
-// and the supervisor follows no symlink that a command made.
+// It runs inside the sandbox, as a helper or for a transfer as a job, so it sees exactly what a command
+// sees, and the supervisor follows no symlink that a command made.
 package fileop
 
 import (
@@ -97,21 +97,33 @@ type Response struct {
 	Cut bool
 }
 
-// Main answers one request and does not return.
+// Main answers requests until its input ends, and does not return. An Upload or a Download is the last.
 func Main() {
-	var request Request
-	decoder := json.NewDecoder(os.Stdin)
-	response, out := Response{}, os.Stdout
-	if err := decoder.Decode(&request); err != nil {
-		response.Error = err.Error()
-	} else {
-		response = answer(request, io.MultiReader(decoder.Buffered(), os.Stdin), os.Stdout)
-	}
-	if request.Op == Download {
-		out = os.Stderr
-	}
-	if err := json.NewEncoder(out).Encode(response); err != nil {
+	// Landlock keeps commands from tracing a helper and from its files in /proc. This does where there is no Landlock.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		fmt.Fprintln(os.Stderr, os.NewSyscallError("prctl(PR_SET_DUMPABLE)", err))
 		os.Exit(1)
+	}
+	decoder := json.NewDecoder(os.Stdin)
+	for isLast := false; !isLast; {
+		var request Request
+		response, out := Response{}, os.Stdout
+		err := decoder.Decode(&request)
+		switch {
+		case errors.Is(err, io.EOF):
+			os.Exit(0)
+		case err != nil:
+			response.Error = err.Error()
+		default:
+			response = answer(request, io.MultiReader(decoder.Buffered(), os.Stdin), os.Stdout)
+		}
+		isLast = err != nil || request.Op == Upload || request.Op == Download
+		if request.Op == Download {
+			out = os.Stderr
+		}
+		if err := json.NewEncoder(out).Encode(response); err != nil {
+			os.Exit(1)
+		}
 	}
 	os.Exit(0)
 }

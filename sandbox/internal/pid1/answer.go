@@ -92,7 +92,8 @@ func (t *jobTable) chown(c caller, name fileName, uid, gid uint64) error {
 	return err
 }
 
-// prlimit sets a limit of any process but pid 1. The id of any of its threads would name pid 1 too.
+// prlimit sets a limit of any process but pid 1, a helper and the process that waits for the next job.
+// The id of any of a process's threads would name it too.
 func (c caller) prlimit(pid, resource int, newAddress, oldAddress uint64) error {
 	// The filter lets 0 pass, but not an argument of which only the lower half is 0.
 	if pid == 0 {
@@ -111,7 +112,7 @@ func (c caller) prlimit(pid, resource int, newAddress, oldAddress uint64) error 
 	if pid < 0 || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 		return unix.ESRCH
 	}
-	if !errors.Is(unix.Tgkill(os.Getpid(), pid, 0), unix.ESRCH) {
+	if !errors.Is(unix.Tgkill(os.Getpid(), pid, 0), unix.ESRCH) || isOwnProcess(pid) {
 		return unix.EPERM
 	}
 	err = unix.Prlimit(pid, resource, &limit, &old)
@@ -133,7 +134,11 @@ func (t *jobTable) noteDropped(tid int, what wire.Dropped) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// With one job there is nothing to find out, and an archive can have many thousands of files.
-	for pid, depth := tid, 0; len(t.byID) > 1 && pid > 1 && depth < maxDepth; pid, depth = parentOf(pid), depth+1 {
+	hasSeveral := len(t.byID)+countChildren() > 1
+	for pid, depth := tid, 0; hasSeveral && pid > 1 && depth < maxDepth; pid, depth = parentOf(pid), depth+1 {
+		if noteChildDropped(pid, what) {
+			return
+		}
 		for _, j := range t.byID {
 			if pid == j.main || pid == j.subreaper {
 				j.dropped |= what
@@ -141,6 +146,7 @@ func (t *jobTable) noteDropped(tid int, what wire.Dropped) {
 			}
 		}
 	}
+	noteChildDropped(0, what)
 	for _, j := range t.byID {
 		j.dropped |= what
 	}

@@ -1,6 +1,7 @@
 package pid1
 
 // #cgo CFLAGS: -Wall
+// #include <stdlib.h>
 // #include "pid1.h"
 import "C"
 
@@ -46,37 +47,74 @@ type exitStatus struct {
 	Status, CPUMicros, MaxRSSKiB int64
 }
 
-// A spawnSpec describes a job's main process.
+// A spawnSpec describes the main process of a job that has a subreaper.
 type spawnSpec struct {
-	program wire.Program
-	// fds holds the three standard streams, and then the cgroup files to join.
-	fds      []int
 	execSync int
-	terminal bool
+	// terminal is noFD if the job has none.
+	terminal int
+	// cgroups holds the files to join.
+	cgroups []int
 }
 
-// spawn starts the main process as a child of this one if reportFD is noFD, and waits for its execve.
-// Otherwise it starts a subreaper that writes to reportFD, and returns the subreaper's pid at once.
-func spawn(spec spawnSpec, reportFD int) startResult {
-	text, err := spec.program.Encode()
-	if err != nil {
-		return failedAt(wire.StepExec, unix.EINVAL)
+// spawnSubreaper starts a subreaper that writes to reportFD, and returns its pid at once.
+func spawnSubreaper(spec spawnSpec, reportFD int) startResult {
+	process := C.struct_cordon_main{
+		exec_sync: C.int(spec.execSync), terminal: C.int(spec.terminal), cgroup_count: C.int(len(spec.cgroups)),
 	}
-	fds := make([]C.int, len(spec.fds))
-	for i, fd := range spec.fds {
-		fds[i] = C.int(fd)
+	for i, fd := range spec.cgroups {
+		process.cgroups[i] = C.int(fd)
 	}
-	options := C.struct_cordon_options{
-		exec_sync:          C.int(spec.execSync),
-		report:             C.int(reportFD),
-		orphan_grace_nanos: C.int64_t(wire.OrphanGrace),
-	}
-	if spec.terminal {
-		options.terminal = 1
-	}
-	argc, envc := C.int(len(spec.program.Args)), C.int(len(spec.program.Env))
-	result := C.cordon_spawn((*C.char)(unsafe.Pointer(&text[0])), argc, envc, &fds[0], C.int(len(fds)), options)
+	result := C.cordon_spawn_subreaper(process, C.int(reportFD), C.int64_t(wire.OrphanGrace))
 	return startResult{int32(result.pid), wire.Step(result.step), int32(result.error)}
+}
+
+// The functions from here to ignoreSignals are documented in pid1.h.
+
+// serveForks serves a copy of socket.
+func serveForks(socket int, forHelpers bool) error {
+	copied, err := unix.FcntlInt(uintptr(socket), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("keeping the socket for forks: %w", err)
+	}
+	var flag C.int
+	if forHelpers {
+		flag = 1
+	}
+	errno := C.cordon_serve_forks(C.int(copied), flag)
+	if errno != 0 {
+		unix.Close(copied)
+		return fmt.Errorf("starting the thread that forks: %w", unix.Errno(errno))
+	}
+	return nil
+}
+
+func reap() { C.cordon_reap() }
+
+func signalChild(job uint64, sig unix.Signal) { C.cordon_signal_job(C.uint64_t(job), C.int(sig)) }
+
+func countChildren() int { return int(C.cordon_count_jobs()) }
+
+func noteChildDropped(pid int, what wire.Dropped) bool {
+	return C.cordon_note_dropped(C.int(pid), C.uint32_t(what)) != 0
+}
+
+func isOwnProcess(pid int) bool { return C.cordon_is_own(C.int(pid)) != 0 }
+
+// watchFilesystems never frees its copy of paths, which C keeps.
+func watchFilesystems(paths []string) { C.cordon_watch_filesystems(cStrings(paths), C.int(len(paths))) }
+
+func noteRoom() { C.cordon_note_room() }
+
+func hasFilled() bool { return C.cordon_has_filled() != 0 }
+
+// cStrings copies list to C's heap.
+func cStrings(list []string) **C.char {
+	vector := (**C.char)(C.malloc(C.size_t(len(list)+1) * C.size_t(unsafe.Sizeof(uintptr(0)))))
+	elements := unsafe.Slice(vector, len(list))
+	for i, s := range list {
+		elements[i] = C.CString(s)
+	}
+	return vector
 }
 
 func ignoreSignals() error {

@@ -12,19 +12,18 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/wire"
 )
 
-const standardStreams = 3
-
+// A job is one that has a subreaper, because it has a terminal or no cgroup. children.c keeps the others.
 type job struct {
 	id uint64
 	// main is the pid of the job's main process, which leads its process group. It is 0 once that has exited.
 	main int
-	// subreaper is the pid of the job's subreaper, or 0. A job has one if it has a terminal or has no cgroup.
+	// subreaper is the pid of the job's subreaper.
 	subreaper int
 	hasCgroup bool
 	dropped   wire.Dropped
 }
 
-// A jobTable starts, signals and reaps the sandbox's jobs.
+// A jobTable starts and signals the sandbox's jobs.
 type jobTable struct {
 	conn    *wire.Conn
 	spawner spawner
@@ -34,28 +33,17 @@ type jobTable struct {
 	relay *seccomp.Relay
 	// landlockABI is the version that pid 1 reported when it became ready.
 	landlockABI int
-	devNull     int
-	// sized lists the filesystems that wire.Event.Filled reports on.
-	sized []string
-	// spawned wakes reap, which cannot block in wait4 while there is no child.
-	spawned chan struct{}
+	// helperForks leads to the thread that starts helpers.
+	helperForks *wire.ForkSocket
 
-	// mu is held across a spawn, so that a child is in byID by the time that reap looks it up.
+	// mu is held across a spawn, so that a job's first event is the answer to it.
 	mu   sync.Mutex
 	byID map[uint64]*job
-	// knownFull has a bit for each filesystem in sized that has already been reported as full.
-	knownFull uint32
 }
 
-func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup, relayFDs []int) (*jobTable, error) {
-	devNull, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("opening /dev/null: %w", err)
-	}
-	t := &jobTable{
-		conn: conn, filter: setup.Filters.Jobs, landlockABI: rules.abi, devNull: devNull, sized: setup.Sized,
-		spawned: make(chan struct{}, 1), byID: map[uint64]*job{},
-	}
+func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup, relayFDs []int) (_ *jobTable, err error) {
+	watchFilesystems(setup.Sized)
+	t := &jobTable{conn: conn, filter: setup.Filters.Jobs, landlockABI: rules.abi, byID: map[uint64]*job{}}
 	if setup.IgnoreChown && unix.Geteuid() == 0 {
 		t.filter = setup.Filters.RootJobs
 	}
@@ -69,17 +57,22 @@ func newJobTable(conn *wire.Conn, rules ruleset, setup wire.Setup, relayFDs []in
 }
 
 // startSpawner sets t.spawner, and answers the system calls of its jobs for as long as it or any of them lives.
+// It closes the ruleset's descriptor.
 func (t *jobTable) startSpawner(rules ruleset) (err error) {
+	defer rules.close()
 	t.spawner, err = newSpawner(rules)
 	if err != nil {
 		return err
 	}
 	var listener *seccomp.Listener
 	t.spawner.do(func() { listener, err = t.filter.LoadOnThread() })
+	if err == nil {
+		t.spawner.do(func() { t.helperForks, err = splitOffHelpers(rules) })
+	}
 	if err == nil && t.relay != nil {
 		return t.relay.HandOver(listener)
 	}
-	if listener == nil {
+	if listener == nil || err != nil {
 		return err
 	}
 	go func() {
@@ -138,15 +131,21 @@ func (t *jobTable) handle(r wire.Request) error {
 	switch r.Op {
 	case wire.OpSpawn:
 		return t.start(r)
+	case wire.OpForkHelper:
+		t.forkHelper(r)
 	case wire.OpAccess:
-		return t.setAccess(r.Body)
-	case wire.OpSignalGroup:
-		if j != nil && j.main != 0 {
-			_ = unix.Kill(-j.main, unix.Signal(r.Arg)) // ESRCH means that the group has just exited
+		if err := t.setAccess(r.Body); err != nil {
+			return err
 		}
-	case wire.OpSignalAll:
-		if j != nil && j.subreaper != 0 {
-			j.signalAll(unix.Signal(r.Arg))
+		return t.takeForkSocket(r)
+	case wire.OpSignalGroup, wire.OpSignalAll:
+		switch sig := unix.Signal(r.Arg); {
+		case j == nil:
+			signalChild(r.Job, sig)
+		case r.Op == wire.OpSignalAll:
+			j.signalAll(sig)
+		case j.main != 0:
+			_ = unix.Kill(-j.main, sig) // ESRCH means that the group has just exited
 		}
 	default:
 		return fmt.Errorf("unknown request %d", r.Op)
@@ -169,7 +168,30 @@ func (t *jobTable) setAccess(body []byte) error {
 		return fmt.Errorf("the Landlock ABI changed from %d to %d", t.landlockABI, rules.abi)
 	}
 	close(t.spawner)
+	t.helperForks.Close()
 	return t.startSpawner(rules)
+}
+
+// takeForkSocket serves the socket that is the last descriptor of an OpSetup or an OpAccess.
+func (t *jobTable) takeForkSocket(r wire.Request) (err error) {
+	if r.LostFDs || len(r.FDs) == 0 {
+		return fmt.Errorf("receiving the socket for forks: %w", unix.EMFILE)
+	}
+	t.spawner.do(func() { err = serveForks(r.FDs[len(r.FDs)-1], false) })
+	return err
+}
+
+// forkHelper handles OpForkHelper.
+func (t *jobTable) forkHelper(r wire.Request) {
+	var err error = unix.EMFILE
+	if !r.LostFDs {
+		err = t.helperForks.Fork(r.Job, r.FDs)
+	}
+	if err != nil {
+		errno := unix.EIO
+		errors.As(err, &errno)
+		t.report(wire.Event{Kind: wire.Failed, Job: r.Job, Step: wire.StepFork, Code: int32(errno)})
+	}
 }
 
 // start handles OpSpawn. It must run on the spawner's thread, and t.mu must be held.
@@ -179,24 +201,15 @@ func (t *jobTable) start(r wire.Request) error {
 		t.report(wire.Event{Kind: wire.Failed, Job: r.Job, Step: wire.StepStreams, Code: int32(unix.EMFILE)})
 		return nil
 	}
-	spec, err := t.parseSpawn(r)
+	spec, err := parseSpawn(r)
 	if err != nil {
 		return err
 	}
-	t.knownFull &= t.fullFilesystems()
+	// The main process does the same, but only to the subreaper's copy of this memory.
+	noteRoom()
 
-	j := &job{id: r.Job, hasCgroup: len(spec.fds) > standardStreams}
-	var started startResult
-	if j.hasCgroup && !spec.terminal {
-		started = spawn(spec, noFD)
-	} else {
-		started = t.spawnUnderSubreaper(j, spec)
-	}
-	select {
-	case t.spawned <- struct{}{}:
-	default:
-	}
-
+	j := &job{id: r.Job, hasCgroup: len(spec.cgroups) > 0}
+	started := t.spawnUnderSubreaper(j, spec)
 	if started.Step != 0 {
 		t.report(wire.Event{Kind: wire.Failed, Job: j.id, Step: started.Step, Code: started.Errno})
 		return nil
@@ -207,72 +220,23 @@ func (t *jobTable) start(r wire.Request) error {
 	return nil
 }
 
-func (t *jobTable) parseSpawn(r wire.Request) (spawnSpec, error) {
-	program, err := wire.DecodeProgram(r.Body, int(r.Arg))
-	if err != nil {
-		return spawnSpec{}, err
+func parseSpawn(r wire.Request) (spawnSpec, error) {
+	switch {
+	case r.Terminal && len(r.FDs) >= 2:
+		return spawnSpec{execSync: r.FDs[0], terminal: r.FDs[1], cgroups: r.FDs[2:]}, nil
+	case !r.Terminal && len(r.FDs) >= 1:
+		return spawnSpec{execSync: r.FDs[0], terminal: noFD, cgroups: r.FDs[1:]}, nil
 	}
-	if len(r.FDs) == 0 {
-		return spawnSpec{}, errors.New("a job came without descriptors")
-	}
-	program.Path = lookPath(program)
-	spec := spawnSpec{program: program, execSync: r.FDs[0], fds: r.FDs[1:], terminal: r.Terminal}
-	if r.NoInput {
-		spec.fds = append([]int{t.devNull}, spec.fds...)
-	}
-	if len(spec.fds) < standardStreams {
-		return spawnSpec{}, errors.New("a job came without its streams")
-	}
-	return spec, nil
-}
-
-// reap collects every child of pid 1: main processes, subreapers and orphans. It does not return.
-func (t *jobTable) reap() {
-	for {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
-		if errors.Is(err, unix.ECHILD) {
-			<-t.spawned
-		}
-		if err != nil {
-			continue // the only other error is EINTR
-		}
-		cpuMicros := (usage.Utime.Nano() + usage.Stime.Nano()) / 1000
-		t.mu.Lock()
-		for _, j := range t.byID {
-			if j.main == pid && j.subreaper == 0 {
-				delete(t.byID, j.id)
-				t.reportExit(j, exitStatus{int64(status), cpuMicros, usage.Maxrss})
-			}
-		}
-		t.mu.Unlock()
-	}
+	return spawnSpec{}, errors.New("a job came without its descriptors")
 }
 
 // reportExit reports the exit of j's main process. t.mu must be held.
 func (t *jobTable) reportExit(j *job, exit exitStatus) {
 	j.main = 0
-	full := t.fullFilesystems()
-	filled := full &^ t.knownFull
-	t.knownFull = full
 	t.report(wire.Event{
-		Kind: wire.Exited, Job: j.id, Code: int32(exit.Status), Filled: filled != 0, Dropped: j.dropped,
+		Kind: wire.Exited, Job: j.id, Code: int32(exit.Status), Filled: hasFilled(), Dropped: j.dropped,
 		CPUMicros: exit.CPUMicros, MaxRSS: exit.MaxRSSKiB << 10,
 	})
-}
-
-// fullFilesystems returns a bit for each filesystem in t.sized that has no free block or inode.
-// A failure of statfs costs only the hint that explains a job's ENOSPC.
-func (t *jobTable) fullFilesystems() (bits uint32) {
-	for i, path := range t.sized {
-		var stat unix.Statfs_t
-		err := unix.Statfs(path, &stat)
-		if err == nil && (stat.Bavail == 0 || stat.Ffree == 0) {
-			bits |= 1 << i
-		}
-	}
-	return bits
 }
 
 // report sends an event. If that fails, pid 1 exits, since cordon would otherwise wait for the event.

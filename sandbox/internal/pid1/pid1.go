@@ -72,20 +72,25 @@ func run() error {
 	if err := json.Unmarshal(first.Body, &setup); err != nil {
 		return fmt.Errorf("reading the set-up: %w", err)
 	}
+	last := max(len(first.FDs)-1, 0)
 	rules, err := lockDown(setup)
 	if err != nil {
 		return err
 	}
 	makeSymlinks(setup.Links)
-	table, err := newJobTable(conn, rules, setup, first.FDs)
+	table, err := newJobTable(conn, rules, setup, first.FDs[:last])
 	if err != nil {
 		return err
 	}
+	if err := table.takeForkSocket(first); err != nil {
+		return err
+	}
+	unix.Close(first.FDs[last])
 	if err := conn.Report(wire.Event{Kind: wire.Ready, Code: int32(rules.abi)}); err != nil {
 		return err
 	}
 
-	go table.reap()
+	go reap()
 	return table.serve()
 }
 

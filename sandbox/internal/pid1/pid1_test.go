@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -24,29 +25,34 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// startSubreaper runs a shell script under a subreaper. The script's input ends when the caller closes stdin.
-func startSubreaper(t *testing.T, script string, allow bool) (started startResult, reports, stdin *os.File) {
+func shell(script string) wire.Program {
+	return wire.Program{Dir: "/", Path: "/bin/sh", Args: []string{"sh", "-c", script}}
+}
+
+// startSubreaper runs a program under a subreaper, after tamper if that is not nil.
+// The program's input ends when the caller closes stdin.
+func startSubreaper(
+	t *testing.T, program wire.Program, tamper func(*wire.ExecSync),
+) (started startResult, reports, stdin *os.File) {
 	t.Helper()
 	execSync, err := wire.NewExecSync()
 	check(t, err)
 	defer execSync.Close()
-	if allow {
-		check(t, execSync.Allow())
-	} else {
-		execSync.Cancel()
-	}
 	reports, reportsEnd, err := os.Pipe()
 	check(t, err)
 	defer reportsEnd.Close()
 	stdinEnd, stdin, err := os.Pipe()
 	check(t, err)
 	defer stdinEnd.Close()
+	message, err := program.Encode()
+	check(t, err)
+	_, err = execSync.Send(message, []int{int(stdinEnd.Fd()), 2, 2})
+	check(t, err)
+	if tamper != nil {
+		tamper(execSync)
+	}
 
-	subreaper := spawn(spawnSpec{
-		program:  wire.Program{Dir: "/", Path: "/bin/sh", Args: []string{"sh", "-c", script}},
-		fds:      []int{int(stdinEnd.Fd()), 2, 2},
-		execSync: execSync.ChildFD(),
-	}, int(reportsEnd.Fd()))
+	subreaper := spawnSubreaper(spawnSpec{execSync: execSync.ChildFD(), terminal: noFD}, int(reportsEnd.Fd()))
 	if subreaper.Step != 0 {
 		t.Fatalf("%+v", subreaper)
 	}
@@ -70,7 +76,7 @@ func wantReport(t *testing.T, reports io.Reader, kind int64) subreaperReport {
 }
 
 func TestSubreaperReportsAJobWithoutOrphans(t *testing.T) {
-	_, reports, _ := startSubreaper(t, "exit 3", true)
+	_, reports, _ := startSubreaper(t, shell("exit 3"), nil)
 	if report := wantReport(t, reports, reportExited); unix.WaitStatus(report.Exit.Status).ExitStatus() != 3 {
 		t.Errorf("%+v", report)
 	}
@@ -78,15 +84,15 @@ func TestSubreaperReportsAJobWithoutOrphans(t *testing.T) {
 }
 
 func TestSubreaperReportsOrphans(t *testing.T) {
-	_, reports, stdin := startSubreaper(t, "exec 3<&0; (read line <&3) &", true)
+	_, reports, stdin := startSubreaper(t, shell("exec 3<&0; (read line <&3) &"), nil)
 	wantReport(t, reports, reportExited)
 	wantReport(t, reports, reportOrphans)
 	check(t, stdin.Close())
 	wantReport(t, reports, reportEmpty)
 }
 
-func TestProgramIsNotExecutedWithoutPermission(t *testing.T) {
-	started, _, _ := startSubreaper(t, "true", false)
+func TestProgramIsNotExecutedAfterCancel(t *testing.T) {
+	started, _, _ := startSubreaper(t, shell("true"), func(e *wire.ExecSync) { e.Cancel() })
 	if started.Step != wire.StepExecSync || unix.Errno(started.Errno) != unix.ECANCELED {
 		t.Errorf("%+v", started)
 	}
@@ -94,20 +100,28 @@ func TestProgramIsNotExecutedWithoutPermission(t *testing.T) {
 
 func TestLookPath(t *testing.T) {
 	dir := t.TempDir()
-	for path, mode := range map[string]os.FileMode{"a/tool": 0o644, "b/tool": 0o755, "c/tool/file": 0o755} {
+	for path, mode := range map[string]os.FileMode{"a/tool": 0o644, "b/tool": 0o755, "c/tool/file": 0o755, "here": 0o755} {
 		path = filepath.Join(dir, path)
-		check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, mode)))
+		check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("#!/bin/sh\n"), mode)))
 	}
-	for _, test := range []struct{ name, search, want string }{
-		{"tool", "missing:c:a:b", dir + "/b/tool"},
-		{"tool", dir + "/b", dir + "/b/tool"},
-		{"tool", "a:c", dir + "/a/tool"}, // execve then fails with EACCES
-		{"tool", "c", ""},                // and here with ENOENT
-		{"./tool", "b", "./tool"},
+	for _, test := range []struct {
+		name, search string
+		want         unix.Errno
+	}{
+		{"tool", "missing:c:a:b", 0},
+		{"tool", strings.Repeat("x", 5000) + ":" + dir + "/b", 0},
+		{"tool", "a:c", unix.EACCES},
+		{"tool", "c", unix.ENOENT},
+		{"./tool", "b", unix.ENOENT},
+		{"here", "b:", 0},
+		{"here", "", unix.ENOENT},
+		{strings.Repeat("x", 5000), "b", unix.ENOENT},
 	} {
-		got := lookPath(wire.Program{Dir: dir, Path: test.name, Env: []string{"PATH=/ignored", "PATH=" + test.search}})
-		if got != test.want {
-			t.Errorf("%+v: got %q", test, got)
+		started, _, _ := startSubreaper(t, wire.Program{
+			Dir: dir, Path: test.name, Args: []string{"name"}, Env: []string{"PATH=" + dir + "/b", "PATH=" + test.search},
+		}, nil)
+		if (started.Step == 0) != (test.want == 0) || test.want != 0 && unix.Errno(started.Errno) != test.want {
+			t.Errorf("%.20s in %.20s: got %+v", test.name, test.search, started)
 		}
 	}
 }

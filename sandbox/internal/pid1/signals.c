@@ -33,6 +33,10 @@ int cordon_ignore_signals(void)
 			return errno;
 	}
 
+	// With a handler, the exit of every job would interrupt a thread. The default is to ignore this signal.
+	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+		return errno;
+
 	// sigaction refuses the two reserved signals. The C library handles the second
 	// itself. The first gets a copy of the kernel's sigaction struct for SIGUSR1.
 	unsigned long record[8];

@@ -24,7 +24,7 @@ func (t *jobTable) spawnUnderSubreaper(j *job, spec spawnSpec) startResult {
 		errors.As(err, &errno)
 		return failedAt(wire.StepFork, errno)
 	}
-	subreaper := spawn(spec, int(writeEnd.Fd()))
+	subreaper := spawnSubreaper(spec, int(writeEnd.Fd()))
 	writeEnd.Close()
 	if subreaper.Step != 0 {
 		reports.Close()
@@ -93,7 +93,7 @@ func (t *jobTable) relayReports(j *job, reports io.Reader) (exited, empty bool) 
 	}
 }
 
-// killStrays kills every child of pid 1 that is not the subreaper of a job, with its descendants.
+// killStrays kills every child of pid 1 that is neither a helper nor the subreaper of a job, with its descendants.
 // It returns true if it could read all of /proc and found no such child.
 //
 // A killed subreaper counts as a stray until it has been reaped. That matters because its pipe closes
@@ -104,7 +104,7 @@ func (t *jobTable) killStrays() (done bool) {
 	tree, err := readProcessTree("/proc")
 	done = err == nil
 	for _, child := range tree[os.Getpid()] {
-		if !t.isSubreaper(child) {
+		if !t.isSubreaper(child) && !isOwnProcess(child) {
 			done = false
 			signalEach(append([]int{child}, tree.descendants(child)...), unix.SIGKILL)
 		}

@@ -32,8 +32,8 @@ func Duplicate(f *os.File) (copied *os.File, err error) {
 	return copied, err
 }
 
-// bytesWaiting returns how much can be read from a pipe or a terminal now.
-func bytesWaiting(f *os.File) (n int, err error) {
+// BytesWaiting returns how much can be read from a pipe or a terminal now.
+func BytesWaiting(f *os.File) (n int, err error) {
 	err = control(f, func(fd int) (err error) {
 		n, err = unix.IoctlGetInt(fd, unix.TIOCINQ)
 		return os.NewSyscallError("ioctl(FIONREAD)", err)

@@ -102,7 +102,7 @@ func (in *input) rewind() error {
 	case <-time.After(rewindTimeout):
 		return os.ErrDeadlineExceeded
 	}
-	unread, err := bytesWaiting(in.childEnd)
+	unread, err := BytesWaiting(in.childEnd)
 	if err != nil {
 		return err
 	}

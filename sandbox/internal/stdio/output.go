@@ -117,7 +117,7 @@ func (o *outputPipe) answerWake(buffer []byte) (last bool, err error) {
 func (o *outputPipe) drain(buffer []byte) error {
 	// A terminal can hold this much more than FIONREAD reports.
 	const uncounted = 128 << 10
-	waiting, err := bytesWaiting(o.file)
+	waiting, err := BytesWaiting(o.file)
 	if err != nil {
 		return err
 	}

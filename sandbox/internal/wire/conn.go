@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// MaxFDs covers the exec sync socket, three streams and one cgroup file for each of four v1 controllers.
+	// MaxFDs covers the exec sync socket, a terminal and one cgroup file for each of four v1 controllers.
 	MaxFDs = 8
 	// MaxBody is above anything that exec accepts.
 	MaxBody = 16 << 20
@@ -27,7 +27,6 @@ type header struct {
 	Job      uint64
 	Arg      int32
 	Size     uint32
-	NoInput  bool
 	Terminal bool
 	FDCount  uint8
 }
@@ -80,7 +79,7 @@ func (c *Conn) Send(r Request) error {
 	deadline := time.Now().Add(c.timeout)
 	frame, err := binary.Append(nil, binary.NativeEndian, header{
 		Op: r.Op, Job: r.Job, Arg: r.Arg, Size: uint32(len(r.Body)),
-		NoInput: r.NoInput, Terminal: r.Terminal, FDCount: uint8(len(r.FDs)),
+		Terminal: r.Terminal, FDCount: uint8(len(r.FDs)),
 	})
 	if err != nil {
 		return err
@@ -122,7 +121,7 @@ func (c *Conn) Receive() (Request, error) {
 	if h.Size > MaxBody {
 		return Request{}, fmt.Errorf("a request of %d bytes is too large", h.Size)
 	}
-	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), NoInput: h.NoInput, Terminal: h.Terminal}
+	r := Request{Op: h.Op, Job: h.Job, Arg: h.Arg, Body: make([]byte, h.Size), Terminal: h.Terminal}
 	r.FDs, err = descriptors(control[:controlSize])
 	if err != nil {
 		return Request{}, err

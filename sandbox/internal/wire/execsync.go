@@ -1,13 +1,16 @@
 package wire
 
 import (
+	"encoding/binary"
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// An ExecSync decides whether a job's main process may call execve. It is a socket pair: the process reads
-// one byte from the child end just before execve, and gives up if it reads the end of the stream.
+// An ExecSync tells a job's main process what to execute. It is a socket pair: the process waits at the child end for
+// its streams and its program, and calls execve when it has read the last byte. If the stream ends before that, it
+// fails at StepExecSync.
 //
 // cordon keeps the child end open too, so that it can take back a byte that the process has not read yet.
 type ExecSync struct{ parent, child int }
@@ -21,16 +24,34 @@ func NewExecSync() (*ExecSync, error) {
 	return &ExecSync{parent: fds[0], child: fds[1]}, nil
 }
 
-// ChildFD returns the descriptor to send with OpSpawn.
+// ChildFD returns the descriptor to send with the request for the process.
 func (e *ExecSync) ChildFD() int { return e.child }
 
-// Allow lets the process call execve. It does not block.
-func (e *ExecSync) Allow() error {
-	return os.NewSyscallError("send", unix.Send(e.parent, []byte{1}, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT))
+// Send sends copies of the job's streams, and the result of Program.Encode. Two streams are the outputs, and the job
+// then reads /dev/null. Send does not block. It returns what did not fit, for SendRest.
+func (e *ExecSync) Send(program []byte, streams []int) (rest []byte, err error) {
+	binary.NativeEndian.PutUint32(program[programHeaderSize-4:], uint32(len(streams)))
+	n, err := unix.SendmsgN(e.parent, program, unix.UnixRights(streams...), nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+	if err != nil {
+		return nil, os.NewSyscallError("sendmsg", err)
+	}
+	return program[n:], nil
 }
 
-// Cancel makes the process fail, unless it has already read the byte from Allow. It does not block.
-// It returns true if it took that byte back, so that the program is certain never to be executed.
+// SendRest blocks until the rest of a large program has been sent, or until Cancel.
+func (e *ExecSync) SendRest(rest []byte) error {
+	for len(rest) > 0 {
+		n, err := unix.SendmsgN(e.parent, rest, nil, nil, unix.MSG_NOSIGNAL)
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("sendmsg", err)
+		}
+		rest = rest[n:]
+	}
+	return nil
+}
+
+// Cancel makes the process fail, unless it has already read the whole program. It does not block.
+// It returns true if it took a byte back, so that the program is certain never to be executed.
 func (e *ExecSync) Cancel() bool {
 	// If shutdown fails, the process sees the end of the stream at Close instead.
 	_ = unix.Shutdown(e.parent, unix.SHUT_WR)
@@ -38,7 +59,7 @@ func (e *ExecSync) Cancel() bool {
 	return err == nil && n == 1
 }
 
-// Close closes cordon's descriptors. Call it once, after the request has been sent.
+// Close closes cordon's descriptors. Call it once, when no other method is running.
 func (e *ExecSync) Close() {
 	unix.Close(e.parent)
 	unix.Close(e.child)

@@ -5,7 +5,7 @@
 package wire
 
 import (
-	"bytes"
+	"encoding/binary"
 	"errors"
 	"strings"
 	"time"
@@ -17,21 +17,22 @@ import (
 type Op uint32
 
 const (
-	// OpSetup is the first request. Its body is a Setup as JSON.
+	// OpSetup is the first request. Its body is a Setup as JSON, and its last descriptor is a ForkSocket.
 	OpSetup Op = iota + 1
-	// OpSpawn starts a job. Its body is an encoded Program, and Arg is the number of arguments.
-	// Its descriptors are the exec sync socket, the three standard streams, and the cgroup files to join.
-	// A job with no cgroup file, or with a terminal, runs under a subreaper.
-	//
-	// The job's process calls execve only after it has read a byte from the exec sync socket.
-	// If it reads the end of the stream instead, it fails at StepExecSync.
+	// OpSpawn creates a job's main process under a subreaper. Its descriptors are the child end of an ExecSync, the
+	// terminal if there is one, and the cgroup files to join. pid 1 reads no other request until that process has
+	// called execve or failed. A job that needs no subreaper is asked for on a ForkSocket instead.
 	OpSpawn
 	// OpSignalGroup sends signal Arg to the process group of the job's main process.
 	OpSignalGroup
-	// OpSignalAll sends signal Arg to every process under the job's subreaper.
+	// OpSignalAll sends signal Arg to every process under the job's subreaper. Without one it is OpSignalGroup.
 	OpSignalAll
 	// OpAccess replaces the Landlock rules of later jobs. Its body is an Access as JSON.
+	// Its descriptor is the ForkSocket for those jobs.
 	OpAccess
+	// OpForkHelper is ForkSocket.Fork for a helper: a job with the access of any other, which no other can signal,
+	// trace or limit. A helper without a cgroup is reported as Empty when its main process has exited.
+	OpForkHelper
 )
 
 // A Request is a message to pid 1.
@@ -41,9 +42,7 @@ type Request struct {
 	Arg  int32
 	Body []byte
 	FDs  []int
-	// NoInput leaves standard input out of FDs. The job reads the sandbox's /dev/null.
-	NoInput bool
-	// Terminal makes standard input the job's controlling terminal.
+	// Terminal says that FDs has the job's controlling terminal.
 	Terminal bool
 	// LostFDs is set by Receive if some descriptors did not arrive, as when the receiver is at RLIMIT_NOFILE.
 	LostFDs bool
@@ -82,15 +81,15 @@ type Identity struct {
 	ReadOnly bool
 }
 
-// Kind says what an Event reports.
+// Kind says what an Event reports. The values match enum event_kind in package pid1.
 type Kind uint32
 
 const (
 	// Ready answers OpSetup. Code is the Landlock ABI in force.
 	Ready Kind = iota + 1
-	// Started answers OpSpawn, and says that the job's program is running. Code is its pid.
+	// Started answers a request for a process, and says that the job's program is running. Code is its pid.
 	Started
-	// Failed answers OpSpawn, and says that the job could not be started. Code is the errno of Step.
+	// Failed is the other answer, and says that the program was not executed. Code is the errno of Step.
 	// No other event follows for that job.
 	Failed
 	// Exited says that the job's main process ended. Code is its wait status.
@@ -133,7 +132,7 @@ const (
 	DroppedSetID
 )
 
-// An Event is a message from pid 1.
+// An Event is a message from pid 1. It matches struct event in package pid1.
 type Event struct {
 	Kind Kind
 	Job  uint64
@@ -153,26 +152,22 @@ type Program struct {
 	Args, Env []string
 }
 
-// Encode returns the strings in order, each ended by a NUL as exec wants them.
+// programHeaderSize is that of struct program_header in package pid1.
+const programHeaderSize = 16
+
+// Encode returns the message for ExecSync.Send: a header, and then the strings in order, each ended by a NUL.
 func (p Program) Encode() ([]byte, error) {
-	var body []byte
+	message := make([]byte, programHeaderSize, 1024)
 	for _, list := range [][]string{{p.Dir, p.Path}, p.Args, p.Env} {
 		for _, s := range list {
 			if strings.IndexByte(s, 0) >= 0 {
 				return nil, errors.New("an argument or variable contains a NUL byte")
 			}
-			body = append(append(body, s...), 0)
+			message = append(append(message, s...), 0)
 		}
 	}
-	return body, nil
-}
-
-// DecodeProgram is the inverse of Encode for a program with argc arguments.
-func DecodeProgram(body []byte, argc int) (Program, error) {
-	body, ended := bytes.CutSuffix(body, []byte{0})
-	fields := strings.Split(string(body), "\x00")
-	if !ended || argc < 1 || len(fields)-2 < argc {
-		return Program{}, errors.New("malformed program")
+	for i, count := range []int{len(message) - programHeaderSize, len(p.Args), len(p.Env)} {
+		binary.NativeEndian.PutUint32(message[4*i:], uint32(count))
 	}
-	return Program{Dir: fields[0], Path: fields[1], Args: fields[2 : 2+argc], Env: fields[2+argc:]}, nil
+	return message, nil
 }

@@ -11,21 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func FuzzDecodeProgram(f *testing.F) {
-	f.Add([]byte("/\x00sh\x00sh\x00\x00\xff\x00A=1\x00"), 3)
-	f.Add([]byte("\x00\x00"), 1)
-	f.Fuzz(func(t *testing.T, body []byte, argc int) {
-		p, err := DecodeProgram(body, argc)
-		if err != nil {
-			return
-		}
-		// The C code walks the strings by these counts, so they must account for every byte.
-		if again, err := p.Encode(); err != nil || !bytes.Equal(again, body) || len(p.Args) != argc {
-			t.Errorf("%q came back as %q (%v)", body, again, err)
-		}
-	})
-}
-
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -96,9 +81,9 @@ func TestSendGivesUpOnAFullSocket(t *testing.T) {
 func TestExecSync(t *testing.T) {
 	// mayExec does what the job's process does, except that it does not block.
 	mayExec := func(e *ExecSync) bool {
-		n, _, err := unix.Recvfrom(e.ChildFD(), make([]byte, 1), unix.MSG_DONTWAIT)
+		n, _, err := unix.Recvfrom(e.ChildFD(), make([]byte, 100), unix.MSG_DONTWAIT)
 		check(t, err)
-		return n == 1
+		return n == programHeaderSize+2
 	}
 	newSync := func() *ExecSync {
 		e, err := NewExecSync()
@@ -107,19 +92,26 @@ func TestExecSync(t *testing.T) {
 		return e
 	}
 
+	send := func(e *ExecSync) {
+		program, err := Program{}.Encode()
+		check(t, err)
+		_, err = e.Send(program, []int{1, 2})
+		check(t, err)
+	}
+
 	e := newSync()
-	check(t, e.Allow())
+	send(e)
 	if !mayExec(e) || e.Cancel() {
 		t.Error("the process was refused, or Cancel claimed a byte that had been read")
 	}
 	e = newSync()
-	check(t, e.Allow())
+	send(e)
 	if !e.Cancel() || mayExec(e) {
 		t.Error("Cancel did not take back an unread byte")
 	}
 	e = newSync()
 	e.Cancel()
 	if mayExec(e) {
-		t.Error("the process may run without Allow")
+		t.Error("the process may run without a program")
 	}
 }

@@ -43,6 +43,7 @@ type execution struct {
 	stdout, stderr *output.Capture
 	// writers are the caller's standard output and error.
 	writers [2]*output.DetachableWriter
+	// process is nil for a call of the helper.
 	process *sandbox.Job
 }
 
@@ -117,10 +118,7 @@ func (p *Pipeline) report(ctx context.Context, r *request, news session.News) {
 // execute runs the program of a request that has been authorised, and fills in its result. It
 // returns the execution if the program started, for what else the caller wants to know of it.
 func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, prog program) *execution {
-	e := &execution{
-		pipeline: p, session: r.session, command: c, program: prog,
-		record: p.recordOf(r, audit.Start), epoch: r.granted.Epoch,
-	}
+	e := p.newExecution(r, c, prog)
 	signals := watchSignals(ctx, c.Signals)
 	defer signals.stop()
 	// ready also ends when a signal asks the command to end, and it is slow to start.
@@ -132,18 +130,10 @@ func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, pr
 		return nil
 	}
 
-	// The job's context is the session's, since a job can outlive its call. Until it does, the call ends it too.
-	unlink := context.AfterFunc(ctx, func() { e.job.End(causeOf(ctx)) })
+	unlink := e.linkTo(ctx)
 	defer unlink()
-	if ctx.Err() != nil {
-		e.job.End(causeOf(ctx))
-	}
 	if err := e.start(r.timeout); err != nil {
-		e.failToStart(e.job.Context(), r, err)
-		// After any other error, it is certain that the program was not executed.
-		if !errors.Is(err, sandbox.ErrGone) {
-			p.refund(ctx, r)
-		}
+		e.giveUpStart(ctx, r, err)
 		return nil
 	}
 	r.reserved.add(p.executions.add(e))
@@ -160,6 +150,31 @@ func (p *Pipeline) execute(ctx, setup context.Context, r *request, c Command, pr
 	r.output = e.sample()
 	e.retainOutput(&r.result)
 	return e
+}
+
+func (p *Pipeline) newExecution(r *request, c Command, prog program) *execution {
+	return &execution{
+		pipeline: p, session: r.session, command: c, program: prog,
+		record: p.recordOf(r, audit.Start), epoch: r.granted.Epoch,
+	}
+}
+
+// linkTo has the job end with its call, until unlink. The job's own context is the session's, since it can outlive that.
+func (e *execution) linkTo(ctx context.Context) (unlink func() bool) {
+	unlink = context.AfterFunc(ctx, func() { e.job.End(causeOf(ctx)) })
+	if ctx.Err() != nil {
+		e.job.End(causeOf(ctx))
+	}
+	return unlink
+}
+
+// giveUpStart describes an error from the sandbox's start of a job.
+func (e *execution) giveUpStart(ctx context.Context, r *request, err error) {
+	e.failToStart(e.job.Context(), r, err)
+	// After any other error, it is certain that the program was not executed.
+	if !errors.Is(err, sandbox.ErrGone) {
+		e.pipeline.refund(ctx, r)
+	}
 }
 
 // prepare writes the start record, and gets the sandbox and the job ready.
@@ -219,27 +234,15 @@ func (e *execution) prepare(ctx context.Context, r *request) error {
 
 // start starts the job's first process, and its clock.
 func (e *execution) start(timeout time.Duration) (err error) {
-	c, ctx := e.command, e.job.Context()
+	c := e.command
 	if !e.program.hasPrivateOutput && share.PreallocatesCgroups(e.session.Principal.Policy) {
-		// The next command will have the same limits, so its cgroup is made while this one runs.
+		// This does nothing unless an earlier job still runs in the last spare, or the limits have changed.
 		e.lease.Sandbox.PreallocCgroup(e.program.limits)
 	}
 	e.writers = [2]*output.DetachableWriter{output.NewDetachableWriter(c.Stdout), output.NewDetachableWriter(c.Stderr)}
-	command := sandbox.Command{
-		Path: e.program.path, Args: e.program.args, Env: e.program.env, Limits: e.program.limits,
-		Dir: e.job.Decision.Cwd, Stdin: c.Stdin, Stdout: output.Tee(e.stdout, e.job.Output, e.writers[0]),
-		KeepOrphans: !c.KillOrphans,
-		// The flush of the start record overlaps with the fork, and the exec waits for it.
-		BeforeExec: func() error {
-			if err := e.pipeline.stores.Recorder.Sync(ctx); err != nil {
-				return err
-			}
-			return ctx.Err()
-		},
-	}
-	for _, link := range e.program.links {
-		command.Links = append(command.Links, sandbox.Link(link))
-	}
+	command := e.sandboxCommand()
+	command.Dir, command.KeepOrphans = e.job.Decision.Cwd, !c.KillOrphans
+	command.Stdin, command.Stdout = c.Stdin, output.Tee(e.stdout, e.job.Output, e.writers[0])
 	if c.Input != "" {
 		command.Stdin = strings.NewReader(c.Input)
 	}
@@ -260,8 +263,26 @@ func (e *execution) start(timeout time.Duration) (err error) {
 	}
 
 	e.job.SetTimeout(timeout)
-	e.process, err = e.lease.Sandbox.Start(ctx, command)
+	e.process, err = e.lease.Sandbox.Start(e.job.Context(), command)
 	return err
+}
+
+// sandboxCommand returns the program, which is not executed until the start record is on disk.
+func (e *execution) sandboxCommand() sandbox.Command {
+	ctx := e.job.Context()
+	command := sandbox.Command{
+		Path: e.program.path, Args: e.program.args, Env: e.program.env, Limits: e.program.limits,
+		BeforeExec: func() error {
+			if err := e.pipeline.stores.Recorder.Sync(ctx); err != nil {
+				return err
+			}
+			return ctx.Err()
+		},
+	}
+	for _, link := range e.program.links {
+		command.Links = append(command.Links, sandbox.Link(link))
+	}
+	return command
 }
 
 // sample returns what the log keeps of the output.

@@ -18,6 +18,7 @@ import (
 	"github.com/cordon/cordon/sandbox/supervisor/internal/output"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/recorder"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/result"
+	"github.com/cordon/cordon/sandbox/supervisor/internal/share"
 	"github.com/cordon/cordon/vet"
 )
 
@@ -26,7 +27,7 @@ const maxFileResponse = 32 << 20
 
 // File carries out a file tool's request, and also returns the absolute path that it was about.
 //
-// The work is done by this same program, run as a job in the session's sandbox. So the tool
+// The work is done by this same program, run as a helper in the session's sandbox. So the tool
 // sees what a command would, and the supervisor opens no path that a caller chose.
 func (p *Pipeline) File(ctx context.Context, call Call, file fileop.Request) (fileop.Response, string, result.Result) {
 	op := &fileOperation{pipeline: p, file: file}
@@ -83,21 +84,22 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 	op.file.Path = own.Absolute(op.file.Path)
 	// The tool gets the path as it was written, so the sandbox needs the symlinks that lead to the mount.
 	_, links := own.Route(op.file.Path, own.Locate(op.file.Path).Path)
-	response := output.NewCapture(maxFileResponse)
-	command := Command{Stdio: op.stdio(response), KillOrphans: true}
 	prog := fileProgram()
 	prog.links = links
 	if own.IsEphemeral() {
 		// What the job writes to a tmpfs counts as its memory.
 		prog.limits.Memory += int64(own.Config.Limits.TmpSize)
 	}
-	e := op.pipeline.execute(ctx, setup, r, command, prog)
+	run := op.callHelper
+	if op.upload != nil || op.download != nil {
+		run = op.transfer
+	}
+	e, response := run(ctx, setup, r, prog)
 
 	res := &r.result
-	text, _, _ := response.Text()
 	switch {
 	case res.Error != nil:
-	case res.Status != result.Success || json.Unmarshal([]byte(text), &op.response) != nil:
+	case res.Status != result.Success || json.Unmarshal(response, &op.response) != nil:
 		res.Fail(failure.New(failure.Sandbox, "%s did not finish (%s) %s",
 			op.file.Op, res.Status, output.Truncate(res.Stderr.Text, recorder.MaxLine)))
 	case op.response.Error != "":
@@ -108,7 +110,41 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 	res.Truncated = op.response.Cut
 }
 
-// fileProgram returns the program that answers one fileop.Request.
+// callHelper is Pipeline.execute for a request to the sandbox's helper. It also returns the response.
+func (op *fileOperation) callHelper(ctx, setup context.Context, r *request, prog program) (*execution, []byte) {
+	p := op.pipeline
+	e := p.newExecution(r, Command{KillOrphans: true}, prog)
+	if err := e.prepare(setup, r); err != nil {
+		e.failToStart(ctx, r, err)
+		p.refund(ctx, r)
+		return nil, nil
+	}
+	defer e.linkTo(ctx)()
+	r.reserved.add(p.executions.add(e))
+	e.job.SetTimeout(r.timeout)
+	reply, err := e.lease.Sandbox.CallHelper(e.job.Context(), helperCall(r.principal.Policy, e.sandboxCommand(), op.file))
+	if err != nil {
+		e.giveUpStart(ctx, r, err)
+		return nil, nil
+	}
+	_, _ = e.stderr.Write(reply.Stderr) // A capture takes everything.
+	e.setOutput(&r.result)
+	e.setExit(ctx, &r.result, reply.Exit, reply.Err, r.timeout)
+	return e, reply.Response
+}
+
+func helperCall(p *policy.Policy, c sandbox.Command, file fileop.Request) sandbox.HelperCall {
+	return sandbox.HelperCall{
+		Command: c, Request: encodeFileRequest(file), MaxResponse: maxFileResponse, Keep: share.KeepsHelper(p),
+	}
+}
+
+func encodeFileRequest(file fileop.Request) []byte {
+	encoded, _ := json.Marshal(file) // A request holds only strings, numbers and bytes, so this cannot fail.
+	return encoded
+}
+
+// fileProgram returns the program that answers each fileop.Request.
 func fileProgram() program {
 	return program{
 		path: "/proc/self/exe", args: []string{"cordon", fileop.Argument}, env: []string{"GOMAXPROCS=1"},

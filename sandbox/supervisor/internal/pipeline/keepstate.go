@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -86,7 +85,7 @@ func (op *keepingOperation) act(ctx, setup context.Context, r *request) {
 func (op *keepingOperation) keep(ctx context.Context, r *request, e *execution, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, takeTimeout)
 	defer cancel()
-	data, err := take(ctx, e.lease.Sandbox, path)
+	data, err := take(ctx, r.principal.Policy, e.lease.Sandbox, path)
 	if err != nil {
 		return err
 	}
@@ -114,25 +113,20 @@ func (op *keepingOperation) keep(ctx context.Context, r *request, e *execution, 
 	return nil
 }
 
-// take reads and removes a file in the sandbox. A job does that, since a command chooses what the path leads to.
-func take(ctx context.Context, sb *sandbox.Sandbox, path string) ([]byte, error) {
-	input, _ := json.Marshal(fileop.Request{Op: fileop.Take, Path: path}) // It holds only strings, so this cannot fail.
-	prog, stdout := fileProgram(), output.NewCapture(maxFileResponse)
-	job, err := sb.Start(ctx, sandbox.Command{
-		Path: prog.path, Args: prog.args, Env: prog.env, Limits: prog.limits, Dir: "/",
-		Stdin: bytes.NewReader(input), Stdout: stdout,
-	})
-	if err != nil {
+// take reads and removes a file in the sandbox. The helper does that, since a command chooses what the path leads to.
+func take(ctx context.Context, p *policy.Policy, sb *sandbox.Sandbox, path string) ([]byte, error) {
+	if err := sb.Check(); err != nil {
 		return nil, err
 	}
-	_, err = job.Wait()
-	if err != nil {
+	prog := fileProgram()
+	command := sandbox.Command{Path: prog.path, Args: prog.args, Env: prog.env, Limits: prog.limits}
+	reply, err := sb.CallHelper(ctx, helperCall(p, command, fileop.Request{Op: fileop.Take, Path: path}))
+	if err := cmp.Or(err, reply.Err); err != nil {
 		return nil, err
 	}
-	text, _, _ := stdout.Text()
 	var response fileop.Response
 	switch {
-	case json.Unmarshal([]byte(text), &response) != nil:
+	case json.Unmarshal(reply.Response, &response) != nil:
 		return nil, errors.New("they could not be read")
 	case response.IsMissing:
 		return nil, errors.New("the shell was killed, used exec, or exited early with an EXIT trap of its own")

@@ -63,15 +63,25 @@ func (p *Pipeline) RunningJobs() (running []RunningJob) {
 			ID: e.job.ID, User: e.record.User, Session: e.record.Session, Cwd: e.record.Directory,
 			Command: output.Truncate(e.record.Command, recorder.MaxField), Started: e.job.Started.UTC(),
 		}
-		if cpu, peakMemory, ok := e.process.Usage(); ok {
-			job.Usage = &audit.Usage{CPUMS: cpu.Milliseconds(), PeakMemoryBytes: peakMemory}
-		}
+		job.Usage = e.usage()
 		running = append(running, job)
 	}
 	slices.SortFunc(running, func(a, b RunningJob) int {
 		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 	})
 	return running
+}
+
+// usage returns what a running job has used so far, or nil if that is not known.
+func (e *execution) usage() *audit.Usage {
+	if e.process == nil {
+		return nil
+	}
+	cpu, peakMemory, ok := e.process.Usage()
+	if !ok {
+		return nil
+	}
+	return &audit.Usage{CPUMS: cpu.Milliseconds(), PeakMemoryBytes: peakMemory}
 }
 
 // Kill ends any caller's job for the operator, records that, and waits for the job's end. by names the person.

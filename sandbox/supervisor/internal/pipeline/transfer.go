@@ -3,7 +3,6 @@ package pipeline
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 
 	"github.com/cordon/cordon/sandbox/internal/fileop"
@@ -40,15 +39,16 @@ func (p *Pipeline) Upload(
 	return op.response, res
 }
 
-// stdio returns the streams of the operation's job, which writes its fileop.Response to response.
-func (op *fileOperation) stdio(response *output.Capture) Stdio {
-	input, _ := json.Marshal(op.file) // A request holds only strings, numbers and bytes, so this cannot fail.
-	streams := Stdio{Stdin: bytes.NewReader(input), Stdout: response}
+// transfer runs an upload or a download as a job of its own, whose streams carry the content. It returns the response.
+func (op *fileOperation) transfer(ctx, setup context.Context, r *request, prog program) (*execution, []byte) {
+	response := output.NewCapture(maxFileResponse)
+	streams := Stdio{Stdin: bytes.NewReader(encodeFileRequest(op.file)), Stdout: response}
 	if op.upload != nil {
 		streams.Stdin = io.MultiReader(streams.Stdin, op.upload)
-	}
-	if op.download != nil {
+	} else {
 		streams.Stdout, streams.Stderr = op.download, response
 	}
-	return streams
+	e := op.pipeline.execute(ctx, setup, r, Command{Stdio: streams, KillOrphans: true}, prog)
+	text, _, _ := response.Text()
+	return e, []byte(text)
 }

@@ -56,17 +56,22 @@ func freeSpace(dir string) (int64, error) {
 // descriptors returns how many one unit of the resource keeps open under a policy. A session's are those of one
 // sandbox. The numbers were measured with cgroup v1, which needs most.
 func (r Resource) descriptors(p *policy.Policy) int64 {
-	// A job has the files of its cgroup, and so has a sandbox for which the next job's cgroup is made ahead.
-	const sandbox, job, cgroup = 11, 6, 8
-	if r == Sessions && PreallocatesCgroups(p) {
-		return sandbox + cgroup
+	// A job has the files of its cgroup. A sandbox that is not ephemeral also has the next job's cgroup with its exec
+	// sync socket, and a helper with its three pipes and the counters of its cgroup.
+	const sandbox, job, cgroup, spare, helper = 12, 6, 8, 8, 8
+	if r == Sessions && !p.IsEphemeral() {
+		return sandbox + spare + helper
 	}
 	return Amounts{Sessions: sandbox, Jobs: job + cgroup, Connections: 1, GateConnections: 2, SpoolFiles: 1}[r]
 }
 
-// PreallocatesCgroups reports whether a sandbox keeps a cgroup ready for its next job. Ephemeral ones come by the
-// thousand and are mostly idle, so for them that is not worth the descriptors.
+// PreallocatesCgroups reports whether a sandbox keeps a cgroup and a process ready for its next job. Ephemeral ones
+// come by the thousand and are mostly idle, so for them that is not worth the descriptors.
 func PreallocatesCgroups(p *policy.Policy) bool { return !p.IsEphemeral() }
+
+// KeepsHelper reports whether a sandbox keeps the file tools' helper between calls. An ephemeral one cannot spare the
+// memory.
+func KeepsHelper(p *policy.Policy) bool { return !p.IsEphemeral() }
 
 // anonymous is how many connections that have shown no token the server keeps open.
 func (h *hostFacts) anonymous() int64 { return min(max(h.descriptors/32, 32), h.descriptors/4, 1024) }
