@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,47 @@ func open(dir, file string, flags int) (*os.File, error) {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return os.NewFile(uintptr(fd), path), nil
+}
+
+// A setting is a number for one of a cgroup's files.
+type setting struct {
+	file  string
+	value int64
+}
+
+// createJob creates a job's cgroup and writes its settings, in order. containerd/cgroups takes twice as long,
+// because it looks up each directory first and registers each file with Go's poller.
+func createJob(dir string, settings []setting) error {
+	err := os.Mkdir(dir, 0o755)
+	// On v1, controllers can share a hierarchy, and the sandbox may have no cgroup in one yet.
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(dir, 0o755)
+	}
+	if err != nil {
+		return err
+	}
+	for _, s := range settings {
+		if err := write(dir, s.file, strconv.FormatInt(s.value, 10)); err != nil {
+			return err
+		}
+	}
+	return makeReadable(dir)
+}
+
+// readPids lists the processes in a cgroup.
+func readPids(dir string) ([]int, error) {
+	words, err := readWords(filepath.Join(dir, "cgroup.procs"))
+	if err != nil {
+		return nil, err
+	}
+	pids := make([]int, len(words))
+	for i, word := range words {
+		pids[i], err = strconv.Atoi(word)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return pids, nil
 }
 
 func readWords(path string) ([]string, error) {

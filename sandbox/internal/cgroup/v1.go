@@ -154,28 +154,28 @@ func (t *v1Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 
 func (t *v1Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
 	job := &v1Job{tree: t, sub: filepath.Join(sandbox, name), controllers: requiredControllers()}
-	resources := &specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limits.Pids}}
+	settings := map[cgroup1.Name][]setting{}
+	if limits.Pids > 0 {
+		settings[cgroup1.Pids] = []setting{{"pids.max", limits.Pids}}
+	}
 	if limits.Memory > 0 {
-		resources.Memory = &specs.LinuxMemory{Limit: &limits.Memory, Swappiness: new(uint64(0))}
+		memory := []setting{{"memory.limit_in_bytes", limits.Memory}, {"memory.swappiness", 0}}
 		if t.hasSwap {
-			resources.Memory.Swap = &limits.Memory // v1 counts memory and swap together
+			// v1 counts memory and swap together.
+			memory = append(memory, setting{"memory.memsw.limit_in_bytes", limits.Memory})
 		}
+		settings[cgroup1.Memory] = memory
 	}
 	if limits.CPUs > 0 {
 		job.controllers = append(job.controllers, cgroup1.Cpu)
-		resources.CPU = &specs.LinuxCPU{Quota: limits.cpuQuota(), Period: new(uint64(cpuPeriod))}
+		settings[cgroup1.Cpu] = []setting{{"cpu.cfs_period_us", cpuPeriod}, {cpuQuotaFile, *limits.cpuQuota()}}
 	}
-	var err error
-	job.group, err = t.create(job.sub, job.controllers, resources)
 	for _, controller := range job.controllers {
-		if err == nil {
-			err = makeReadable(job.dir(controller))
+		if err := createJob(job.dir(controller), settings[controller]); err != nil {
+			return nil, errors.Join(err, job.Remove())
 		}
 	}
-	if err == nil {
-		err = job.openCounters()
-	}
-	if err != nil {
+	if err := job.openCounters(); err != nil {
 		return nil, errors.Join(err, job.Remove())
 	}
 	return job, nil
@@ -190,7 +190,6 @@ type v1Job struct {
 	// sub is the job's path within the tree.
 	sub         string
 	controllers []cgroup1.Name
-	group       cgroup1.Cgroup
 
 	counters                               counterSet
 	cpuTime, cpuStat, peak, oom, taskCount counter
@@ -229,14 +228,7 @@ func (j *v1Job) OpenJoinFiles() ([]*os.File, error) {
 	return files, nil
 }
 
-func (j *v1Job) Pids() ([]int, error) {
-	processes, err := j.group.Processes(cgroup1.Pids, false)
-	pids := make([]int, len(processes))
-	for i, p := range processes {
-		pids[i] = p.Pid
-	}
-	return pids, err
-}
+func (j *v1Job) Pids() ([]int, error) { return readPids(j.dir(cgroup1.Pids)) }
 
 func (j *v1Job) Kill() error {
 	err := j.forks.killAll(j)

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/cgroups/v3/cgroup2"
 	runccgroups "github.com/opencontainers/cgroups"
 	"golang.org/x/sys/unix"
 )
@@ -113,24 +112,25 @@ func (t *v2Tree) AddSandbox(sandbox string, memory int64) (*runccgroups.Cgroup, 
 }
 
 func (t *v2Tree) AddJob(sandbox, name string, limits Limits) (Job, error) {
-	resources := &cgroup2.Resources{Pids: &cgroup2.Pids{Max: limits.Pids}}
+	var settings []setting
+	if limits.Pids > 0 {
+		settings = append(settings, setting{"pids.max", limits.Pids})
+	}
 	if limits.Memory > 0 {
-		resources.Memory = &cgroup2.Memory{Max: &limits.Memory}
+		settings = append(settings, setting{"memory.max", limits.Memory})
 		if t.hasSwap {
-			resources.Memory.Swap = new(int64(0))
+			settings = append(settings, setting{"memory.swap.max", 0})
 		}
 	}
 	if limits.CPUs > 0 {
-		resources.CPU = &cgroup2.CPU{Max: cgroup2.NewCPUMax(limits.cpuQuota(), new(uint64(cpuPeriod)))}
+		// A new cgroup's period is cpuPeriod.
+		settings = append(settings, setting{"cpu.max", *limits.cpuQuota()})
 	}
-	// NewManager enables controllers in every cgroup from the mount point down. Passing the
-	// sandbox's cgroup as the mount point keeps it from changing the host's cgroups.
-	parent := filepath.Join(t.dir, sandbox)
-	job := &v2Job{dir: filepath.Join(parent, name), hasCPULimit: limits.CPUs > 0}
-	var err error
-	job.group, err = cgroup2.NewManager(parent, "/"+name, resources)
+	// PlaceInit has enabled the controllers.
+	job := &v2Job{dir: filepath.Join(t.dir, sandbox, name), hasCPULimit: limits.CPUs > 0}
+	err := createJob(job.dir, settings)
 	if err == nil {
-		err = errors.Join(makeReadable(job.dir), job.openCounters())
+		err = job.openCounters()
 	}
 	if err != nil {
 		return nil, errors.Join(err, job.Remove())
@@ -144,7 +144,6 @@ func (t *v2Tree) Close() error { return errors.Join(removeAll(t.dir), t.release(
 
 type v2Job struct {
 	dir         string
-	group       *cgroup2.Manager
 	hasCPULimit bool
 
 	counters                      counterSet
@@ -176,16 +175,9 @@ func (j *v2Job) OpenJoinFiles() ([]*os.File, error) {
 	return []*os.File{f}, nil
 }
 
-func (j *v2Job) Pids() ([]int, error) {
-	procs, err := j.group.Procs(false)
-	pids := make([]int, len(procs))
-	for i, pid := range procs {
-		pids[i] = int(pid)
-	}
-	return pids, err
-}
+func (j *v2Job) Pids() ([]int, error) { return readPids(j.dir) }
 
-// Kill does not call Manager.Kill, which after any error freezes the cgroup and waits with no deadline.
+// Kill never freezes the cgroup, which can wait with no deadline.
 func (j *v2Job) Kill() error {
 	err := write(j.dir, "cgroup.kill", "1")
 	if errors.Is(err, fs.ErrNotExist) {
