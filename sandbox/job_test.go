@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -334,11 +335,11 @@ func (r *jobRig) hasProcessInRead() bool {
 	pid1 := fmt.Sprint(r.pid1())
 	name, err := os.ReadFile("/proc/" + pid1 + "/comm")
 	check(r.t, err)
-	asleep := " (" + strings.TrimSpace(string(name)) + ") S "
+	asleep := regexp.MustCompile(` \((cordon-spare|` + regexp.QuoteMeta(strings.TrimSpace(string(name))) + `)\) S `)
 	for pending := childPids(pid1); len(pending) > 0; pending = pending[1:] {
 		children := childPids(pending[0])
 		stat, err := os.ReadFile("/proc/" + pending[0] + "/stat")
-		if err == nil && len(children) == 0 && strings.Contains(string(stat), asleep) {
+		if err == nil && len(children) == 0 && asleep.Match(stat) {
 			return true
 		}
 		pending = append(pending, children...)

@@ -48,23 +48,36 @@ func (p *spareSlot) discard() {
 // execute the job's program. After each job that uses them, the next are created. The sandbox holds one such pair at
 // a time, for the latest limits. A job with a terminal does not use it.
 func (s *Sandbox) PreallocCgroup(limits Limits) {
+	if j := s.addSpare(limits); j != nil {
+		go j.createSpare()
+	}
+}
+
+// addSpare puts a new job in the slot, and the caller must call its createSpare. It returns nil if none is needed.
+func (s *Sandbox) addSpare(limits Limits) *Job {
 	if s.needsSubreaper(limits) {
-		return
+		return nil
 	}
 	p := &s.spare
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || p.job != nil && p.job.limits == limits {
-		return
+		return nil
 	}
 	p.discard()
 	j := newJob(s, limits)
 	if s.jobs.add(j) != nil {
-		return // The sandbox is closing.
+		return nil // The sandbox is closing.
 	}
 	j.spareErr = make(chan error, 1)
+	j.background.Add(1)
 	p.job = j
-	j.background.Go(func() { j.spareErr <- j.createProcess(nil) })
+	return j
+}
+
+func (j *Job) createSpare() {
+	defer j.background.Done()
+	j.spareErr <- j.createProcess(nil)
 }
 
 // Expect calls PreallocCgroup.

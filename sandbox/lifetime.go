@@ -21,7 +21,7 @@ const (
 	killTimeout = 10 * time.Second
 	// orphanPoll is how often a cgroup with orphans is checked for having become empty.
 	orphanPoll = 100 * time.Millisecond
-	// releaseDelay keeps the removal of a job's cgroup from competing for a CPU with the delivery of its result.
+	// releaseDelay keeps the next spare and the removal of a job's cgroup from competing with the delivery of its result.
 	releaseDelay = time.Millisecond
 )
 
@@ -242,15 +242,18 @@ func (j *Job) account(exit *Exit) (err error) {
 	return err
 }
 
-// release makes sure that the job has no process, removes its cgroup, and takes it out of the job table.
-// Neither Start nor Wait waits for it.
+// release makes sure that the job has no process, replaces it if it was the spare, removes its cgroup, and takes it
+// out of the job table. Neither Start nor Wait waits for it.
 func (j *Job) release() {
 	s := j.sandbox
 	defer s.jobs.remove(j)
 	j.background.Wait()
 	j.killUntilEmpty()
 	if j.refills {
-		s.PreallocCgroup(j.limits)
+		// The kernel creates and removes cgroups under one lock, so a second goroutine would only take a second CPU.
+		if next := s.addSpare(j.limits); next != nil {
+			next.createSpare()
+		}
 	}
 	if j.group == nil {
 		return

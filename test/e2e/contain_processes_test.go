@@ -146,7 +146,7 @@ func TestContainPid1WithoutLandlock(t *testing.T) {
 	t.Parallel()
 	f := harness.RootFixture(t)
 	h := f.Hold("")
-	pid1, _ := f.FindProcess("cordon-resident-init")
+	pid1, _ := f.FindPid1()
 	job, _ := f.FindProcess("stubborn")
 	memory := func(p harness.Process) string { return "/proc/" + strconv.Itoa(p.PID) + "/mem" }
 	cmd := f.Unconfined("nsenter", "--user", "--target", strconv.Itoa(pid1.PID), "setpriv",

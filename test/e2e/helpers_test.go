@@ -126,7 +126,7 @@ func awaitSandboxes(f *harness.Fixture, count int) (namespaces []string) {
 		namespaces = nil
 		for _, p := range f.Processes() {
 			name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", p.PID))
-			if err == nil && strings.Contains(p.Cmdline, "cordon-resident-init") {
+			if err == nil && p.IsPid1() {
 				namespaces = append(namespaces, name+"\n")
 			}
 		}

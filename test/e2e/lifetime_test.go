@@ -16,6 +16,15 @@ import (
 	"github.com/cordon/cordon/test/internal/harness"
 )
 
+// awaitNoJob waits until the fixture's one sandbox has only its pid 1, and perhaps the process for its next job.
+func awaitNoJob(f *harness.Fixture) {
+	f.T.Helper()
+	harness.Eventually(f.T, "pid 1 to be alone", func() bool {
+		all := f.Processes()
+		return len(all) <= 2 && len(slices.DeleteFunc(all, harness.Process.IsSpare)) == 1
+	})
+}
+
 func TestLifetimeAfterExit(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		h := f.Hold("")
@@ -139,7 +148,7 @@ func TestLifetimeAfterCancel(t *testing.T) {
 		name := f.AwaitStubborn()
 		cancel()
 		wait()
-		harness.Eventually(t, "pid 1 to be alone", func() bool { return len(f.Processes()) == 1 })
+		awaitNoJob(f)
 		if got := c.Output("cat /tmp/mark; rm ready"); got != "same\n" {
 			t.Errorf("the session did not live on: %q", got)
 		}
@@ -162,7 +171,7 @@ func TestLifetimeWhenAJobKillsItsParent(t *testing.T) {
 		if job := c.Bash("echo same > /tmp/mark; " + harness.Stubborn + "exec probe kill-parent").JobID; job != "" {
 			c.CallJSON("job_kill", `{"job_id":%q}`, job).Want(t, 0)
 		}
-		harness.Eventually(t, "pid 1 to be alone", func() bool { return len(f.Processes()) == 1 })
+		awaitNoJob(f)
 		if got := c.Output("cat /tmp/mark"); got != "same\n" {
 			t.Errorf("the session did not live on: %q", got)
 		}
@@ -173,7 +182,7 @@ func TestLifetimeWhenPid1Dies(t *testing.T) {
 	harness.ForEachCaller(t, func(t *testing.T, f *harness.Fixture) {
 		c := f.WithoutWarmSandboxes().Serve()
 		c.Output("true")
-		pid1, ok := f.FindProcess("cordon-resident-init")
+		pid1, ok := f.FindPid1()
 		if !ok {
 			t.Fatal("the sandbox has no pid 1")
 		}

@@ -80,7 +80,7 @@ func TestTerminalIsRestoredHoweverItEnds(t *testing.T) {
 		harness.Eventually(t, "the other screen", func() bool {
 			return p.tmux("display", "-p", "#{alternate_on}") == "1\n"
 		})
-		pid1, _ := f.FindProcess("cordon-resident-init")
+		pid1, _ := f.FindPid1()
 		harness.Check(t, syscall.Kill(pid1.PID, syscall.SIGKILL))
 		sane("103")
 

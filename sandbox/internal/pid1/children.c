@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -145,6 +146,8 @@ void cordon_note_fork(void)
 
 static int run_child(void *process)
 {
+	// Until execve, ps shows pid 1's command line for this process. A name that cannot be set costs only that hint.
+	prctl(PR_SET_NAME, "cordon-spare", 0, 0, 0);
 	cordon_become_main(process);
 }
 

@@ -31,6 +31,32 @@ type Process struct {
 	Cmdline, Mounts string
 }
 
+// IsPid1 reports whether p is the first process of a sandbox. Its children have its command line until their execve.
+func (p Process) IsPid1() bool {
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/status") // A process that has ended is not pid 1.
+	return strings.Contains(p.Cmdline, pid1Argument) && firstInNamespace.Match(status)
+}
+
+// IsSpare reports whether p is waiting to become a sandbox's next job.
+func (p Process) IsSpare() bool {
+	name, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/comm") // A process that has ended is not waiting.
+	return string(name) == "cordon-spare\n"
+}
+
+const pid1Argument = "cordon-resident-init"
+
+var firstInNamespace = regexp.MustCompile(`NSpid:.*\t1\n`)
+
+// FindPid1 returns the first process of one of the fixture's sandboxes.
+func (f *Fixture) FindPid1() (Process, bool) {
+	for _, p := range f.processesWith(func(cmdline string) bool { return strings.Contains(cmdline, pid1Argument) }) {
+		if p.IsPid1() {
+			return p, true
+		}
+	}
+	return Process{}, false
+}
+
 // Processes lists the processes whose mount namespace has the workspace, and those that are still setting one up.
 func (f *Fixture) Processes() []Process { return f.processesWith(func(string) bool { return true }) }
 
