@@ -148,7 +148,7 @@ func (h *helper) call(ctx context.Context, call HelperCall) HelperReply {
 	}
 	if err != nil {
 		defer stopWatching()
-		return h.awaitEnd(sent, err)
+		return h.awaitEnd(ctx, sent, err)
 	}
 
 	reply := HelperReply{Response: response}
@@ -178,7 +178,7 @@ func (h *helper) readLine(limit int) (line []byte, _ error) {
 }
 
 // awaitEnd describes a helper that gave no response after it had been sent that many bytes.
-func (h *helper) awaitEnd(sent int, cause error) (reply HelperReply) {
+func (h *helper) awaitEnd(ctx context.Context, sent int, cause error) (reply HelperReply) {
 	defer h.close()
 	if errors.Is(cause, errLongResponse) {
 		return HelperReply{Exit: Exit{Code: -1}, Err: cause}
@@ -186,6 +186,8 @@ func (h *helper) awaitEnd(sent int, cause error) (reply HelperReply) {
 	// Either the helper has closed its pipes by exiting, or the call's context has ended the job.
 	reply.Exit, reply.Err = h.job.Wait()
 	reply.Exit.CPU = max(reply.Exit.CPU-h.cpu, 0)
+	// The end of its input can end the helper before any signal does.
+	reply.Exit.Interrupted = reply.Exit.Interrupted || ctx.Err() != nil
 	if reply.Exit.Interrupted || reply.Err != nil {
 		return reply
 	}

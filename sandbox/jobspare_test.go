@@ -18,7 +18,10 @@ func spareRig(t *testing.T) *jobRig {
 	t.Helper()
 	r := newJobRig(t, HostOptions{})
 	if !r.hasCgroups() {
-		t.Skip("this host gives us no cgroups")
+		if os.Getenv("CI") != "" {
+			t.Fatal("CI must provide cgroups")
+		}
+		t.Skip("needs cgroups")
 	}
 	return r
 }

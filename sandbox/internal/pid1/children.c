@@ -280,8 +280,7 @@ static void *serve(void *argument)
 	int fds[CORDON_MAX_FDS], count;
 	while ((count = receive_request(server->socket, &request, fds)) >= 0) {
 		// A job's process may wait for long, so another thread must be there for the next request.
-		// A helper gets its program at once.
-		int error = --server->idle == 0 && !server->for_helpers ? add_thread(server) : 0;
+		int error = --server->idle == 0 ? add_thread(server) : 0;
 		// recvmsg succeeds even if it could install only some of the descriptors. The cgroup
 		// files come last, and without them the job would run with no limits.
 		if (count == 0 || (uint64_t)count != request.fd_count)
