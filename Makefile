@@ -2,11 +2,12 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-long test-race test-clients test-agents test-runners test-tools test-fidelity test-install test-vm test-vm-systemd bench soak lint lint-chart test-chart apidiff
+.PHONY: build demo dist test test-long test-race test-clients test-agents test-runners test-tools test-fidelity test-install test-vm test-vm-systemd bench bench-vm soak lint lint-chart test-chart apidiff
 
+# The binary has no symbols, because an unprivileged user's launch copies it. Stack traces do not need them.
 build:
 	@$(DEPS) build
-	go build -o bin/cordon ./cmd/cordon
+	go build -ldflags=-s -o bin/cordon ./cmd/cordon
 
 demo: build
 	@docs/demo.sh bin/cordon
@@ -71,6 +72,11 @@ test-vm-systemd:
 bench:
 	@$(DEPS) test
 	test/bench/run
+
+# The benchmark's counts of context switches and system calls, on pure cgroup v2.
+bench-vm:
+	@$(DEPS) vm
+	test/vm/run counts
 
 # The long load test and the long fault sweep. With -p 1 they run one after the other.
 soak:
