@@ -31,7 +31,7 @@ func Main(args []string) int {
 
 	args, err := translateLegacyArgs(args)
 	if err == nil {
-		root := Root()
+		root := rootFor(args)
 		root.SetArgs(args)
 		err = root.Execute()
 	}
@@ -52,8 +52,32 @@ func Main(args []string) int {
 	return supervisor.CodeConfig
 }
 
-// Root returns the cordon command with all its subcommands. Main runs it, and the man page is generated from it.
+// Root returns the cordon command with all its subcommands. The man page is generated from it.
 func Root() *cobra.Command {
+	root := bareRoot()
+	addSection(root, "Run commands:", runCommand(), agentCommand(), sessionCommand(), execCommand())
+	addSection(root, "Serve other programs:", serveCommand(), tokenCommand(), gitlabCommand())
+	addSection(root, "Vet without running:", checkCommand(), vetCommand(), rulesCommand(), hookCommand())
+	addSection(root, "Review and step in:",
+		approvalsCommand(), changesCommand(), auditCommand(), psCommand(), killCommand())
+	addSection(root, "Set up and maintain:", doctorCommand(), configCommand(), imageCommand(), homeCommand())
+	root.AddCommand(versionCommand())
+	return root
+}
+
+// rootFor returns a root that can run these arguments. Scripts start "exec" for every command, so that does not wait
+// for the flags of all the other subcommands to be set up.
+func rootFor(args []string) *cobra.Command {
+	if len(args) == 0 || args[0] != "exec" {
+		return Root()
+	}
+	root := bareRoot()
+	root.AddCommand(execCommand())
+	return root
+}
+
+// bareRoot returns the cordon command with no subcommands.
+func bareRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "cordon",
 		Short:         "Vet shell commands, run them confined, and keep a record",
@@ -70,13 +94,6 @@ func Root() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
-	addSection(root, "Run commands:", runCommand(), agentCommand(), sessionCommand(), execCommand())
-	addSection(root, "Serve other programs:", serveCommand(), tokenCommand(), gitlabCommand())
-	addSection(root, "Vet without running:", checkCommand(), vetCommand(), rulesCommand(), hookCommand())
-	addSection(root, "Review and step in:",
-		approvalsCommand(), changesCommand(), auditCommand(), psCommand(), killCommand())
-	addSection(root, "Set up and maintain:", doctorCommand(), configCommand(), imageCommand(), homeCommand())
-	root.AddCommand(versionCommand())
 	return root
 }
 
