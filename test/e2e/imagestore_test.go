@@ -281,3 +281,38 @@ func TestImageStoreIsItsOwnersAlone(t *testing.T) {
 	harness.Check(t, os.Chown(f.State, other.UID, other.GID))
 	f.Cordon("image", "pull", ref).Want(t, supervisor.CodeExecution, "belongs to another user")
 }
+
+func TestImageStoreResolvesATagOnceAndNoticesALocalChange(t *testing.T) {
+	t.Parallel()
+	f, registry := harness.NewFixture(t, harness.Self()), images.NewRegistry(t, nil)
+	printing := func(text string) images.Image {
+		return images.Static(t, "cat").With(t, images.File("mark", 0o644, text))
+	}
+	run := func(ref, want string) {
+		t.Helper()
+		f.Cordon("run", "--image", ref, "--", "/cat", "/mark").Want(t, 0, want)
+	}
+	ref := registry.Push(t, "app:1", printing("<old>"))
+	run(ref, "<old>")
+	registry.Push(t, "app:1", printing("<new>"))
+	requests := registry.Requests.Load()
+	run(ref, "<old>")
+	if registry.Requests.Load() != requests {
+		t.Error("a stored image needed the registry")
+	}
+	pullImage(f, ref)
+	run(ref, "<new>")
+
+	for _, text := range []string{"<old>", "<new>"} {
+		run(printing(text).Layout(t, f.Path("layout")), text)
+		archive := printing(text).Archive(t, f.Path("a.tar"))
+		harness.Check(t, os.Chtimes(f.Path("a.tar"), time.Time{}, time.Unix(1, 0)))
+		run(archive, text)
+	}
+
+	session := strings.TrimSpace(f.Cordon("session", "start", "--image", ref).Want(t, 0).Stdout)
+	defer f.Cordon("session", "stop", session)
+	f.Cordon("image", "prune", "--all").Want(t, 0, "removed")
+	wantStored(f, 1)
+	f.Cordon("exec", session, "--", "/cat", "/mark").Want(t, 0, "<new>")
+}
