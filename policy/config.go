@@ -66,7 +66,7 @@ type Server struct {
 	LogLevel    string `json:"log_level" oneof:"debug info warning error critical"`
 	TLSCert     string `json:"tls_cert"`
 	TLSKey      string `json:"tls_key"`
-	// SpareSandboxes is how many callers get a sandbox built in advance for their next session.
+	// SpareSandboxes is how many sandboxes are built in advance, for the next sessions of the most recent callers.
 	SpareSandboxes int64 `json:"spare_sandboxes"`
 	// AllowedHosts lists the names, besides localhost and addresses, that an HTTP request may be for.
 	AllowedHosts []string `json:"allowed_hosts"`

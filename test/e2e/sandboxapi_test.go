@@ -145,7 +145,7 @@ func TestSandboxAPIFollowsAReload(t *testing.T) {
 
 func TestSandboxAPIEndsSandboxes(t *testing.T) {
 	t.Parallel()
-	f := harness.NewFixture(t, harness.Self())
+	f := harness.NewFixture(t, harness.Self()).WithoutWarmSandboxes()
 	s, token := f.ServeHTTP("--sandbox-api"), f.CreateToken()
 	// start returns a sandbox that has a file and a running process, and its pid 1.
 	start := func(token string) (*harness.APISandbox, int) {

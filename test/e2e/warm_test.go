@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -62,4 +64,30 @@ func TestWarmSandboxesAreKeptForTheLatestCallers(t *testing.T) {
 		c.Output("! test -e ~/mine && touch ~/mine")
 	}
 	awaitSandboxes(f, len(clients)+2)
+}
+
+func TestWarmSandboxServesTheSandboxAPI(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	s, token := f.ServeHTTP("--sandbox-api"), f.CreateToken()
+	own, err := os.Readlink("/proc/self/ns/pid")
+	harness.Check(t, err)
+	const script = "! test -e ~/used && touch ~/used && readlink /proc/self/ns/pid"
+	first := runInAPISandbox(t, newAPISandbox(s, token), script).Want(t, 0).Stdout
+	// These sandboxes lack the workspace, by which awaitSandboxes knows a fixture's.
+	var ready []string
+	harness.Eventually(t, "a second sandbox", func() bool {
+		ready = nil
+		for _, pid := range harness.Children(s.Cmd.Process.Pid) {
+			name, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
+			if err == nil && name != own {
+				ready = append(ready, name+"\n")
+			}
+		}
+		return len(ready) == 2
+	})
+	second := runInAPISandbox(t, newAPISandbox(s, token), script).Want(t, 0).Stdout
+	if second == first || !slices.Contains(ready, second) {
+		t.Errorf("the second sandbox is %q, of %q", second, ready)
+	}
 }

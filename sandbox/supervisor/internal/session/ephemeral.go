@@ -21,6 +21,8 @@ func (s *Session) BuildEphemeral(ctx context.Context) error {
 	if sb == nil {
 		return errWorkspaceLost
 	}
+	// Whoever starts one such session is likely to start another.
+	s.manager.prewarm(s.Principal, refillPause)
 	go func() {
 		<-sb.Gone()
 		s.abort(errWorkspaceLost)

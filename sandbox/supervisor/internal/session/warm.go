@@ -20,6 +20,9 @@ const (
 	refillPause = 20 * time.Millisecond
 	// warmTimeout bounds the build of a warm sandbox, which no call is waiting for.
 	warmTimeout = time.Minute
+	// warmKeep is how long a warm sandbox is safe from being given up for an ephemeral session's. Otherwise, with more
+	// kinds of those than there is room for, every session would have one built for nothing.
+	warmKeep = 10 * time.Second
 )
 
 // A warmSandbox is one that no command has used, kept for a principal's next session.
@@ -29,6 +32,7 @@ type warmSandbox struct {
 	tracker     *pathguard.Tracker
 	connections *egress.Limit
 	logger      *slog.Logger
+	ordered     time.Time
 	// unlisted is closed when the sandbox is claimed or given up.
 	unlisted chan struct{}
 	// built is closed once sandbox is set. That stays nil if the build failed.
@@ -40,28 +44,72 @@ type warmSandbox struct {
 // claimed. The principals that came last have one each, up to server.spare_sandboxes.
 func (m *Manager) Prewarm(p *auth.Principal) { m.prewarm(p, 0) }
 
+// prewarm starts a build after the pause, unless there is a warm sandbox for such a session already.
 func (m *Manager) prewarm(p *auth.Principal, pause time.Duration) {
-	limit := int(m.opts.Authenticator.Server().Config.Server.SpareSandboxes)
-	// With staging on, building the sandbox would create a change set that may never be used.
-	if limit == 0 || p.Policy.Config.Stage.Enabled {
-		return
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.lifetime.Err() != nil || m.warmIndex(p) >= 0 {
-		return
+	if m.mayWarm(p) && m.warmIndex(p) < 0 && m.makeRoom(p) {
+		m.startWarm(p, pause)
 	}
-	if len(m.warm) >= limit {
-		m.background.Go(m.unlistWarm(0).discard)
+}
+
+// refill replaces a warm sandbox that an ephemeral session has claimed. Such sessions can come faster than one build
+// after another supplies them. So whenever one has to wait, its principal gets one more, while there is room.
+func (m *Manager) refill(p *auth.Principal, hasToWait bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	builds, pause := 1, refillPause
+	if hasToWait {
+		builds, pause = 2, 0
 	}
+	for ; builds > 0 && m.mayWarm(p) && len(m.warm) < m.warmLimit(); builds-- {
+		m.startWarm(p, pause)
+	}
+}
+
+func (m *Manager) warmLimit() int {
+	return int(m.opts.Authenticator.Server().Config.Server.SpareSandboxes)
+}
+
+func (m *Manager) mayWarm(p *auth.Principal) bool {
+	// With staging on, building the sandbox would create a change set that may never be used.
+	return m.lifetime.Err() == nil && m.warmLimit() > 0 && !p.Policy.Config.Stage.Enabled
+}
+
+// makeRoom reports whether there is room for a warm sandbox of p, after giving up another if need be. That is one
+// whose principal has several, or else the oldest. m.mu must be held.
+func (m *Manager) makeRoom(p *auth.Principal) bool {
+	if len(m.warm) < m.warmLimit() {
+		return true
+	}
+	held := map[string]int{}
+	for _, w := range m.warm {
+		held[w.principal.ID]++
+	}
+	isEphemeral := p.Policy.IsEphemeral()
+	i := slices.IndexFunc(m.warm, func(w *warmSandbox) bool {
+		return held[w.principal.ID] > 1 && (w.principal.ID != p.ID || !isEphemeral)
+	})
+	if i < 0 && isEphemeral && m.opts.Now().Sub(m.warm[0].ordered) < warmKeep {
+		return false
+	}
+	m.background.Go(m.unlistWarm(max(i, 0)).discard)
+	return true
+}
+
+// startWarm lists a warm sandbox, and builds it after the pause. m.mu must be held.
+func (m *Manager) startWarm(p *auth.Principal, pause time.Duration) {
 	w := &warmSandbox{
-		principal: p, tracker: m.newTracker(p, false), connections: m.newConnectionLimit(p),
+		principal: p, tracker: m.newTracker(p, false), connections: m.newConnectionLimit(p), ordered: m.opts.Now(),
 		logger: m.opts.Logger.With("user", p.Name), built: make(chan struct{}), unlisted: make(chan struct{}),
 	}
 	m.warm = append(m.warm, w)
 	m.background.Go(func() {
 		defer close(w.built)
-		time.Sleep(pause)
+		select {
+		case <-time.After(pause):
+		case <-w.unlisted:
+		}
 		ctx, cancel := context.WithTimeout(m.lifetime, warmTimeout)
 		defer cancel()
 		if err := w.build(ctx, m); err != nil && m.lifetime.Err() == nil {
@@ -103,9 +151,27 @@ func (m *Manager) unlistWarm(i int) *warmSandbox {
 	return w
 }
 
-// warmIndex returns the place of the principal's warm sandbox in m.warm, or -1. m.mu must be held.
+// warmIndex returns the place in m.warm of the oldest sandbox that can serve the principal, or -1. m.mu must be held.
 func (m *Manager) warmIndex(p *auth.Principal) int {
-	return slices.IndexFunc(m.warm, func(w *warmSandbox) bool { return w.principal.ID == p.ID })
+	return slices.IndexFunc(m.warm, func(w *warmSandbox) bool { return w.serves(p) })
+}
+
+func (w *warmSandbox) serves(p *auth.Principal) bool {
+	own := w.principal
+	if own.ID != p.ID || own.Policy.IsEphemeral() != p.Policy.IsEphemeral() {
+		return false
+	}
+	// Each request for an ephemeral session narrows the policy in its own way.
+	return !p.Policy.IsEphemeral() || own.Policy.Hash() == p.Policy.Hash() && reflect.DeepEqual(own.Policy, p.Policy)
+}
+
+func (w *warmSandbox) isBuilt() bool {
+	select {
+	case <-w.built:
+		return true
+	default:
+		return false
+	}
 }
 
 func (w *warmSandbox) build(ctx context.Context, m *Manager) error {
@@ -198,6 +264,9 @@ func (m *Manager) takeWarm(ctx context.Context, p *auth.Principal) *warmSandbox 
 	w := m.unlistWarm(i)
 	m.mu.Unlock()
 
+	if p.Policy.IsEphemeral() {
+		m.refill(p, !w.isBuilt())
+	}
 	select {
 	case <-w.built:
 		m.prewarm(p, refillPause)
@@ -212,9 +281,6 @@ func (m *Manager) takeWarm(ctx context.Context, p *auth.Principal) *warmSandbox 
 // claimWarm returns the principal's warm sandbox if it can be this session's first, or else nil. s.busy must be held.
 func (s *Session) claimWarm(ctx context.Context, writable bool) *sessionSandbox {
 	if len(s.sandboxes()) > 0 || s.stage.IsEnabled() || writable != s.Principal.WritesUnasked() {
-		return nil
-	}
-	if s.Principal.Policy.IsEphemeral() {
 		return nil
 	}
 	w := s.manager.takeWarm(ctx, s.Principal)
