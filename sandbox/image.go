@@ -69,7 +69,7 @@ func (i *Image) Close() error {
 	return os.RemoveAll(i.diskDir)
 }
 
-// Lstat describes a file of the image as commands have left it, without their mounts. A sandbox must have started on it.
+// Lstat describes a file of the image as commands have left it, without their mounts. It fails before the first start.
 func (i *Image) Lstat(path string) (stat unix.Stat_t, _ error) {
 	err := i.use(func(o *overlay.Root) (err error) {
 		stat, err = rootfs.Tree(o.Path()).Lstat(path)

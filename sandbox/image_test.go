@@ -82,7 +82,8 @@ func TestImageIsAPrivateWritableRoot(t *testing.T) {
 	r.write("/etc/passwd", "daemon:x:1:1::/:/bin/false\n")
 	before := snapshot(t, r.root)
 	s := r.start()
-	r.expect(s, "ls /usr; cat /opt/old/file /etc/passwd", "No such file or directory\nimage\ndaemon:x:1:1::/:/bin/false\ntester:")
+	r.expect(s, "ls /usr; cat /opt/old/file /etc/passwd",
+		"No such file or directory\nimage\ndaemon:x:1:1::/:/bin/false\ntester:")
 	r.expect(s, "rm -r /opt/old && mkdir /opt/old /new && echo made > /new/file && ls /opt/old", "")
 	r.expect(s, "echo host > "+r.dir+"/work/file; cat /new/file", "made\n")
 	r.expect(s, "dd if=/dev/zero of=/big bs=1M count=9; rm /big", "No space left")
@@ -166,6 +167,28 @@ func TestImageDirectoriesAboveAMountCannotBeRenamed(t *testing.T) {
 	if err := s.Check(); !errors.Is(err, ErrGone) {
 		t.Errorf("got %v, want ErrGone", err)
 	}
+}
+
+func TestImageKeepsAMountOverOneOfCordonsFiles(t *testing.T) {
+	r := newImageRig(t)
+	check(t, os.WriteFile(r.dir+"/npmrc", []byte("mounted\n"), 0o644))
+	r.spec.Binds = []Bind{{Source: r.dir + "/npmrc", Path: "/etc/npmrc"}}
+	first, second := r.start(), r.start()
+	check(t, second.AppendEtc("npmrc", "more\n"))
+	r.expect(first, "cat /etc/npmrc", "mounted\n")
+	r.expect(second, "cat /etc/npmrc", "mounted\n")
+}
+
+func TestImageGetsADirectoryWhileItRuns(t *testing.T) {
+	r := newImageRig(t)
+	dir, err := os.MkdirTemp("/var/tmp", "cordon-test-")
+	check(t, err)
+	defer os.RemoveAll(dir)
+	check(t, os.WriteFile(dir+"/file", []byte("granted\n"), 0o644))
+	s := r.start()
+	r.expect(s, "rm /var/tmp && mkdir /elsewhere && touch /elsewhere/kept && ln -s /elsewhere /var/tmp", "")
+	check(t, s.Mount(Mount{Path: dir, Writable: true, IDMapped: true}))
+	r.expect(s, "cat "+dir+"/file /var/tmp/kept; mv /var/tmp /var/moved", "granted\nmv: can't rename '/var/tmp'")
 }
 
 func TestImageLoadsNothingIntoCordonsProcesses(t *testing.T) {

@@ -135,6 +135,10 @@ func (l *launch) keptMounts() mountplan.Plan {
 // prepareImage makes the sandbox's mount points and symlinks on the overlay.
 func (l *launch) prepareImage(root *rootfs.Root) error {
 	for _, name := range slices.Sorted(maps.Keys(l.spec.Etc)) {
+		// Removing a mount point would detach the mount in the other sandboxes that share the overlay.
+		if l.mounts.plan.Innermost("/etc/"+name) != nil {
+			continue
+		}
 		if err := root.LinkEtc(name); err != nil {
 			return err
 		}
@@ -163,6 +167,16 @@ func (l *launch) prepareImage(root *rootfs.Root) error {
 		}
 	}
 	return nil
+}
+
+// linkEtc makes a file that AppendEtc has written show in the image's /etc, unless a mount covers that path.
+func (s *Sandbox) linkEtc(name string) error {
+	return s.withMounts(func() error {
+		if s.mounts.plan.Innermost("/etc/"+name) != nil {
+			return nil
+		}
+		return s.layout.changeRootAt("/etc", func(image *rootfs.Root) error { return image.LinkEtc(name) })
+	})
 }
 
 // prepareForImage adds to cordon's own root directory the mount points that pivotToImage uses.

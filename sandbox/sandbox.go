@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/cordon/cordon/sandbox/internal/nsops"
-	"github.com/cordon/cordon/sandbox/internal/rootfs"
 )
 
 // ErrGone says that a sandbox was closed or that its pid 1 died, which ends all its jobs. Close it and start another.
@@ -77,7 +76,7 @@ func (s *Sandbox) AppendEtc(name, text string) error {
 	if err := root.AppendEtc(name, text); err != nil || s.layout.root.Image == nil {
 		return err
 	}
-	return s.layout.changeRootAt("/etc", func(image *rootfs.Root) error { return image.LinkEtc(name) })
+	return s.linkEtc(name)
 }
 
 // Listen makes a Unix socket at path, in Spec.SocketDir. Commands can connect to it, and cannot replace it.

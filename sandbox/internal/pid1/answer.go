@@ -55,6 +55,10 @@ func (t *jobTable) answer(call seccomp.Call) error {
 // chmod sets a mode that has the setuid or setgid bit, if the file is a directory. There the bits give nobody's
 // authority to a program, and chmod(1), cp and git repeat them for every directory of a shared tree.
 func (t *jobTable) chmod(c caller, name fileName, mode uint64) error {
+	isAnswered, err := chmodInImage(c, name, mode)
+	if isAnswered {
+		return err
+	}
 	file, err := c.open(name)
 	if err != nil {
 		return err
