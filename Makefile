@@ -2,7 +2,7 @@ DEPS := cmd/cordon/packaging/install-deps
 # libseccomp and pid 1 need cgo, which Go turns off if it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: build demo dist test test-long test-race test-clients test-agents test-runners test-tools test-fidelity test-install test-vm test-vm-systemd bench bench-vm soak lint lint-chart test-chart apidiff
+.PHONY: build demo dist test test-long test-race test-clients test-agents test-runners test-tools test-images test-fidelity test-install test-vm test-vm-systemd bench bench-vm soak lint lint-chart test-chart apidiff
 
 # The binary has no symbols, because an unprivileged user's launch copies it. Stack traces do not need them.
 build:
@@ -52,6 +52,11 @@ test-tools:
 	@$(DEPS) tools
 	go test -tags tools -count=1 $(TESTFLAGS) -run '^TestTool[A-Z]' ./test/e2e
 
+# apt in a Debian image, which is made of the host's own packages, and a program that needs musl.
+test-images:
+	@$(DEPS) images
+	go test -tags images -count=1 $(TESTFLAGS) -run '^TestImage(InstallsDebianPackages|WithMusl)$$' ./test/e2e
+
 # The suites mostly wait, so more of them run at once than a small machine has cores.
 test-fidelity:
 	@$(DEPS) fidelity
@@ -86,7 +91,7 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags chart,vm,clients,agents,install,soak,tools,fidelity ./...
+	go vet -tags chart,vm,clients,agents,install,soak,tools,images,fidelity ./...
 
 # test/chart/helm installs helm if there is none on PATH.
 lint-chart:
