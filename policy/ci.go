@@ -38,9 +38,23 @@ type CIJob struct {
 	OwnDirs []string
 	// IsScratch says that they were also empty at its start, and that no program of the host reads them.
 	IsScratch bool
+	// NeedsHostSystem leaves out filesystem.image.
+	NeedsHostSystem bool
+}
+
+// fitToCIJob comes after the layers have been merged.
+func (c *Config) fitToCIJob() {
+	if job := c.flags.CIJob; job != nil && job.NeedsHostSystem {
+		c.Filesystem.Image = ""
+	}
 }
 
 func (c *Config) checkCI() error {
+	for _, reference := range c.CI.Images {
+		if err := checkImagePath(reference); err != nil {
+			return c.invalid("ci.images", "%v", err)
+		}
+	}
 	for _, entry := range c.CI.Cache {
 		rest, inHome := strings.CutPrefix(entry, "~/")
 		if !inHome || !filepath.IsLocal(rest) || filepath.Clean(rest) == "." {

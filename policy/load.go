@@ -133,6 +133,7 @@ func build(opts Options, files []file) (*Config, error) {
 		return nil, err
 	}
 	c.fitLimits()
+	c.fitToCIJob()
 	c.offerSSHAgent()
 	return c, errors.Join(c.expandStateDir(), c.expandTokensFile())
 }

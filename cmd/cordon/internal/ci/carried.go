@@ -73,25 +73,16 @@ func (c carried) checkSize() error {
 	return nil
 }
 
-// applyTo returns the environment of p's commands with the carried values. A variable that --env names keeps its own.
-func (c carried) applyTo(p *policy.Policy, named []string) []string {
-	env := map[string]string{}
-	for _, variable := range p.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		env[name] = value
-	}
+// applyTo returns a step's environment with the carried values. A variable that --env names keeps its own.
+func (c carried) applyTo(step policy.StepEnv, flags []string) policy.StepEnv {
+	step.Env, step.Path = slices.Clone(step.Env), c.Path
 	for name, value := range c.Values {
-		isNamed := slices.ContainsFunc(named, func(flag string) bool { return strings.HasPrefix(flag+"=", name+"=") })
-		if _, isSet := env[name]; !isSet || !isNamed {
-			env[name] = value
+		isIt := func(variable string) bool { return strings.HasPrefix(variable+"=", name+"=") }
+		if !slices.ContainsFunc(flags, isIt) || !slices.ContainsFunc(step.Env, isIt) {
+			step.Env, step.Named = append(slices.DeleteFunc(step.Env, isIt), name+"="+value), append(step.Named, name)
 		}
 	}
-	env["PATH"] = strings.Join(append(slices.Clip(c.Path), env["PATH"]), ":")
-	var list []string
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		list = append(list, name+"="+env[name])
-	}
-	return list
+	return step
 }
 
 // toolCacheVariables returns the names of the variables that hold only paths in the runner's tool cache. The setup

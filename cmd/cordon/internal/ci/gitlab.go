@@ -141,13 +141,13 @@ func BeginGitLab(opts policy.Options, stage string, role Role) (*Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.loadForGitLab(opts); err != nil {
+	if err := s.loadForGitLab(opts, stage); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
 	return s, nil
 }
 
-func (s *Step) loadForGitLab(opts policy.Options) error {
+func (s *Step) loadForGitLab(opts policy.Options, stage string) error {
 	work, err := s.Job.makeShared(workName)
 	if err != nil {
 		return err
@@ -156,23 +156,27 @@ func (s *Step) loadForGitLab(opts policy.Options) error {
 	// rewrite git's configuration, which a protection would refuse.
 	opts.Workspace = work
 	opts.Unmask, opts.Unprotect = append(slices.Clip(opts.Unmask), work), append(slices.Clip(opts.Unprotect), work)
-	opts.CIJob = &policy.CIJob{Dir: s.Job.dir, Project: s.Job.project, OwnDirs: []string{work}, IsScratch: true}
+	opts.CIJob = &policy.CIJob{
+		Dir: s.Job.dir, Project: s.Job.project, OwnDirs: []string{work}, IsScratch: true,
+		// The runner's own stages need git and the runner's program.
+		NeedsHostSystem: !runsJobsScript(stage),
+	}
 	s.Policy, err = policy.Load(opts)
 	return err
 }
 
-// chooseImage gives the job's own commands the image that it names, if the operator lists it. The runner's stages need
-// git and the runner's program, and so always have the host's system.
+// chooseImage gives the job's own commands the image that it names, if the operator lists it.
 func (s *Step) chooseImage(opts *policy.Options, config *policy.Config, stage string) error {
 	wanted, listed := os.Getenv(jobPrefix+"CI_JOB_IMAGE"), config.CI.Images
 	switch {
-	case wanted == "" || slices.Contains(listed, wanted):
+	case wanted == "":
+	case slices.Contains(listed, wanted):
+		opts.Image = wanted
 	case len(listed) > 0:
 		return fmt.Errorf("the job's image, %.200q, %w, which has %s", wanted, ErrUnlistedImage, strings.Join(listed, ", "))
 	case stage == "prepare_script":
 		s.Notes = append(s.Notes, fmt.Sprintf("warning: the job's image, %.200q, is not used: ci.images is empty", wanted))
 	}
-	_, _ = opts, runsJobsScript
 	return nil
 }
 

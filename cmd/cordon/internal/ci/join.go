@@ -106,10 +106,9 @@ func (s *Step) SessionID(token string) (string, error) {
 func (s *Step) IsJobsSession(id string) bool { return strings.HasPrefix(id, s.Job.sessionPrefix()) }
 
 // Environment returns the whole environment of a joined step's command, and the values to keep out of the log.
-func (s *Step) Environment() (env, secrets []string) {
-	p := *s.Policy
-	p.Env = s.carried.applyTo(s.Policy, s.named)
-	return p.Env, append(p.Secrets(), s.secrets...)
+func (s *Step) Environment() (env policy.StepEnv, secrets []string) {
+	env = s.carried.applyTo(s.Policy.StepEnv(), s.named)
+	return env, append(s.Policy.WithStepEnv(env).Secrets(), s.secrets...)
 }
 
 // SessionEnviron returns the environment for the process of a job's session. GitHub's runner ends with SIGKILL every

@@ -7,7 +7,5 @@ func (r *request) policyWithEnv() *policy.Policy {
 	if r.call.Env == nil {
 		return r.principal.Policy
 	}
-	own := *r.principal.Policy
-	own.Env = r.call.Env
-	return &own
+	return r.principal.Policy.WithStepEnv(*r.call.Env)
 }

@@ -79,7 +79,7 @@ type Call struct {
 	// LacksJobTools says that the caller can neither read nor end a job through its session.
 	LacksJobTools bool
 	// Env, if not nil, takes the place of the policy's environment for commands.
-	Env []string
+	Env *policy.StepEnv
 	// Ephemeral, if not nil, is the session that Session names.
 	Ephemeral *Ephemeral
 }
