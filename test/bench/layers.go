@@ -61,6 +61,7 @@ func (l *lab) checkLog(r *report) error {
 		return fmt.Errorf("after %d commands the log has %d starts and %d finishes with a verdict", l.calls,
 			vetted["start"], vetted["finish"])
 	}
-	r.note("The log of uid %d verifies, with a verdict, a start and a finish for each of %d commands.", l.uid(), l.calls)
+	r.note("The log of uid %d verifies, with a verdict, a start and a finish for each of %d commands.",
+		l.uid(), l.calls)
 	return nil
 }

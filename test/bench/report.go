@@ -88,8 +88,9 @@ func (r *report) markdown() string {
 	for _, t := range r.timings {
 		times = append(times, t.line())
 	}
-	return table("| Row | Work | Compared with | Back to back | After a pause |\n|---|---|---|--:|--:|", r.ratios) +
-		table("| Row | Milliseconds: median / p99 (samples) | Back to back | After a pause |\n|---|---|--:|--:|", times) +
+	const paces = " Back to back | After a pause |\n"
+	return table("| Row | Work | Compared with |"+paces+"|---|---|---|--:|--:|", r.ratios) +
+		table("| Row | Milliseconds: median / p99 (samples) |"+paces+"|---|---|--:|--:|", times) +
 		table("| Row | Count or size | Figure |\n|---|---|--:|", r.figures) +
 		"- " + strings.Join(r.notes, "\n- ") + "\n"
 }

@@ -24,7 +24,7 @@ const (
 
 // processes are the running cordons that use one state directory.
 type processes struct {
-	opts policy.Options
+	opts     policy.Options
 	stateDir string
 }
 
