@@ -92,8 +92,8 @@ func (p *Policy) HomesInUse(writable bool) string {
 // Deprecated: WritesEndWithJob is exported for cordon's own use, and is not part of the stable API.
 func (p *Policy) WritesEndWithJob(mounts []Mount) bool {
 	job := p.CIJob()
-	return job != nil && hostpath.Within(p.Workspace, job.OwnDirs...) &&
-		!slices.ContainsFunc(mounts, func(m Mount) bool { return m.Writable && !hostpath.Within(m.Path, job.OwnDirs...) })
+	outlasts := func(m Mount) bool { return m.Writable && !hostpath.Within(m.Path, job.OwnDirs...) }
+	return job != nil && hostpath.Within(p.Workspace, job.OwnDirs...) && !slices.ContainsFunc(mounts, outlasts)
 }
 
 // SandboxHash is like Hash, but the same for two policies whose commands can share a sandbox: those that differ only

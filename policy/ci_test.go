@@ -48,7 +48,8 @@ func TestSandboxHashIgnoresOnlyWhatEachCommandHasItsOwn(t *testing.T) {
 
 func TestCacheMustLieInTheHome(t *testing.T) {
 	for entry, isValid := range map[string]bool{
-		"~/.npm": true, "~/.cache/go-build/": true, "~": false, "~/": false, "~/.": false, "~/../x": false, "/srv": false,
+		"~/.npm": true, "~/.cache/go-build/": true,
+		"~": false, "~/": false, "~/.": false, "~/../x": false, "/srv": false,
 	} {
 		c := Config{CI: CI{Cache: []string{entry}}}
 		if err := c.checkCI(); (err == nil) != isValid {

@@ -231,6 +231,11 @@ func (j *Job) startError(c Command) error {
 	case j.wasSpare():
 		return errSpareLost
 	case step == wire.StepCgroup:
+		if errno == syscall.EACCES || errno == syscall.ENOENT {
+			// Older kernels check the writer's credentials and cgroup namespace, and not the opener's.
+			return fmt.Errorf("joining the job's cgroup: %w (with cgroup v2, cordon needs Linux 5.16, "+
+				"or a kernel with the fix for CVE-2021-4197)", errno)
+		}
 		return fmt.Errorf("joining the job's cgroup: %w", errno)
 	}
 	return fmt.Errorf("starting a process: %w", errno)

@@ -98,7 +98,8 @@ if git remote add origin $'@URL' >/dev/null 2>&1 ; then
   echo $'Created fresh repository.'
 else
   git remote set-url origin $'@URL'
-  git "config" "--file" ".git/config" "--replace-all" "include.path" "$GLR_EXT_GIT_CONFIG_PATH" "\.gitlab-runner\.ext\.conf$"
+  git "config" "--file" ".git/config" "--replace-all" "include.path" ` +
+		`"$GLR_EXT_GIT_CONFIG_PATH" "\.gitlab-runner\.ext\.conf$"
 fi
 git -c $'http.userAgent=gitlab-runner 19.4.0 linux/amd64' fetch origin --no-recurse-submodules ` +
 		`$'+HEAD:refs/remotes/origin/main' --depth 20 --prune --quiet
@@ -143,7 +144,8 @@ func startGitlabJob(runner *runnerProcess, host string, variables ...string) *gi
 	f := runner.f
 	temp := fmt.Sprint("custom-executor", len(matches(f, "custom-executor*")))
 	j := &gitlabJob{runnerProcess: runner, host: host, temp: temp, env: []string{
-		fmt.Sprint("BUILD_FAILURE_EXIT_CODE=", gitlabBuildFailure), fmt.Sprint("SYSTEM_FAILURE_EXIT_CODE=", gitlabSystemFailure),
+		fmt.Sprint("BUILD_FAILURE_EXIT_CODE=", gitlabBuildFailure),
+		fmt.Sprint("SYSTEM_FAILURE_EXIT_CODE=", gitlabSystemFailure),
 		"BUILD_EXIT_CODE_FILE=" + f.Path(temp+"/build_exit_code"), "TMPDIR=" + f.Mkdir(temp),
 		"JOB_RESPONSE_FILE=" + f.Write(temp+"/response.json", `{"id": 12, "token": "`+gitlabToken+`",
 			"variables": [{"key": "DEPLOY", "public": false}, {"key": "PLAIN", "public": true}]}`),
@@ -231,7 +233,8 @@ func TestCIGitLabDriver(t *testing.T) {
 		job.stage("build_script", `cd @P; cat file; echo "$DEPLOY"; git config --global user.name bot; echo A=1 > .env
 			git config core.hooksPath .husky; (exec -a server sleep 300) >/dev/null 2>&1 &`).
 			Want(t, 0, harness.Greeting, secret)
-		job.stage("after_script", "git config --global user.name; grep -l ^server /proc/[0-9]*/cmdline").Want(t, 0, "bot")
+		job.stage("after_script", "git config --global user.name; grep -l ^server /proc/[0-9]*/cmdline").
+			Want(t, 0, "bot")
 		job.stage("upload_artifacts_on_success", gitlabUpload).Want(t, 0, "A=1")
 		if log := f.Read("state/audit.jsonl"); strings.Contains(log, gitlabToken) || strings.Contains(log, "s a ") ||
 			!strings.Contains(log, "public-words") {

@@ -104,8 +104,8 @@ const (
 	githubTemp      = "_work/_temp"
 )
 
-// A githubJob is run as by Runner.Worker, which is one process for each job. All have the same variables, as the jobs of
-// a matrix do.
+// A githubJob is run as by Runner.Worker, which is one process for each job. All have the same variables, as the jobs
+// of a matrix do.
 type githubJob struct {
 	*runnerProcess
 	// env has what the workflow and GITHUB_ENV have set.
@@ -142,7 +142,8 @@ func (j *githubJob) begin(script string, more ...string) int {
 			env = append(env, word)
 		}
 	}
-	shell = strings.NewReplacer("{0}", j.f.Write(githubTemp+"/script", script), "/usr/bin", harness.BinDir).Replace(shell)
+	path := j.f.Write(githubTemp+"/script", script)
+	shell = strings.NewReplacer("{0}", path, "/usr/bin", harness.BinDir).Replace(shell)
 	return j.start(j.f.Path(githubWorkspace), env, strings.Fields(shell)...)
 }
 
@@ -189,7 +190,8 @@ func TestCIJobIsOneSession(t *testing.T) {
 			mkdir -p deep/er ~/bin; echo A=top > .env; echo A=deep > deep/er/.env; git config alias.hi '!echo hello'
 			printf '#!/bin/sh\necho tool\n' > ~/bin/tool; chmod +x ~/bin/tool; echo ~/bin >> $GITHUB_PATH
 			printf '%s\n' PGHOST=localhost GOFLAGS=-x BASH_ENV=/tmp/x AWS_SECRET=carried-secret >> $GITHUB_ENV`,
-			"NPM_TOKEN=first-secret").Want(t, 0, "got first-secret", `dropped "BASH_ENV"`, `confined steps get "GOFLAGS"`)
+			"NPM_TOKEN=first-secret").
+			Want(t, 0, "got first-secret", `dropped "BASH_ENV"`, `confined steps get "GOFLAGS"`)
 		output, env := f.Read(job.file("GITHUB_OUTPUT")), f.Read(job.file("GITHUB_ENV"))
 		if output != "one=2\n" || env != "PGHOST=localhost\n" || f.Read(job.file("GITHUB_PATH")) != "" {
 			t.Errorf("the runner got %q and %q", output, env)
@@ -227,8 +229,10 @@ func TestCIJobLeavesNothingForTheNext(t *testing.T) {
 			git update-index --skip-worktree test.sh; echo 'exit 0' > test.sh; echo A=1 >> $GITHUB_ENV
 			mkdir -p ~/.npm; echo x > ~/.npm/planted; closed=$(mktemp -dp ~); mkdir $closed/in; chmod 0 $closed
 			(exec -a lingering sleep 300) >/dev/null 2>&1 &`
-		look = `test -e ~/.npmrc && echo home; test -e ~/.npm/planted && echo cache; test -e $RUNNER_TEMP/planted && echo temp
-			git config alias.planted >/dev/null && echo git; sh test.sh && echo workspace; test -n "$A" && echo variable; true`
+		look = `test -e ~/.npmrc && echo home; test -e ~/.npm/planted && echo cache
+			test -e $RUNNER_TEMP/planted && echo temp
+			git config alias.planted >/dev/null && echo git; sh test.sh && echo workspace
+			test -n "$A" && echo variable; true`
 	)
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		next := func(want string, env ...string) *githubJob {
@@ -311,7 +315,8 @@ func TestCIJobHasTheRunnersToolsAndFiles(t *testing.T) {
 		// Like the Python of setup-python, this program's rpath is that of a hosted runner.
 		tool := f.Mkdir("_work/_tool/Python")
 		f.OnHost("cd " + tool + `; echo 'int f(void) { return 0; }' | gcc -shared -o libf.so -xc -
-			echo 'int f(void); int main(void) { return f(); }' | gcc -o python -xc - -L. -lf -Wl,-rpath,/opt/hostedtoolcache`)
+			echo 'int f(void); int main(void) { return f(); }' |
+				gcc -o python -xc - -L. -lf -Wl,-rpath,/opt/hostedtoolcache`)
 		job := startGithubJob(f, "pythonLocation="+tool, "UNNAMED=/elsewhere",
 			"GITHUB_ARTIFACTS_LIST="+f.Write("list.json", "[1]"))
 		job.step("$pythonLocation/python").Want(t, 127, "libf.so")

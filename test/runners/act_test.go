@@ -72,7 +72,8 @@ func TestManualsWorkflow(t *testing.T) {
 	withAct(t, func(t *testing.T, f *harness.Fixture) {
 		f.Write("ws/VERSION", "1.2.3\n")
 		f.Write("ws/Makefile", "test:\n\tpg_isready\n"+
-			"\techo version $(VERSION) on $$(hostname), $$(psql -Atc 'select 6 * 707' postgres), token of $${#NPM_TOKEN}\n")
+			"\techo version $(VERSION) on $$(hostname), "+
+			"$$(psql -Atc 'select 6 * 707' postgres), token of $${#NPM_TOKEN}\n")
 		workflow := recipe(t)
 		if f.UID == 0 {
 			workflow = strings.Replace(workflow, "--script", "--user nobody --script", 1)

@@ -49,7 +49,8 @@ func (j *Job) carry(step carried) error {
 		all.Names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(all.Names, step.Names))))
 		maps.Copy(all.Values, step.Values)
 		for _, dir := range step.Path {
-			all.Path = append([]string{dir}, slices.DeleteFunc(all.Path, func(old string) bool { return old == dir })...)
+			others := slices.DeleteFunc(all.Path, func(old string) bool { return old == dir })
+			all.Path = append([]string{dir}, others...)
 		}
 		if err := all.checkSize(); err != nil {
 			return err

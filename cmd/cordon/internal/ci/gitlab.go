@@ -173,9 +173,11 @@ func (s *Step) chooseImage(opts *policy.Options, config *policy.Config, stage st
 	case slices.Contains(listed, wanted):
 		opts.Image = wanted
 	case len(listed) > 0:
-		return fmt.Errorf("the job's image, %.200q, %w, which has %s", wanted, ErrUnlistedImage, strings.Join(listed, ", "))
+		return fmt.Errorf("the job's image, %.200q, %w, which has %s",
+			wanted, ErrUnlistedImage, strings.Join(listed, ", "))
 	case stage == "prepare_script":
-		s.Notes = append(s.Notes, fmt.Sprintf("warning: the job's image, %.200q, is not used: ci.images is empty", wanted))
+		s.Notes = append(s.Notes,
+			fmt.Sprintf("warning: the job's image, %.200q, is not used: ci.images is empty", wanted))
 	}
 	return nil
 }

@@ -25,7 +25,9 @@ func (s *Step) canShareSession(opts policy.Options) bool {
 			return false
 		}
 	}
-	for _, config := range []string{cmp.Or(opts.ConfigFile, os.Getenv("CORDON_CONFIG")), os.Getenv("CMD_LINE_MCP_CONFIG")} {
+	// A configuration in a pipe can be read only once.
+	named := cmp.Or(opts.ConfigFile, os.Getenv("CORDON_CONFIG"))
+	for _, config := range []string{named, os.Getenv("CMD_LINE_MCP_CONFIG")} {
 		if info, err := os.Stat(config); err == nil && !info.Mode().IsRegular() || isStream(config) {
 			return false
 		}

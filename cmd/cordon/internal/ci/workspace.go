@@ -19,7 +19,7 @@ import (
 
 // GitHub's runner gives a repository's jobs the same workspace, and actions/checkout only cleans and resets it. That
 // undoes nothing in .git: a skip-worktree bit or a replace ref lets one job choose the files that the next one tests.
-// So the workspace is emptied after the job. A claim beside it, out of the commands' reach, says that this is still due.
+// So the workspace is emptied after the job. A claim beside it, out of the commands' reach, says that this is due.
 
 const (
 	claimName     = ".cordon-job.json"
@@ -134,7 +134,8 @@ func (c *claim) emptyWorkspace() error {
 	}
 	entries, err := os.ReadDir(parent)
 	for _, entry := range entries {
-		if path := filepath.Join(parent, entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), removedPrefix) {
+		if entry.IsDir() && strings.HasPrefix(entry.Name(), removedPrefix) {
+			path := filepath.Join(parent, entry.Name())
 			err = errors.Join(err, os.Chmod(path, 0o700), supervisor.RemoveAll(path))
 		}
 	}

@@ -67,7 +67,8 @@ func (j *joiner) findOrStart(ctx context.Context) (control.Endpoint, error) {
 			return session, nil
 		}
 		j.cleanUpAfter(session)
-		say("warning: the job's session has died, with /tmp and the processes of earlier steps; this step starts another")
+		say("warning: the job's session has died, with /tmp and the processes of earlier steps; " +
+			"this step starts another")
 	}
 	endpoints, err := j.directory().Endpoints()
 	if err != nil {
@@ -110,7 +111,8 @@ func (j *joiner) start(id string) error {
 		return &supervisor.Error{Code: exit.Code, Message: strings.Join(reasons, "; ")}
 	}
 	if err == nil && started != id {
-		return errors.Join(errors.New("the configuration or a mounted path changed meanwhile"), child.Signal(syscall.SIGTERM))
+		return errors.Join(errors.New("the configuration or a mounted path changed meanwhile"),
+			child.Signal(syscall.SIGTERM))
 	}
 	return err
 }
