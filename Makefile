@@ -28,10 +28,11 @@ test-long:
 	@$(DEPS) test
 	go test -count=1 -timeout 20m -run '$(LONG)' $(TESTFLAGS) ./test/e2e
 
-# The unit tests, which are those of every package outside test/.
+# The unit tests, which are those of every package outside test/. Their second run, as another user, has no new race.
 test-race:
 	@$(DEPS) test
-	go test -race -count=1 -timeout 20m $(TESTFLAGS) $$(go list ./... | grep -v "^$$(go list -m)/test/")
+	go test -race -count=1 -timeout 20m -skip '^TestAllAsAnUnprivilegedUser$$' $(TESTFLAGS) \
+		$$(go list ./... | grep -v "^$$(go list -m)/test/")
 
 test-clients:
 	@$(DEPS) test
@@ -91,7 +92,7 @@ soak:
 lint:
 	@$(DEPS) build
 	golangci-lint run ./...
-	go vet -tags chart,vm,clients,agents,install,soak,tools,images,fidelity ./...
+	go vet -tags chart,vm,clients,runners,agents,install,soak,tools,images,fidelity ./...
 
 # test/chart/helm installs helm if there is none on PATH.
 lint-chart:

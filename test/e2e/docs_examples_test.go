@@ -23,6 +23,7 @@ var shellExamples = []shellExample{
 	{page: "README.md", has: "make demo", elsewhere: ".ci/run"},
 	{page: "README.md", has: "cordon agent", elsewhere: "make test-agents"},
 	{page: "README.md", has: "cordon doctor", try: tryFirstSteps},
+	{page: "README.md", has: "--sandbox-api", try: tryServer},
 	{page: "docs/audit.md", has: "audit show", try: tryAudit},
 	{page: "docs/agent.md", elsewhere: "make test-agents"},
 	{page: "docs/ci.md", has: "--result", try: tryStep},
