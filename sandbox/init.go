@@ -40,7 +40,7 @@ func roles() []reexec.Role {
 		{Name: "init", Variable: "_LIBCONTAINER_INITPIPE", Main: libcontainerMain},
 		// The sandbox's pid 1, which starts its jobs.
 		{Name: pid1.Argument, Main: pid1.Main},
-		// A file tool, which runs in the sandbox as a job.
+		// The file tools, which run in the sandbox as a helper or a job.
 		{Name: fileop.Argument, Main: fileop.Main},
 		// The helper that keeps a staged directory's overlay mounted.
 		overlay.Role(),

@@ -159,7 +159,8 @@ func (p *Pipeline) newExecution(r *request, c Command, prog program) *execution 
 	}
 }
 
-// linkTo has the job end with its call, until unlink. The job's own context is the session's, since it can outlive that.
+// linkTo has the job end with its call, until unlink.
+// The job's own context is the session's, since a job can outlive its call.
 func (e *execution) linkTo(ctx context.Context) (unlink func() bool) {
 	unlink = context.AfterFunc(ctx, func() { e.job.End(causeOf(ctx)) })
 	if ctx.Err() != nil {
