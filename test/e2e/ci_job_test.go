@@ -276,6 +276,45 @@ func TestCIJobLeavesNothingForTheNext(t *testing.T) {
 	})
 }
 
+func TestCIJobThatIsSlowToEndFailsTheNext(t *testing.T) {
+	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
+		job := startGithubJob(f)
+		checkOut(f)
+		job.step("git update-index --skip-worktree test.sh; echo 'exit 0' > test.sh").Want(t, 0)
+		session := harness.Decode[[]struct{ PID int }](t, f.Cordon("session", "list", "--json").Stdout)[0].PID
+		harness.Check(t, syscall.Kill(session, syscall.SIGSTOP))
+		// This fails only if the session has ended.
+		resume := func() { _ = syscall.Kill(session, syscall.SIGCONT) }
+		defer resume()
+		job.kill()
+
+		// The next job has the same name, as in a matrix.
+		job = startGithubJob(f)
+		checkOut(f)
+		job.step("sh test.sh").Want(t, 103, "still has the workspace")
+		resume()
+		harness.Eventually(t, "the session's end", func() bool {
+			fds, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", session)) // It is empty for a zombie.
+			return len(fds) == 0
+		})
+		// This would pass in a workspace that was emptied after the checkout.
+		job.step("test ! -e test.sh || sh test.sh").Want(t, 103, "run this job again")
+		job.finish()
+	})
+}
+
+func TestCIStepCannotSteerALaterOne(t *testing.T) {
+	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
+		job := startGithubJob(f, "CORDON_CI_WORKFLOW_COMMANDS=ignore")
+		job.step(`printf '%s\n' DEPLOY_TOKEN=guess COLOUR=red >> $GITHUB_ENV`).Want(t, 0)
+		job.step(`echo "[$DEPLOY_TOKEN] [$COLOUR]"`, "DEPLOY_TOKEN=the-workflows").Want(t, 0, "[] [red]")
+
+		// A refusal can come before the runner has been told to ignore commands.
+		job.step("true", "--workspace=##[error]forged").Want(t, 104, `##\x5berror]forged`)
+		job.finish()
+	})
+}
+
 func TestCIJobCannotChooseAnother(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		first := startGithubJob(f, "RUNNER_WORKSPACE=")

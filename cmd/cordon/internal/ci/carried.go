@@ -23,22 +23,39 @@ const neverCarried = "BASH* ENV IFS PS4 SHELLOPTS POSIXLY_CORRECT GLOBIGNORE EXE
 // their commands only, and never cordon itself or a step that is not confined.
 type carried struct {
 	Version int `json:"version"`
-	// Names lists the variables that the runner was given, and so gives each step.
-	Names []string `json:"names,omitempty"`
+	// Given has the variables that the runner was given, and so gives each step, with the digests of their values.
+	Given map[string]string `json:"given,omitempty"`
 	// Values has those that were kept from the runner.
 	Values map[string]string `json:"values,omitempty"`
 	// Path lists the directories to put before PATH, the latest first.
 	Path []string `json:"path,omitempty"`
 }
 
+func newCarried() *carried {
+	return &carried{Version: recordVersion, Given: map[string]string{}, Values: map[string]string{}}
+}
+
 func (j *Job) readCarried() (carried, error) {
-	all := carried{Version: recordVersion, Values: map[string]string{}}
-	return all, readJSON(filepath.Join(j.dir, carriedName), &all)
+	all := newCarried()
+	err := readJSON(filepath.Join(j.dir, carriedName), all)
+	return *all, err
+}
+
+// unchanged returns the names of the variables that the runner gives back as a step set them. Any other value is the
+// workflow's or an action's, and may be a secret, which a step must not be able to ask for by writing its name.
+func (c carried) unchanged() (names []string) {
+	for name, given := range c.Given {
+		if digest([]byte(os.Getenv(name))) == given {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // carry adds what one step has set to what the earlier ones have.
 func (j *Job) carry(step carried) error {
-	if len(step.Names)+len(step.Values)+len(step.Path) == 0 {
+	if len(step.Given)+len(step.Values)+len(step.Path) == 0 {
 		return nil
 	}
 	return j.Exclusively(func() error {
@@ -46,7 +63,7 @@ func (j *Job) carry(step carried) error {
 		if err != nil {
 			return err
 		}
-		all.Names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(all.Names, step.Names))))
+		maps.Copy(all.Given, step.Given)
 		maps.Copy(all.Values, step.Values)
 		for _, dir := range step.Path {
 			others := slices.DeleteFunc(all.Path, func(old string) bool { return old == dir })
@@ -65,7 +82,7 @@ func (c carried) checkSize() error {
 	for name, value := range c.Values {
 		size += len(name) + len(value)
 	}
-	if size > maxFileBytes || len(c.Names)+len(c.Values) > maxEntries {
+	if size > maxFileBytes || len(c.Given)+len(c.Values) > maxEntries {
 		return fmt.Errorf("the job's variables would pass the limit of 1 MiB or of %d entries", maxEntries)
 	}
 	if len(strings.Join(c.Path, ":")) > maxVariableBytes/2 {

@@ -46,7 +46,7 @@ func filterVariables(text string, r *rules) (string, []string, error) {
 			return "no program can be given a variable of 128 KiB, or one with a NUL byte"
 		case !isBlockedEnv(e.name, r.blocked):
 			if r.mayCarry() {
-				r.carried.Names = append(r.carried.Names, e.name)
+				r.carried.Given[e.name] = digest([]byte(e.value))
 			}
 			return ""
 		case r.mayCarry() && !isBlockedEnv(e.name, strings.Fields(neverCarried)):

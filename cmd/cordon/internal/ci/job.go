@@ -2,6 +2,7 @@ package ci
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func openJob(id identity, stateDir string) (*Job, error) {
 		return nil, failure("making the job's directory: %v", err)
 	}
 	if err := j.furnish(); err != nil {
-		_, closeErr := j.close()
+		_, closeErr := j.close(supervisor.RemoveAll)
 		return nil, failure("making the job's directory: %v", errors.Join(err, closeErr))
 	}
 	// What cannot be removed does not affect this job, and "cordon home list" reports it.
@@ -186,23 +187,33 @@ func (j *Job) Exclusively(act func() error) error {
 // Wait returns when ctx has ended, or the job has: the runner's process is gone, or it has removed its files for the
 // job. It reports whether it has removed them.
 func (j *Job) Wait(ctx context.Context) (isCleanedUp bool) {
-	sentinelIsGone := func() bool {
-		_, err := os.Lstat(j.sentinel)
-		return j.sentinel != "" && errors.Is(err, fs.ErrNotExist)
-	}
-	j.runner.wait(ctx, sentinelIsGone)
-	return sentinelIsGone()
+	j.runner.wait(ctx, j.isCleanedUp)
+	return j.isCleanedUp()
+}
+
+func (j *Job) isCleanedUp() bool {
+	_, err := os.Lstat(j.sentinel)
+	return j.sentinel != "" && errors.Is(err, fs.ErrNotExist)
 }
 
 // close leaves the job. If no other process is in it, close removes its directories and returns true.
-func (j *Job) close() (wasLast bool, _ error) {
+func (j *Job) close(disposeOfHomes func(string) error) (wasLast bool, _ error) {
 	if err := j.lock.Close(); err != nil {
 		return false, err
 	}
-	return removeIfUnused(j.dir)
+	return removeIfUnused(j.dir, disposeOfHomes)
 }
 
-func removeIfUnused(dir string) (isUnused bool, _ error) {
+// setAside moves a job's homes to where Sweep takes them for a killed job. That is quick however many files they have.
+func setAside(homes string) error {
+	err := os.Rename(homes, filepath.Dir(homes)+"-"+rand.Text())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func removeIfUnused(dir string, disposeOfHomes func(string) error) (isUnused bool, _ error) {
 	lock := directoryLock(dir)
 	// Closing the descriptor releases the lock, whatever close(2) returns.
 	defer lock.Close()
@@ -222,7 +233,7 @@ func removeIfUnused(dir string) (isUnused bool, _ error) {
 		err = supervisor.RemoveAll(record.Shared)
 	}
 	// The record must stay until what it names is gone, but the homes need not.
-	err = errors.Join(err, supervisor.RemoveAll(filepath.Join(dir, "homes")))
+	err = errors.Join(err, disposeOfHomes(filepath.Join(dir, "homes")))
 	if err == nil {
 		err = supervisor.RemoveAll(dir)
 	}
@@ -242,7 +253,7 @@ func Sweep(stateDir string) error {
 	for _, entry := range entries {
 		// Root must not act on the record of a job of another user's.
 		if dir := filepath.Join(parent, entry.Name()); isOwnDirectory(dir) {
-			_, failed := removeIfUnused(dir)
+			_, failed := removeIfUnused(dir, supervisor.RemoveAll)
 			err = errors.Join(err, failed)
 		}
 	}

@@ -3,6 +3,7 @@ package ci
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -145,7 +146,9 @@ func (s *Step) EmptyWorkspace(ctx context.Context) error {
 	if s.claim == nil || !s.wasLast {
 		return nil
 	}
-	return s.claim.settle(ctx)
+	// Removing files can take long, so it comes after the workspace has been replaced.
+	err := s.claim.settle(ctx)
+	return errors.Join(err, Sweep(s.Policy.StateDir), s.claim.removeReplaced())
 }
 
 // ReleaseWorkspace is for a Server whose session did not start. It gives up a claim that it was the first to make.

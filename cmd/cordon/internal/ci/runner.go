@@ -77,6 +77,11 @@ func haveSameArguments(a, b int) bool {
 	return errFirst == nil && errSecond == nil && bytes.Equal(first, second)
 }
 
+func (p process) isRunning() bool {
+	stat, err := readStat(p.pid)
+	return err == nil && stat.started == p.started
+}
+
 // wait returns true when the process has ended. It returns false when ctx has, or when stop returns true.
 func (p process) wait(ctx context.Context, stop func() bool) (hasEnded bool) {
 	pidfd, err := unix.PidfdOpen(p.pid, 0)
@@ -85,7 +90,7 @@ func (p process) wait(ctx context.Context, stop func() bool) (hasEnded bool) {
 		return true
 	}
 	defer unix.Close(pidfd)
-	if stat, err := readStat(p.pid); p.pid != 1 && (err != nil || stat.started != p.started) {
+	if p.pid != 1 && !p.isRunning() {
 		return true
 	}
 	for ctx.Err() == nil && !stop() {

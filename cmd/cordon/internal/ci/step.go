@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/cordon/cordon/policy"
+	"github.com/cordon/cordon/sandbox/supervisor"
 )
 
 const (
@@ -102,7 +103,7 @@ func (s *Step) begin(opts policy.Options) (err error) {
 	if action := os.Getenv("GITHUB_ACTION_PATH"); filepath.IsAbs(action) && !commandsControl(action, s.Policy) {
 		opts.ReadOnly = append(slices.Clip(opts.ReadOnly), action)
 	}
-	opts.Environ = environWith(changed, append(toolCacheVariables(), s.carried.Names...))
+	opts.Environ = environWith(changed, append(toolCacheVariables(), s.carried.unchanged()...))
 	s.Policy, err = policy.Load(opts)
 	return err
 }
@@ -149,7 +150,7 @@ func (s *Step) End() (notes []string, err error) {
 	}
 	r := &rules{policy: s.Policy, blocked: blockedEnv(s.Policy.Config)}
 	if s.IsJoined {
-		r.carried = &carried{Values: map[string]string{}}
+		r.carried = newCarried()
 	}
 	for _, c := range s.copies {
 		dropped, failure := c.passOn(s.files, r)
@@ -169,7 +170,12 @@ func (s *Step) End() (notes []string, err error) {
 func (s *Step) release() (err error) {
 	err = s.removeCopies()
 	if s.Job != nil {
-		wasLast, failed := s.Job.close()
+		disposeOfHomes := supervisor.RemoveAll
+		if s.role == Server && s.claim != nil && s.Job.isCleanedUp() {
+			// The next job may start at any moment, so the workspace comes first. EmptyWorkspace removes the homes.
+			disposeOfHomes = setAside
+		}
+		wasLast, failed := s.Job.close(disposeOfHomes)
 		s.Job, s.wasLast, err = nil, wasLast, errors.Join(err, failed)
 	}
 	return err

@@ -24,6 +24,8 @@ import (
 const (
 	claimName     = ".cordon-job.json"
 	removedPrefix = ".cordon-removed-"
+	// fileCommandsDir is in the runner's temporary directory from before a job's first step until its cleanup.
+	fileCommandsDir = "_runner_file_commands"
 )
 
 // A claimRecord names the job whose commands could write to the workspace.
@@ -31,6 +33,9 @@ type claimRecord struct {
 	Version int    `json:"version"`
 	Key     string `json:"key"`
 	Name    string `json:"name"`
+	// PID and Started name the runner's process, since the jobs of a matrix have the same Name.
+	PID     int    `json:"pid"`
+	Started string `json:"started"`
 }
 
 // A claim is a job's hold on a reused workspace. The job's sessions keep a shared flock(2) on its file.
@@ -64,7 +69,8 @@ func (c *claim) take() error {
 	c.lock = flock.New(c.path(), flock.SetFlag(os.O_RDONLY|unix.O_NOFOLLOW))
 	c.isNew = earlier.Key == ""
 	if c.isNew {
-		if err := writeJSON(c.path(), claimRecord{recordVersion, c.job.key, c.job.name}); err != nil {
+		record := claimRecord{recordVersion, c.job.key, c.job.name, c.job.runner.pid, c.job.runner.started}
+		if err := writeJSON(c.path(), record); err != nil {
 			return err
 		}
 	} else if earlier.Key != c.job.key {
@@ -84,20 +90,20 @@ func (c *claim) checkEarlier(earlier claimRecord) error {
 	switch {
 	case err != nil:
 		return err
-	case !isOver && earlier.Name == c.job.name:
+	case !isOver && earlier.Name == c.job.name && process{earlier.PID, earlier.Started}.isRunning():
 		return nil
 	case !isOver:
 		return fmt.Errorf("the session of an earlier job (%s) still has the workspace; "+
 			"end it with `cordon session stop`, and run this job again", earlier.Name)
 	}
-	if err := errors.Join(c.emptyWorkspace(), c.lock.Close()); err != nil {
+	if err := errors.Join(c.replaceWorkspace(), c.lock.Close(), c.removeReplaced()); err != nil {
 		return err
 	}
-	return fmt.Errorf("an earlier job (%s) was killed before its workspace was emptied, so this job's checkout cannot "+
-		"be trusted. The workspace is empty now: run this job again", earlier.Name)
+	return fmt.Errorf("an earlier job (%s) was killed, or was slow to end, and its workspace was not emptied. So this "+
+		"job's checkout cannot be trusted. The workspace is empty now: run this job again", earlier.Name)
 }
 
-// settle empties the workspace once the runner's process has ended. Call it when the runner has cleaned up after the
+// settle replaces the workspace once the runner's process has ended. Call it when the runner has cleaned up after the
 // job. That alone would not do, since a step may empty $RUNNER_TEMP too.
 func (c *claim) settle(ctx context.Context) error {
 	if !c.job.runner.wait(ctx, func() bool { return false }) {
@@ -107,12 +113,18 @@ func (c *claim) settle(ctx context.Context) error {
 	if err := readJSON(c.path(), &current); err != nil || current.Key != c.job.key {
 		return err
 	}
-	return c.emptyWorkspace()
+	// If the next job has begun, its steps would find their checkout gone, and some would pass for that reason. The
+	// claim then stays, and makes that job fail.
+	_, err := os.Lstat(filepath.Join(c.job.sharedIn, fileCommandsDir))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return c.replaceWorkspace()
 }
 
-// emptyWorkspace puts a new directory in the workspace's place, and gives up the claim, before it removes the files.
-// The runner can then start the next job at once.
-func (c *claim) emptyWorkspace() error {
+// replaceWorkspace puts a new directory in the workspace's place, and gives up the claim. The runner can then start the
+// next job at once.
+func (c *claim) replaceWorkspace() error {
 	var old unix.Stat_t
 	parent := filepath.Dir(c.workspace)
 	if err := unix.Stat(parent, &old); err != nil {
@@ -129,9 +141,12 @@ func (c *claim) emptyWorkspace() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := os.Remove(c.path()); err != nil {
-		return err
-	}
+	return os.Remove(c.path())
+}
+
+// removeReplaced removes the directories that were once the workspace.
+func (c *claim) removeReplaced() error {
+	parent := filepath.Dir(c.workspace)
 	entries, err := os.ReadDir(parent)
 	for _, entry := range entries {
 		if entry.IsDir() && strings.HasPrefix(entry.Name(), removedPrefix) {
