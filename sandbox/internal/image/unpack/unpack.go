@@ -1,10 +1,10 @@
 // Package unpack applies an image's layers, one after the other, to one directory.
 //
-// A layer is hostile input. containerd's archive package writes its entries, and resolves every symlink and hard link
-// as if the directory were the root. That is safe only while nothing else writes to the directory. This package
-// decides what is written: files, directories and symlinks that belong to the caller, with no setuid or setgid bit
-// and no extended attribute. So the directory can be the lower layer of an overlay, whose whiteouts are devices and
-// extended attributes.
+// A layer is hostile input. containerd's archive package writes its entries, once this package has resolved their
+// symlinks as if the directory were the root. That is safe only while nothing else writes to the directory. This
+// package also decides what is written: files, directories and symlinks that belong to the caller, with no setuid or
+// setgid bit and no extended attribute. So the directory can be the lower layer of an overlay, whose whiteouts are
+// devices and extended attributes.
 package unpack
 
 import (
@@ -19,6 +19,7 @@ import (
 	"strings"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 )
@@ -73,6 +74,16 @@ func (t *Tree) count(nameLength int) error {
 	return nil
 }
 
+// resolve returns the absolute path in the image of an entry's name, with no symlink above its last component.
+//
+// The library must never meet a symlink on its way. Where one leads to another, it lets the kernel follow the second,
+// and then reads the host's symlinks. Their targets would show in the image as the names of directories.
+func (t *Tree) resolve(name string) (string, error) {
+	parent, base := path.Split(path.Clean("/" + name))
+	dir, err := securejoin.SecureJoin(t.Dir, parent)
+	return path.Join("/", strings.TrimPrefix(dir, t.Dir), base), err
+}
+
 // A meter ends a tar stream that is too long, or whose context has ended.
 type meter struct {
 	ctx    context.Context
@@ -103,6 +114,8 @@ type layer struct {
 	dropped map[string]bool
 	// dropping says that the current entry is one of those.
 	dropping bool
+	// dirs has the headers by which the library finds this layer's directories again at its end, to set their times.
+	dirs []*tar.Header
 }
 
 // sanitize charges an entry to the limits, and rewrites its header to what may be written.
@@ -110,17 +123,17 @@ func (l *layer) sanitize(header *tar.Header) (keep bool, err error) {
 	if len(header.Name) >= unix.PathMax || len(header.Linkname) >= unix.PathMax {
 		return false, fmt.Errorf("the entry %.60q has too long a path", header.Name)
 	}
-	err = l.tree.count(len(header.Name))
+	name, err := l.tree.resolve(header.Name)
+	if err != nil {
+		return false, err
+	}
+	// Symlinks can make the path much longer than the entry's name.
+	err = l.tree.count(max(len(header.Name), len(name)))
 	if err != nil || header.Typeflag == tar.TypeXGlobalHeader {
 		return false, err
 	}
 	// The library keeps headers, and a string from a PAX record would keep up to a megabyte alive with it.
-	clean := tar.Header{
-		Typeflag: header.Typeflag,
-		Name:     strings.Clone(path.Clean("/" + header.Name)),
-		Mode:     mode(header),
-		ModTime:  header.ModTime,
-	}
+	clean := tar.Header{Typeflag: header.Typeflag, Name: strings.Clone(name), Mode: mode(header), ModTime: header.ModTime}
 	l.dropping = false
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
@@ -133,7 +146,10 @@ func (l *layer) sanitize(header *tar.Header) (keep bool, err error) {
 	case tar.TypeSymlink:
 		clean.Linkname = header.Linkname
 	case tar.TypeLink:
-		clean.Linkname = path.Clean("/" + header.Linkname)
+		clean.Linkname, err = l.tree.resolve(header.Linkname)
+		if err != nil {
+			return false, err
+		}
 		l.dropping = l.dropped[clean.Linkname]
 	case tar.TypeChar, tar.TypeBlock, tar.TypeFifo:
 		// In a user namespace the library would skip a device, and leave the lower layer's file in its place.
@@ -174,6 +190,9 @@ func (l *layer) place(header *tar.Header, target string) (write bool, err error)
 			return false, err
 		}
 	}
+	if header.Typeflag != tar.TypeDir && l.written[target] {
+		l.forgetDirs()
+	}
 	hidden, isWhiteout := strings.CutPrefix(name, ".wh.")
 	switch {
 	case name == ".wh..wh..opq":
@@ -186,9 +205,19 @@ func (l *layer) place(header *tar.Header, target string) (write bool, err error)
 		return false, os.RemoveAll(target)
 	}
 	l.written[target] = true
-	// Symlinks can make the host path much longer than the name that sanitize charged.
-	l.tree.nameBytes += int64(max(0, len(target)-len(l.tree.Dir)-len(header.Name)))
+	if header.Typeflag == tar.TypeDir {
+		l.dirs = append(l.dirs, header)
+	}
 	return true, nil
+}
+
+// forgetDirs keeps the library from looking for the directories that were written so far, since a symlink may be about
+// to replace one. They lose only their times, and only in a layer that names a path twice, as no valid layer does.
+func (l *layer) forgetDirs() {
+	for _, header := range l.dirs {
+		header.Name = "/"
+	}
+	l.dirs = nil
 }
 
 // removeLower removes what lower layers left at a path, and beneath it.

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -264,4 +265,47 @@ func FuzzApply(f *testing.F) {
 			t.Errorf("the root's parent holds %v: %v", beside, err)
 		}
 	})
+}
+
+// A symlink of the host must not show in the image, through where an entry lands or through an error.
+func TestNoEntryLooksOutsideTheRoot(t *testing.T) {
+	// In each, a symlink leads to another, which leads to OUT. There "link" is a symlink to "/secret".
+	chain := []entry{dir("secret"), file("secret/file", "x"), symlink("b", "OUT"), symlink("a", "/b")}
+	for name, entries := range map[string][]entry{
+		"file":      append(chain, file("a/link/new", "x")),
+		"hard link": append(chain, hardLink("new", "a/link/file")),
+		"whiteout":  append(chain, file("a/link/.wh.file", "")),
+		// The library finds a directory again at the end of the layer, to set its times.
+		"replaced directory": append([]entry{dir("a/link")}, chain...),
+	} {
+		t.Run(name, func(t *testing.T) {
+			out := t.TempDir()
+			entries = slices.Clone(entries)
+			for i := range entries {
+				entries[i].text = strings.Replace(entries[i].text, "OUT", out, 1)
+			}
+			unpack := func() (files map[string]string, isAccepted bool) {
+				tree := newTree(t)
+				err := apply(t, tree, entries)
+				return snapshot(t, tree.Dir), err == nil
+			}
+			want, wasAccepted := unpack()
+			check(t, os.Symlink("/secret", out+"/link"))
+			if got, isAccepted := unpack(); !maps.Equal(got, want) || isAccepted != wasAccepted {
+				t.Errorf("with the host's symlink: %q, %v\nwithout it: %q, %v", got, isAccepted, want, wasAccepted)
+			}
+		})
+	}
+}
+
+func TestDirectoriesKeepTheirTimes(t *testing.T) {
+	tree := newTree(t)
+	check(t, apply(t, tree, []entry{dir("a"), file("a/f", ""), symlink("l", "/a"), dir("l/d"), file("l/d/f", "")}))
+	for _, path := range []string{"/a", "/a/d"} {
+		info, err := os.Stat(tree.Dir + path)
+		check(t, err)
+		if info.ModTime().Unix() != 0 {
+			t.Errorf("%s has the time %v, and not its entry's", path, info.ModTime())
+		}
+	}
 }
