@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
 const (
@@ -43,8 +45,6 @@ func (t Tree) open(path string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-func procPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
-
 // IsAbsent reports whether an error of a Tree says that the path leads to no file. EINVAL is for a NUL byte.
 func IsAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
@@ -63,8 +63,8 @@ func (t Tree) Resolve(path string) (string, fs.FileInfo, error) {
 		return "", nil, err
 	}
 	defer root.Close()
-	real, realErr := os.Readlink(procPath(f))
-	prefix, prefixErr := os.Readlink(procPath(root))
+	real, realErr := os.Readlink(safefile.FDPath(f.Fd()))
+	prefix, prefixErr := os.Readlink(safefile.FDPath(root.Fd()))
 	info, err := f.Stat()
 	return "/" + strings.TrimPrefix(strings.TrimPrefix(real, prefix), "/"), info, errors.Join(realErr, prefixErr, err)
 }
@@ -95,7 +95,7 @@ func (t Tree) ReadFile(path string) (string, error) {
 	if err != nil || !info.Mode().IsRegular() {
 		return "", err
 	}
-	readable, err := os.Open(procPath(f))
+	readable, err := os.Open(safefile.FDPath(f.Fd()))
 	if err != nil {
 		return "", fmt.Errorf("reading the image's %s: %w", path, err)
 	}
@@ -118,7 +118,7 @@ func (t Tree) ReadDir(path string) ([]fs.DirEntry, error) {
 	}
 	defer f.Close()
 	// The entries of a directory from an os.Root are described at once, and not later by a path that is gone.
-	root, err := os.OpenRoot(procPath(f))
+	root, err := os.OpenRoot(safefile.FDPath(f.Fd()))
 	if err != nil {
 		return nil, fmt.Errorf("listing the image's %s: %w", path, err)
 	}

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -72,7 +71,7 @@ func (hostFilesystem) ReadHead(path string, size int64) ([]byte, error) {
 	}
 	// Reopen the descriptor and not the path, where a command may have put a symlink by now. O_NONBLOCK keeps a lease
 	// that a command holds on the file from blocking the open.
-	f, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(fd), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	f, err := os.OpenFile(safefile.FDPath(fd), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
