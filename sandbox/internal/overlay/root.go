@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"syscall"
 
@@ -52,14 +53,19 @@ var tmpfsTakesUserXattrs = func(path string) bool {
 
 // MountRoot mounts the overlay. It fails with an *nsops.IDMapError if the image cannot be id-mapped.
 func MountRoot(opts RootOptions) (*Root, error) {
+	program, err := findProgram(opts.Binary)
+	if err != nil {
+		return nil, err
+	}
 	ns, err := nsops.NewMountNamespace()
 	if err != nil {
 		return nil, err
 	}
 	r := &Root{ns: ns}
+	opts.Size += min(program.copiedBytes(), math.MaxInt64-opts.Size)
 	err = r.mount(opts)
 	if err == nil {
-		err = r.addProgram(opts.Binary)
+		err = r.addProgram(program)
 	}
 	if err != nil {
 		r.Close()
@@ -130,29 +136,50 @@ func makeDir(path string) error {
 	return os.Chmod(path, 0o755)
 }
 
+// A program is this program, with the files that start it.
+type program struct {
+	loader.Files
+	running os.FileInfo
+	// path is where the program can be bound from. If it is empty, the program has to be copied.
+	path string
+}
+
+func findProgram(binary string) (p program, err error) {
+	p.Files, err = loader.Find()
+	if err != nil {
+		return p, err
+	}
+	p.running, err = os.Stat("/proc/self/exe")
+	if err != nil {
+		return p, err
+	}
+	// Copying the program takes as long as a whole start. It is needed after an upgrade has replaced the file, and if
+	// the uid of root's commands may not run it.
+	const othersMayRun = 0o005
+	if isFile(binary, p.running) && (os.Geteuid() != 0 || p.running.Mode()&othersMayRun == othersMayRun) {
+		p.path = binary
+	}
+	return p, nil
+}
+
+// copiedBytes returns what addProgram writes to the tmpfs, which must not come out of the room for the changes.
+func (p program) copiedBytes() int64 {
+	if p.path == "" {
+		return int64(len(p.Loader)) + p.running.Size()
+	}
+	return int64(len(p.Loader))
+}
+
 // addProgram fills libDir with this program and the files of package loader.
-func (r *Root) addProgram(binary string) error {
+func (r *Root) addProgram(p program) (err error) {
 	dir := fdPath(r.tmpfs) + "/" + libDir + "/"
 	if err := makeDir(dir); err != nil {
 		return err
 	}
-	files, err := loader.Find()
-	if err != nil {
-		return err
-	}
-	if files.Loader != nil {
-		if err := writeProgram(dir+loader.LoaderName, bytes.NewReader(files.Loader)); err != nil {
+	if p.Loader != nil {
+		if err := writeProgram(dir+loader.LoaderName, bytes.NewReader(p.Loader)); err != nil {
 			return err
 		}
-	}
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	running, err := self.Stat()
-	if err != nil {
-		return err
 	}
 
 	var binds []nsops.Bind
@@ -163,17 +190,13 @@ func (r *Root) addProgram(binary string) error {
 		})
 		return os.WriteFile(dir+name, nil, 0)
 	}
-	for name, source := range files.Libraries {
+	for name, source := range p.Libraries {
 		err = errors.Join(err, bind(name, source))
 	}
-	// Copying the program takes as long as a whole start. It is needed after an upgrade has replaced the file, and if
-	// the uid of root's commands may not run it.
-	const othersMayRun = 0o005
-	isBound := isFile(binary, running) && (os.Geteuid() != 0 || running.Mode()&othersMayRun == othersMayRun)
-	if isBound {
-		err = errors.Join(err, bind(loader.ProgramName, binary))
+	if p.path != "" {
+		err = errors.Join(err, bind(loader.ProgramName, p.path))
 	} else {
-		err = errors.Join(err, writeProgram(dir+loader.ProgramName, self))
+		err = errors.Join(err, copySelf(dir+loader.ProgramName))
 	}
 	if err != nil {
 		return err
@@ -181,10 +204,19 @@ func (r *Root) addProgram(binary string) error {
 	if err := r.ns.BindAll(binds); err != nil {
 		return err
 	}
-	if isBound && !isFile(dir+loader.ProgramName, running) {
-		return fmt.Errorf("%s changed while it was being mounted", binary)
+	if p.path != "" && !isFile(dir+loader.ProgramName, p.running) {
+		return fmt.Errorf("%s changed while it was being mounted", p.path)
 	}
 	return nil
+}
+
+func copySelf(path string) error {
+	self, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	return writeProgram(path, self)
 }
 
 // isFile reports whether path is known to lead to the file.

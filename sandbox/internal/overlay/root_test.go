@@ -21,6 +21,9 @@ func check(t *testing.T, err error) {
 	}
 }
 
+// testSize is less than the size of the program.
+const testSize = 1 << 20
+
 func mountForTest(t *testing.T, binary string) (_ *Root, diskDir string) {
 	t.Helper()
 	dir := t.TempDir()
@@ -28,7 +31,7 @@ func mountForTest(t *testing.T, binary string) (_ *Root, diskDir string) {
 	stat, err := safefile.Stat(dir + "/image")
 	check(t, err)
 	r, err := MountRoot(RootOptions{
-		Lower: Lower{Path: dir + "/image", Dev: stat.Dev, Ino: stat.Ino}, Size: 256 << 20, Binary: binary,
+		Lower: Lower{Path: dir + "/image", Dev: stat.Dev, Ino: stat.Ino}, Size: testSize, Binary: binary,
 		Owner: safefile.Owner{UID: os.Geteuid(), GID: os.Getegid()}, DiskDir: dir + "/disk",
 	})
 	check(t, err)
@@ -77,5 +80,10 @@ func TestRootCopiesAProgramThatWasReplaced(t *testing.T) {
 	check(t, err)
 	if string(got) != string(want) {
 		t.Errorf("got %d bytes, and not the %d of the running program", len(got), len(want))
+	}
+	// The copy takes nothing from the room for changes, and adds nothing to it.
+	check(t, os.WriteFile(r.Path()+"/most", make([]byte, testSize*9/10), 0o644))
+	if err := os.WriteFile(r.Path()+"/more", make([]byte, testSize/5), 0o644); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v, want ENOSPC", err)
 	}
 }
