@@ -315,6 +315,21 @@ func TestCIStepCannotSteerALaterOne(t *testing.T) {
 	})
 }
 
+func TestCISecretInAHostsNameIsRedacted(t *testing.T) {
+	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
+		job := startGithubJob(f)
+		job.step("getent hosts $NPM_TOKEN.example.test", "NPM_TOKEN=MixedCaseValue").Want(t, 2)
+		summary := f.Read(job.file("GITHUB_STEP_SUMMARY"))
+		job.finish()
+		for _, text := range []string{summary, f.Read("state/audit.jsonl")} {
+			if strings.Contains(strings.ToLower(text), "mixedcase") || !strings.Contains(text, "`[redacted].example") &&
+				!strings.Contains(text, `"host":"[redacted].example`) {
+				t.Errorf("got %s", text)
+			}
+		}
+	})
+}
+
 func TestCIJobCannotChooseAnother(t *testing.T) {
 	forEachRunner(t, func(t *testing.T, f *harness.Fixture) {
 		first := startGithubJob(f, "RUNNER_WORKSPACE=")

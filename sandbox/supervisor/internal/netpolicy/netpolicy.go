@@ -146,15 +146,16 @@ func (n *Network) Report(e egress.Event) {
 
 func (n *Network) record(e egress.Event) audit.Record {
 	text := func(s string) string { return n.opts.Recorder.Text(s, recorder.MaxField) }
+	withHost := func(s string) string { return text(n.opts.Recorder.RedactHost(s)) }
 	record := audit.Record{
 		Event: audit.Connection, ID: recorder.NewID(), Status: "allowed",
 		User: n.opts.Principal.Name, Session: text(n.opts.Session), PolicyHash: n.opts.Principal.Current().Policy.Hash(),
 		// A search of the log looks at the command.
-		Command:    text(fmt.Sprintf("%s %s", e.Kind, hint.Target(e))),
-		DurationMS: e.Duration.Milliseconds(), Error: text(e.Detail),
+		Command:    withHost(fmt.Sprintf("%s %s", e.Kind, hint.Target(e))),
+		DurationMS: e.Duration.Milliseconds(), Error: withHost(e.Detail),
 		Network: &audit.Network{
-			Kind: string(e.Kind), Host: text(e.Host), Port: e.Port, BytesSent: e.Sent, BytesReceived: e.Received,
-			Proxy: e.Proxy, Claimed: text(e.Claimed), Reason: string(e.Reason), Unrecorded: e.Dropped,
+			Kind: string(e.Kind), Host: withHost(e.Host), Port: e.Port, BytesSent: e.Sent, BytesReceived: e.Received,
+			Proxy: e.Proxy, Claimed: withHost(e.Claimed), Reason: string(e.Reason), Unrecorded: e.Dropped,
 			Method: text(e.Method), Path: text(e.Path), Status: e.Status, Secrets: e.Secrets,
 			User: text(e.User), Key: e.Key,
 		},

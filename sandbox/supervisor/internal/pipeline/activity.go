@@ -34,7 +34,7 @@ func (e *execution) setActivity(res *result.Result) {
 		res.Hosts, res.HostsLeftOut = e.refusals.Traffic.Hosts()
 	}
 	for i, host := range res.Hosts {
-		res.Hosts[i].Host = e.pipeline.stores.Recorder.Redact(host.Host)
+		res.Hosts[i].Host = e.pipeline.stores.Recorder.RedactHost(host.Host)
 	}
 	if e.execs == nil {
 		return

@@ -39,7 +39,9 @@ type Recorder struct {
 	enabled  bool
 	logger   *slog.Logger
 	redactor atomic.Pointer[redact.Redactor]
-	health   health
+	// lowered knows the same values in lower case.
+	lowered atomic.Pointer[redact.Redactor]
+	health  health
 
 	// mu guards the values that redactor is made from. Learn adds to learned.
 	mu             sync.Mutex
@@ -51,8 +53,17 @@ type Recorder struct {
 func New(c *policy.Config, secrets []string, logger *slog.Logger) *Recorder {
 	r := &Recorder{log: audit.New(c.StateDir), enabled: c.Audit.Enabled, logger: logger, given: secrets}
 	r.SetRotation(c.Audit)
-	r.redactor.Store(redact.New(secrets))
+	r.setRedactors(secrets)
 	return r
+}
+
+func (r *Recorder) setRedactors(secrets []string) {
+	lowered := make([]string, len(secrets))
+	for i, secret := range secrets {
+		lowered[i] = strings.ToLower(secret)
+	}
+	r.redactor.Store(redact.New(secrets))
+	r.lowered.Store(redact.New(lowered))
 }
 
 // SetRotation applies the settings' max_size and keep.
@@ -65,7 +76,7 @@ func (r *Recorder) AddSecrets(secrets []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.given = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.given, secrets))))
-	r.redactor.Store(redact.New(slices.Concat(r.given, r.learned)))
+	r.setRedactors(slices.Concat(r.given, r.learned))
 }
 
 // Learn has one more value redacted from now on.
@@ -76,7 +87,7 @@ func (r *Recorder) Learn(secret string) {
 	defer r.mu.Unlock()
 	if !slices.Contains(r.learned, secret) {
 		r.learned = append(r.learned[max(0, len(r.learned)+1-maxLearned):], secret)
-		r.redactor.Store(redact.New(slices.Concat(r.given, r.learned)))
+		r.setRedactors(slices.Concat(r.given, r.learned))
 	}
 }
 
@@ -119,6 +130,9 @@ func notWritten(err error) error {
 
 // Redact replaces the secrets in text.
 func (r *Recorder) Redact(text string) string { return r.redactor.Load().Redact(text) }
+
+// RedactHost is for text with a host's name. The gate puts a name in lower case, and with it any secret that it holds.
+func (r *Recorder) RedactHost(text string) string { return r.lowered.Load().Redact(r.Redact(text)) }
 
 // Text returns a caller's text as a record may hold it: redacted, at most about size
 // bytes long, and valid UTF-8. It redacts first, since half a secret would not be recognised.
