@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/cordon/cordon/sandbox/internal/nsops"
 	"github.com/cordon/cordon/sandbox/internal/overlay"
 	"github.com/cordon/cordon/sandbox/internal/rootfs"
+	"github.com/cordon/cordon/sandbox/internal/scratch"
 )
 
 // An Image is an unpacked root filesystem under a private overlay. The sandboxes that name it see the same files, and
@@ -66,7 +66,7 @@ func (i *Image) Close() error {
 	}
 	i.root.Close()
 	i.root = nil
-	return os.RemoveAll(i.diskDir)
+	return scratch.RemoveAll(i.diskDir)
 }
 
 // Lstat describes a file of the image as commands have left it, without their mounts. It fails before the first start.

@@ -239,6 +239,18 @@ func TestImageLetsRootPretendToDropPrivileges(t *testing.T) {
 	r.expect(r.start(), drop, "Operation not permitted")
 }
 
+// Before Linux 6.6 an unprivileged user's changes are on the disk, where a command can leave a directory with mode 0.
+func TestImageRemovesClosedDirectories(t *testing.T) {
+	r := newImageRig(t)
+	check(t, r.start().Close())
+	image := r.spec.Root.Image
+	check(t, errors.Join(os.MkdirAll(image.diskDir+"/closed/sub", 0o755), os.Chmod(image.diskDir+"/closed", 0)))
+	check(t, image.Close())
+	if _, err := os.Lstat(image.diskDir); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v, want ErrNotExist", err)
+	}
+}
+
 func TestUnprivilegedUsersImages(t *testing.T) {
 	if !isRoot() {
 		t.Skip("the other tests are this one")
