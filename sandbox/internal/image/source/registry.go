@@ -30,7 +30,7 @@ func (img *Image) openRegistry(ctx context.Context, ref Reference) error {
 	if err != nil {
 		return fmt.Errorf("finding your login for %s: %w", host, err)
 	}
-	guarded := newTransport(img.opts)
+	guarded := newTransport(host, img.opts)
 	img.close = guarded.inner.CloseIdleConnections
 	puller, err := remote.NewPuller(
 		remote.WithAuth(login), remote.WithTransport(guarded), remote.WithUserAgent("cordon"))

@@ -72,11 +72,11 @@ func FuzzArchive(f *testing.F) {
 }
 
 func TestPlainHTTPIsOnlyForLoopbackAndListedHosts(t *testing.T) {
-	transport := newTransport(Options{PlainHTTP: []string{"listed.test:5000"}})
 	for host, want := range map[string]bool{
 		"127.0.0.1:5000": true, "[::1]:5000": true, "localhost": true, "listed.test:5000": true,
 		"listed.test": false, "10.0.0.1:5000": false, "localhost.evil.test": false,
 	} {
+		transport := newTransport(host, Options{PlainHTTP: []string{"listed.test:5000"}})
 		request, err := http.NewRequest(http.MethodGet, "http://"+host, nil)
 		if err != nil || transport.allowsPlain(request.URL) != want {
 			t.Errorf("%s: want %v (%v)", host, want, err)

@@ -21,10 +21,14 @@ var errBrokeOff = errors.New("the download broke off")
 type guardedTransport struct {
 	inner *http.Transport
 	opts  Options
+	// isLocal says that the registry is on loopback. No other may send cordon to a plain server of this machine.
+	isLocal bool
 }
 
-func newTransport(opts Options) *guardedTransport {
-	return &guardedTransport{&http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}, opts}
+// newTransport returns the transport for a pull from the registry at HOST[:PORT].
+func newTransport(registry string, opts Options) *guardedTransport {
+	inner := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
+	return &guardedTransport{inner, opts, isLoopback(&url.URL{Host: registry})}
 }
 
 func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -49,9 +53,12 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 }
 
 func (t *guardedTransport) allowsPlain(target *url.URL) bool {
+	return t.isLocal && isLoopback(target) || slices.Contains(t.opts.PlainHTTP, target.Host)
+}
+
+func isLoopback(target *url.URL) bool {
 	address, err := netip.ParseAddr(target.Hostname())
-	isLoopback := target.Hostname() == "localhost" || err == nil && address.IsLoopback()
-	return isLoopback || slices.Contains(t.opts.PlainHTTP, target.Host)
+	return target.Hostname() == "localhost" || err == nil && address.IsLoopback()
 }
 
 // asksForBlob looks at the request that began a chain of redirects.
