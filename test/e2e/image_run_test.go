@@ -118,6 +118,35 @@ func TestImageWithoutBashOrALibc(t *testing.T) {
 	})
 }
 
+func TestImageInAStateDirectoryBehindASymlink(t *testing.T) {
+	t.Parallel()
+	f := harness.NewFixture(t, harness.Self())
+	harness.Check(t, os.Symlink(f.Mkdir("real"), f.Path("link")))
+	f.Env = append(f.Env, "CORDON_STATE_DIR="+f.Path("link/state"))
+	f.Cordon("run", "--image", images.Static(t, "true").Layout(t, f.Path("image")), "--", "/true").Want(t, 0)
+	if !f.Exists("real/state/images") {
+		t.Error("the store is not behind the symlink")
+	}
+}
+
+// With audit.execs, the calls that pid 1 answers for an image pass through cordon first.
+func TestImageExecsAreRecorded(t *testing.T) {
+	forEachRecorded(t, func(t *testing.T, f *harness.Fixture) {
+		// The host has /usr/bin/getent, and in the image that is a miss.
+		ref := bashImage(t, images.File("opt/getent", 0o755, "#!/bin/sh\n")).Layout(t, f.Path("image"))
+		f.Write("ws/run.sh", `set -e
+			env PATH=/usr/bin:/opt getent; cp /bin/busybox /opt/id; cd /opt; chmod 4555 id
+			start-stop-daemon -S -c app -n none -a ./id -- -u; stat -c %a id`)
+		result := f.Result("--image", ref, "--", "bash", "run.sh")
+		harness.ExitOf(result).Want(t, 0, "0\n755\n")
+		wantExecs(f, result,
+			"executed /bin/env in WS: env PATH=/usr/bin:/opt getent", "executed /opt/getent in WS: getent",
+			"executed /bin/cp in WS: cp /bin/busybox /opt/id", "executed /bin/chmod in /opt: chmod 4555 id",
+			"executed /bin/start-stop-daemon in /opt: start-stop-daemon -S -c app -n none -a ./id -- -u",
+			"executed /opt/id in /opt: ./id -u", "executed /bin/stat in /opt: stat -c %a id")
+	})
+}
+
 func TestImageSettings(t *testing.T) {
 	t.Parallel()
 	f := harness.NewFixture(t, harness.Self())

@@ -87,7 +87,7 @@ type Progress interface {
 type Image struct {
 	// Root holds the image's files, and must not be written to. They all belong to the user who runs cordon, who may
 	// read and write each. There are only regular files, directories and symlinks, with no setuid or setgid bit and
-	// no extended attribute. The symlinks are hostile, and may lead anywhere.
+	// no extended attribute. The symlinks are hostile, and may lead anywhere. The path itself goes through none.
 	Root string
 	// Reference is in its full form.
 	Reference string
@@ -152,6 +152,11 @@ func (s Store) get(ctx context.Context, reference string, useRecord bool) (img *
 	}()
 	s.Limits = s.Limits.withDefaults()
 	err = s.prepare()
+	if err != nil {
+		return nil, err
+	}
+	// A mount's source may go through no symlink, and on some hosts /home is one.
+	s.StateDir, err = filepath.EvalSymlinks(s.StateDir)
 	if err != nil {
 		return nil, err
 	}
