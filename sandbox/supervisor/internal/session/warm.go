@@ -82,6 +82,9 @@ func (m *Manager) makeRoom(p *auth.Principal) bool {
 	if len(m.warm) < m.warmLimit() {
 		return true
 	}
+	if len(m.warm) == 0 {
+		return false // A reload has just set the limit to 0.
+	}
 	held := map[string]int{}
 	for _, w := range m.warm {
 		held[w.principal.ID]++

@@ -94,3 +94,14 @@ func TestWarmSandboxesOfEphemeralSessionsTakeOnlyTheRoomThatIsLeft(t *testing.T)
 	f.Prewarm(cay)
 	want("ben", "cay")
 }
+
+// A reload can turn warm sandboxes off between mayWarm and makeRoom.
+func TestThereIsNoRoomWhenWarmSandboxesAreOff(t *testing.T) {
+	f := newFixture(t, "server: {spare_sandboxes: 0}")
+	ann := f.principal("ann")
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.makeRoom(ann) {
+		t.Error("there is room")
+	}
+}
