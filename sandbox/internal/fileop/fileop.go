@@ -1,6 +1,6 @@
 // Package fileop reads, writes, edits and lists files on behalf of the file tools.
 //
-// It runs inside the sandbox, as a helper or for a transfer as a job, so it sees exactly what a command
+// It runs inside the sandbox, as a helper or as an ordinary job, so it sees exactly what a command
 // sees, and the supervisor follows no symlink that a command made.
 package fileop
 
@@ -99,7 +99,8 @@ type Response struct {
 
 // Main answers requests until its input ends, and does not return. An Upload or a Download is the last.
 func Main() {
-	// Landlock keeps commands from tracing a helper and from its files in /proc. This does where there is no Landlock.
+	// Landlock keeps commands from tracing a helper and from its files in /proc. Where there is no Landlock this
+	// does, but only from here on.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		fmt.Fprintln(os.Stderr, os.NewSyscallError("prctl(PR_SET_DUMPABLE)", err))
 		os.Exit(1)
@@ -178,8 +179,9 @@ var (
 
 // openRegular opens a regular file for reading.
 func openRegular(path string) (*os.File, error) {
-	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	// Without O_NONBLOCK, opening a FIFO would wait for a writer. Without O_NOCTTY, a command's terminal would become
+	// the helper's controlling terminal, through which that command could signal it.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -91,8 +91,9 @@ func (op *fileOperation) act(ctx, setup context.Context, r *request) {
 		prog.limits.Memory += int64(own.Config.Limits.TmpSize)
 	}
 	run := op.callHelper
-	if op.upload != nil || op.download != nil {
-		run = op.transfer
+	// A move can execute mv, which in an image can be any program. That must not run in a helper's Landlock domain.
+	if op.upload != nil || op.download != nil || op.file.Op == fileop.Move {
+		run = op.runAsJob
 	}
 	e, response := run(ctx, setup, r, prog)
 

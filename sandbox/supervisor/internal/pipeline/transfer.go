@@ -39,13 +39,14 @@ func (p *Pipeline) Upload(
 	return op.response, res
 }
 
-// transfer runs an upload or a download as a job of its own, whose streams carry the content. It returns the response.
-func (op *fileOperation) transfer(ctx, setup context.Context, r *request, prog program) (*execution, []byte) {
+// runAsJob runs the operation as an ordinary job, whose streams carry any content. It returns the response.
+func (op *fileOperation) runAsJob(ctx, setup context.Context, r *request, prog program) (*execution, []byte) {
 	response := output.NewCapture(maxFileResponse)
 	streams := Stdio{Stdin: bytes.NewReader(encodeFileRequest(op.file)), Stdout: response}
 	if op.upload != nil {
 		streams.Stdin = io.MultiReader(streams.Stdin, op.upload)
-	} else {
+	}
+	if op.download != nil {
 		streams.Stdout, streams.Stderr = op.download, response
 	}
 	e := op.pipeline.execute(ctx, setup, r, Command{Stdio: streams, KillOrphans: true}, prog)
