@@ -111,7 +111,9 @@ func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
 func examples(lines ...string) string { return "  " + strings.Join(lines, "\n  ") }
 
 // say writes one line of cordon's own to standard error.
-func say(message string) { fmt.Fprintln(os.Stderr, "cordon: "+ci.WithoutCommands(display.Line(message))) }
+func say(message string) {
+	fmt.Fprintln(os.Stderr, "cordon: "+ci.WithoutCommands(display.Line(message)))
+}
 
 func printJSON[T any](value T) error {
 	text, err := display.JSON(value, true)
