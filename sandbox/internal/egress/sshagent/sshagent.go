@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -231,7 +232,8 @@ func (c *conversation) hostAgent() (agent.ExtendedAgent, error) {
 		c.upstream = conn
 	}
 	_ = c.upstream.SetDeadline(time.Now().Add(timeout)) // It fails only on a closed connection, as the request will.
-	upstream := agent.NewClient(c.upstream)
+	// Given a connection that it can close, a client would go on reading it, and take the next client's answers.
+	upstream := agent.NewClient(struct{ io.ReadWriter }{c.upstream})
 	if isNew {
 		// OpenSSH's agent needs this to apply a key's own limits (ssh-add -h). Many other agents refuse it, harmlessly.
 		_, _ = upstream.Extension(sessionBind, ssh.Marshal(c.bound))
