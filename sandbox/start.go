@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/opencontainers/cgroups"
@@ -373,6 +374,10 @@ func (l *launch) lockDown() (err error) {
 	}
 	var ready wire.Event
 	err = l.sendSetup(body)
+	// Only these two errors say that pid 1 has gone. Any other, such as EMFILE, is cordon's own.
+	if err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
+		return fmt.Errorf("sending pid 1 its set-up: %w", err)
+	}
 	if err == nil {
 		ready, err = l.conn.NextEvent()
 	}
