@@ -158,6 +158,8 @@ func (c *connection) accept(ctx context.Context, client *clientConn) (net.Conn, 
 func (c *connection) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	host, refused := c.checkHost(cmp.Or(hello.ServerName, c.destination()))
 	if refused != nil {
+		// This stops the alert, at which the command could exit before the gate has reported the refusal.
+		c.client.close()
 		return nil, refused
 	}
 	c.serverName = host
