@@ -76,7 +76,7 @@ func TestImageStoreDistrustsTheRegistry(t *testing.T) {
 	layer := img.Layers[0]
 	halfOf := func(w http.ResponseWriter) {
 		w.Header().Set("Content-Length", fmt.Sprint(len(layer)))
-		w.Write(layer[:len(layer)/2])         //nolint:errcheck // The pull's outcome shows a failure.
+		w.Write(layer[:len(layer)/2]) //nolint:errcheck // The pull's outcome shows a failure.
 		http.NewResponseController(w).Flush()
 	}
 	stall := func(w http.ResponseWriter, r *http.Request, _ http.Handler) {

@@ -179,9 +179,12 @@ func TestSecretGitPush(t *testing.T) {
 		f.Env = append(f.Env, "SSL_CERT_FILE="+f.Path("ca.pem"), "GIT_SSL_CAINFO="+f.Path("ca.pem"))
 		f.Cordon("run", "--allow-host", h.Host, "-c", clone).Want(t, 128, "could not read Username")
 		f.Cordon("run", "--secret", "TOKEN@"+h.Host, "-c", clone).Want(t, 0)
-		for _, version := range []string{"HTTP/1.1", "HTTP/2"} {
+		// Git streams a pack that is larger than its buffer. Over HTTP/2, Debian 12's git then sometimes hangs by
+		// itself: it has passed on the whole pack, and waits for more from send-pack.
+		for version, buffer := range map[string]string{"HTTP/1.1": "1m", "HTTP/2": "8m"} {
 			f.OnHost(commitLargeFile)
-			pushed := f.Result("--secret", "TOKEN@"+h.Host, "--", "git", "-c", "http.version="+version, "push")
+			pushed := f.Result("--secret", "TOKEN@"+h.Host, "--",
+				"git", "-c", "http.version="+version, "-c", "http.postBuffer="+buffer, "push")
 			harness.OutcomeOf(t, pushed).Want(t, 0)
 			if f.OnHost("git rev-parse HEAD") != h.files.OnHost("git -C ../acme/app.git rev-parse HEAD") {
 				t.Errorf("%s: the commit has not arrived", version)
