@@ -24,8 +24,10 @@ type Explanation struct {
 	Class   policy.Class    `json:"class"`
 	Uses    []policy.Use    `json:"uses,omitempty"`
 
-	Profile string          `json:"profile"`
-	Mounts  []sandbox.Mount `json:"mounts"`
+	Profile string `json:"profile"`
+	// Image is the reference of the image that would be the root, if any.
+	Image  string          `json:"image,omitempty"`
+	Mounts []sandbox.Mount `json:"mounts"`
 	// Staged says that the writable mounts would be overlays.
 	Staged bool `json:"staged,omitempty"`
 	// Hosts lists what the command may connect to, except for DeniedHosts.
@@ -45,11 +47,15 @@ func newExplanation(e pipeline.Explanation) Explanation {
 	for i, m := range e.Mounts {
 		e.Mounts[i].AsOwner = m.IDMapped //nolint:staticcheck // See above.
 	}
+	var image string
+	if e.Policy.Image != nil {
+		image = e.Policy.Image.Reference
+	}
 	return Explanation{
 		Command: e.Command, Cwd: e.Cwd, Code: e.Code,
 		Decision: e.Action, Reason: e.Reason, Hints: e.Hints, Needs: e.Needs, Vet: e.Report, Class: e.Class, Uses: e.Uses,
 		Rulings: e.Rulings,
-		Profile: config.Profile, Mounts: e.Mounts, Staged: config.Stage.Enabled,
+		Profile: config.Profile, Image: image, Mounts: e.Mounts, Staged: config.Stage.Enabled,
 		Hosts: e.Hosts, DeniedHosts: config.Network.Deny, Published: config.Network.Publish,
 		Limits: e.Limits, TimeoutMS: e.Timeout.Milliseconds(),
 	}

@@ -227,6 +227,7 @@ func TestImageIsTheOperatorsChoice(t *testing.T) {
 	const refusal = "where commands can write"
 	outside, inside := img.Layout(t, f.Path("image")), img.Layout(t, f.Path("ws/image"))
 	run(outside).Want(t, 0)
+	f.Cordon("check", "--image", outside, "--", "/true").Want(t, 0, "image       "+outside)
 	run(inside).Want(t, supervisor.CodeConfig, refusal)
 	if last := f.Records()[len(f.Records())-1]; last.User == "" || !strings.Contains(last.Error, refusal) {
 		t.Errorf("the log has %+v", last)

@@ -72,6 +72,9 @@ func printExplanation(e supervisor.Explanation) {
 	}
 	row("uses", uses...)
 	row("profile", e.Profile)
+	if e.Image != "" {
+		row("image", e.Image)
+	}
 	row("directory", e.Cwd)
 
 	paths := map[bool][]string{}
