@@ -56,6 +56,9 @@ func mix(t *testing.T, clients []*soakClient, calls int) {
 	working.Wait()
 }
 
+// spareSandboxes is the default of server.spare_sandboxes.
+const spareSandboxes = 4
+
 func TestSoakMixedCalls(t *testing.T) {
 	calls, f, l := soakCalls(t), soakFixture(t), newLedger()
 	tokens, s := lastingTokens(f, soakClients), serveSoak(f)
@@ -66,13 +69,25 @@ func TestSoakMixedCalls(t *testing.T) {
 	name := s.name()
 	first.close()
 
+	// A sandbox that is built in advance holds fewer descriptors if its caller had a request at the time. So before each
+	// measurement, callers that make no request take all the places for such sandboxes.
+	idleTokens := lastingTokens(f, spareSandboxes)
+	replaceSpares := func() {
+		s.atRest(name)
+		for _, c := range s.connectAll(l, idleTokens) {
+			c.close()
+		}
+	}
+
 	// The first measurement follows one deck of calls, because the first calls set up what all later ones share.
 	mix(t, s.connectAll(l, tokens), len(callDeck()))
+	replaceSpares()
 	start := s.atRest(name)
 
 	began := time.Now()
 	mix(t, s.connectAll(l, tokens), calls)
 	t.Logf("%d calls took %v, and ended with %+v", calls, time.Since(began).Round(time.Second), s.count(name))
+	replaceSpares()
 	s.wantBackAt(start, name)
 
 	s.stop()
