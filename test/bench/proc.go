@@ -30,6 +30,11 @@ func footprintOf(root int) (total footprint, err error) {
 		}
 	}
 	for queue := []string{strconv.Itoa(root)}; len(queue) > 0; queue = append(queue[1:], children[queue[0]]...) {
+		// A spare has pid 1's address space, and /proc gives the whole of that for each of the two.
+		name, _ := procField(queue[0]+"/status", "Name") // If it has ended, the next read says so.
+		if name == "cordon-spare" {
+			continue
+		}
 		size, err := procBytes(queue[0]+"/smaps_rollup", "Pss")
 		if total.processes > 0 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH)) {
 			continue
