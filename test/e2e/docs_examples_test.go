@@ -25,7 +25,6 @@ var shellExamples = []shellExample{
 	{page: "README.md", has: "cordon doctor", try: tryFirstSteps},
 	{page: "README.md", has: "--sandbox-api", try: tryServer},
 	{page: "docs/audit.md", has: "audit show", try: tryAudit},
-	{page: "docs/audit.md", has: "-bench", elsewhere: "it is a benchmark"},
 	{page: "docs/agent.md", elsewhere: "make test-agents"},
 	{page: "docs/ci.md", has: "--result", try: tryStep},
 	{page: "docs/ci.md", has: "cordon doctor --profile", try: tryRunnersDoctor},
