@@ -4,15 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon/cordon/sandbox/internal/loader"
 	"github.com/cordon/cordon/sandbox/internal/nsops"
+	"github.com/cordon/cordon/sandbox/internal/reexec"
 	"github.com/cordon/cordon/sandbox/internal/safefile"
 )
 
@@ -177,7 +176,7 @@ func (r *Root) addProgram(p program) (err error) {
 		return err
 	}
 	if p.Loader != nil {
-		if err := writeProgram(dir+loader.LoaderName, bytes.NewReader(p.Loader)); err != nil {
+		if err := reexec.WriteProgram(dir+loader.LoaderName, bytes.NewReader(p.Loader)); err != nil {
 			return err
 		}
 	}
@@ -196,7 +195,7 @@ func (r *Root) addProgram(p program) (err error) {
 	if p.path != "" {
 		err = errors.Join(err, bind(loader.ProgramName, p.path))
 	} else {
-		err = errors.Join(err, copySelf(dir+loader.ProgramName))
+		err = errors.Join(err, reexec.CopySelf(dir+loader.ProgramName))
 	}
 	if err != nil {
 		return err
@@ -210,31 +209,10 @@ func (r *Root) addProgram(p program) (err error) {
 	return nil
 }
 
-func copySelf(path string) error {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	return writeProgram(path, self)
-}
-
 // isFile reports whether path is known to lead to the file.
 func isFile(path string, file os.FileInfo) bool {
 	found, err := os.Stat(path)
 	return err == nil && os.SameFile(found, file)
-}
-
-func writeProgram(path string, content io.Reader) error {
-	// A child that is forked while the file is open for writing would make its execution fail with ETXTBSY.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	return errors.Join(err, f.Chmod(0o555), f.Close())
 }
 
 // Path returns a path by which this process reaches the overlay, without the mounts that any sandbox has on it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"github.com/cordon/cordon/policy"
 	"github.com/cordon/cordon/sandbox"
 	"github.com/cordon/cordon/sandbox/internal/cgroup"
+	"github.com/cordon/cordon/sandbox/internal/reexec"
 	"github.com/cordon/cordon/sandbox/internal/scratch"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/auth"
 	"github.com/cordon/cordon/sandbox/supervisor/internal/failure"
@@ -108,7 +108,7 @@ func (a *Agent) makeDir() (err error) {
 	if err != nil {
 		return err
 	}
-	err = copySelf(a.selfPath())
+	err = reexec.CopySelf(a.selfPath())
 	for path, text := range a.opts.Files {
 		// The umask does not apply to chmod.
 		err = errors.Join(err, os.WriteFile(a.sourceOf(path), []byte(text), 0o600), os.Chmod(a.sourceOf(path), 0o444))
@@ -117,20 +117,6 @@ func (a *Agent) makeDir() (err error) {
 		return errors.Join(err, a.dir.Remove())
 	}
 	return nil
-}
-
-func copySelf(path string) error {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	copied, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(copied, self)
-	return errors.Join(err, copied.Chmod(0o555), copied.Close())
 }
 
 // planFor returns the plan of one of the session's sandboxes.
